@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+
+REAL_DATA = os.environ.get("SEQML_DATA")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """Keep the tests away from the user's cache, data and results."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SEQML_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("SEQML_DATA", raising=False)
+        patch.delenv("SEQML_OUT", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not REAL_DATA:
+        pytest.skip("SEQML_DATA is not set")
+    return Path(REAL_DATA).resolve()
