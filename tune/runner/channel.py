@@ -1,0 +1,54 @@
+"""How the controller and its driver process talk: the driver asks, and the controller answers."""
+
+import pickle
+import socket
+from dataclasses import dataclass
+from typing import Any
+
+from tune.runner.resources import Share
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job as it travels. The numbers stand for objects that the controller holds."""
+
+    job: int
+    call: bytes
+    """The pickled (config, seed). Only a worker opens it, so a method's code never loads in the driver."""
+    datasets: dict[str, int]
+    share: Share
+
+
+class Closed(Exception):
+    """The process at the other end has gone."""
+
+
+class Channel:
+    """Python objects over a socket pair that only our two processes hold."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._end = end
+        self._incoming = end.makefile("rb")
+        # Unbuffered and by protocol 5, so that an array goes from its pages to the socket with no copy.
+        self.write = end.sendall
+
+    def send(self, message: object) -> None:
+        try:
+            pickle.dump(message, self, protocol=5)
+        except ConnectionError as error:
+            raise Closed from error
+
+    def receive(self) -> Any:
+        try:
+            return pickle.load(self._incoming)
+        except (ConnectionError, EOFError, pickle.UnpicklingError) as error:
+            raise Closed from error
+
+    def ask(self, question: str, *arguments: object) -> Any:
+        """Call the `Relay` method of this name in the controller."""
+        self.send((question, arguments))
+        return self.receive()
+
+    def close(self) -> None:
+        self._incoming.close()
+        self._end.close()

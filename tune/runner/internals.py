@@ -1,0 +1,28 @@
+"""All that we use of Tune's private parts. It offers no public way to do these things."""
+
+from pathlib import Path
+from typing import Any
+
+from ray.tune.experiment import Trial
+
+
+def forget_ended_trials(wrapper: Any) -> None:
+    """Tune keeps each trial with its last result, weights and all, and walks the list at every step."""
+    controller = wrapper._tune_controller
+    ended = controller._stopped_trials
+    controller._trials[:] = [trial for trial in controller._trials if trial not in ended]
+    controller._trials_to_cache -= ended
+    ended.clear()
+
+
+def share_one_folder(trial: Trial) -> None:
+    """Tune makes new folders for each trial, on the driver's node and the worker's. Ours write no files."""
+    trial.relative_logdir = trial.storage.trial_dir_name = "trial"
+
+
+def pop_error(trial: Trial) -> str:
+    """Why the trial's actor died. `Trial.get_error` sees only what a checkpoint has copied to storage."""
+    path = Path(trial.error_file)
+    _heading, _, report = path.read_text().partition("\n")
+    path.unlink()
+    return report

@@ -1,0 +1,120 @@
+"""Starts the driver process so that its Ray stays on loopback, and ends all that it started."""
+
+import os
+import secrets
+import shutil
+import signal
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from tune.runner.channel import Channel, Closed
+
+LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes the node's address 127.0.0.1
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_AUTH_MODE": "token",  # loopback is open to the machine's other users
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` makes Ray upload the working folder
+}
+SPEED = {
+    # Workers started ahead lack our runtime environment, so they could never be used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # Nothing reads these records, and they grow with every trial.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_worker_niceness": "0",  # by default a trial yields to every other program on the machine
+}
+INHERITED = {"RAY_OVERRIDE_RESOURCES"}
+"""The user's other Ray and Tune variables are meant for their own cluster, and could undo ours."""
+
+LONGEST_TEMP = 24
+"""Ray adds up to 64 characters and we add 15, and the path of a socket holds 103."""
+
+
+@contextmanager
+def driver_process() -> Iterator[Channel]:
+    """A channel to a new driver. On leaving, however that happens, its processes and files are gone."""
+    with ExitStack() as stack:
+        short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP
+        folder = Path(tempfile.mkdtemp(prefix="seqml-", dir=None if short else "/tmp"))
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        # Ray asks three cloud metadata services where it runs, even with usage statistics off, unless
+        # this file is in its HOME. There is no official switch.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        log = folder / "driver.log"
+        ours, theirs = socket.socketpair()
+        channel = stack.enter_context(closing(Channel(ours)))
+        with theirs, log.open("wb") as output:
+            arguments = [str(theirs.fileno()), str(os.getpid()), str(folder), str(Path.home())]
+            driver = subprocess.Popen(
+                [sys.executable, "-m", "tune.runner.driver", *arguments],
+                cwd=folder,
+                env=_environment(folder),
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,  # Ctrl-C goes to the controller alone, and the session marks our own
+            )
+            stack.callback(driver.wait)
+            stack.callback(end_session, driver.pid)
+        try:
+            yield channel
+        except Closed:
+            ending = "\n".join(log.read_text(errors="replace").splitlines()[-40:])
+            raise RuntimeError(f"Ray stopped unexpectedly. The end of its log:\n{ending}") from None
+
+
+def end_session(leader: int) -> None:
+    """Kill the processes of the driver's session, except the caller, and wait until they are dead.
+
+    They hold nothing worth saving, and an orderly `ray.shutdown` takes seconds and can leave some behind.
+    """
+    deadline = time.monotonic() + 10  # a process stuck in a device driver cannot be killed
+    while (members := _members(leader)) and time.monotonic() < deadline:
+        for pid in members:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.02)
+
+
+def _members(leader: int) -> list[int]:
+    members = []
+    for pid in set(psutil.pids()) - {0, os.getpid()}:
+        with suppress(OSError, psutil.Error):
+            if os.getsid(pid) == leader and _alive(psutil.Process(pid)):
+                members.append(pid)
+    return members
+
+
+def _alive(process: psutil.Process) -> bool:
+    """A killed process shows as a zombie while its other threads still hold its memory and files."""
+    return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name in INHERITED or not name.startswith(("RAY_", "TUNE_"))
+    }
+    private = {
+        "HOME": str(folder),
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # Ray's processes import what this one does, whatever their HOME and working folder.
+        "PYTHONUSERBASE": site.getuserbase(),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        # Ray's agents must reach each other directly, never through the user's proxy.
+        "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")])),
+    }
+    return inherited | LOOPBACK | SPEED | private

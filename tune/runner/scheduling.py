@@ -1,0 +1,164 @@
+"""Tune's side of a run: one Tune trial for each job, on actors that stay warm.
+
+Left alone, Tune ends an actor that has no next trial, and gives the trial of an actor that is still
+starting to a warm one, which leaves short trials with a single worker. So an actor without a job runs a
+*standby* trial, which only says "ready". Every actor starts with one, and a job is taken from the
+controller only when a ready actor can begin it at once.
+"""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune as ray_tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from tune.runner import internals
+from tune.runner.channel import Channel, Order
+from tune.runner.resources import Share
+from tune.runner.worker import Assignment, Worker
+
+GATHER_SECONDS = 3.0
+"""How long the first ready actor waits for those that started with it, so that a few short jobs spread."""
+
+FAILED_STARTS = 3
+"""How many actors per place may die in a row without ever being ready, before the run gives up."""
+
+
+def fit(channel: Channel, share: Share, places: int, folder: Path) -> None:
+    """Run the controller's jobs, `places` at a time. It is the controller that ends this process."""
+    os.environ.update(
+        TUNE_MAX_PENDING_TRIALS_PG=str(places + 1),
+        TUNE_GLOBAL_CHECKPOINT_S=str(10**9),  # Tune's own record is never read
+        TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+    )
+    dispatcher = Dispatcher(channel, places)
+    ray_tune.Tuner(
+        ray_tune.with_resources(
+            Worker, ray_tune.PlacementGroupFactory([{"CPU": share.cpus, "GPU": share.gpus}])
+        ),
+        tune_config=ray_tune.TuneConfig(
+            search_alg=JobSearcher(dispatcher),
+            scheduler=JobScheduler(dispatcher),
+            num_samples=-1,
+            reuse_actors=True,
+        ),
+        run_config=ray_tune.RunConfig(
+            name="run",
+            storage_path=str(folder),
+            checkpoint_config=ray_tune.CheckpointConfig(checkpoint_at_end=False),
+            verbose=0,
+        ),
+    ).fit()
+
+
+class Dispatcher:
+    """Knows what each live Tune trial stands for, and decides what its actor does next."""
+
+    def __init__(self, channel: Channel, places: int) -> None:
+        self._ask = channel.ask
+        self._places = places
+        self._live: dict[str, Order | None] = {}
+        self._starting: set[str] = set()
+        self._successors: list[Order | None] = []
+        self._datasets: dict[int, ray.ObjectRef] = {}
+        self._gather_until: float | None = None
+        self._failed_starts = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Tuner pickles its searcher and scheduler for a restore that we never ask for."""
+        return {}
+
+    def suggest(self, trial: str) -> dict[str, Any] | None:
+        """The config of a new trial: for the actor just freed, or else for a new actor if one is of use."""
+        if self._successors:
+            order = self._successors.pop()
+        elif len(self._live) < self._places and len(self._live) < self._ask("demand"):
+            order = None
+            self._starting.add(trial)
+        else:
+            return None
+        self._live[trial] = order
+        return {"assignment": order and self._assignment(order)}
+
+    def heard(self, trial: str, kind: str, *values: object) -> bool:
+        """Pass on a worker's report, and say whether its trial is over."""
+        order = self._live[trial]
+        if order:
+            self._ask(kind, order.job, *values)
+            if kind == "progressed":
+                return False
+        elif self._gathering(trial):
+            return False
+        if successor := self._ask("take"):
+            self._successors.append(successor)
+        elif len(self._live) <= self._ask("demand"):
+            if not order:
+                return False
+            self._successors.append(None)
+        del self._live[trial]
+        return True
+
+    def died(self, trial: str, report: str) -> None:
+        if order := self._live.pop(trial, None):
+            self._ask("lost", order.job, report)
+        elif trial in self._starting:
+            self._starting.remove(trial)
+            self._failed_starts += 1
+            if self._failed_starts >= FAILED_STARTS * self._places:
+                raise RuntimeError(f"Workers cannot start:\n{report}")
+
+    def _gathering(self, ready: str) -> bool:
+        if ready in self._starting:
+            self._starting.remove(ready)
+            self._failed_starts = 0
+        if self._gather_until is None:
+            self._gather_until = time.monotonic() + GATHER_SECONDS
+        return bool(self._starting) and time.monotonic() < self._gather_until
+
+    def _assignment(self, order: Order) -> Assignment:
+        for number in set(order.datasets.values()) - self._datasets.keys():
+            self._datasets[number] = ray.put(self._ask("dataset", number))
+        return Assignment(order, {name: self._datasets[number] for name, number in order.datasets.items()})
+
+
+class JobSearcher(Searcher):
+    """Makes Tune's trials."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__()
+        self._dispatcher = dispatcher
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        return self._dispatcher.suggest(trial_id)
+
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        """The scheduler has heard of it already."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """The store is the only record."""
+
+
+class JobScheduler(FIFOScheduler):
+    """Ends Tune's trials."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__()
+        self._dispatcher = dispatcher
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        internals.share_one_folder(trial)
+        internals.forget_ended_trials(tune_controller)
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        return self.STOP if self._dispatcher.heard(trial.trial_id, *result["report"]) else self.CONTINUE
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        self._dispatcher.died(trial.trial_id, internals.pop_error(trial))
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """With no favourite, a freed actor goes to the newest trial and not to one whose actor is starting."""

@@ -1,0 +1,79 @@
+"""The Tune actor. It runs one job after another, each on a thread, and reports on it at every step."""
+
+import importlib
+import pickle
+import time
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any, Self
+
+import ray
+from ray.tune import Trainable
+
+from seqml.result import Result
+from tune.runner.channel import Order
+
+PROGRESS_SECONDS = 1.0
+STANDBY_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """An order and its data sets in the object store, as one value of a Tune config."""
+
+    order: Order
+    datasets: dict[str, ray.ObjectRef]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Tune copies configs freely, and a copied reference no longer knows who owns its object."""
+        return self
+
+
+class Worker(Trainable):
+    """Config: {"assignment": Assignment, or None to stand by}. Each step gives {"report": (kind, *values)}."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        # A worker counts as ready only with torch loaded. The driver imports this module, and needs none.
+        importlib.import_module("seqml.trial")
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        assignment = new_config["assignment"]
+        self._fraction = 0.0
+        self._trial: Future[Result] | None = assignment and self._thread.submit(self._run, assignment)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        return {"report": self._report()}
+
+    def _report(self) -> tuple[Any, ...]:
+        if self._trial is None:
+            time.sleep(STANDBY_SECONDS)
+            return ("ready",)
+        if not wait([self._trial], timeout=PROGRESS_SECONDS).done:
+            return "progressed", self._fraction
+        error = self._trial.exception()
+        if error is None:
+            return "finished", self._trial.result()
+        report = "failed", _one_line(error), "".join(traceback.format_exception(error))
+        traceback.clear_frames(error.__traceback__)  # they hold the failed trial's tensors
+        return report
+
+    def _run(self, assignment: Assignment) -> Result:
+        from seqml.trial import run_trial
+
+        config, seed = pickle.loads(assignment.order.call)
+        datasets = {name: ray.get(reference) for name, reference in assignment.datasets.items()}
+        share = assignment.order.share
+        return run_trial(
+            config, seed, datasets, device=share.device, threads=share.threads, progress=self._progressed
+        )
+
+    def _progressed(self, fraction: float) -> None:
+        self._fraction = fraction
+
+
+def _one_line(error: BaseException) -> str:
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
