@@ -1,0 +1,114 @@
+"""The published data sets that seqml knows by name."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A file as its makers publish it. `folder` is what it unpacks to."""
+
+    file: str
+    folder: str
+    url: str
+    md5: tuple[str, ...]
+    megabytes: int
+
+
+@dataclass(frozen=True)
+class Published:
+    """The full set's size, and where it comes from. A set without archives has no download."""
+
+    classes: int
+    images: int
+    terms: str
+    archives: tuple[Archive, ...] = ()
+
+
+_OMNIGLOT = "https://github.com/brendenlake/omniglot/raw/master/python"
+_RESEARCH = "non-commercial research"
+
+PUBLISHED = {
+    "omniglot": Published(
+        1623,
+        32_460,
+        "MIT licence",
+        tuple(
+            Archive(f"{folder}.zip", folder, f"{_OMNIGLOT}/{folder}.zip", (md5,), megabytes)
+            for folder, md5, megabytes in (
+                ("images_background", "68d2efa1b9178cc56df9314c21c6e718", 9),
+                ("images_evaluation", "6b91aef0f799c5bb55b94e3f2daec811", 6),
+            )
+        ),
+    ),
+    "miniimagenet": Published(
+        100,
+        60_000,
+        _RESEARCH,
+        (
+            Archive(
+                "mini-imagenet.tar.gz",
+                "mini-imagenet",
+                "https://drive.usercontent.google.com/download"
+                "?id=16V_ZlkW4SsnNDtnGmaBRq2OoPmUOc5mY&export=download&confirm=t",
+                ("b38f1eb4251fb9459ecc8e7febf9b2eb",),
+                1100,
+            ),
+        ),
+    ),
+    "cifar-fs": Published(
+        100,
+        60_000,
+        "no licence stated",
+        (
+            Archive(
+                "cifar-100-python.tar.gz",
+                "cifar-100-python",
+                "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
+                ("eb9058c3a382ffc7106e4002c42a8d85",),
+                170,
+            ),
+        ),
+    ),
+    "cub": Published(
+        200,
+        11_788,
+        _RESEARCH,
+        (
+            Archive(
+                "CUB_200_2011.tgz",
+                "CUB_200_2011",
+                "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz?download=1",
+                ("97eceeb196236b17998738112f37df78",),
+                1150,
+            ),
+        ),
+    ),
+    "aircraft": Published(
+        100,
+        10_000,
+        _RESEARCH,
+        (
+            Archive(
+                "fgvc-aircraft-2013b.tar.gz",
+                "fgvc-aircraft-2013b",
+                "https://www.robots.ox.ac.uk/~vgg/data/fgvc-aircraft/archives/fgvc-aircraft-2013b.tar.gz",
+                # Both are reported for this file.
+                ("d4acdd33327262359767eeaa97a4f732", "32eca553f897e747706144f3bb444df0"),
+                2750,
+            ),
+        ),
+    ),
+    # For these two, the size is that of the labelled training part.
+    "tiny-imagenet": Published(200, 100_000, _RESEARCH),
+    "gtsrb": Published(43, 39_209, "free to use, with a citation"),
+}
+
+
+@cache
+def published_split(name: str) -> dict[str, str]:
+    """The split of each class of a set that has archives."""
+    lists = json.loads((files("seqml.data") / "splits" / f"{name}.json").read_bytes())
+    return {label: split for split, labels in lists.items() for label in labels}

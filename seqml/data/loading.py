@@ -1,0 +1,85 @@
+"""Loading a data set, wherever it comes from."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from seqml.data.cache import cached, uncached
+from seqml.data.catalog import PUBLISHED
+from seqml.data.dataset import Dataset
+from seqml.data.download import download
+from seqml.data.locate import Location, at_path, locate
+from seqml.data.synthetic import SYNTHETIC, synthetic_source
+from seqml.data.torchmeta import class_datasets, read_objects
+from seqml.errors import InputError
+
+Root = str | os.PathLike[str] | Mapping[str, object] | None
+"""A data folder, or a mapping from names to paths, torchmeta objects or loaded data sets."""
+
+
+def load(name: str, image_size: int, root: Root = None) -> Dataset:
+    """The data set of this name or path, downloaded and decoded first if need be."""
+    found = _find(name, root)
+    if found is None:
+        return cached(name, synthetic_source(name), image_size)
+    if not isinstance(found, Location):
+        return from_object(name, found, image_size)
+    for archive in found.absent:
+        download(archive, _folder(root))
+    return _marked(cached(name, found.source(), image_size), found.known)
+
+
+def pending_download(name: str, root: Root = None) -> str | None:
+    """One line on what `load` would download, or None if it needs no network."""
+    found = _find(name, root)
+    if not isinstance(found, Location) or not found.absent:
+        return None
+    megabytes = sum(archive.megabytes for archive in found.absent)
+    return f"{name}: about {megabytes:,} MB from {' and '.join(archive.url for archive in found.absent)}"
+
+
+def from_object(name: str, obj: object, image_size: int) -> Dataset:
+    """A data set from a torchmeta ClassDataset or CombinationMetaDataset, or from one for each split."""
+    if not isinstance(obj, Dataset):
+        return _marked(uncached(name, read_objects(name, obj), image_size), name)
+    if (size := obj.splits["train"].images.shape[1]) != image_size:
+        raise InputError(f"The data set {name} was loaded at {size} pixels, but image_size is {image_size}.")
+    return replace(obj, name=name)
+
+
+def _find(name: str, root: Root) -> object:
+    """A Location, the user's object, or None for a generated domain."""
+    if isinstance(root, Mapping) and name in root:
+        given = root[name]
+        if isinstance(given, str | os.PathLike):
+            return at_path(Path(given).expanduser(), name)
+        if not isinstance(given, Dataset):
+            class_datasets(name, given)
+        return given
+    if name in SYNTHETIC:
+        return None
+    try:
+        return locate(name, _folder(root))
+    except InputError as error:
+        if isinstance(root, Mapping):
+            raise InputError(f"{error} The names in `data` are: {', '.join(map(str, root))}.") from error
+        raise
+
+
+def _folder(root: Root) -> Path | None:
+    """Where names are looked up. Those that a mapping leaves out are looked up as usual."""
+    folder = os.environ.get("SEQML_DATA") if isinstance(root, Mapping) else root
+    if not isinstance(folder, str | os.PathLike | None):
+        raise InputError(
+            f'`data` is a folder, or a mapping such as {{"mine": {type(folder).__name__}(...)}}.'
+        )
+    return Path(folder).expanduser() if folder else None
+
+
+def _marked(dataset: Dataset, known: str | None) -> Dataset:
+    if known not in PUBLISHED:
+        return dataset
+    counts = [count for split in dataset.splits.values() for count in split.counts]
+    full = PUBLISHED[known]
+    return replace(dataset, subset=len(counts) < full.classes or sum(counts) < full.images)

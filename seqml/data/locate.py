@@ -1,0 +1,147 @@
+"""From a data set's name or path to the files that hold it."""
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqml.data.catalog import PUBLISHED, Archive
+from seqml.data.download import download_path
+from seqml.data.files import ARCHIVE_ENDINGS, is_hidden, listing, reading, stamp
+from seqml.data.layout import read_folders
+from seqml.data.published import MINIIMAGENET_PICKLES, read_published
+from seqml.data.source import Sample, Source
+from seqml.data.synthetic import SYNTHETIC
+from seqml.data.torchmeta import read_files, torchmeta_files
+from seqml.errors import InputError
+
+_DOWNLOADABLE = [name for name, published in PUBLISHED.items() if published.archives]
+
+
+@dataclass(frozen=True)
+class Location:
+    """`known` is the published set that `paths` hold, if any. `absent` must be downloaded first."""
+
+    paths: tuple[Path, ...]
+    known: str | None = None
+    torchmeta: bool = False
+    absent: tuple[Archive, ...] = ()
+
+    def __str__(self) -> str:
+        return str(self.paths[0].parent) if self.torchmeta else " + ".join(map(str, self.paths))
+
+    def source(self) -> Source:
+        place = repr((self.known, [str(path.resolve()) for path in self.paths]))
+        return Source(place, stamp(self.paths), self._samples)
+
+    def _samples(self) -> Iterator[Sample]:
+        if self.known and self.torchmeta:
+            yield from read_files(self.known, self.paths)
+            return
+        with listing(self.paths) as entries:
+            if self.known in _DOWNLOADABLE:
+                yield from read_published(self.known, entries, self)
+            else:
+                yield from read_folders(entries, self)
+
+
+def locate(name: str, root: Path | None) -> Location:
+    """A name is looked up under `root`, then among the downloads. Anything else is a path."""
+    if not name.strip() or "\0" in name:
+        raise InputError(f"{name!r} is not a data set's name or path.")
+    with reading(name):
+        if root and not root.is_dir():
+            raise InputError(f"The data folder {root} {'is a file' if root.exists() else 'does not exist'}.")
+        if name in _DOWNLOADABLE:
+            return (root and _find_published(name, root)) or _downloads(name, root)
+        path = Path(os.path.expanduser(name))  # noqa: PTH111 (leaves an unknown ~user as it is)
+        folders = [root, Path()] if root else [Path()]
+        if name != path.name:  # It has a folder in it, so it means what it does in the shell.
+            folders.reverse()
+        for folder in folders:
+            if found := _folder_or_archive(folder / path):
+                return at_path(found)
+        raise _unknown(name, root)
+
+
+def at_path(path: Path, name: str | None = None) -> Location:
+    """The data set at `path`. It is a published one if `name`, or else the path's own name, says so."""
+    with reading(path):
+        if not path.exists():
+            raise InputError(f"The data set {path} does not exist.")
+        if not (path.is_dir() or path.name.lower().endswith(ARCHIVE_ENDINGS)):
+            raise InputError(f"{path} is not a folder or an archive ({', '.join(ARCHIVE_ENDINGS)}).")
+        known = name if name in PUBLISHED else _known_as(_stem(path))
+        if known in _DOWNLOADABLE and path.is_dir() and (found := _find_published(known, path)):
+            return found
+    return Location((path,), known)
+
+
+def names_under(root: Path) -> list[str]:
+    """The folders and archives of a data folder, but for those that belong to a known set."""
+    parts = {a.folder for published in PUBLISHED.values() for a in published.archives} | {"cifar100"}
+    with reading(root):
+        paths = [p for p in root.iterdir() if p.is_dir() or p.name.lower().endswith(ARCHIVE_ENDINGS)]
+    return sorted({_stem(path) for path in paths if not is_hidden(path.name)} - parts - PUBLISHED.keys())
+
+
+def _stem(path: Path) -> str:
+    ending = next((ending for ending in ARCHIVE_ENDINGS if path.name.lower().endswith(ending)), "")
+    return path.name[: len(path.name) - len(ending)]
+
+
+def _known_as(stem: str) -> str | None:
+    for name, published in PUBLISHED.items():
+        if stem == name or [stem] == [archive.folder for archive in published.archives]:
+            return name
+    return None
+
+
+def _first(paths: Iterable[Path]) -> Path | None:
+    return next((path for path in paths if path.exists()), None)
+
+
+def _folder_or_archive(path: Path) -> Path | None:
+    if path.is_dir():
+        return path
+    endings = [*ARCHIVE_ENDINGS, *map(str.upper, ARCHIVE_ENDINGS), ""]
+    return _first(Path(f"{path}{ending}") for ending in endings)
+
+
+def _users_copy(archive: Archive, name: str, root: Path) -> Path | None:
+    return _first(folder / part for folder in (root, root / name) for part in (archive.file, archive.folder))
+
+
+def _find_published(name: str, root: Path) -> Location | None:
+    copies = [_users_copy(archive, name, root) for archive in PUBLISHED[name].archives]
+    if all(copies):
+        return Location(tuple(filter(None, copies)), name)
+    if paths := torchmeta_files(name, root):
+        return Location(tuple(paths), name, torchmeta=True)
+    if name == "miniimagenet" and (paths := sorted(root.glob(f"{MINIIMAGENET_PICKLES}*.pkl"))):
+        return Location(tuple(paths), name)
+    path = _folder_or_archive(root / name)
+    if path and not any(copies) and not (path.is_dir() and not any(path.iterdir())):
+        return Location((path,), name)
+    return None
+
+
+def _downloads(name: str, root: Path | None) -> Location:
+    archives = PUBLISHED[name].archives
+    paths = tuple((root and _users_copy(a, name, root)) or download_path(a) for a in archives)
+    absent = tuple(archive for archive, path in zip(archives, paths, strict=True) if not path.exists())
+    return Location(paths, name, absent=absent)
+
+
+def _unknown(name: str, root: Path | None) -> InputError:
+    if name in PUBLISHED:
+        return InputError(
+            f"The data set {name} has no download. Put a folder {name} or {name}.zip of its images in "
+            f"{root or 'a folder that you give as --data'}."
+        )
+    names = {known.lower(): known for known in [*SYNTHETIC, *PUBLISHED, *(names_under(root) if root else [])]}
+    nearest = difflib.get_close_matches(_stem(Path(name)).lower(), names, n=1)
+    hint = f"Did you mean {names[nearest[0]]}?" if nearest else "`seqml data list` shows the names."
+    under = f", nothing in {root} has that name," if root else ","
+    return InputError(f"There is no data set {name}: it is not a known name{under} and not a path. {hint}")
