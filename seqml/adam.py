@@ -1,0 +1,18 @@
+"""Adam, with its direction laid open: methods scale it by block, mask it and differentiate along it."""
+
+from __future__ import annotations
+
+from seqml.deferred import torch
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+
+def adam_direction(moments: dict[str, torch.Tensor], gradient: torch.Tensor) -> torch.Tensor:
+    """Advance `moments` (empty at first) in place, and return u = m_hat / (sqrt(v_hat) + epsilon)."""
+    if not moments:
+        moments["m"], moments["v"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
+        moments["t"] = gradient.new_zeros((), dtype=torch.float64)
+    t = moments["t"].add_(1)
+    m = moments["m"].lerp_(gradient, 1 - BETA1)
+    v = moments["v"].mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
+    return (m / (1 - BETA1**t)).div_((v / (1 - BETA2**t)).sqrt_().add_(EPSILON))

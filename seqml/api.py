@@ -1,0 +1,51 @@
+"""`seqml.train`."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from seqml.checks import check_data
+from seqml.config import resolve
+from seqml.data import load
+from seqml.errors import InputError
+from seqml.fields import Count, Settings, validate
+from seqml.result import Result
+
+
+class _Arguments(Settings):
+    seed: Annotated[int, Field(ge=0)]
+    threads: Count
+
+
+def train(
+    settings: Mapping[str, Any],
+    data: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    device: str | None = None,
+    threads: int = 1,
+    progress: Callable[[float], None] | None = None,
+) -> Result:
+    """Run one trial in this process, without Ray, and store nothing.
+
+    `settings` holds trial keys and `seed` (0). `data` is the folder in which data sets are looked up
+    (`SEQML_DATA`). `device` is "cpu" or "cuda"; by default a GPU is used if there is one. On CPU the result
+    has the same bits as in a sweep whose trials get `threads` CPUs. `progress` is called with the share of
+    the work done.
+    """
+    if not isinstance(settings, Mapping):
+        raise InputError(f"settings: should be a mapping of trial keys; got {settings!r:.80}")
+    arguments = validate(_Arguments, {"seed": settings.get("seed", 0), "threads": threads})
+    config = resolve({key: value for key, value in settings.items() if key != "seed"})
+    data = data or os.environ.get("SEQML_DATA") or None
+    root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
+    datasets = {name: load(name, config.image_size, root) for name in config.datasets}
+    check_data(config, datasets)
+
+    from seqml.trial import run_trial
+
+    return run_trial(
+        config, arguments.seed, datasets, device=device, threads=arguments.threads, progress=progress
+    )

@@ -1,0 +1,130 @@
+"""Few-shot episodes: drawn as indices on the host, gathered as pixels on the device."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqml.deferred import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from seqml.data.dataset import Split
+
+TURNS = 4
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """`support` is (episodes, ways * shots, ...) and `query` (episodes, ways * queries, ...), class by class.
+
+    They hold images, (channels, H, W) in [0, 1], or what a network has made of them. `domain` chooses the
+    head; it is a one-element tensor where it was drawn at random.
+    """
+
+    support: Tensor
+    query: Tensor
+    domain: int | Tensor = 0
+
+    def __len__(self) -> int:
+        return len(self.support)
+
+    def pick(self, index: int | Tensor) -> Episodes:
+        """One episode, as a batch of one."""
+        if isinstance(index, int):
+            return replace(self, support=self.support[index : index + 1], query=self.query[index : index + 1])
+        return replace(
+            self, support=self.support.index_select(0, index), query=self.query.index_select(0, index)
+        )
+
+    @staticmethod
+    def join(batches: Sequence[Episodes]) -> Episodes:
+        """One batch of them all, under the first one's domain."""
+        support, query = torch.cat([b.support for b in batches]), torch.cat([b.query for b in batches])
+        return Episodes(support, query, batches[0].domain)
+
+
+def labels(count: int, ways: int, device: torch.device) -> Tensor:
+    """The labels of an episode's `count` support or query images."""
+    return torch.arange(count, device=device) // (count // ways)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Draws episodes from one split. With `rotate`, each quarter turn of a class is a further class.
+
+    Image i, turned k times, has the index k * N + i.
+    """
+
+    split: Split
+    ways: int
+    shots: int
+    queries: int
+    rotate: bool
+    channels: int
+    device: torch.device
+    dtype: torch.dtype
+
+    def indices(self, rng: np.random.Generator, count: int, disjoint: bool = False) -> NDArray[np.int64]:
+        """(count, ways, shots + queries). With `disjoint`, no class is in two of the episodes.
+
+        Asking for more episodes leaves the first ones as they were.
+        """
+        counts, per_class = self.split.counts, self.shots + self.queries
+        classes = len(counts) * (TURNS if self.rotate else 1)
+        order = rng.permutation(classes)[: count * self.ways].reshape(count, self.ways) if disjoint else None
+        index = np.empty((count, self.ways, per_class), np.int64)
+        for episode in range(count):
+            chosen = rng.choice(classes, self.ways, replace=False) if order is None else order[episode]
+            for label, drawn in enumerate(chosen.tolist()):
+                within = rng.choice(counts[drawn % len(counts)], per_class, replace=False)
+                index[episode, label] = self._starts[drawn] + within
+        return index
+
+    def episodes(self, index: Tensor, domain: int = 0) -> Episodes:
+        return self.divide(self.pixels(index), domain)
+
+    def pixels(self, index: Tensor) -> Tensor:
+        """uint8, (*index.shape, H, W, channels as stored)."""
+        stored = self._stored
+        pixels = stored.index_select(0, index.flatten() % len(stored))
+        if self.rotate:
+            source = self._turned.index_select(0, index.flatten() // len(stored))
+            pixels = pixels.flatten(1).gather(1, source)
+        return pixels.view(*index.shape, *stored.shape[1:])
+
+    def divide(self, pixels: Tensor, domain: int | Tensor) -> Episodes:
+        """Episodes from pixels of shape (..., ways, shots + queries, H, W, channels as stored)."""
+        support, query = (part.flatten(-5, -4) for part in pixels.split([self.shots, self.queries], dim=-4))
+        return Episodes(self.images(support), self.images(query), domain)
+
+    def images(self, pixels: Tensor) -> Tensor:
+        """(..., channels, H, W) in [0, 1], with the channels last in memory."""
+        pixels = pixels.expand(*pixels.shape[:-1], self.channels)
+        return pixels.to(self.dtype, memory_format=torch.contiguous_format).div_(255).movedim(-1, -3)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        sizes = self.split.counts * (TURNS if self.rotate else 1)
+        return np.cumsum((0, *sizes[:-1])).tolist()
+
+    @cached_property
+    def _stored(self) -> Tensor:
+        with warnings.catch_warnings():
+            # The array is shared and read-only. It is only ever gathered from.
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return torch.from_numpy(self.split.images).to(self.device)
+
+    @cached_property
+    def _turned(self) -> Tensor:
+        """For each turn, where each value of a flattened image comes from."""
+        shape = self.split.images.shape[1:]
+        positions = torch.arange(int(np.prod(shape)), device=self.device).view(shape)
+        return torch.stack([positions.rot90(turn).flatten() for turn in range(TURNS)])

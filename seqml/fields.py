@@ -1,0 +1,50 @@
+"""Typed settings: their base class, their number types, and pydantic's errors in a user's words."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from seqml.errors import InputError
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in (int, float):
+            raise ValueError("should be a number")
+        return value
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def validate(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
+    """Build `kind`, or raise an InputError that names the first bad key, under `prefix`."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if not first["loc"]:
+            raise InputError(reason) from None
+        key = f"{prefix}{first['loc'][0]}"
+        if first["type"] == "missing":
+            raise InputError(f"{key}: needs a value") from None
+        reason = reason.split(", unable to parse")[0].split(", unable to interpret")[0]
+        raise InputError(f"{key}: {reason[0].lower()}{reason[1:]}; got {first['input']!r:.80}") from None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, which offers the known word nearest to `word`."""
+    nearest = get_close_matches(word.lower(), list(known), n=1, cutoff=0)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Continual methods for `protocol: domains`, one a file."""

@@ -1,0 +1,92 @@
+"""Learned block-wise learning rates: the memory loss steers how fast each block of filters may move."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from seqml.data.episodes import Episodes
+from seqml.deferred import torch
+from seqml.errors import InputError
+from seqml.fields import Count, NonNegative, Positive
+from seqml.methods.base import Method
+from seqml.methods.memory import MemoryOptions
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from seqml.config import DomainsConfig
+
+EPISODES_PER_DOMAIN = 3
+
+
+class BlockLR(Method):
+    class Options(MemoryOptions):
+        blocks: Count = 4
+        hyper_lr: NonNegative
+        clip: Positive = 10.0
+        offset: NonNegative = 2.0
+        max_rate: NonNegative
+        inter_weight: NonNegative = 1e-4
+
+        @classmethod
+        def defaults(cls, config: DomainsConfig) -> dict[str, Any]:
+            return {"hyper_lr": 5e-5 if config.learner == "anil" else 1e-4, "max_rate": 2 * config.lr}
+
+        def check(self, config: DomainsConfig) -> None:
+            if config.filters % self.blocks:
+                raise InputError(f"method.blocks: {self.blocks} does not divide filters ({config.filters})")
+
+    def setup(self) -> None:
+        self.rates = self.trunk.new_full((self.config.depth, self.options.blocks), self.config.lr)
+        self.clipped = self.trunk.new_zeros(())
+
+    def begin_domain(self) -> None:
+        if self.domain > 0:
+            self.rates.clamp_(max=self.options.max_rate)
+        self.clipped.zero_()
+
+    def step(self) -> Tensor:
+        options = self.options
+        loss = self.loss(self.sample())
+        g, head_gradient = self.gradients(loss, self.trunk, self.head)
+        u = self.direction("trunk", g)
+        self.trunk.detach().sub_(u * self.per_weight(self.rates))
+        self.descend("head", self.head, head_gradient)
+        if self.domain > 0:
+            h = self.hypergradient(u)
+            self.rates -= options.hyper_lr * (h.clamp(-options.clip, options.clip) + options.offset)
+            self.rates.clamp_(0, options.max_rate)
+            self.clipped += (h.abs() > options.clip).sum() / h.numel()
+            # Clipping would hide a memory loss that has overflowed.
+            loss = loss + 0 * h.sum()
+        return loss
+
+    def per_weight(self, rates: Tensor) -> Tensor:
+        """Each trunk weight's rate, from the blocks' (depth, blocks)."""
+        return self.network.per_weight(rates.repeat_interleave(self.config.filters // rates.shape[1], dim=1))
+
+    def hypergradient(self, u: Tensor) -> Tensor:
+        """d J_M / d rate for each block, (depth, blocks), once the trunk has stepped along -u."""
+        (r,) = self.gradients(self.memory_loss(), self.trunk)
+        return -self.network.filter_sums(r * u).view(*self.rates.shape, -1).sum(2)
+
+    def memory_loss(self) -> Tensor:
+        """J_M: the sum over past domains of their intra-domain loss and weighted inter-domain loss."""
+        learner, past, track = self.learner, self.domain, self.options.track
+        features = [
+            learner.features(self.memory.of_domain(d, EPISODES_PER_DOMAIN), track) for d in range(past)
+        ]
+        loss = torch.stack([learner.head_loss(episodes, track) for episodes in features]).sum()
+        if past > 1:
+            # Drawn whatever the weight, so that an ablation of the weight replays the same episodes.
+            shifts = self.draw(lambda rng: rng.integers(1, past, size=past), "memory")
+            if self.options.inter_weight:
+                # The episodes come in random order, so each domain's first is a uniform draw.
+                firsts = Episodes.join([episodes.pick(0) for episodes in features])
+                for d, shift in enumerate(shifts.split(1)):
+                    other = firsts.pick((d + shift) % past)
+                    loss = loss + self.options.inter_weight * learner.inter_loss(features[d].pick(0), other)
+        return loss
+
+    def report(self) -> dict[str, Tensor]:
+        return {"rates": self.rates, "clipped_share": self.clipped / self.steps_done}

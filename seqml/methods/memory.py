@@ -1,0 +1,60 @@
+"""The task memory: a few whole training episodes of each past domain."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from seqml.deferred import torch
+from seqml.fields import Count
+from seqml.methods.base import Options
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from seqml.data.episodes import Episodes, Sampler
+    from seqml.streams import Streams
+
+
+class MemoryOptions(Options):
+    memory_tasks: Count = 6
+    memory_bn_update: Literal["own_domain", "none"] = "own_domain"
+
+    @property
+    def track(self) -> bool:
+        """Whether remembered episodes update the running batch-norm statistics that they pass through."""
+        return self.memory_bn_update == "own_domain"
+
+
+class Memory:
+    """`size` episodes a domain. They follow from the seed alone, so a checkpoint need not hold them."""
+
+    def __init__(self, samplers: Sequence[Sampler], streams: Streams, size: int) -> None:
+        self._samplers, self._streams, self.size = samplers, streams, size
+
+    @cached_property
+    def _pixels(self) -> Tensor:
+        """(domains * size, ways, shots + queries, H, W, 3), without the last domain, which is never past."""
+        stored = []
+        for domain, sampler in enumerate(self._samplers[:-1]):
+            index = sampler.indices(self._streams.fresh("memory", domain), self.size)
+            stored.append(sampler.pixels(self._streams.send(index)).expand(-1, -1, -1, -1, -1, 3))
+        return torch.cat(stored)
+
+    def of_domain(self, domain: int, count: int) -> Episodes:
+        """`count` different episodes of one past domain, or all that there are, in random order."""
+        slots = self._pick(self.size, count) + domain * self.size
+        return self._episodes(slots, domain)
+
+    def of_any(self, past: int, count: int) -> list[Episodes]:
+        """`count` different episodes, or all, drawn uniformly from the first `past` domains' memories."""
+        return [
+            self._episodes(slot, slot // self.size) for slot in self._pick(past * self.size, count).split(1)
+        ]
+
+    def _pick(self, stored: int, count: int) -> Tensor:
+        return self._streams.draw("memory", lambda rng: rng.choice(stored, min(count, stored), replace=False))
+
+    def _episodes(self, slots: Tensor, domain: int | Tensor) -> Episodes:
+        return self._samplers[0].divide(self._pixels.index_select(0, slots), domain)

@@ -1,0 +1,163 @@
+"""The network of `protocol: domains`: a shared convolutional trunk, and a head for each domain."""
+
+from enum import Enum, auto
+from math import prod
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from seqml.config import DomainsConfig
+from seqml.networks.layout import Layout, Shape, conv_layer, linear_layer
+from seqml.streams import Streams
+
+CHANNELS = 3
+
+
+class Norm(Enum):
+    """Which statistics batch norm uses."""
+
+    TRACK = auto()
+    """The batch's, which also update the running averages."""
+    BATCH = auto()
+    RUNNING = auto()
+
+
+class TrunkHeads:
+    """Trunk: `depth` x (conv, optional batch norm, ReLU, pooling). Head: conv, batch norm, ReLU, pooling.
+
+    `trunk` and each of `heads` is a vector. `trunk_stats` is (normalised layers, 2, filters) and `head_stats`
+    (heads, 2, filters): running means and variances. ANIL's heads also hold a linear layer.
+    """
+
+    def __init__(self, config: DomainsConfig, streams: Streams) -> None:
+        self.depth, self.filters, self.half = config.depth, config.filters, config.precision == "bf16"
+        self.normalised, self.shared_head = config.trunk_norm == "shared_bn", config.heads == "shared"
+        shapes: dict[str, Shape] = {}
+        for layer in range(self.depth):
+            shapes |= conv_layer(layer, self.filters if layer else CHANNELS, self.filters, self.normalised)
+        self.trunk_layout = Layout(shapes)
+        shapes = conv_layer("conv", self.filters, self.filters, normalised=True)
+        if config.learner == "anil":
+            shapes |= linear_layer(self.filters * (config.image_size >> (self.depth + 1)) ** 2, config.ways)
+        self.head_layout = Layout(shapes)
+
+        def initial(layout: Layout) -> Tensor:
+            return streams.send(_pytorch_defaults(layout, streams["init"])).requires_grad_()
+
+        def statistics(count: int) -> Tensor:
+            return streams.send(np.tile([[0.0], [1.0]], (count, 1, self.filters)))
+
+        self.trunk = initial(self.trunk_layout)
+        self.heads = [
+            initial(self.head_layout) for _ in range(1 if self.shared_head else len(config.domains))
+        ]
+        self.trunk_stats = statistics(self.depth if self.normalised else 0)
+        self.head_stats = statistics(len(self.heads))
+        self._filter_of_weight = streams.send(self.trunk_layout.build(self._filter_numbers))
+
+    def head(self, domain: int | Tensor) -> Tensor:
+        """A domain's head. One that was drawn at random is a past one, which takes no gradient."""
+        if self.shared_head:
+            return self.heads[0]
+        if isinstance(domain, int):
+            return self.heads[domain]
+        return torch.stack(self.heads).detach().index_select(0, domain)[0]
+
+    def features(
+        self,
+        images: Tensor,
+        norm: Norm,
+        batches: int = 1,
+        trunk: Tensor | None = None,
+        gates: Tensor | None = None,
+    ) -> Tensor:
+        """The trunk's output for `images`, (n, 3, H, W), which make up `batches` equal batch-norm batches.
+
+        `trunk` stands in for the network's own weights; `gates`, (depth, filters), scale each layer's output.
+        """
+        w = self.trunk_layout.split(self.trunk if trunk is None else trunk)
+        x = images.bfloat16() if self.half else images
+        for layer in range(self.depth):
+            x = _conv(x, w, layer)
+            if self.normalised:
+                x = _batch_norm(x, w, layer, self.trunk_stats, layer, norm, batches)
+            x = F.max_pool2d(x, 2).relu()
+            if gates is not None:
+                x = x * gates[layer, :, None, None].to(x.dtype)
+        return x
+
+    def embed(self, features: Tensor, domain: int | Tensor, norm: Norm, batches: int = 1) -> Tensor:
+        """The head's output for the trunk's, (n, embedding size)."""
+        w = self.head_layout.split(self.head(domain))
+        row = 0 if self.shared_head else domain
+        x = _batch_norm(_conv(features, w, "conv"), w, "conv", self.head_stats, row, norm, batches)
+        return F.max_pool2d(x, 2).relu().flatten(1).to(self.trunk.dtype)
+
+    def per_weight(self, values: Tensor) -> Tensor:
+        """Spread a value for each trunk filter, (depth, filters), over that filter's weights."""
+        return values.flatten().index_select(0, self._filter_of_weight)
+
+    def filter_sums(self, vector: Tensor) -> Tensor:
+        """Sum a vector shaped like the trunk over each filter's weights: (depth, filters)."""
+        parts = [part.reshape(self.filters, -1).sum(1) for part in self.trunk_layout.split(vector).values()]
+        return torch.stack(parts).view(self.depth, -1, self.filters).sum(1)
+
+    def tensors(self) -> list[Tensor]:
+        """Everything that training changes, to be changed in place."""
+        return [tensor.detach() for tensor in (self.trunk, *self.heads, self.trunk_stats, self.head_stats)]
+
+    def named_tensors(self) -> dict[str, Tensor]:
+        named = {f"trunk.{name}": part for name, part in self.trunk_layout.split(self.trunk).items()}
+        for layer, (mean, variance) in enumerate(self.trunk_stats):
+            named |= {f"trunk.{layer}.mean": mean, f"trunk.{layer}.variance": variance}
+        for number, (head, (mean, variance)) in enumerate(zip(self.heads, self.head_stats, strict=True)):
+            parts = self.head_layout.split(head) | {"conv.mean": mean, "conv.variance": variance}
+            named |= {f"head{number}.{name}": part for name, part in parts.items()}
+        return named
+
+    def _filter_numbers(self, name: str, shape: Shape) -> NDArray[np.int64]:
+        first = int(name.split(".")[0]) * self.filters
+        return np.arange(first, first + self.filters).reshape(-1, *[1] * (len(shape) - 1))
+
+
+def _pytorch_defaults(layout: Layout, rng: np.random.Generator) -> NDArray[np.generic]:
+    """Kernels and biases uniform within 1 / sqrt(fan-in); scales of 1 and shifts of 0."""
+
+    def make(name: str, shape: Shape) -> NDArray[np.float64] | float:
+        layer, kind = name.split(".")
+        if kind in ("scale", "shift"):
+            return float(kind == "scale")
+        limit = prod(layout.shapes[f"{layer}.kernel"][1:]) ** -0.5
+        return rng.uniform(-limit, limit, shape)
+
+    return layout.build(make)
+
+
+def _conv(x: Tensor, w: dict[str, Tensor], layer: int | str) -> Tensor:
+    return F.conv2d(x, w[f"{layer}.kernel"].to(x.dtype), w[f"{layer}.bias"].to(x.dtype), padding=1)
+
+
+def _batch_norm(
+    x: Tensor,
+    w: dict[str, Tensor],
+    layer: int | str,
+    stats: Tensor,
+    row: int | Tensor,
+    norm: Norm,
+    batches: int,
+) -> Tensor:
+    scale, shift = w[f"{layer}.scale"], w[f"{layer}.shift"]
+    rows = slice(row, row + 1) if isinstance(row, int) else row
+    # A copy, since autograd keeps these and a later pass may update the originals.
+    running = stats[rows].clone()
+    mean, variance = (None, None) if norm is Norm.BATCH else running[0]
+    parts = [
+        F.batch_norm(part, mean, variance, scale, shift, norm is not Norm.RUNNING)
+        for part in x.chunk(batches)
+    ]
+    if norm is Norm.TRACK:
+        stats[rows] = running
+    return torch.cat(parts) if batches > 1 else parts[0]

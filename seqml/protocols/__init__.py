@@ -1,0 +1,1 @@
+"""The two experiments: sequences of tasks, and sequences of domains."""

@@ -1,0 +1,135 @@
+"""`protocol: tasks`: meta-train an initialisation, then learn long task sequences from it by plain SGD."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqml import metrics
+from seqml.adam import adam_direction
+from seqml.config import MetaConfig, TasksConfig
+from seqml.data.dataset import Dataset
+from seqml.data.episodes import Sampler
+from seqml.networks.classifier import Classifier
+from seqml.protocols.run import Diverged, TrainingLog, correct
+from seqml.protocols.seqfomaml import adapt, meta_gradient
+from seqml.streams import Streams, generator
+
+SCORED = {"test": "", "val": "val_"}
+
+
+class TasksRun:
+    def __init__(self, config: TasksConfig, datasets: Mapping[str, Dataset], streams: Streams) -> None:
+        self.config, self.streams = config, streams
+        splits = datasets[config.dataset].splits
+        channels = splits["test"].images.shape[3]
+        shape = (config.ways, config.shots, config.queries, config.rotations, channels)
+        self.samplers = {
+            part: Sampler(split, *shape, streams.device, streams.dtype) for part, split in splits.items()
+        }
+        self.network = Classifier(config, channels)
+        self.phi = streams.send(self.network.initial(streams["init"]))
+        self.steps = config.steps if isinstance(config, MetaConfig) else 0
+        self.steps_done = 0
+        self.moments: dict[str, Tensor] = {}
+        self.log = TrainingLog(self.phi)
+        self.right: dict[str, list[Tensor]] = {part: [] for part in SCORED}
+        """For each evaluation run so far, how many queries of task i were right after task t."""
+
+    @property
+    def finished(self) -> bool:
+        return all(len(runs) == self.config.eval_runs for runs in self.right.values())
+
+    @property
+    def fraction(self) -> float:
+        config = self.config
+        # In forward passes of one image a class; a pass with gradients costs about three.
+        adapting = 3 * config.inner_steps * config.shots
+        run = config.eval_length * (adapting + config.queries * (config.eval_length + 1) / 2)
+        step = 0
+        if isinstance(config, MetaConfig):
+            step = config.meta_batch * config.length * (adapting + 6 * config.queries)
+        done = step * self.steps_done + run * sum(map(len, self.right.values()))
+        return done / (step * self.steps + run * len(SCORED) * config.eval_runs)
+
+    def advance(self) -> None:
+        if self.steps_done < self.steps:
+            loss = self.step()
+            self.steps_done += 1
+            self.log.add(loss, self.steps_done, self.steps, [self.phi], dict)
+            return
+        part = next(part for part, runs in self.right.items() if len(runs) < self.config.eval_runs)
+        first = len(self.right[part])
+        self.right[part] += self.evaluate(part, range(first, first + 1))
+
+    def step(self) -> Tensor:
+        config, sampler = self.config, self.samplers["train"]
+        assert isinstance(config, MetaConfig)
+
+        def sequences(rng: np.random.Generator) -> Any:
+            return [
+                sampler.indices(rng, config.length, config.disjoint_classes) for _ in range(config.meta_batch)
+            ]
+
+        tasks = sampler.episodes(self.streams.draw("episodes", sequences))
+        loss, g = meta_gradient(
+            self.network.gradient,
+            self.phi,
+            tasks.support,
+            tasks.query,
+            config.inner_steps,
+            config.inner_lr,
+            both=config.objective == "both",
+        )
+        self.phi -= config.lr * adam_direction(self.moments, g)
+        return loss
+
+    def evaluate(self, part: str, runs: range) -> list[Tensor]:
+        """Learn each run's tasks in turn, scoring all so far after each. All models get the same runs."""
+        config, sampler, length = self.config, self.samplers[part], self.config.eval_length
+        index = [
+            sampler.indices(generator("evaluation", part, run), length, config.disjoint_classes)
+            for run in runs
+        ]
+        tasks = sampler.episodes(self.streams.send(index))
+        phi = self.phi.expand(len(runs), -1)
+        right = phi.new_zeros((len(runs), length, length), dtype=torch.float64)
+        for t in range(length):
+            phi = adapt(
+                self.network.gradient, phi, tasks.support[:, t : t + 1], config.inner_steps, config.inner_lr
+            )
+            right[:, t, : t + 1] = correct(self.network.logits(phi, tasks.query[:, : t + 1]))
+        if right.isnan().any():
+            raise Diverged(f"predictions were no longer finite while learning a sequence of {part} tasks")
+        return list(right.to("cpu", torch.int32))
+
+    def scores(self) -> dict[str, Any]:
+        def matrix(right: Tensor, runs: int) -> list[list[float]]:
+            percent = 100 * right.double() / (runs * self.config.ways * self.config.queries)
+            return [row[: t + 1] for t, row in enumerate(percent.tolist())]
+
+        def curves(matrix: metrics.Matrix) -> dict[str, Any]:
+            return {"mean_curve": metrics.mean_curve(matrix), "first_curve": metrics.first_curve(matrix)}
+
+        scores: dict[str, Any] = {}
+        for part, prefix in SCORED.items():
+            runs = self.right[part]
+            mean = matrix(torch.stack(runs).sum(0), len(runs))
+            own = {"matrix": mean, **curves(mean), "runs": [curves(matrix(run, 1)) for run in runs]}
+            scores |= {prefix + name: value for name, value in own.items()}
+        return scores
+
+    def weights(self) -> dict[str, Tensor]:
+        return self.network.layout.split(self.phi)
+
+    def state(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("phi", "steps_done", "moments", "right")}
+        return own | {"log": vars(self.log), "streams": self.streams.state()}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.phi, self.steps_done, self.moments = state["phi"], state["steps_done"], state["moments"]
+        self.right = {part: [run.cpu() for run in runs] for part, runs in state["right"].items()}
+        vars(self.log).update(state["log"])
+        self.streams.load(state["streams"])
