@@ -1,9 +1,11 @@
 """Fetching a published archive into the cache."""
 
-import hashlib
+import io
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from seqml.data.cache import cache_folder, replacing
 from seqml.data.catalog import Archive
@@ -19,7 +21,7 @@ def download_path(archive: Archive) -> Path:
 
 def download(archive: Archive, root: Path | None) -> None:
     """Puts the archive at its download path. Nothing is kept unless its checksum is right."""
-    import requests
+    import pooch
 
     path = download_path(archive)
     by_hand = (
@@ -30,23 +32,29 @@ def download(archive: Archive, root: Path | None) -> None:
         if path.exists():
             return
         print(f"Downloading {archive.url} (about {archive.megabytes:,} MB)", file=sys.stderr)
-        md5 = hashlib.md5(usedforsecurity=False)
         try:
-            with requests.get(archive.url, stream=True, timeout=TIMEOUT_SECONDS) as response:
-                response.raise_for_status()
-                total = int(response.headers.get("Content-Length", 0))
-                with partial.open("wb") as file, meter(archive.file, total) as advance:
-                    for block in response.iter_content(2**18):
-                        md5.update(block)
-                        advance(file.write(block))
-                    file.flush()
-                    os.fsync(file.fileno())
-        except requests.RequestException as error:
-            raise InputError(f"Cannot download {archive.url}: {error}. {by_hand}") from error
-        if md5.hexdigest() not in archive.md5:
+            with (
+                meter(archive.file, archive.megabytes * 10**6) as advance,
+                _Metered(partial, advance) as file,
+            ):
+                pooch.HTTPDownloader(chunk_size=2**18, timeout=TIMEOUT_SECONDS)(archive.url, file, None)
+                os.fsync(file.fileno())
+        except OSError as error:  # The network's errors are among these.
+            raise InputError(f"Cannot download {archive.url} to {path.parent}: {error}. {by_hand}") from error
+        md5 = pooch.file_hash(str(partial), "md5")
+        if md5 not in archive.md5:
             raise InputError(
                 f"The download of {archive.url} fails its checksum: its {partial.stat().st_size:,} bytes "
-                f"have MD5 {md5.hexdigest()}, not {archive.md5[0]}. The server may have sent a web page "
-                f"instead. {by_hand}"
+                f"have MD5 {md5}, not {archive.md5[0]}. The server may have sent a web page. {by_hand}"
             )
         partial.replace(path)
+
+
+class _Metered(io.BufferedWriter):
+    def __init__(self, path: Path, advance: Callable[[int], None]) -> None:
+        super().__init__(io.FileIO(path, "w"))
+        self.advance = advance
+
+    def write(self, block: Any) -> int:
+        self.advance(len(block))
+        return super().write(block)

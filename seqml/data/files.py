@@ -1,5 +1,6 @@
 """Folders, zips and tars behind one interface. Archives are read in place and never unpacked."""
 
+import gzip
 import hashlib
 import io
 import os
@@ -99,9 +100,10 @@ def _entries(path: Path, stack: ExitStack) -> Iterator[Entry]:
     else:
         yield Entry(path.parent, (path.name,), partial(path.open, "rb"))
         return
-    for name, opener in found:
+    # An archive that was added to may hold a name twice; unpacking it keeps the last.
+    for name, opener in dict(found).items():
         # macOS and Linux spell accents differently, and a class's split follows from its name.
-        parts = tuple(p for p in unicodedata.normalize("NFC", name).split("/") if p not in ("", "."))
+        parts = tuple(p for p in unicodedata.normalize("NFC", name).split("/") if p not in ("", ".", ".."))
         if parts and not any(map(is_hidden, parts)):
             yield Entry(path, parts, opener)
 
@@ -120,11 +122,20 @@ def _members(path: Path, stack: ExitStack) -> Iterator[tuple[str, Callable[[], A
                     yield member.name, None
                 else:
                     yield member.name, partial(_tar_file, tar, member)
-    except (zipfile.BadZipFile, tarfile.TarError, EOFError) as error:
+            _check_end(tar)
+    except (zipfile.BadZipFile, gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError) as error:
         raise InputError(
             f"{path} is not a whole archive: it is damaged, cut short, or another kind of file, "
             "such as a web page. Replace or remove it."
         ) from error
+
+
+def _check_end(tar: tarfile.TarFile) -> None:
+    """tarfile takes a damaged header for the end. A whole tar ends in zeros, then gzip's checksum."""
+    assert tar.fileobj is not None
+    rest = tar.fileobj.read(2**24)
+    if not rest or rest.strip(b"\0"):
+        raise tarfile.ReadError
 
 
 def _tar_file(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes] | None:

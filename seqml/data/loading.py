@@ -25,9 +25,17 @@ def load(name: str, image_size: int, root: Root = None) -> Dataset:
         return cached(name, synthetic_source(name), image_size)
     if not isinstance(found, Location):
         return from_object(name, found, image_size)
-    for archive in found.absent:
-        download(archive, _folder(root))
+    _download(found, root)
     return _marked(cached(name, found.source(), image_size), found.known)
+
+
+def fetch(name: str, root: Path | None) -> str:
+    """Downloads what is absent, and says where the data set is."""
+    found = _find(name, root)
+    if not isinstance(found, Location):
+        return "generated when it is first used"
+    _download(found, root)
+    return f"at {found}"
 
 
 def pending_download(name: str, root: Root = None) -> str | None:
@@ -65,6 +73,11 @@ def _find(name: str, root: Root) -> object:
         if isinstance(root, Mapping):
             raise InputError(f"{error} The names in `data` are: {', '.join(map(str, root))}.") from error
         raise
+
+
+def _download(location: Location, root: Root) -> None:
+    for archive in location.absent:
+        download(archive, _folder(root))
 
 
 def _folder(root: Root) -> Path | None:

@@ -50,9 +50,8 @@ def locate(name: str, root: Path | None) -> Location:
     """A name is looked up under `root`, then among the downloads. Anything else is a path."""
     if not name.strip() or "\0" in name:
         raise InputError(f"{name!r} is not a data set's name or path.")
+    check_root(root)
     with reading(name):
-        if root and not root.is_dir():
-            raise InputError(f"The data folder {root} {'is a file' if root.exists() else 'does not exist'}.")
         if name in _DOWNLOADABLE:
             return (root and _find_published(name, root)) or _downloads(name, root)
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (leaves an unknown ~user as it is)
@@ -63,6 +62,13 @@ def locate(name: str, root: Path | None) -> Location:
             if found := _folder_or_archive(folder / path):
                 return at_path(found)
         raise _unknown(name, root)
+
+
+def check_root(root: Path | None) -> None:
+    """A mistyped folder must not start a download of what it holds."""
+    with reading(root):
+        if root and not root.is_dir():
+            raise InputError(f"The data folder {root} {'is a file' if root.exists() else 'does not exist'}.")
 
 
 def at_path(path: Path, name: str | None = None) -> Location:
@@ -119,7 +125,7 @@ def _find_published(name: str, root: Path) -> Location | None:
         return Location(tuple(filter(None, copies)), name)
     if paths := torchmeta_files(name, root):
         return Location(tuple(paths), name, torchmeta=True)
-    if name == "miniimagenet" and (paths := sorted(root.glob(f"{MINIIMAGENET_PICKLES}*.pkl"))):
+    if name == "miniimagenet" and (paths := sorted(root.glob(MINIIMAGENET_PICKLES))):
         return Location(tuple(paths), name)
     path = _folder_or_archive(root / name)
     if path and not any(copies) and not (path.is_dir() and not any(path.iterdir())):

@@ -29,9 +29,6 @@ class _Dtype:
 class _Array:
     values: NDArray[Any]
 
-    def __init__(self, *placeholders: object) -> None:
-        pass
-
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         _, shape, dtype, fortran, content = state
         self.values = _from_buffer(content, dtype, shape, "F" if fortran else "C")
@@ -73,7 +70,9 @@ def read_pickle(entry: Entry, *keys: str) -> list[Any]:
             content = {text(key): value for key, value in _Unpickler(file, encoding="bytes").load().items()}
             content = {key: plain(value) for key, value in content.items()}
         except Exception as error:  # A damaged pickle raises nearly any type.
-            raise InputError(f"Cannot read the pickle {entry}: {error or type(error).__name__}.") from error
+            raise InputError(
+                f"Cannot read the pickle {entry}: {str(error) or type(error).__name__}."
+            ) from error
     if missing := [key for key in keys if key not in content]:
         raise InputError(f"The pickle {entry} has no {missing[0]}.")
     return [content[key] for key in keys]

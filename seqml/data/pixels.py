@@ -41,6 +41,8 @@ def _flatten(image: Image.Image) -> Image.Image:
         values = np.asarray(image, dtype=np.float64) / white
         if not (values.min() >= 0 and values.max() <= 1):
             raise ValueError(f"its values are not between 0 and {white}")
+        if white > 1 and 0 < values.max() < 256 / white:
+            raise ValueError("it stores 8-bit values in more bits, which shows as black")
         return Image.fromarray(np.rint(values * 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeR
 
 @contextmanager
 def meter(title: str, total_bytes: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yields a function that adds to the count: of bytes if a total is given (0: unknown), else of images."""
+    """Yields a function that adds to the count: of bytes if there is a total, else of images."""
     console = Console(stderr=True)
     if not console.is_terminal:
         yield lambda count: None
@@ -21,5 +21,5 @@ def meter(title: str, total_bytes: int | None = None) -> Iterator[Callable[[int]
     )
     columns = [TextColumn("{task.description}", markup=False), BarColumn(), *counts]
     with Progress(*columns, console=console, transient=True) as progress:
-        task = progress.add_task(title, total=total_bytes or None)
+        task = progress.add_task(title, total=total_bytes)
         yield lambda count: progress.advance(task, count)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatch
 
 from PIL import Image
 
@@ -12,7 +13,7 @@ from seqml.data.pickles import plain, read_pickle, text
 from seqml.data.source import Sample
 from seqml.errors import InputError
 
-MINIIMAGENET_PICKLES = "mini-imagenet-cache-"
+MINIIMAGENET_PICKLES = "mini-imagenet-cache-*.pkl"
 
 
 def read_published(name: str, entries: Sequence[Entry], where: object) -> Iterator[Sample]:
@@ -21,7 +22,7 @@ def read_published(name: str, entries: Sequence[Entry], where: object) -> Iterat
     if name == "cifar-fs" and (pickles := _named(files, "meta", "train", "test")):
         return _cifar(pickles, where)
     if name == "miniimagenet" and (
-        pickles := [f for f in files if f.parts[-1].startswith(MINIIMAGENET_PICKLES)]
+        pickles := [f for f in files if fnmatch(f.parts[-1], MINIIMAGENET_PICKLES)]
     ):
         return _miniimagenet(pickles)
     if name == "aircraft" and (
@@ -108,12 +109,15 @@ def _cifar(pickles: Sequence[Entry], where: object) -> Iterator[Sample]:
 
 
 def _miniimagenet(pickles: Iterable[Entry]) -> Iterator[Sample]:
+    seen: dict[str, Entry] = {}
     for entry in pickles:
         images, rows = read_pickle(entry, "image_data", "class_dict")
         with _expecting(entry, "miniImageNet's images and classes"):
             for key, numbers in rows.items():
                 label = text(key)
                 split = _split_of("miniimagenet", label, entry)
+                if (first := seen.setdefault(label, entry)) is not entry:
+                    raise InputError(f"Both {first} and {entry} hold the class {label}. Remove one copy.")
                 for number in plain(numbers):
                     yield Sample(split, label, Image.fromarray(images[number].copy()), str(entry))
         del images  # Up to 800 MB: let it go before the next is read.

@@ -19,13 +19,13 @@ from PIL import Image, ImageDraw
 from seqml.data.dataset import SPLITS
 from seqml.data.source import Sample, Source
 
-CANVAS = 64
+CANVAS = 48
 GLYPHS = "synthetic-glyphs"
 SYNTHETIC = {
     GLYPHS: "pen strokes, black on white",
     "synthetic-shapes": "an outline, in any stripes and colours",
     "synthetic-textures": "stripes, in any outline and colours",
-    "synthetic-colours": "two colours, in any outline and stripes",
+    "synthetic-colours": "a hue, in any outline, stripes and brightness",
 }
 """What makes a class in each domain."""
 
@@ -46,19 +46,18 @@ def _samples(name: str) -> Iterator[Sample]:
 
 
 def _glyphs(rng: RandomState, count: int) -> Iterator[Image.Image]:
-    """One character of two or three curved strokes, as `count` unsteady hands write it."""
-    strokes = rng.uniform(-0.8, 0.8, (rng.randint(2, 4), 3, 2))
-    hands = strokes + rng.normal(0, 0.06, (count, *strokes.shape))
-    hands = hands @ (np.eye(2) + rng.normal(0, 0.09, (count, 1, 2, 2))) + rng.normal(
-        0, 0.09, (count, 1, 1, 2)
-    )
+    """One character of two to four curved strokes, as `count` unsteady hands write it."""
+    strokes = rng.uniform(-0.75, 0.75, (rng.randint(2, 5), 3, 2))
+    hands = strokes + rng.normal(0, 0.07, (count, *strokes.shape))
+    slants = np.eye(2) + rng.normal(0, 0.12, (count, 1, 2, 2))
+    hands = hands @ slants + rng.uniform(-0.33, 0.33, (count, 1, 1, 2))
     t = np.linspace(0, 1, 8)[:, None]
     bezier = np.hstack([(1 - t) ** 2, 2 * t * (1 - t), t**2])
     for curves in np.rint((bezier @ hands + 1) * CANVAS / 2).reshape(count, len(strokes), -1).tolist():
         image = Image.new("L", (CANVAS, CANVAS), 255)
         pen = ImageDraw.Draw(image)
         for curve in curves:
-            pen.line(curve, fill=0, width=4)
+            pen.line(curve, fill=0, width=3)
         yield image
 
 
@@ -69,28 +68,27 @@ def _pictures(rng: RandomState, count: int, factor: str) -> Iterator[Image.Image
         values = rng.uniform(0, 1, (1 if name == factor else count, *shape))
         return (values + rng.normal(0, jitter, (count, *shape))).astype(np.float32)
 
-    axis = np.linspace(-1, 1, CANVAS, dtype=np.float32)
-    centre = rng.normal(0, 0.05, (2, count, 1, 1)).astype(np.float32)
-    x, y = axis - centre[0], axis[:, None] - centre[1]
-
     # The outline joins eight radii, at equal angles round the centre.
-    radii = 0.2 + 0.9 * draw("shapes", 8, jitter=0.03)
-    corners = (0.5 + radii / 2 - 0.5)[..., None] * _SPOKES + 0.5 + centre[:, :, 0].transpose(1, 2, 0) / 2
+    radii = 0.1 + 0.5 * draw("shapes", 8, 1, jitter=0.03)
+    spokes = np.arange(8) * np.pi / 4
+    outlines = rng.normal(0.5, 0.02, (count, 1, 2)) + radii * np.stack([np.cos(spokes), np.sin(spokes)], 1)
 
     angle, frequency = draw("textures", 2, 1, 1, jitter=0.015).swapaxes(0, 1)
+    axis = np.linspace(-1, 1, CANVAS, dtype=np.float32)
+    across = axis * np.cos(np.pi * angle) + axis[:, None] * np.sin(np.pi * angle)
     phase = rng.uniform(0, 2 * np.pi, (count, 1, 1)).astype(np.float32)
-    across = x * np.cos(np.pi * angle) + y * np.sin(np.pi * angle)
-    stripes = 0.22 * np.sin((6 + 11 * frequency) * across + phase)
+    stripes = (128 + 127 * np.sin((6 + 11 * frequency) * across + phase)).astype(np.uint8)
 
-    colours = 0.22 + 0.56 * draw("colours", 2, 3, jitter=0.07)
-    for outline, shade, (inside, outside) in zip(corners, stripes, colours, strict=True):
-        figure, ground = (
-            np.clip(255 * (colour + weight * shade[..., None]), 0, 255).astype(np.uint8)
-            for colour, weight in ((inside, 1.0), (outside, 0.0))
-        )
-        mask = Image.new("1", (CANVAS, CANVAS))
+    # Brightness is never the class, so that even a hue has to be learned.
+    tints = 0.16 * np.cos(2 * np.pi * (draw("colours", 2, 1, jitter=0.03) + np.arange(3) / 3))
+    figures = tints[:, 0] + rng.uniform(0.4, 0.75, (count, 1))
+    grounds = 0.5 * tints[:, 1] + rng.uniform(0.05, 0.5, (count, 1))
+    palettes = figures[:, None] + np.linspace(-0.25, 0.25, 256)[:, None]
+    palettes[:, 0] = grounds  # The stripes take the indices from 1 up.
+
+    for outline, shade, palette in zip(outlines, stripes, np.clip(255 * palettes, 0, 255), strict=True):
+        mask = Image.new("L", (CANVAS, CANVAS))
         ImageDraw.Draw(mask).polygon(np.rint(outline * CANVAS).ravel().tolist(), fill=1)
-        yield Image.composite(Image.fromarray(figure), Image.fromarray(ground), mask)
-
-
-_SPOKES = np.stack([np.cos(np.arange(8) * np.pi / 4), np.sin(np.arange(8) * np.pi / 4)], axis=1)
+        image = Image.fromarray(shade * np.asarray(mask))
+        image.putpalette(palette.astype(np.uint8).tobytes())
+        yield image

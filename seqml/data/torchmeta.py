@@ -89,12 +89,14 @@ def read_objects(name: str, source: object) -> Iterator[Sample]:
         inverted = _is_a(dataset, "OmniglotClassDataset")
         # Indices from num_classes on are the class augmentations, which `rotations` replaces.
         for index, label in enumerate(labels[split]):
-            examples = dataset[index]
+            with reading(f"the class {label} of {name}"):
+                examples = dataset[index]
             if not len(examples):
                 raise InputError(f"{where} has no images of the class {label}.")
             for number in range(len(examples)):
                 origin = f"{number} of the class {label} in {name}"
-                image = _image(examples[number][0], origin)
+                with reading(f"the image {origin}"):
+                    image = _image(examples[number][0], origin)
                 yield Sample(splits[label], label, ImageOps.invert(image) if inverted else image, origin)
 
 

@@ -1,0 +1,97 @@
+"""`seqml data`: list, fetch and look at data sets."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from seqml.errors import InputError
+
+app = typer.Typer(help="List, fetch and look at data sets.", no_args_is_help=True)
+
+Data = Annotated[
+    Path | None,
+    typer.Option("--data", envvar="SEQML_DATA", metavar="DIR", help="The folder that holds your data sets."),
+]
+
+
+@app.command("list")
+def list_sets(data: Data = None) -> None:
+    """List the data sets that have a name, and where each is."""
+    from seqml.data.cache import cache_folder
+    from seqml.data.inventory import inventory
+
+    _print_table(["name", "status", "from"], inventory(data and data.expanduser()))
+    typer.echo(f"Cache: {cache_folder()}")
+
+
+@app.command()
+def fetch(
+    names: Annotated[list[str], typer.Argument(help="The data sets' names.")],
+    data: Data = None,
+    image_size: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="Also decode them at this size, ready for a sweep.")
+    ] = None,
+) -> None:
+    """Download data sets into the cache, unless they are already there or under --data."""
+    from seqml.data import loading
+    from seqml.data.catalog import PUBLISHED
+
+    for name in names:
+        loading.pending_download(name, data)  # A misspelt name is refused before any download.
+    for name in names:
+        if name in PUBLISHED and loading.pending_download(name, data):
+            typer.echo(f"{name}: terms of use: {PUBLISHED[name].terms}")
+        typer.echo(f"{name}: {loading.fetch(name, data)}")
+        if image_size:
+            images = sum(len(split.images) for split in loading.load(name, image_size, data).splits.values())
+            typer.echo(f"{name}: {images:,} images decoded at {image_size} pixels")
+
+
+@app.command()
+def show(
+    name: Annotated[str, typer.Argument(help="A data set's name or path.")],
+    data: Data = None,
+    image_size: Annotated[int, typer.Option(min=1, max=1024, help="The images' side, in pixels.")] = 84,
+    out: Annotated[
+        Path,
+        typer.Option("--out", envvar="SEQML_OUT", metavar="DIR", help="The sheet goes to DIR/data/NAME.png."),
+    ] = Path("runs"),
+) -> None:
+    """Count a data set's classes and images, and draw a contact sheet of them."""
+    from seqml.data import load
+    from seqml.data.sheet import contact_sheet
+
+    dataset = load(name, image_size, data)
+    colour = "grey" if dataset.splits["train"].images.shape[3] == 1 else "colour"
+    subset = ", a subset of the published set" if dataset.subset else ""
+    typer.echo(f"{name}: {image_size} x {image_size}, {colour}{subset}")
+    rows = []
+    for split_name, split in dataset.splits.items():
+        fewest, most = min(split.counts), max(split.counts)
+        smallest = split.classes[split.counts.index(fewest)]
+        sizes = str(most) if fewest == most else f"{fewest} ({smallest}) to {most}"
+        rows.append((split_name, str(len(split.classes)), str(len(split.images)), sizes))
+    _print_table(["split", "classes", "images", "images a class"], rows)
+    typer.echo(f"Fingerprint: {dataset.fingerprint}")
+    path = out.expanduser() / "data" / f"{Path(name).resolve().name}.png"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        contact_sheet(dataset).save(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Give another --out.") from error
+    typer.echo(f"Contact sheet: {path}")
+
+
+def _print_table(columns: list[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(cell if cell.isprintable() else repr(cell)) for cell in row))
+    console = Console()
+    Console(width=console.width if console.is_terminal else 10_000).print(table)
