@@ -1,0 +1,43 @@
+"""The `seqml` command. Each command imports what it needs when it runs, so that all of them start quickly."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import seqml
+from seqml.errors import InputError
+from tune.cli import data
+from tune.cli.presets import presets
+from tune.cli.sweep import sweep
+from tune.cli.table import table
+from tune.cli.train import train
+from tune.text import printable
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (sweep, train, table, presets):
+    app.command()(command)
+app.add_typer(data.app, name="data")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"seqml {seqml.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Sweeps for research on meta-learning without forgetting. Try: seqml sweep quickstart"""
+
+
+def main() -> None:
+    try:
+        app(prog_name="seqml")
+    except InputError as error:
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2)

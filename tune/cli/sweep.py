@@ -1,0 +1,95 @@
+"""`seqml sweep`."""
+
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tune.cli.options import DEFAULT_OUT, Data, Out
+from tune.cli.signals import interruptible
+from tune.text import count, printable
+
+if TYPE_CHECKING:
+    from tune.plan import Plan
+    from tune.store import Store
+
+
+class Stale(StrEnum):
+    reuse = "reuse"
+    rerun = "rerun"
+
+
+def sweep(
+    source: Annotated[str, typer.Argument(metavar="FILE|PRESET", help="A sweep file, or a preset's name.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...", help="Edits to the file, such as trial.steps=50 or seeds=1."
+        ),
+    ] = None,
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="Store it under this name.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check it and list its cells. Run nothing.")
+    ] = False,
+    stale: Annotated[Stale | None, typer.Option(help="What to do with results of other seqml code.")] = None,
+    out: Out = DEFAULT_OUT,
+    data: Data = None,
+) -> None:
+    """Run the trials of a sweep that are not stored yet, and print its table."""
+    with interruptible("Interrupted. Finished trials are stored: run the same command to go on."):
+        from tune.plan import make_plan
+        from tune.store import Store
+        from tune.sweepfile import open_sweep
+
+        plan = make_plan(open_sweep(source, overrides or (), name), data, download=not dry_run)
+        if dry_run:
+            _describe(plan, Store(out), stale)
+        elif not _run(plan, Store(out), stale):
+            raise typer.Exit(1)
+
+
+def _run(plan: "Plan", store: "Store", stale: Stale | None) -> bool:
+    """Whether every trial is done."""
+    from rich.console import Console
+
+    from tune.controller import run_sweep
+    from tune.display import print_tables
+
+    tables = run_sweep(plan, store, stale)
+    print_tables(tables, Console())
+    print(f"\nTables: {printable(str(store.sweep(plan.file.name).path))}", flush=True)
+    trials = tables.trials.drop_duplicates("trial_id")
+    for status, rows in trials[trials["status"] != "done"].groupby("status"):
+        first = rows.iloc[0].fillna("")
+        record = store.trials / first["trial_id"] / "result.json"
+        print(
+            f"{count(len(rows), 'trial')} {status}. The first: {printable(first['error'])}", file=sys.stderr
+        )
+        print(f"  {printable(str(record))}", file=sys.stderr)
+    return bool((trials["status"] == "done").all())
+
+
+def _describe(plan: "Plan", store: "Store", stale: Stale | None) -> None:
+    from tune.stock import take_stock
+
+    stock = take_stock(plan, store)
+    stored = {job.trial_id for job in stock.current + stock.stale}
+    seeds = len(plan.file.seeds)
+    for cell, jobs in zip(plan.cells, plan.trials, strict=True):
+        state = f"{sum(job.trial_id in stored for job in jobs)}/{seeds} stored" if jobs else "needs data"
+        print(f"{state:>12}  {str(cell) or 'the only cell'}")
+    total = len(stored) + len(stock.missing) + seeds * plan.trials.count([])
+    to_run = total - len(stock.current if stale == Stale.rerun else stored)
+    print(
+        f"{plan.file.name}: {count(len(plan.cells), 'cell')}, {count(seeds, 'seed')}, "
+        f"{count(total, 'trial')}, {len(stored):,} stored, {to_run:,} to run"
+    )
+    if stock.stale and stale is None:
+        print(
+            f"Stored by other seqml code: {len(stock.stale):,}. A run needs --stale reuse or --stale rerun."
+        )
+    for line in plan.downloads:
+        print(f"Would download {printable(line)}")
+    if plan.downloads:
+        print("Cells that need a download are not checked against their data, and count as not stored.")

@@ -1,0 +1,111 @@
+"""The summary as people read it: a block for each protocol, and its layout in a terminal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from tune.tables import Row, Tables
+from tune.text import count, label, plain_table, printable, show, tau_text
+
+MAX_TERMINAL_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Line:
+    variant: str | None
+    keys: dict[str, Any]
+    """The values that tell the cell from the others in its block."""
+    figures: list[str]
+    best: bool
+    notes: str
+
+
+@dataclass(frozen=True)
+class Block:
+    protocol: str
+    figures: list[str]
+    lines: list[Line]
+
+    def labels(self) -> tuple[list[str], list[list[str]]]:
+        """The headings and rows of the columns that name the cells."""
+        keys = list(dict.fromkeys(key for line in self.lines for key in line.keys))
+        rows = [[show(line.keys[key]) if key in line.keys else "" for key in keys] for line in self.lines]
+        if any(line.variant for line in self.lines):
+            keys.insert(0, "variant")
+            rows = [[line.variant or "", *row] for line, row in zip(self.lines, rows, strict=True)]
+        return keys, [[printable(text) for text in row] for row in rows]
+
+
+def blocks(tables: Tables) -> Iterator[Block]:
+    pairs = list(zip(tables._manifest["cells"], tables.summary.to_dict("records"), strict=True))
+    for protocol in dict.fromkeys(cell["settings"]["protocol"] for cell, _ in pairs):
+        figures = ["ACC", "BWT", "tau", "n"] if protocol == "tasks" else ["ACC", "BWT", "n"]
+        lines = [_line(cell, row, figures) for cell, row in pairs if cell["settings"]["protocol"] == protocol]
+        yield Block(protocol, figures, lines)
+
+
+def _line(cell: dict[str, Any], row: Row, figures: list[str]) -> Line:
+    texts = {
+        "ACC": _spread(row["acc_mean"], row["acc_std"]),
+        "BWT": _spread(row["bwt_mean"], row["bwt_std"]),
+        "tau": tau_text(row["tau"], row["tau_bound"]),
+        "n": str(row["n"]) if row["complete"] else f"{row['n']}/{len(cell['trials'])}",
+    }
+    keys = {key: cell["settings"].get(key) for key in cell["axes"] if key != "protocol"}
+    return Line(
+        variant=next(iter(cell["variants"]), None),
+        keys={key: value for key, value in keys.items() if value is not None},
+        figures=[texts[name] for name in figures],
+        best=row["best"],
+        notes="" if pd.isna(row["notes"]) else printable(row["notes"]),
+    )
+
+
+def _spread(mean: float, std: float) -> str:
+    if pd.isna(mean):
+        return ""
+    return f"{mean:z.2f}" if pd.isna(std) else f"{mean:z.2f} ± {std:.2f}"
+
+
+def print_tables(tables: Tables, console: Console) -> None:
+    for block in blocks(tables):
+        hidden = len(block.lines) - MAX_TERMINAL_ROWS
+        console.print()
+        _print_block(Block(block.protocol, block.figures, block.lines[:MAX_TERMINAL_ROWS]), console)
+        if hidden > 0:
+            console.print(Text(f"and {count(hidden, 'more cell')}: `seqml table --format md` has them all"))
+
+
+def _print_block(block: Block, console: Console) -> None:
+    """Notes become footnotes, and the naming columns fold into one if the terminal is too narrow for them."""
+    notes = list(dict.fromkeys(line.notes for line in block.lines if line.notes))
+    marks = [
+        " ".join(["*"] * line.best + ([f"[{notes.index(line.notes) + 1}]"] if line.notes else []))
+        for line in block.lines
+    ]
+    right = [*block.figures, ""] if any(marks) else block.figures
+    figures = [[*line.figures, mark][: len(right)] for line, mark in zip(block.lines, marks, strict=True)]
+    left, labels = block.labels()
+    if _width(left, labels) + _width(right, figures) > console.width:
+        left, labels = ["cell"], [[label(line.variant, line.keys)] for line in block.lines]
+    table = plain_table()
+    for heading in left:
+        table.add_column(Text(heading), overflow="fold")
+    for heading in right:
+        table.add_column(Text(heading), justify="right" if heading else "left", no_wrap=True)
+    for line, names, numbers in zip(block.lines, labels, figures, strict=True):
+        table.add_row(*map(Text, names + numbers), style="bold" if line.best else "")
+    console.print(Text(f"protocol: {block.protocol}", "bold"), table, sep="\n")
+    if any(line.best for line in block.lines):
+        console.print(Text("* best ACC of the complete cells on its problem", "dim"))
+    for number, note in enumerate(notes, start=1):
+        console.print(Text(f"[{number}] {note}"))
+
+
+def _width(headings: list[str], rows: list[list[str]]) -> int:
+    return sum(max(map(cell_len, column)) + 2 for column in zip(headings, *rows, strict=True))

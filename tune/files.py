@@ -1,0 +1,68 @@
+"""How the store reads and writes: whole files, a format version, and errors that name the path."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from seqml.errors import InputError
+
+FORMAT = 1
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror or error}. What was finished is kept: "
+            "make room or choose another --out, then run the same command again."
+        ) from None
+
+
+def write(path: Path, content: bytes) -> None:
+    """Readers see the old file or the new one, never a part."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def encode(record: dict[str, Any]) -> bytes:
+    return json.dumps({"format": FORMAT, **record}).encode() + b"\n"
+
+
+def read(path: Path) -> dict[str, Any] | None:
+    """What `encode` made, or None if the file is absent or damaged."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}") from None
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        return None
+    if record["format"] > FORMAT:
+        raise InputError(
+            f"{path} has store format {record['format']}, and this seqml reads formats up to {FORMAT}. "
+            "Upgrade seqml, or choose another --out."
+        )
+    return record
+
+
+def next_folder(parent: Path) -> Path:
+    """Make parent/1, or the first number that is free. The caller holds the lock on `parent`."""
+    number = 1
+    while (parent / str(number)).exists():
+        number += 1
+    (parent / str(number)).mkdir(parents=True)
+    return parent / str(number)

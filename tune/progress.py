@@ -1,0 +1,100 @@
+"""What a running sweep says on standard error: a line per trial and, on a terminal, a live bar."""
+
+import time
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from tune.jobs import Job
+from tune.plan import Plan
+from tune.store import Record
+from tune.text import QUIET_SECONDS, count, duration, printable
+
+
+class Progress:
+    def __init__(self, plan: Plan, total: int) -> None:
+        self._plan = plan
+        self._total = total
+        self._cells = {
+            job.trial_id: cell for cell, jobs in zip(plan.cells, plan.trials, strict=True) for job in jobs
+        }
+        self._ended = 0
+        self._running: dict[str, float] = {}
+        self._started: float | None = None
+        self._done_before_start = 0
+        self._waiting = False
+        self._spoke = time.monotonic()
+        self._console = Console(stderr=True)
+        self._live = Live(
+            console=self._console, get_renderable=self._bar, transient=True, redirect_stdout=False
+        )
+
+    def __enter__(self) -> "Progress":
+        trials = len(self._cells)
+        self._say(
+            f"{self._plan.file.name}: {count(len(self._plan.cells), 'cell')}, {count(trials, 'trial')}, "
+            f"{trials - self._total:,} stored, {self._total:,} to run"
+        )
+        if self._total and self._console.is_interactive:
+            self._live.start(refresh=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def waiting(self) -> None:
+        if not self._waiting:
+            self._waiting = True
+            self._say("Waiting for another sweep, which is running the trials that are left")
+
+    def advanced(self, job: Job, fraction: float) -> None:
+        now = time.monotonic()
+        if self._started is None:
+            self._started, self._done_before_start = now, self._ended
+        self._running[job.trial_id] = fraction
+        if not self._live.is_started and now - self._spoke >= QUIET_SECONDS:
+            self._say(self._status())
+
+    def finished(self, job: Job, record: Record, *, elsewhere: bool = False) -> None:
+        self._running.pop(job.trial_id, None)
+        self._ended += 1
+        name = f"{self._cells[job.trial_id]} seed={job.seed}".strip()
+        notes = ["by another sweep" if elsewhere else duration(record["seconds"])]
+        if not self._live.is_started and self._ended < self._total and (left := self._left()):
+            notes.append(left)
+        line = f"[{self._ended}/{self._total}] {record['status']} {name} ({', '.join(notes)})"
+        if record["status"] == "done":
+            self._say(line)
+        else:
+            self._say(f"{line}: {record['error']}" if record["error"] else line, "red")
+
+    def _work(self) -> float:
+        return self._ended + sum(list(self._running.values()))  # a copy: the bar is drawn from another thread
+
+    def _left(self) -> str | None:
+        """The time that the rest takes at the pace since the first trial began."""
+        work = self._work()
+        if self._started is None or work <= self._done_before_start:
+            return None
+        pace = (time.monotonic() - self._started) / (work - self._done_before_start)
+        return f"about {duration(pace * (self._total - work))} left"
+
+    def _status(self) -> str:
+        if self._started is None:
+            doing = "waiting" if self._waiting else "starting workers"
+        else:
+            doing = f"{len(self._running)} running"
+        return ", ".join(filter(None, [f"{self._ended}/{self._total} finished", doing, self._left()]))
+
+    def _bar(self) -> Table:
+        row = Table.grid(padding=(0, 1))
+        bar = ProgressBar(self._total, self._work(), width=20, pulse=self._started is None)
+        row.add_row(bar, Text(self._status()))
+        return row
+
+    def _say(self, line: str, style: str = "") -> None:
+        self._spoke = time.monotonic()
+        self._console.print(Text(printable(line), style), soft_wrap=True)

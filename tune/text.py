@@ -1,0 +1,61 @@
+"""Wording shared by messages and tables."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+QUIET_SECONDS = 60
+"""Without a terminal, long trials report this often."""
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def choices(word: str, valid: Iterable[str]) -> str:
+    """The end of a message about a name that does not exist: the nearest that does, or else all of them."""
+    names = list(valid)
+    if nearest := difflib.get_close_matches(word, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none."
+
+
+def printable(text: str) -> str:
+    """One line that cannot move a terminal's cursor: control characters are spelt out."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def show(value: Any) -> str:
+    """A setting's value, as tables and messages give it."""
+    if isinstance(value, list):
+        return " > ".join(map(show, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def label(variant: str | None, settings: dict[str, Any]) -> str:
+    """What tells a cell from the others, such as "five-shot method=er"."""
+    pairs = [f"{key}={show(value)}" for key, value in settings.items() if value is not None]
+    return printable(" ".join([variant, *pairs] if variant else pairs))
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
+    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+
+
+def tau_text(tau: float | None, bound: float | None) -> str:
+    if tau is not None and not math.isnan(tau):
+        return f"{tau:.2f}"
+    return "" if bound is None or math.isnan(bound) else f"> {bound:g}"
+
+
+def plain_table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
