@@ -1,15 +1,17 @@
 """The driver process: starts a local Ray and runs Tune on it, until the controller ends it."""
 
 import os
+import runpy
 import shutil
 import socket
 import sys
 import threading
 import time
 import traceback
+from importlib import metadata
 from pathlib import Path
 
-from tune.runner.channel import Channel
+from tune.runner.channel import Channel, Closed
 from tune.runner.process import end_session
 
 
@@ -20,28 +22,32 @@ def main(descriptor: str, controller: str, folder: str, home: str) -> None:
     channel = Channel(socket.socket(fileno=int(descriptor)))
     try:
         _drive(channel, Path(folder), home)
+    except Closed:
+        _clean_up(Path(folder))
     except BaseException:
         traceback.print_exc()
     channel.close()
 
 
 def _drive(channel: Channel, folder: Path, home: str) -> None:
+    # Imported here, so that an error is reported and the controller is watched from the first moment.
     import ray
 
+    from tune.runner import internals, scheduling
+
+    internals.omit_idle_services()
     ray.init(
         address="local",
         num_cpus=_allowed_cpus(),
+        num_gpus=None if _torch_can_use_gpus() else 0,
         include_dashboard=False,
         log_to_driver=False,
         runtime_env={"env_vars": {"HOME": home}},
-        _temp_dir=str(folder),
+        _temp_dir=str(folder / "r"),  # Ray opens this one to everybody, so its parent keeps them out
     )
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     share = channel.ask("share", nodes)
-
-    from tune.runner.scheduling import fit
-
-    fit(channel, share, sum(map(share.places, nodes)), folder / "tune")
+    scheduling.fit(channel, share, sum(map(share.places, nodes)), folder / "tune")
 
 
 def _allowed_cpus() -> int | None:
@@ -51,10 +57,20 @@ def _allowed_cpus() -> int | None:
     return None
 
 
+def _torch_can_use_gpus() -> bool:
+    """Whether torch is a GPU build, read from its version file since importing it takes seconds."""
+    build = runpy.run_path(str(metadata.distribution("torch").locate_file("torch/version.py")))
+    return bool(build["cuda"] or build["hip"])
+
+
 def _outlive(controller: int, folder: Path) -> None:
     """Clean up after a controller that was killed before it could."""
     while os.getppid() == controller:
         time.sleep(0.2)
+    _clean_up(folder)
+
+
+def _clean_up(folder: Path) -> None:
     end_session(os.getpid())
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)

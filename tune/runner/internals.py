@@ -1,9 +1,19 @@
-"""All that we use of Tune's private parts. It offers no public way to do these things."""
+"""All that we use of Ray's private parts. It offers no public way to do these things."""
 
 from pathlib import Path
 from typing import Any
 
+from ray._private.node import Node
 from ray.tune.experiment import Trial
+
+
+def omit_idle_services() -> None:
+    """Keep `ray.init` from starting the autoscaler's monitor, the log relay and the dashboard's head.
+
+    Here they have nothing to do but report usage, and they cost a quarter of the start-up and 270 MB.
+    """
+    for service in ("start_monitor", "start_log_monitor", "start_api_server"):
+        setattr(Node, service, lambda *arguments, **options: None)
 
 
 def forget_ended_trials(wrapper: Any) -> None:

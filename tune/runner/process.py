@@ -25,20 +25,22 @@ LOOPBACK = {
     "RAY_AUTH_MODE": "token",  # loopback is open to the machine's other users
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` makes Ray upload the working folder
 }
-SPEED = {
+TUNING = {
     # Workers started ahead lack our runtime environment, so they could never be used.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     # Nothing reads these records, and they grow with every trial.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
+    "RAY_ROTATION_MAX_BYTES": "10000000",  # logs: 512 MB, five times over, by default
+    "RAY_ROTATION_BACKUP_COUNT": "1",
     "RAY_worker_niceness": "0",  # by default a trial yields to every other program on the machine
 }
-INHERITED = {"RAY_OVERRIDE_RESOURCES"}
+INHERITED = {"RAY_OVERRIDE_RESOURCES", "RAY_memory_usage_threshold"}
 """The user's other Ray and Tune variables are meant for their own cluster, and could undo ours."""
 
-LONGEST_TEMP = 24
-"""Ray adds up to 64 characters and we add 15, and the path of a socket holds 103."""
+LONGEST_TEMP = 22
+"""Ray adds up to 64 characters and we add 17, and the path of a socket holds 103."""
 
 
 @contextmanager
@@ -67,6 +69,7 @@ def driver_process() -> Iterator[Channel]:
                 start_new_session=True,  # Ctrl-C goes to the controller alone, and the session marks our own
             )
             stack.callback(driver.wait)
+            stack.callback(driver.kill)  # in case a second Ctrl-C cuts end_session short
             stack.callback(end_session, driver.pid)
         try:
             yield channel
@@ -117,4 +120,4 @@ def _environment(folder: Path) -> dict[str, str]:
         # Ray's agents must reach each other directly, never through the user's proxy.
         "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")])),
     }
-    return inherited | LOOPBACK | SPEED | private
+    return inherited | LOOPBACK | TUNING | private

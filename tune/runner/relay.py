@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqml.data.dataset import Dataset
+from seqml.provenance import provenance
 from seqml.result import Result
 from tune.jobs import Feed, Job, Resources
 from tune.runner.channel import Order
 from tune.runner.process import driver_process
-from tune.runner.resources import Node, Share, allot
+from tune.runner.resources import Node, Share, allot, check
 
 ATTEMPTS = 3
 """How many workers a job may lose before it counts as failed."""
@@ -25,6 +26,7 @@ def run(feed: Feed, resources: Resources) -> None:
     InputError if no node has `resources`; RuntimeError if Ray itself fails. These, and whatever the feed
     or a signal handler raises, come through once Ray's processes and files are gone.
     """
+    check(resources)
     relay = Relay(feed, resources)
     if not relay.demand():
         return
@@ -103,7 +105,7 @@ class Relay:
             status="failed",
             config=job.config.nested(),
             seed=job.seed,
-            provenance={},
+            provenance=provenance(job.config, job.datasets, self._share.device, self._share.threads),
             seconds=time.monotonic() - taken.started,
             error=error,
             traceback=traceback,

@@ -39,17 +39,22 @@ class Share:
         return min(limits)
 
 
+def check(resources: Resources) -> None:
+    """InputError for amounts that no cluster could give."""
+    gpus = resources.gpus or 0
+    for key, amount in (("cpus", resources.cpus), ("gpus", gpus)):
+        if not (amount == 0 or 1 / UNITS <= amount < float("inf")):
+            raise InputError(f"resources.{key} is {amount:g}: give 0, or a number from {1 / UNITS:g} up.")
+    if gpus > 1 and gpus % 1:
+        raise InputError(f"resources.gpus is {gpus:g}: give a fraction of one GPU, or a whole number.")
+
+
 def allot(resources: Resources, nodes: Sequence[Node]) -> Share:
     """The share that `resources` means on these nodes, or InputError if none of them can give it."""
     gpus = resources.gpus
     if gpus is None:
         gpus = 1 if any(node.get("GPU", 0) for node in nodes) else 0
     share = Share(resources.cpus, gpus)
-    for key, amount in (("cpus", share.cpus), ("gpus", share.gpus)):
-        if not (amount == 0 or 1 / UNITS <= amount < float("inf")):
-            raise InputError(f"resources.{key} is {amount:g}: give 0, or a number from {1 / UNITS:g} up.")
-        if amount > 1 and amount % 1:
-            raise InputError(f"resources.{key} is {amount:g}: above 1, Ray gives out whole {key} only.")
     if not (share.cpus or share.gpus):
         raise InputError("resources.cpus is 0 and trials get no GPU: a trial needs a share of one of them.")
     if not any(share.places(node) for node in nodes):

@@ -92,6 +92,10 @@ class Dispatcher:
             self._ask(kind, order.job, *values)
             if kind == "progressed":
                 return False
+            if kind == "failed" and order.share.gpus:
+                # After a CUDA error every later call in that process fails. One more step retires the worker.
+                self._live[trial] = None
+                return False
         elif self._gathering(trial):
             return False
         if successor := self._ask("take"):
@@ -161,4 +165,4 @@ class JobScheduler(FIFOScheduler):
         self._dispatcher.died(trial.trial_id, internals.pop_error(trial))
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
-        """With no favourite, a freed actor goes to the newest trial and not to one whose actor is starting."""
+        """With no favourite, a freed actor goes to the newest trial, not to one whose actor is starting."""

@@ -31,7 +31,7 @@ class Assignment:
 
 
 class Worker(Trainable):
-    """Config: {"assignment": Assignment, or None to stand by}. Each step gives {"report": (kind, *values)}."""
+    """Takes {"assignment": Assignment, or None to stand by}. A step gives {"report": (kind, *values)}."""
 
     def setup(self, config: dict[str, Any]) -> None:
         # A worker counts as ready only with torch loaded. The driver imports this module, and needs none.
@@ -42,10 +42,13 @@ class Worker(Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         assignment = new_config["assignment"]
         self._fraction = 0.0
+        self._failed = False
         self._trial: Future[Result] | None = assignment and self._thread.submit(self._run, assignment)
         return True
 
     def step(self) -> dict[str, Any]:
+        if self._failed:
+            raise RuntimeError("This worker is retired.")  # Tune never reuses an actor that has raised
         return {"report": self._report()}
 
     def _report(self) -> tuple[Any, ...]:
@@ -57,17 +60,18 @@ class Worker(Trainable):
         error = self._trial.exception()
         if error is None:
             return "finished", self._trial.result()
+        self._failed = True
         report = "failed", _one_line(error), "".join(traceback.format_exception(error))
         traceback.clear_frames(error.__traceback__)  # they hold the failed trial's tensors
         return report
 
     def _run(self, assignment: Assignment) -> Result:
-        from seqml.trial import run_trial
+        from seqml import trial
 
         config, seed = pickle.loads(assignment.order.call)
         datasets = {name: ray.get(reference) for name, reference in assignment.datasets.items()}
         share = assignment.order.share
-        return run_trial(
+        return trial.run_trial(
             config, seed, datasets, device=share.device, threads=share.threads, progress=self._progressed
         )
 

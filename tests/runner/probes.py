@@ -1,0 +1,201 @@
+"""Jobs that look around in their worker or misbehave there, and a feed that records what it hears."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from seqml.config import resolve
+from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.result import Result
+from tune.jobs import Job
+
+TINY = {
+    "image_size": 8,
+    "depth": 2,
+    "filters": 4,
+    "ways": 2,
+    "shots": 1,
+    "queries": 2,
+    "steps": 3,
+    "meta_batch": 1,
+}
+TASKS = {**TINY, "protocol": "tasks", "dataset": "a", "length": 2, "eval_length": 3, "eval_runs": 2}
+DOMAINS = {**TINY, "protocol": "domains", "domains": ["a", "b"], "method": "sequential", "eval_tasks": 4}
+NO_IMAGES = {"a": Dataset("a", "0" * 64, {})}
+
+
+def mapped_datasets(folder):
+    """Two data sets of noise, memory-mapped as the cache gives them."""
+    datasets = {}
+    for seed, name in enumerate("ab"):
+        path = folder / f"{name}.npy"
+        np.save(path, np.random.default_rng(seed).integers(256, size=(3, 1200, 8, 8, 3), dtype=np.uint8))
+        classes = tuple(map(str, range(12)))
+        arrays = zip(SPLITS, np.load(path, mmap_mode="r"), strict=True)
+        splits = {split: Split(images, (100,) * 12, classes) for split, images in arrays}
+        datasets[name] = Dataset(name, name * 64, splits)
+    return datasets
+
+
+def job(name, settings, datasets, seed=0):
+    config = resolve(settings)
+    return Job(name, config, seed, {key: datasets[key] for key in config.datasets})
+
+
+def probe(name, action, *arguments, datasets=None):
+    """A job whose worker calls `action(trial, *arguments)` where it would train."""
+    return Job(name, Probe(resolve(TASKS), action, arguments), 0, datasets or NO_IMAGES)
+
+
+@dataclass
+class Probe:
+    config: object
+    action: object
+    arguments: tuple
+
+    def __getattr__(self, name):
+        return getattr(self.config, name)
+
+    def __reduce__(self):
+        return take_over, (self.action, self.arguments)
+
+
+def take_over(action, arguments):
+    """Runs as a worker unpickles a probe, and replaces its next call of run_trial."""
+    from seqml import trial
+
+    original = trial.run_trial
+
+    def once(config, seed, datasets, **options):
+        trial.run_trial = original
+        start = time.time()
+        result = Result("", "done", {}, seed)
+        seen = action({"datasets": datasets, **options}, *arguments) or {}
+        provenance = {"pid": os.getpid(), "start": start, "end": time.time(), **seen}
+        return replace(result, weights=provenance.pop("weights", None), provenance=provenance)
+
+    trial.run_trial = once
+
+
+def sleep(trial, seconds):
+    trial["progress"](0.5)
+    time.sleep(seconds)
+
+
+def look(trial):
+    return {"device": trial["device"], "threads": trial["threads"], "home": os.environ["HOME"]}
+
+
+def locate_images(trial):
+    """Which file is mapped where the images lie, and at what offset in it."""
+    images = trial["datasets"]["a"].splits["train"].images
+    address = images.ctypes.data
+    for line in Path("/proc/self/maps").read_text().splitlines() if sys.platform == "linux" else []:
+        span, _, offset, _, _, *path = line.split()
+        low, high = (int(end, 16) for end in span.split("-"))
+        if low <= address < high:
+            place = (" ".join(path), address - low + int(offset, 16))
+            return {"place": place, "writeable": images.flags.writeable, "sum": int(images.sum())}
+
+
+def weigh(trial, size):
+    return {"weights": bytes(size)}
+
+
+def shout(trial):
+    print("out")
+    os.write(2, b"err\n")
+
+
+def fail(trial, error):
+    raise error
+
+
+def exhaust_memory(trial):
+    import torch
+
+    torch.empty(2**60, dtype=torch.uint8)
+
+
+def die(trial, log, times):
+    with log.open("a") as file:
+        file.write("x")
+    if len(log.read_text()) <= times:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+class ScriptedFeed:
+    """Offers the jobs of a script in order. A function in it runs once all before it have finished, and a
+    number is a time for which nothing is on offer from then."""
+
+    def __init__(self, *script):
+        self.script = list(script)
+        self.running = set()
+        self.results = {}
+        self.fractions = defaultdict(list)
+        self.threads = set()
+        self.closed_until = 0
+
+    def remaining(self):
+        self.threads.add(threading.current_thread())
+        return len(self.script)
+
+    def take(self):
+        while self.script and time.monotonic() >= self.closed_until:
+            if isinstance(self.script[0], Job):
+                self.running.add(self.script[0])
+                return self.script.pop(0)
+            if self.running:
+                break
+            step = self.script.pop(0)
+            if callable(step):
+                step()
+            else:
+                self.closed_until = time.monotonic() + step
+        return None
+
+    def progressed(self, job, fraction):
+        self.threads.add(threading.current_thread())
+        self.fractions[job.trial_id].append(fraction)
+
+    def finished(self, job, result):
+        self.threads.add(threading.current_thread())
+        self.running.remove(job)
+        self.results[job.trial_id] = result
+
+
+def driver_of(pid=None):
+    """The driver that a process has started, or None."""
+    children = psutil.Process(pid).children()
+    return next((child for child in children if "tune.runner.driver" in child.cmdline()), None)
+
+
+def family(driver):
+    return [driver, *driver.children(recursive=True)]
+
+
+def alive(processes):
+    living = []
+    for process in processes:
+        try:
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                living.append(process)
+        except psutil.NoSuchProcess:
+            continue
+    return living
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return value

@@ -1,0 +1,73 @@
+import pytest
+
+from seqml.errors import InputError
+from tests.runner.probes import ScriptedFeed, fail, look, probe
+from tune.jobs import Resources
+from tune.runner import run
+from tune.runner.resources import Share, allot
+
+LAPTOP = {"CPU": 8.0}
+SERVER = {"CPU": 16.0, "GPU": 2.0}
+
+
+@pytest.mark.parametrize(
+    ("resources", "nodes", "share"),
+    [
+        (Resources(), [LAPTOP], Share(1, 0)),
+        (Resources(), [LAPTOP, SERVER], Share(1, 1)),
+        (Resources(2, 0), [SERVER], Share(2, 0)),
+        (Resources(0, 0.25), [SERVER], Share(0, 0.25)),
+    ],
+)
+def test_a_trial_gets_a_gpu_by_default_where_there_is_one(resources, nodes, share):
+    assert allot(resources, nodes) == share
+
+
+@pytest.mark.parametrize(
+    ("cpus", "gpus", "places", "threads", "device"),
+    [
+        (1, 0, 16, 1, "cpu"),
+        (0.1, 0, 160, 1, "cpu"),
+        (2.5, 0, 6, 2, "cpu"),
+        (1, 1, 2, 1, "cuda"),
+        (1, 0.4, 4, 1, "cuda"),
+        (8, 0.25, 2, 8, "cuda"),
+        (0, 2, 1, 1, "cuda"),
+    ],
+)
+def test_what_a_share_means_on_a_node(cpus, gpus, places, threads, device):
+    share = Share(cpus, gpus)
+    assert (share.places(SERVER), share.threads, share.device) == (places, threads, device)
+
+
+def test_a_share_must_fit_on_one_node():
+    with pytest.raises(
+        InputError, match=r"12 CPUs and 1 GPU,.* 2 nodes have 32 CPUs and 0 GPUs, or 4 CPUs and 1 GPU"
+    ):
+        allot(Resources(12, 1), [{"CPU": 32.0}, {"CPU": 4.0, "GPU": 1.0}])
+
+
+def test_a_trial_needs_a_share_of_something():
+    with pytest.raises(InputError, match=r"resources\.cpus is 0"):
+        allot(Resources(0), [LAPTOP])
+
+
+@pytest.mark.parametrize(
+    ("key", "amount"),
+    [("cpus", -1), ("cpus", 1e-6), ("cpus", float("nan")), ("gpus", float("inf")), ("gpus", 1.5)],
+)
+def test_impossible_amounts_are_refused_before_ray_starts(key, amount):
+    with pytest.raises(InputError, match=rf"resources\.{key} is"):
+        run(ScriptedFeed(), Resources(**{key: amount}))
+
+
+@pytest.mark.ray
+def test_a_gpu_is_used_where_ray_counts_one_and_a_worker_that_failed_on_it_is_replaced(monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
+    error = RuntimeError("CUDA error: device-side assert triggered")
+    feed = ScriptedFeed(probe("first", look), probe("fails", fail, error), probe("last", look))
+    run(feed, Resources(cpus=2))
+    first, last = (feed.results[name].provenance for name in ("first", "last"))
+    assert (first["device"], first["threads"]) == ("cuda", 2)
+    assert feed.results["fails"].error == f"RuntimeError: {error}"
+    assert last["pid"] != first["pid"]

@@ -1,0 +1,195 @@
+"""One real Ray with two workers goes through a script, and each test looks at one part of what happened."""
+
+import ipaddress
+import os
+import signal
+import sys
+import threading
+from itertools import combinations
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from tests.runner import probes
+from tests.runner.probes import DOMAINS, TASKS, ScriptedFeed, job, probe
+from tune.jobs import Resources
+from tune.runner import run
+from tune.runner.relay import ATTEMPTS
+
+pytestmark = pytest.mark.ray
+
+WEIGHTS = 4 * 2**20
+HEAVY_TRIALS = 100
+
+
+def snapshot():
+    driver = probes.driver_of()
+    processes = probes.family(driver)
+    folder = Path(driver.cwd())
+    return SimpleNamespace(
+        processes=processes,
+        commands=[process.cmdline() for process in processes],
+        folder=folder,
+        mode=folder.stat().st_mode & 0o777,
+        files=len(list(folder.rglob("*"))),
+        memory=driver.memory_info().rss,
+        sockets=[socket for process in processes for socket in process.net_connections()],
+    )
+
+
+def process_state():
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)]
+    return dict(os.environ), handlers, sys.excepthook, Path.cwd(), os.getpgrp()
+
+
+@pytest.fixture(scope="module")
+def story(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("story")
+    data = probes.mapped_datasets(folder)
+    snapshots = []
+    real = [job("tasks", TASKS, data, seed=3), job("domains", DOMAINS, data, seed=4)]
+
+    def kill_an_idle_worker():
+        os.kill(feed.results["before-0"].provenance["pid"], signal.SIGKILL)
+
+    feed = ScriptedFeed(
+        *(probe(f"before-{n}", probes.sleep, 0.3) for n in range(4)),
+        2.0,
+        *(probe(f"after-{n}", probes.sleep, 0.3) for n in range(4)),
+        probe("slow", probes.sleep, 1.5),
+        probe("look", probes.look),
+        0,
+        *(probe(f"images-{n}", probes.locate_images, datasets=data) for n in range(8)),
+        probe("raises", probes.fail, ValueError("first line\nsecond line"), datasets=data),
+        probe("exits", probes.fail, SystemExit(3)),
+        probe("memory", probes.exhaust_memory),
+        *(job(f"warm-{n}", settings, data, seed=n) for n, settings in enumerate([TASKS, DOMAINS] * 2)),
+        0,
+        *real,
+        lambda: snapshots.append(snapshot()),
+        *(probe(f"heavy-{n}", probes.weigh, WEIGHTS) for n in range(HEAVY_TRIALS)),
+        lambda: snapshots.append(snapshot()),
+        kill_an_idle_worker,
+        0.5,
+        probe("dies-always", probes.die, folder / "always", 99),
+        probe("dies-once", probes.die, folder / "once", 1),
+        0,
+        *(probe(f"last-{n}", probes.sleep, 0.1) for n in range(2)),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
+        before = process_state()
+        run(feed, Resources())
+        unchanged = process_state() == before
+    return SimpleNamespace(
+        feed=feed,
+        results=feed.results,
+        data=data,
+        real=real,
+        snapshots=snapshots,
+        folder=folder,
+        unchanged=unchanged,
+    )
+
+
+def seen(story, prefix):
+    return [result.provenance for name, result in story.results.items() if name.startswith(prefix)]
+
+
+@pytest.mark.parametrize("batch", ["before-", "after-"])
+def test_short_trials_overlap_on_two_workers(story, batch):
+    trials = seen(story, batch)
+    assert len({trial["pid"] for trial in trials}) == 2
+    assert any(a["start"] < b["end"] and b["start"] < a["end"] for a, b in combinations(trials, 2))
+
+
+def test_workers_outlast_a_pause_and_failed_trials(story):
+    pids = [{trial["pid"] for trial in seen(story, batch)} for batch in ("before-", "after-", "heavy-")]
+    assert pids[0] == pids[1] == pids[2]
+
+
+def test_a_reused_worker_gives_the_same_bits_as_this_process(story):
+    from seqml.trial import run_trial
+
+    for real in story.real:
+        here, there = run_trial(real.config, real.seed, real.datasets), story.results[real.trial_id]
+        assert there.status == "done"
+        assert there.weights
+        for part in ("trial_id", "config", "metrics", "scores", "curves", "weights"):
+            assert getattr(there, part) == getattr(here, part)
+
+
+def test_the_feed_hears_of_progress_on_the_calling_thread(story):
+    assert story.feed.fractions["slow"][:2] == [0, 0.5]
+    assert story.feed.threads == {threading.current_thread()}
+    assert not story.feed.script
+    assert not story.feed.running
+
+
+def test_a_trial_gets_its_share_and_the_real_home(story):
+    [trial] = seen(story, "look")
+    assert (trial["device"], trial["threads"], trial["home"]) == ("cpu", 1, str(Path.home()))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_workers_read_one_shared_copy_of_the_images(story):
+    trials = seen(story, "images-")
+    [(file, _)] = {trial["place"] for trial in trials}
+    assert "plasma" in file
+    assert not any(trial["writeable"] for trial in trials)
+    assert {trial["sum"] for trial in trials} == {int(story.data["a"].splits["train"].images.sum())}
+
+
+def test_an_error_fails_its_trial_alone(story):
+    result = story.results["raises"]
+    assert (result.trial_id, result.status, result.error) == ("raises", "failed", "ValueError: first line")
+    assert "in fail" in result.traceback
+    assert "second line" in result.traceback
+    assert result.config["dataset"] == "a"
+    assert (result.provenance["device"], result.provenance["data"]) == ("cpu", {"a": "a" * 64})
+    assert story.results["exits"].error == "SystemExit: 3"
+    assert "allocate" in story.results["memory"].error
+    failed = {name for name, result in story.results.items() if result.status != "done"}
+    assert failed == {"raises", "exits", "memory", "dies-always"}
+
+
+def test_a_job_whose_worker_died_runs_again(story):
+    assert story.results["dies-once"].status == "done"
+    assert (story.folder / "once").read_text() == "xx"
+
+
+def test_a_job_that_kills_every_worker_fails(story):
+    result = story.results["dies-always"]
+    assert f"died {ATTEMPTS} times" in result.error
+    assert result.traceback.count("The actor died") == 1
+    assert len((story.folder / "always").read_text()) == ATTEMPTS
+
+
+def test_finished_trials_leave_nothing_in_the_driver(story):
+    before, after = story.snapshots
+    assert after.memory - before.memory < HEAVY_TRIALS * WEIGHTS / 2
+    assert after.files - before.files < HEAVY_TRIALS / 10
+    assert story.results["heavy-0"].weights == bytes(WEIGHTS)
+
+
+def test_idle_services_are_not_started(story):
+    scripts = {Path(word).name for process in story.snapshots[0].commands for word in process}
+    assert "raylet" in scripts
+    assert not scripts & {"monitor.py", "log_monitor.py", "dashboard.py"}
+
+
+def test_every_socket_is_on_loopback(story):
+    sockets = story.snapshots[0].sockets
+    assert any(socket.status == psutil.CONN_LISTEN for socket in sockets)
+    for address in {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}:
+        assert ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
+
+
+def test_nothing_is_left_or_changed(story):
+    last = story.snapshots[-1]
+    assert last.mode == 0o700
+    assert not last.folder.exists()
+    assert not probes.alive(last.processes)
+    assert story.unchanged
