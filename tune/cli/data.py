@@ -10,13 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from seqml.errors import InputError
+from tune.cli.options import DEFAULT_OUT, Data, Out
 
 app = typer.Typer(help="List, fetch and look at data sets.", no_args_is_help=True)
-
-Data = Annotated[
-    Path | None,
-    typer.Option("--data", envvar="SEQML_DATA", metavar="DIR", help="The folder that holds your data sets."),
-]
 
 
 @app.command("list")
@@ -57,12 +53,9 @@ def show(
     name: Annotated[str, typer.Argument(help="A data set's name or path.")],
     data: Data = None,
     image_size: Annotated[int, typer.Option(min=1, max=1024, help="The images' side, in pixels.")] = 84,
-    out: Annotated[
-        Path,
-        typer.Option("--out", envvar="SEQML_OUT", metavar="DIR", help="The sheet goes to DIR/data/NAME.png."),
-    ] = Path("runs"),
+    out: Out = DEFAULT_OUT,
 ) -> None:
-    """Count a data set's classes and images, and draw a contact sheet of them."""
+    """Count a data set's classes and images, and draw a contact sheet in OUT/data."""
     from seqml.data import load
     from seqml.data.sheet import contact_sheet
 
