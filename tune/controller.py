@@ -36,6 +36,8 @@ def run_sweep(plan: Plan, store: Store, stale: str | None = None) -> Tables:
             "--stale reuse to use them, or --stale rerun to compute them again (the old ones are kept)."
         )
     again = stock.stale if stale == "rerun" else []
+    for job in again:
+        del stock.finished[job.trial_id]
     jobs = stock.missing + again
     folder = store.sweep(plan.file.name)
     with folder.locked():
@@ -48,7 +50,7 @@ def run_sweep(plan: Plan, store: Store, stale: str | None = None) -> Tables:
                 if feed.wait_for_work():
                     run_on_ray(feed, plan.file.resources)
         finally:
-            tables = write_tables(store, folder, manifest)
+            tables = write_tables(store, manifest, stock.finished)
     return tables
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
@@ -25,13 +26,14 @@ def parse(text: bytes | str, origin: str) -> Any:
     if len(text) > MAX_BYTES:
         raise InputError(f"{origin} is larger than the limit of {MAX_BYTES // 1024} KiB")
     yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH + 1  # it counts the root; depth that aliases add is checked below
     try:
         root = yaml.compose(text)
         if root is None:
             return None
         _prepare(root, origin)
         return plain(yaml.constructor.construct_document(root), origin)
-    except RecursionError:
+    except MaxDepthExceededError:
         raise InputError(f"{origin} {_TOO_DEEP}") from None
     except MarkedYAMLError as error:
         raise InputError(_explain(error, origin)) from None

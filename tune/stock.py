@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from seqml.identity import code_hash
 from tune.jobs import Job
 from tune.plan import Plan
-from tune.store import FINISHED, Store
+from tune.store import FINISHED, Record, Store
 
 
 @dataclass
@@ -17,6 +17,8 @@ class Stock:
     """Finished by other code."""
     missing: list[Job] = field(default_factory=list)
     """New, or failed."""
+    finished: dict[str, Record] = field(default_factory=dict)
+    """The results of the current and the stale, by trial id."""
 
 
 def take_stock(plan: Plan, store: Store) -> Stock:
@@ -25,8 +27,7 @@ def take_stock(plan: Plan, store: Store) -> Stock:
         record = store.result(job.trial_id)
         if record is None or record["status"] not in FINISHED:
             stock.missing.append(job)
-        elif record["provenance"].get("code") == code:
-            stock.current.append(job)
-        else:
-            stock.stale.append(job)
+            continue
+        stock.finished[job.trial_id] = record
+        (stock.current if record["provenance"].get("code") == code else stock.stale).append(job)
     return stock

@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import time
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,10 +23,11 @@ MAX_NAME_BYTES = 200
 FINISHED = ("done", "diverged")
 
 _RESULT_FILES = ("result.json", "scores.json", "curves.json", "weights.safetensors")
+_CURVES = ("mean_curve", "val_mean_curve")
 _TABLES = ("trials.csv", "summary.csv", "summary.parquet")
 
 Record = dict[str, Any]
-"""The content of a result.json."""
+"""A result.json, or the part of it that `Store.result` gives."""
 
 
 def check_name(name: Any) -> str:
@@ -66,7 +68,14 @@ class Store:
         return SweepFolder(self.root / "sweeps" / check_name(name))
 
     def result(self, trial_id: str) -> Record | None:
-        return files.read(self.trials.joinpath(trial_id, "result.json"))
+        """What sweeps and tables need of a result, in little memory: they may hold 100,000."""
+        stored = files.read(self.trials.joinpath(trial_id, "result.json"))
+        if stored is None:
+            return None
+        record = {key: stored[key] for key in ("status", "metrics", "seconds", "error")}
+        origin = stored["provenance"]
+        record["provenance"] = {key: origin[key] for key in ("code", "device", "subsets") if key in origin}
+        return record | {key: array("d", stored[key]) for key in _CURVES if key in stored}
 
     def lock(self, trial_id: str) -> BaseFileLock | None:
         """The right to run a trial and save it, or None while another sweep has it."""
@@ -91,7 +100,7 @@ class Store:
             "traceback": result.traceback,
             "provenance": result.provenance,
             # Repeated from scores.json, so that tables can pool them without opening that far larger file.
-            **{key: result.scores[key] for key in ("mean_curve", "val_mean_curve") if key in result.scores},
+            **{key: result.scores[key] for key in _CURVES if key in result.scores},
         }
         contents = {
             "scores.json": files.encode(result.scores) if result.scores else None,

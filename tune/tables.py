@@ -1,16 +1,16 @@
 """A sweep's two tables, made from its manifest and the stored results alone."""
 
-import hashlib
-import json
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from tune import files
-from tune.store import Record, Store, SweepFolder
+from tune.pooling import fit_decays
+from tune.store import Record, Store
 from tune.text import show
 
 AVERAGED = ("acc", "bwt", "learning_acc", "val_acc", "val_bwt", "val_learning_acc", "tau", "val_tau")
@@ -22,8 +22,6 @@ PROBLEM = ("protocol", "dataset", "ways", "shots", "eval_length")
 """With the set of domains, what two cells must share for one to beat the other."""
 
 Row = dict[str, Any]
-Fits = dict[str, list[float | None]]
-"""The `DECAY` values of pooled curves, by a hash of the curve."""
 
 _PENDING: Record = {"status": "pending", "metrics": {}, "provenance": {}, "seconds": None, "error": None}
 
@@ -38,18 +36,15 @@ class Tables:
 
 
 def read_tables(store: Store, name: str) -> Tables:
-    folder = store.sweep(name)
-    return _tabulate(store, folder.manifest(), _stored_fits(folder))
+    return _tabulate(store, store.sweep(name).manifest(), {})
 
 
-def write_tables(store: Store, folder: SweepFolder, manifest: dict[str, Any]) -> Tables:
-    fits = _stored_fits(folder)
-    known = len(fits)
-    tables = _tabulate(store, manifest, fits)
+def write_tables(store: Store, manifest: dict[str, Any], known: Mapping[str, Record]) -> Tables:
+    """`known` holds results that need not be read again."""
+    tables = _tabulate(store, manifest, known)
+    folder = store.sweep(manifest["name"])
     folder.write("trials.csv", to_csv(tables.trials).encode())
     folder.write("summary.csv", to_csv(tables.summary).encode())
-    if len(fits) > known:
-        folder.write("fits.json", files.encode({"fits": fits}))
     return tables
 
 
@@ -64,17 +59,14 @@ def to_csv(frame: pd.DataFrame) -> str:
     return text
 
 
-def _stored_fits(folder: SweepFolder) -> Fits:
-    stored = files.read(folder.path / "fits.json")
-    return stored["fits"] if stored else {}
-
-
-def _tabulate(store: Store, manifest: dict[str, Any], fits: Fits) -> Tables:
+def _tabulate(store: Store, manifest: dict[str, Any], known: Mapping[str, Record]) -> Tables:
     trials: list[Row] = []
     summary: list[Row] = []
+    finished: list[list[Record]] = []
     varied = manifest["varied"]
     for cell in manifest["cells"]:
-        records = [store.result(trial["trial_id"]) or _PENDING for trial in cell["trials"]]
+        ids = [trial["trial_id"] for trial in cell["trials"]]
+        records = [known.get(trial_id) or store.result(trial_id) or _PENDING for trial_id in ids]
         settings = cell["settings"]
         keys = {key: settings.get(key) for key in varied}
         shared = {"variant": next(iter(cell["variants"]), None), **keys, "notes": _notes(cell, records)}
@@ -83,7 +75,9 @@ def _tabulate(store: Store, manifest: dict[str, Any], fits: Fits) -> Tables:
         ]
         done = [record for record in records if record["status"] == "done"]
         counts = {"n": len(done), "complete": len(done) == len(records)}
-        summary.append(shared | counts | _averages(done) | _pooled(done, settings["ways"], fits))
+        summary.append(shared | counts | _averages(done))
+        finished.append(done)
+    _add_decays(manifest["cells"], finished, summary)
     _mark_best(manifest["cells"], summary)
     averages = [f"{metric}_{part}" for metric in AVERAGED for part in ("mean", "std")]
     trial_types = {
@@ -141,25 +135,21 @@ def _averages(done: list[Record]) -> Row:
     return row
 
 
-def _pooled(done: list[Record], ways: int, fits: Fits) -> Row:
-    """The decay of the curve averaged over seeds. A curve is fitted once, and remembered in `fits`."""
-    if len(done) == 1:
-        return {name: done[0]["metrics"].get(name) for name in POOLED}
-    row: Row = {}
-    for prefix in ("", "val_"):
-        curves = [record.get(f"{prefix}mean_curve") for record in done]
-        if not curves or not all(curves):
-            continue
-        curve = [math.fsum(values) / len(values) for values in zip(*curves, strict=True)]
-        codes = sorted({str(record["provenance"].get("code")) for record in done})
-        key = hashlib.sha256(json.dumps([curve, ways, codes]).encode()).hexdigest()[:32]
-        if key not in fits:
-            from seqml.metrics import fit_decay
-
-            decay = fit_decay(curve, ways)
-            fits[key] = [decay.tau, decay.bound, decay.amplitude, decay.rmse]
-        row |= {prefix + name: value for name, value in zip(DECAY, fits[key], strict=True)}
-    return row
+def _add_decays(cells: list[dict[str, Any]], finished: list[list[Record]], summary: list[Row]) -> None:
+    """A cell's decay is that of its curve averaged over seeds."""
+    batches = defaultdict(list)
+    for cell, done, row in zip(cells, finished, summary, strict=True):
+        if len(done) == 1:
+            row |= {name: done[0]["metrics"].get(name) for name in POOLED}
+        elif done and "mean_curve" in done[0]:
+            for prefix in ("", "val_"):
+                curve = np.mean([record[f"{prefix}mean_curve"] for record in done], axis=0)
+                batches[len(curve), cell["settings"]["ways"]].append((row, prefix, curve))
+    for (_, ways), batch in batches.items():
+        decays = fit_decays(np.array([curve for _, _, curve in batch]), ways)
+        for (row, prefix, _), decay in zip(batch, decays, strict=True):
+            figures = (decay.tau, decay.bound, decay.amplitude, decay.rmse)
+            row |= {prefix + name: value for name, value in zip(DECAY, figures, strict=True)}
 
 
 def _mark_best(cells: list[dict[str, Any]], summary: list[Row]) -> None:

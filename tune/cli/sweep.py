@@ -74,7 +74,7 @@ def _describe(plan: "Plan", store: "Store", stale: Stale | None) -> None:
     from tune.stock import take_stock
 
     stock = take_stock(plan, store)
-    stored = {job.trial_id for job in stock.current + stock.stale}
+    stored = stock.finished
     seeds = len(plan.file.seeds)
     for cell, jobs in zip(plan.cells, plan.trials, strict=True):
         state = f"{sum(job.trial_id in stored for job in jobs)}/{seeds} stored" if jobs else "needs data"
