@@ -7,11 +7,18 @@ from seqml.errors import InputError
 
 if TYPE_CHECKING:
     from seqml.api import train
+    from seqml.methods.base import Method, MethodOptions
+    from seqml.methods.memory import MemoryOptions
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "train"]
+__all__ = ["InputError", "MemoryOptions", "Method", "MethodOptions", "train"]
 
-_HOMES = {"train": "seqml.api"}
+_HOMES = {
+    "train": "seqml.api",
+    "Method": "seqml.methods.base",
+    "MethodOptions": "seqml.methods.base",
+    "MemoryOptions": "seqml.methods.memory",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,15 +1,18 @@
 """A trial's settings: their defaults, which of them apply together, and the checks that need no data."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
 from seqml.errors import InputError
 from seqml.fields import Count, NonNegative, Positive, Settings, suggestion, validate
-from seqml.methods.base import Options
-from seqml.methods.registry import BUILT_IN, method_class
+from seqml.methods.base import MethodOptions
+from seqml.methods.registry import BUILT_IN, find_method, method_class
+from seqml.methods.user_code import UserCode
 
 Name = Annotated[
     str,
@@ -23,6 +26,10 @@ Depth = Annotated[int, Field(ge=1, le=10)]
 class Common(Settings):
     ways: Annotated[int, Field(ge=2)] = 5
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
+
+    def __hash__(self) -> int:
+        # A user's options may hold lists.
+        return hash(json.dumps(self.flat(), sort_keys=True))
 
     def flat(self) -> dict[str, Any]:
         """Every setting that applies, as JSON values under dotted keys."""
@@ -108,7 +115,12 @@ class DomainsConfig(Common):
     lr: Positive = 1e-3
     eval_tasks: Count = 750
     method: str = "sequential"
-    options: Options = Field(default=Options(), exclude=True)
+    options: MethodOptions = Field(default=MethodOptions(), exclude=True)
+    code: InstanceOf[UserCode] | None = Field(default=None, exclude=True, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker can build a user's options only once it has their code.
+        return _restore, (self.flat(), self.code)
 
     @property
     def datasets(self) -> tuple[str, ...]:
@@ -166,23 +178,18 @@ def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def resolve_cell(settings: Mapping[str, Any]) -> tuple[Config, set[str]]:
-    """The config that `settings` describe, and those of their keys that do not apply to it."""
+def resolve_cell(settings: Mapping[str, Any], folder: Path | None = None) -> tuple[Config, set[str]]:
+    """The config that `settings` describe, and those of their keys that do not apply to it.
+
+    A user's method is looked for in `folder` first.
+    """
     flat = flatten(settings)
     if "seed" in flat:
         raise InputError("seed: a sweep lists its seeds under the top-level key `seeds`")
-    kind = _kind(flat)
-    used = flat.keys() & _keys(kind)
-    config = validate(kind, {key: flat[key] for key in used})
+    config = _without_options(flat)
     if isinstance(config, DomainsConfig):
-        method = method_class(config.method)
-        given = {name: flat[key] for name in method.Options.model_fields if (key := f"method.{name}") in flat}
-        used |= {f"method.{name}" for name in given}
-        options = validate(method.Options, method.Options.defaults(config) | given, "method.")
-        options.check(config)
-        domains = config.domains if method.ordered else tuple(sorted(config.domains))
-        config = config.model_copy(update={"options": options, "domains": domains})
-    return config, flat.keys() - used
+        config = _with_options(config, flat, *find_method(config.method, folder))
+    return config, flat.keys() - config.flat().keys()
 
 
 def resolve(settings: Mapping[str, Any]) -> Config:
@@ -224,6 +231,28 @@ def unused_key(key: str, configs: Iterable[Config] = ()) -> InputError:
     return InputError(f"{key}: unknown key.{suggestion(key, sorted(known))}")
 
 
+def _without_options(flat: Mapping[str, Any]) -> Config:
+    kind = _kind(flat)
+    return validate(kind, {key: flat[key] for key in flat.keys() & _keys(kind)})
+
+
+def _with_options(
+    config: DomainsConfig, flat: Mapping[str, Any], name: str, code: UserCode | None
+) -> DomainsConfig:
+    method = method_class(name, code)
+    given = {field: flat[key] for field in method.Options.model_fields if (key := f"method.{field}") in flat}
+    options = validate(method.Options, method.Options.defaults(config) | given, "method.")
+    options.check(config)
+    domains = config.domains if method.ordered else tuple(sorted(config.domains))
+    return config.model_copy(update={"method": name, "options": options, "code": code, "domains": domains})
+
+
+def _restore(flat: Mapping[str, Any], code: UserCode | None) -> DomainsConfig:
+    config = _without_options(flat)
+    assert isinstance(config, DomainsConfig)
+    return _with_options(config, flat, config.method, code)
+
+
 def _kind(flat: Mapping[str, Any]) -> type[Config]:
     protocol = flat.get("protocol", "tasks")
     if protocol == "tasks":
@@ -234,7 +263,7 @@ def _kind(flat: Mapping[str, Any]) -> type[Config]:
 
 
 def _keys(kind: type[Config]) -> set[str]:
-    return kind.model_fields.keys() - {"options"}
+    return kind.model_fields.keys() - {"options", "code"}
 
 
 def _owners() -> dict[str, str]:

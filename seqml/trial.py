@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from seqml import metrics
-from seqml.config import Config, TasksConfig
+from seqml.config import Config, DomainsConfig, TasksConfig
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.identity import trial_id
@@ -41,7 +41,11 @@ def run_trial(
         seed=seed,
         provenance=provenance(config, datasets, name, threads),
     )
-    with torch_settings(threads, tf32=config.precision != "fp32"):
+    code = config.code if isinstance(config, DomainsConfig) else None
+    with (
+        torch_settings(threads, tf32=config.precision != "fp32"),
+        code.importable() if code else nullcontext(),
+    ):
         run = start(config, seed, datasets, place)
         try:
             while not run.finished:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -45,6 +46,13 @@ class Learner(ABC):
     ) -> Episodes:
         norm, batches = self._training(batch, track)
         return through(batch, lambda images: self.network.features(images, norm, batches, trunk, gates))
+
+    def frozen_features(self, batch: Episodes) -> Episodes:
+        """The trunk's output as scoring would see it, without gradients."""
+        with torch.no_grad():
+            if self.config.bn_eval == "batch":
+                return self.features(batch)
+            return through(batch, lambda images: self.network.features(images, Norm.RUNNING))
 
     def embed(self, features: Episodes, track: bool = False) -> Episodes:
         norm, batches = self._training(features, track)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from seqml.streams import Streams
 
 
-class Options(Settings):
+class MethodOptions(Settings):
     """A method's own settings: a field `x` is the key `method.x`."""
 
     @classmethod
@@ -51,7 +51,7 @@ class Method:
     strings, and lists and dicts of those.
     """
 
-    Options: ClassVar[type[Options]] = Options
+    Options: ClassVar[type[MethodOptions]] = MethodOptions
     ordered: ClassVar[bool] = True
     """False for a method that sees all domains at once: it has one stage, and the order does not apply."""
 

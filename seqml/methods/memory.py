@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from seqml.deferred import torch
 from seqml.fields import Count
-from seqml.methods.base import Options
+from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from seqml.streams import Streams
 
 
-class MemoryOptions(Options):
+class MemoryOptions(MethodOptions):
     memory_tasks: Count = 6
     memory_bn_update: Literal["own_domain", "none"] = "own_domain"
 
@@ -58,3 +58,9 @@ class Memory:
 
     def _episodes(self, slots: Tensor, domain: int | Tensor) -> Episodes:
         return self._samplers[0].divide(self._pixels.index_select(0, slots), domain)
+
+
+def replay_loss(method: Method, count: int) -> Tensor:
+    """The mean loss of `count` episodes from all past domains' memories, each through its own head."""
+    episodes = method.memory.of_any(method.domain, count)
+    return torch.stack([method.learner.loss(episode, method.options.track) for episode in episodes]).mean()

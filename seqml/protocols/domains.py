@@ -8,6 +8,8 @@ from torch import Tensor
 from seqml.config import DomainsConfig
 from seqml.data.dataset import SPLITS, Dataset
 from seqml.data.episodes import Sampler
+from seqml.learners.anil import Anil
+from seqml.learners.base import Learner
 from seqml.learners.protonet import Protonet
 from seqml.methods.base import Context
 from seqml.methods.memory import Memory
@@ -17,7 +19,7 @@ from seqml.protocols.run import TrainingLog
 from seqml.protocols.scoring import accuracy
 from seqml.streams import Streams
 
-LEARNERS = {"protonet": Protonet}
+LEARNERS: dict[str, type[Learner]] = {"protonet": Protonet, "anil": Anil}
 MATRICES = {"test": "matrix", "val": "val_matrix"}
 
 
@@ -33,7 +35,7 @@ class DomainsRun:
         self.network = TrunkHeads(config, streams)
         self.learner = LEARNERS[config.learner](config, self.network)
         memory = Memory(self.samplers["train"], streams, getattr(config.options, "memory_tasks", 0))
-        self.method = method_class(config.method)(
+        self.method = method_class(config.method, config.code)(
             Context(config, self.learner, self.samplers["train"], memory, streams)
         )
         self.log = TrainingLog(self.network.trunk)

@@ -1,0 +1,26 @@
+"""Experience replay: train on remembered episodes together with the current ones."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from seqml.fields import Count, NonNegative
+from seqml.methods.base import Method
+from seqml.methods.memory import MemoryOptions, replay_loss
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from seqml.data.episodes import Episodes
+
+
+class ER(Method):
+    class Options(MemoryOptions):
+        replay_tasks: Count = 3
+        replay_weight: NonNegative = 1.0
+
+    def loss(self, batch: Episodes) -> Tensor:
+        current = self.learner.loss(batch)
+        if self.domain == 0:
+            return current
+        return current + self.options.replay_weight * replay_loss(self, self.options.replay_tasks)

@@ -1,0 +1,148 @@
+"""A user's method as a snapshot of its source and local imports.
+
+The snapshot is what a trial's id hashes, what travels to the workers, and what runs. So the three agree
+even if the files are edited while a sweep is running, or between two sweeps in one Python process.
+"""
+
+import ast
+import hashlib
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import decode_source, find_spec, resolve_name
+from pathlib import Path
+from types import ModuleType
+
+from seqml.errors import InputError
+
+OURS = ("seqml", "tune")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+    file: str
+    package: bool
+
+
+@dataclass(frozen=True)
+class UserCode:
+    sources: tuple[Source, ...]
+
+    @property
+    def digest(self) -> str:
+        texts = {source.name: source.text for source in self.sources}
+        return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()[:16]
+
+    @contextmanager
+    def importable(self) -> Iterator[None]:
+        """Within this, its module names mean the snapshot; afterwards, whatever they meant before."""
+        importer = _importer(self)
+        hidden = {name: sys.modules.pop(name) for name in importer.sources if name in sys.modules}
+        sys.modules.update(importer.modules)
+        sys.meta_path.insert(0, importer)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(importer)
+            importer.modules = {
+                name: sys.modules.pop(name) for name in importer.sources if name in sys.modules
+            }
+            sys.modules.update(hidden)
+
+
+def snapshot(module: str, folder: Path | None) -> UserCode:
+    """Read `module` from `folder`, the working folder or Python's path, with its imports from there."""
+    root, top = _root(module, folder), module.partition(".")[0]
+    # Beside an installed package stand libraries, not the user's files.
+    installed = root.name in ("site-packages", "dist-packages")
+    found: dict[str, Source] = {}
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        own = name.partition(".")[0]
+        if name in found or own in OURS or (installed and own != top) or not (source := _read(root, name)):
+            continue
+        found[name] = source
+        waiting += [name.rpartition(".")[0] or name, *_imports(source)]
+    # A folder without __init__.py is a package only if something was imported from it.
+    kept = [s for s in found.values() if s.file or any(n.startswith(f"{s.name}.") for n in found)]
+    return UserCode(tuple(sorted(kept, key=lambda source: source.name)))
+
+
+def _root(module: str, folder: Path | None) -> Path:
+    top = module.partition(".")[0]
+    if top in OURS or top in sys.stdlib_module_names:
+        raise InputError(f"method: the module name {top!r} is taken by seqml or Python; rename the file")
+    nearby = [*([folder.resolve()] if folder else []), Path.cwd()]
+    roots = nearby + [Path(entry).resolve() for entry in sys.path]
+    with suppress(ValueError):
+        if (spec := find_spec(top)) and spec.origin:
+            roots.append(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])
+    for root in roots:
+        if (source := _read(root, module)) and source.file:
+            return root
+    places = ", ".join(dict.fromkeys(map(str, nearby)))
+    raise InputError(f"method: there is no {module.replace('.', '/')}.py in {places} or on Python's path")
+
+
+def _read(root: Path, name: str) -> Source | None:
+    path = root.joinpath(*name.split("."))
+    for file, package in ((path / "__init__.py", True), (path.with_suffix(".py"), False)):
+        if file.is_file():
+            try:
+                return Source(name, decode_source(file.read_bytes()), str(file), package)
+            except (OSError, SyntaxError, UnicodeError) as error:
+                raise InputError(f"method: cannot read {file}: {error}") from None
+    return Source(name, "", "", True) if path.is_dir() else None
+
+
+@cache
+def _imports(source: Source) -> list[str]:
+    """Every name that an import statement in it, at any depth, might load as a module."""
+    try:
+        tree = ast.parse(source.text, source.file)
+    except SyntaxError as error:
+        raise InputError(f"method: {source.file}, line {error.lineno}: {error.msg}") from None
+    package = source.name if source.package else source.name.rpartition(".")[0]
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # Importing the module reports it, with its line.
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return names
+
+
+class _Importer(MetaPathFinder, Loader):
+    def __init__(self, code: UserCode) -> None:
+        self.sources = {source.name: source for source in code.sources}
+        self.modules: dict[str, ModuleType] = {}
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        source = self.sources.get(name)
+        return ModuleSpec(name, self, is_package=source.package) if source else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        source = self.sources[module.__name__]
+        module.__file__ = source.file or None
+        exec(compile(source.text, source.file, "exec", dont_inherit=True), vars(module))
+
+    def get_source(self, name: str) -> str:
+        """For tracebacks on a worker that lacks the file."""
+        return self.sources[name].text
+
+
+@cache
+def _importer(code: UserCode) -> _Importer:
+    return _Importer(code)

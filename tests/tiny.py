@@ -1,0 +1,119 @@
+"""Tiny data sets and trials, for the tests of the mathematics."""
+
+from functools import cache
+
+import numpy as np
+import torch
+
+from benchmarks import plain
+from seqml.config import resolve
+from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.trial import run_trial, start
+
+SHAPE = {"ways": 3, "shots": 2, "queries": 3, "filters": 4, "depth": 2, "meta_batch": 2}
+TASKS = SHAPE | {
+    "dataset": "grey",
+    "image_size": 9,
+    "length": 3,
+    "steps": 2,
+    "inner_steps": 2,
+    "inner_lr": 0.1,
+    "eval_length": 4,
+    "eval_runs": 2,
+}
+DOMAINS = SHAPE | {
+    "protocol": "domains",
+    "domains": ["a", "grey", "b"],
+    "image_size": 17,
+    "steps": 3,
+    "eval_tasks": 6,
+}
+
+
+@cache
+def dataset(name, side, classes=7, images=8):
+    """Noisy copies of a random picture for each class."""
+    rng = np.random.default_rng(list(name.encode()))
+    shape = (side, side, 1 if name == "grey" else 3)
+    splits = {}
+    for part in SPLITS:
+        pixels = rng.uniform(0, 90, (classes, 1, *shape)) + rng.uniform(0, 160, (classes, images, *shape))
+        pixels = pixels.astype(np.uint8).reshape(-1, *shape)
+        pixels.flags.writeable = False
+        splits[part] = Split(pixels, (images,) * classes, tuple(f"{part}{k}" for k in range(classes)))
+    return Dataset(name, f"{name}-{side}", splits)
+
+
+def data_for(config):
+    return {name: dataset(name, config.image_size) for name in config.datasets}
+
+
+def begin(settings, seed=0, device="cpu", dtype=torch.float64):
+    config = resolve(settings)
+    return start(config, seed, data_for(config), device, dtype)
+
+
+def result(settings, seed=0, **options):
+    config = resolve(settings)
+    return run_trial(config, seed, data_for(config), **options)
+
+
+def domains(method="sequential", options=(), **settings):
+    return begin(DOMAINS | {"method": {"name": method, **dict(options)}} | settings)
+
+
+def finish(run):
+    while not run.finished:
+        run.advance()
+    return run
+
+
+def reach(run, domain, steps=0):
+    """Advance to that many steps into that domain."""
+    while (run.method.domain, run.method.steps_done) != (domain, steps):
+        run.advance()
+    return run
+
+
+def peek(run, draw):
+    """What `draw()` gives now, leaving the random streams where they were."""
+    before = run.streams.state()
+    try:
+        return draw()
+    finally:
+        run.streams.load(before)
+
+
+def fill(module, vector):
+    with torch.no_grad():
+        torch.nn.utils.vector_to_parameters(vector.detach().clone(), module.to(vector.dtype).parameters())
+    return module
+
+
+def vector(module):
+    return torch.cat([weight.detach().flatten() for weight in module.parameters()])
+
+
+def plain_copy(run):
+    """A domains run's trunk and heads as stock modules, with fresh statistics."""
+    config, network = run.config, run.network
+    trunk = fill(plain.trunk(config.filters, config.depth, network.normalised), network.trunk)
+    return trunk, [fill(plain.head(config.filters), head) for head in network.heads]
+
+
+def close(actual, expected, tolerance=1e-9):
+    expected = torch.as_tensor(expected, dtype=actual.dtype, device=actual.device)
+    torch.testing.assert_close(actual.detach(), expected.detach(), rtol=tolerance, atol=tolerance)
+
+
+def same_network(one, other):
+    return all(torch.equal(a, b) for a, b in zip(one.network.tensors(), other.network.tensors(), strict=True))
+
+
+def slope(function, point, direction, step=1e-6):
+    """The central difference of `function` along `direction`."""
+    return (function(point + step * direction) - function(point - step * direction)).detach() / (2 * step)
+
+
+def random_like(tensor, seed=0):
+    return torch.from_numpy(np.random.default_rng(seed).standard_normal(tensor.shape))

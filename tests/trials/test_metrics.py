@@ -1,0 +1,64 @@
+import math
+
+import numpy as np
+import pytest
+from scipy.optimize import curve_fit
+
+from seqml import metrics
+
+
+def decaying_matrix(amplitude, tau, length, chance=20):
+    return [[chance + amplitude * math.exp(-(t - i) / tau) for i in range(t + 1)] for t in range(length)]
+
+
+def test_worked_matrix():
+    matrix = [[80], [70, 90], [60, 85, 50]]
+    assert metrics.summarise(matrix) == pytest.approx({"acc": 65, "bwt": -12.5, "learning_acc": 220 / 3})
+    assert metrics.mean_curve(matrix) == [80, 80, 65]
+    assert metrics.first_curve(matrix) == [80, 70, 60]
+
+
+def test_undefined_figures_are_none():
+    assert metrics.summarise([[70]]) == {"acc": 70, "bwt": None, "learning_acc": 70}
+    assert metrics.summarise([[70, 50]]) == {"acc": 60, "bwt": None, "learning_acc": None}
+    assert metrics.fit_decay([80, 60], 5) == metrics.Decay()
+
+
+def test_worked_decay():
+    curve = metrics.mean_curve(decaying_matrix(75, 12, 100))
+    assert [curve[0], curve[9], curve[99]] == pytest.approx([95, 73.035863, 29.377953])
+    decay = metrics.fit_decay(curve, 5)
+    assert (decay.tau, decay.amplitude, decay.rmse) == pytest.approx((12, 75, 0), abs=1e-5)
+    assert decay.bound is None
+
+
+@pytest.mark.parametrize("ways", [2, 5, 20])
+@pytest.mark.parametrize("tau", [0.4, 3, 40, 280])
+def test_fit_recovers_any_measurable_decay(ways, tau):
+    decay = metrics.fit_decay(metrics.mean_curve(decaying_matrix(45, tau, 30, 100 / ways)), ways)
+    assert (decay.tau, decay.amplitude) == pytest.approx((tau, 45), rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_fit_agrees_with_the_papers_recipe_on_noisy_curves(seed):
+    def model(t, a, tau):
+        return 0.2 + a / t * (1 - np.exp(-t / tau)) / (1 - np.exp(-1 / tau))
+
+    t = np.arange(1, 101)
+    observed = model(t, 0.6, 3 + 4 * seed) + np.random.default_rng(seed).normal(0, 0.01, 100)
+    (a, tau), _ = curve_fit(model, t, observed, p0=(0.5, 5), bounds=((0, 1e-3), (0.8, 1e5)), method="trf")
+    decay = metrics.fit_decay(list(100 * observed), 5)
+    rmse = np.sqrt(np.mean((model(t, a, tau) - observed) ** 2))
+    assert (decay.amplitude, decay.tau, decay.rmse) == pytest.approx((100 * a, tau, 100 * rmse), rel=1e-4)
+
+
+@pytest.mark.parametrize("curve", [[70.0] * 30, list(np.linspace(50, 70, 30)), [100.0] * 30])
+def test_a_curve_that_does_not_fall_gives_a_bound(curve):
+    decay = metrics.fit_decay(curve, 5)
+    assert (decay.tau, decay.bound) == (None, 300)
+
+
+@pytest.mark.parametrize("level", [20.0, 15.0, 20.4])
+def test_a_curve_at_chance_has_neither_tau_nor_bound(level):
+    decay = metrics.fit_decay([level] * 30, 5)
+    assert (decay.tau, decay.bound) == (None, None)
