@@ -101,6 +101,8 @@ def _explain(error: MarkedYAMLError, origin: str) -> str:
         )
     elif "'\\t'" in problem:
         problem = "YAML does not allow a tab here: use spaces"
+    elif "\xa0" in getattr(error.problem_mark, "buffer", ""):
+        problem += ". The text holds a no-break space (U+00A0), which YAML does not take for a space"
     elif error.context:
         problem = f"{error.context}, {problem}"
     return f"{origin}, line {error.problem_mark.line + 1}: {problem}"

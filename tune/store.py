@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 from seqml.errors import InputError
 from seqml.result import Result
 from tune import files
-from tune.text import choices
+from tune.text import choices, printable
 
 MAX_NAME_BYTES = 200
 FINISHED = ("done", "diverged")
@@ -34,7 +34,7 @@ def check_name(name: Any) -> str:
     """A sweep's name is the name of one visible folder."""
     if not (
         isinstance(name, str)
-        and name.isprintable()
+        and name == printable(name)
         and 0 < len(name.encode()) <= MAX_NAME_BYTES
         and name == name.strip()
         and not name.startswith(".")

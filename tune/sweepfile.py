@@ -15,7 +15,7 @@ from tune.grid import Grid, flatten_grid, read_grid
 from tune.jobs import Resources
 from tune.overrides import SECTIONS, Place, apply, read_pairs
 from tune.store import check_name
-from tune.text import choices
+from tune.text import choices, printable
 
 MAX_TRIALS = 100_000
 MAX_SEED = 2**32 - 1
@@ -133,7 +133,7 @@ def _mapping(value: Any, where: str) -> dict[str, Any]:
 
 
 def _variant(name: str, body: dict[str, Any]) -> Variant:
-    if not name.strip() or not name.isprintable():
+    if not name.strip() or name != printable(name):
         raise InputError(f"A variant's name must be one line of visible text, not {name!r}")
     settings = dict(body)
     grid = read_grid(settings.pop("grid", {}), f"variants.{name}.grid")

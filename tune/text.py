@@ -8,6 +8,8 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+_JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian words and of emoji
+
 QUIET_SECONDS = 60
 """Without a terminal, long trials report this often."""
 
@@ -26,7 +28,9 @@ def choices(word: str, valid: Iterable[str]) -> str:
 
 def printable(text: str) -> str:
     """One line that cannot move a terminal's cursor: control characters are spelt out."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in _JOINERS else ascii(c)[1:-1] for c in text)
 
 
 def show(value: Any) -> str:
@@ -40,7 +44,8 @@ def show(value: Any) -> str:
 
 def label(variant: str | None, settings: dict[str, Any]) -> str:
     """What tells a cell from the others, such as "five-shot method=er"."""
-    pairs = [f"{key}={show(value)}" for key, value in settings.items() if value is not None]
+    lists_last = sorted(settings.items(), key=lambda item: isinstance(item[1], list))
+    pairs = [f"{key}={show(value)}" for key, value in lists_last if value is not None]
     return printable(" ".join([variant, *pairs] if variant else pairs))
 
 

@@ -49,6 +49,7 @@ def test_every_way_of_saving_a_file_means_the_same(read, content):
     [
         ("", "mine.yaml is empty"),
         ("# nothing\n", "mine.yaml is empty"),
+        ("name:\xa0a\nseeds: 2\n", "no-break space"),
         ("- a\n- b\n", "must be a mapping"),
         ("trial:\n\tlr: 1\n", "line 2: .*tab"),
         ("trial:\n  lr: 1\n  lr: 2\n", 'line 3: the key "lr" is repeated'),
