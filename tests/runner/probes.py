@@ -90,6 +90,12 @@ def sleep(trial, seconds):
     time.sleep(seconds)
 
 
+def meet(trial, folder):
+    """Wait for a trial in another process to do the same."""
+    (folder / f"meet-{os.getpid()}").touch()
+    return {"met": eventually(lambda: len(list(folder.glob("meet-*"))) == 2)}
+
+
 def look(trial):
     return {"device": trial["device"], "threads": trial["threads"], "home": os.environ["HOME"]}
 
@@ -130,6 +136,18 @@ def die(trial, log, times):
         file.write("x")
     if len(log.read_text()) <= times:
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Unreadable:
+    def __reduce__(self):
+        return int, ("not a number",)
+
+
+def garble_once(trial, log):
+    """Like a kill for memory, an unreadable result is reported by an error that Tune does not expect."""
+    if not log.exists():
+        log.touch()
+        return {"garbled": Unreadable()}
 
 
 class ScriptedFeed:

@@ -73,10 +73,11 @@ def story(tmp_path_factory):
         lambda: snapshots.append(snapshot()),
         kill_an_idle_worker,
         0.5,
+        probe("garbled", probes.garble_once, folder / "garbled"),
         probe("dies-always", probes.die, folder / "always", 99),
         probe("dies-once", probes.die, folder / "once", 1),
         0,
-        *(probe(f"last-{n}", probes.sleep, 0.1) for n in range(2)),
+        *(probe(f"last-{n}", probes.meet, folder) for n in range(2)),
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
@@ -103,6 +104,10 @@ def test_short_trials_overlap_on_two_workers(story, batch):
     trials = seen(story, batch)
     assert len({trial["pid"] for trial in trials}) == 2
     assert any(a["start"] < b["end"] and b["start"] < a["end"] for a, b in combinations(trials, 2))
+
+
+def test_both_places_are_in_use_again_after_workers_died(story):
+    assert [trial["met"] for trial in seen(story, "last-")] == [True, True]
 
 
 def test_workers_outlast_a_pause_and_failed_trials(story):
@@ -158,6 +163,11 @@ def test_an_error_fails_its_trial_alone(story):
 def test_a_job_whose_worker_died_runs_again(story):
     assert story.results["dies-once"].status == "done"
     assert (story.folder / "once").read_text() == "xx"
+
+
+def test_any_other_error_of_ray_costs_one_worker(story):
+    assert story.results["garbled"].status == "done"
+    assert (story.folder / "garbled").exists()
 
 
 def test_a_job_that_kills_every_worker_fails(story):

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from ray._private.node import Node
+from ray.air.execution._internal import RayActorManager
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.experiment import Trial
 
 
@@ -16,6 +18,22 @@ def omit_idle_services() -> None:
         setattr(Node, service, lambda *arguments, **options: None)
 
 
+def survive_any_actor_failure() -> None:
+    """Make Tune treat every error of Ray's own as the death of the one actor that it concerns.
+
+    It knows only two kinds, so a worker killed by Ray's memory monitor would end the whole run.
+    """
+    handle = RayActorManager._actor_task_failed
+
+    def handle_any(self: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
+        if not isinstance(exception, RayActorError | RayTaskError):
+            # The first line only: the monitor goes on to list the command lines of other programs.
+            exception = RayActorError(error_msg=str(exception).strip().partition("\n")[0])
+        handle(self, tracked_actor_task, exception)
+
+    RayActorManager._actor_task_failed = handle_any  # type: ignore[method-assign]
+
+
 def forget_ended_trials(wrapper: Any) -> None:
     """Tune keeps each trial with its last result, weights and all, and walks the list at every step."""
     controller = wrapper._tune_controller
@@ -25,7 +43,7 @@ def forget_ended_trials(wrapper: Any) -> None:
     ended.clear()
 
 
-def share_one_folder(trial: Trial) -> None:
+def share_one_folder(trial: Any) -> None:
     """Tune makes new folders for each trial, on the driver's node and the worker's. Ours write no files."""
     trial.relative_logdir = trial.storage.trial_dir_name = "trial"
 

@@ -117,8 +117,10 @@ class Relay:
         if self._taken[number].attempts < ATTEMPTS:
             self._again.append(number)
         else:
-            error = f"its worker died {ATTEMPTS} times: it ran out of memory, crashed or was killed"
-            self.failed(number, error, report)
+            cause = (
+                "the machine ran out of memory" if "low on memory" in report else "it crashed or was killed"
+            )
+            self.failed(number, f"its worker died {ATTEMPTS} times: {cause}", report)
 
     def _number(self, dataset: Dataset) -> int:
         if dataset not in self._datasets:

@@ -26,7 +26,7 @@ GATHER_SECONDS = 3.0
 """How long the first ready actor waits for those that started with it, so that a few short jobs spread."""
 
 FAILED_STARTS = 3
-"""How many actors per place may die in a row without ever being ready, before the run gives up."""
+"""How many actors per place may die in a row while starting, before a run with no ready one gives up."""
 
 
 def fit(channel: Channel, share: Share, places: int, folder: Path) -> None:
@@ -36,6 +36,7 @@ def fit(channel: Channel, share: Share, places: int, folder: Path) -> None:
         TUNE_GLOBAL_CHECKPOINT_S=str(10**9),  # Tune's own record is never read
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
     )
+    internals.survive_any_actor_failure()
     dispatcher = Dispatcher(channel, places)
     ray_tune.Tuner(
         ray_tune.with_resources(
@@ -113,8 +114,8 @@ class Dispatcher:
         elif trial in self._starting:
             self._starting.remove(trial)
             self._failed_starts += 1
-            if self._failed_starts >= FAILED_STARTS * self._places:
-                raise RuntimeError(f"Workers cannot start:\n{report}")
+            if self._failed_starts >= FAILED_STARTS * self._places and self._live.keys() <= self._starting:
+                raise RuntimeError(f"{report}\nNo worker could start, for the reason above.")
 
     def _gathering(self, ready: str) -> bool:
         if ready in self._starting:
