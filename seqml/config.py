@@ -192,10 +192,10 @@ def resolve_cell(settings: Mapping[str, Any], folder: Path | None = None) -> tup
     return config, flat.keys() - config.flat().keys()
 
 
-def resolve(settings: Mapping[str, Any]) -> Config:
+def resolve(settings: Mapping[str, Any], folder: Path | None = None) -> Config:
     """The config that `settings` describe; every key must apply to it."""
     try:
-        config, unused = resolve_cell(settings)
+        config, unused = resolve_cell(settings, folder)
     except InputError:
         # A misspelt key leaves its default in place, which may be the cause of the other complaint.
         for key in flatten(settings):

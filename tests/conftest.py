@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# The tests' tensors are tiny: more threads only spin, and badly so on a busy machine.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 REAL_DATA = os.environ.get("SEQML_DATA")
 
 

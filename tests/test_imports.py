@@ -50,7 +50,7 @@ def test_help_and_imports_are_light(arguments):
 
 def test_a_stored_sweep_needs_neither_ray_nor_torch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tune.controller.run_on_ray", Runner())
+    monkeypatch.setattr("tune.feed.run_on_ray", Runner())
     block_lr = {"protocol": "domains", "domains": ["synthetic-shapes"], "method": "block-lr"}
     Path("s.yaml").write_text(json.dumps(sweep_of(TASKS, variants={"a": {}, "b": block_lr}, seeds=2)))
     tune.sweep("s.yaml")

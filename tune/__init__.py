@@ -27,12 +27,13 @@ def sweep(
     a failed trial is a row in them. Bad input raises `seqml.errors.InputError`.
     """
     from tune.controller import run_sweep
+    from tune.jobs import Launch
     from tune.plan import make_plan
     from tune.store import Store
     from tune.sweepfile import open_sweep
 
     file = open_sweep(source, [overrides] if isinstance(overrides, str) else overrides, name)
-    return run_sweep(make_plan(file, data), Store(out), stale)
+    return run_sweep(make_plan(file, data), Store(out), Launch(stale))
 
 
 def load(name: str, out: str | os.PathLike[str] | None = None) -> Tables:

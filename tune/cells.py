@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from seqml.config import Config, flatten, resolve, resolve_cell, unused_key
@@ -130,7 +131,7 @@ def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> _Po
                     raise InputError(f"{'.'.join(places[key])} and {'.'.join(place)} both set {key}")
                 settings[key], places[key] = value, place
     try:
-        config, dropped = _resolve_settings(settings)
+        config, dropped = _resolve_settings(settings, file.folder)
     except InputError as error:
         cell = label(variant.name, {place[-1]: value for place, value in choice.items()})
         raise in_cell(cell, error) from None
@@ -138,11 +139,11 @@ def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> _Po
     return _Point(config, applied, dropped, places)
 
 
-def _resolve_settings(settings: dict[str, Any]) -> tuple[Config, set[str]]:
+def _resolve_settings(settings: dict[str, Any], folder: Path | None) -> tuple[Config, set[str]]:
     try:
-        return resolve_cell(settings)
+        return resolve_cell(settings, folder)
     except InputError:
-        resolve(settings)  # fails too, but blames a misspelt key first, since that may be the cause
+        resolve(settings, folder)  # fails too, but blames a misspelt key first, since that may be the cause
         raise
 
 

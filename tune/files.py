@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import BaseFileLock, FileLock, Timeout
+
 from seqml.errors import InputError
 
 FORMAT = 1
@@ -66,3 +68,15 @@ def next_folder(parent: Path) -> Path:
         number += 1
     (parent / str(number)).mkdir(parents=True)
     return parent / str(number)
+
+
+def try_lock(folder: Path) -> BaseFileLock | None:
+    """The system releases it when its holder ends, however that happens."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return None
+    return lock

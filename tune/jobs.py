@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from seqml.config import Config
 from seqml.data.dataset import Dataset
@@ -25,6 +25,26 @@ class Resources:
 
     cpus: float = 1
     gpus: float | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The choices for one run of a sweep, which are no part of its file."""
+
+    stale: str | None = None
+
+
+class Agenda(Protocol):
+    """The jobs that a sweep needs. Some may follow from the results of others."""
+
+    def release(self) -> list[Job]:
+        """The jobs that can run now and were not released before. Asked at first, and after each `ended`."""
+
+    def later(self) -> int:
+        """At most how many more will be released. It is 0 once every released job has ended."""
+
+    def ended(self, job: Job, record: dict[str, Any]) -> None:
+        """The job's result is in the store, whatever its status."""
 
 
 class Feed(Protocol):

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from tune.document import MAX_BYTES, parse, plain
 from tune.grid import Grid, flatten_grid, read_grid
 from tune.jobs import Resources
 from tune.overrides import SECTIONS, Place, apply, read_pairs
-from tune.store import check_name
+from tune.sweepfolder import check_name
 from tune.text import choices, printable
 
 MAX_TRIALS = 100_000
@@ -44,6 +44,8 @@ class SweepFile:
     """The file after its overrides, which runs the same sweep."""
     overridden: list[Place]
     """The settings and axes that overrides set, each of which has to reach a cell."""
+    folder: Path | None = field(compare=False)
+    """Where the file lies, and a user's method is looked for first."""
 
 
 def open_sweep(source: Source, overrides: Iterable[str] = (), name: str | None = None) -> SweepFile:
@@ -64,11 +66,15 @@ def open_sweep(source: Source, overrides: Iterable[str] = (), name: str | None =
     document = parse(text, str(source))
     if not document:
         raise InputError(f"{source} is empty. `seqml presets quickstart` prints a sweep file to start from.")
-    return read_sweep(document, path.stem, overrides, name)
+    return read_sweep(document, path.stem, overrides, name, path.absolute().parent)
 
 
 def read_sweep(
-    document: Any, default_name: str, overrides: Iterable[str] = (), name: str | None = None
+    document: Any,
+    default_name: str,
+    overrides: Iterable[str] = (),
+    name: str | None = None,
+    folder: Path | None = None,
 ) -> SweepFile:
     document = _tidy(document)
     overridden = []
@@ -90,6 +96,7 @@ def read_sweep(
         resources=_resources(document.get("resources", {})),
         document={"name": name, **document},
         overridden=overridden,
+        folder=folder,
     )
 
 

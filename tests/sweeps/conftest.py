@@ -11,7 +11,7 @@ from tune.cli import main
 @pytest.fixture
 def runner(monkeypatch):
     runner = Runner()
-    monkeypatch.setattr("tune.controller.run_on_ray", runner)
+    monkeypatch.setattr("tune.feed.run_on_ray", runner)
     return runner
 
 

@@ -38,13 +38,14 @@ def sweep(
 ) -> None:
     """Run the trials of a sweep that are not stored yet, and print its table."""
     with interruptible("Interrupted. Finished trials are stored: run the same command to go on."):
+        from tune.dry_run import describe
         from tune.plan import make_plan
         from tune.store import Store
         from tune.sweepfile import open_sweep
 
         plan = make_plan(open_sweep(source, overrides or (), name), data, download=not dry_run)
         if dry_run:
-            _describe(plan, Store(out), stale)
+            describe(plan, Store(out), stale)
         elif not _run(plan, Store(out), stale):
             raise typer.Exit(1)
 
@@ -55,8 +56,9 @@ def _run(plan: "Plan", store: "Store", stale: Stale | None) -> bool:
 
     from tune.controller import run_sweep
     from tune.display import print_tables
+    from tune.jobs import Launch
 
-    tables = run_sweep(plan, store, stale)
+    tables = run_sweep(plan, store, Launch(stale))
     print_tables(tables, Console())
     print(f"\nTables: {printable(str(store.sweep(plan.file.name).path))}", flush=True)
     trials = tables.trials.drop_duplicates("trial_id")
@@ -68,28 +70,3 @@ def _run(plan: "Plan", store: "Store", stale: Stale | None) -> bool:
         )
         print(f"  {printable(str(record))}", file=sys.stderr)
     return bool((trials["status"] == "done").all())
-
-
-def _describe(plan: "Plan", store: "Store", stale: Stale | None) -> None:
-    from tune.stock import take_stock
-
-    stock = take_stock(plan, store)
-    stored = stock.finished
-    seeds = len(plan.file.seeds)
-    for cell, jobs in zip(plan.cells, plan.trials, strict=True):
-        state = f"{sum(job.trial_id in stored for job in jobs)}/{seeds} stored" if jobs else "needs data"
-        print(f"{state:>12}  {str(cell) or 'the only cell'}")
-    total = len(stored) + len(stock.missing) + seeds * plan.trials.count([])
-    to_run = total - len(stock.current if stale == Stale.rerun else stored)
-    print(
-        f"{plan.file.name}: {count(len(plan.cells), 'cell')}, {count(seeds, 'seed')}, "
-        f"{count(total, 'trial')}, {len(stored):,} stored, {to_run:,} to run"
-    )
-    if stock.stale and stale is None:
-        print(
-            f"Stored by other seqml code: {len(stock.stale):,}. A run needs --stale reuse or --stale rerun."
-        )
-    for line in plan.downloads:
-        print(f"Would download {printable(line)}")
-    if plan.downloads:
-        print("Cells that need a download are not checked against their data, and count as not stored.")
