@@ -32,6 +32,8 @@ class Episodes:
     support: Tensor
     query: Tensor
     domain: int | Tensor = 0
+    remembered: bool = False
+    """Whether they come from the memory of a past domain."""
 
     def __len__(self) -> int:
         return len(self.support)

@@ -18,7 +18,8 @@ class Learner(ABC):
     """Support and query images are never in one batch-norm batch.
 
     `track` says whether a training pass updates the running statistics. They are kept only where scoring
-    reads them, under `bn_eval: running`.
+    reads them, under `bn_eval: running`. Remembered episodes never update statistics that domains share:
+    they come last and outnumber the current ones, which would then be scored with other domains' statistics.
     """
 
     pools_episodes: ClassVar[bool]
@@ -44,7 +45,7 @@ class Learner(ABC):
     def features(
         self, batch: Episodes, track: bool = True, trunk: Tensor | None = None, gates: Tensor | None = None
     ) -> Episodes:
-        norm, batches = self._training(batch, track)
+        norm, batches = self._training(batch, track and not batch.remembered)
         return through(batch, lambda images: self.network.features(images, norm, batches, trunk, gates))
 
     def frozen_features(self, batch: Episodes) -> Episodes:
@@ -55,7 +56,8 @@ class Learner(ABC):
             return through(batch, lambda images: self.network.features(images, Norm.RUNNING))
 
     def embed(self, features: Episodes, track: bool = False) -> Episodes:
-        norm, batches = self._training(features, track)
+        foreign = features.remembered and self.network.shared_head
+        norm, batches = self._training(features, track and not foreign)
         return through(features, lambda part: self.network.embed(part, features.domain, norm, batches))
 
     def head_loss(self, features: Episodes, track: bool = True) -> Tensor:

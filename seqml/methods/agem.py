@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from seqml.deferred import torch
 from seqml.fields import Count
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions, replay_loss
@@ -16,11 +17,17 @@ class AGEM(Method):
     class Options(MemoryOptions):
         replay_tasks: Count = 3
 
-    def update_trunk(self, gradient: Tensor) -> None:
+    def step(self) -> Tensor:
+        loss = self.loss(self.sample())
+        g = list(self.gradients(loss, self.trunk, self.head))
         if self.domain > 0:
-            (r,) = self.gradients(replay_loss(self, self.options.replay_tasks), self.trunk)
-            gradient = project(gradient, r)
-        self.descend("trunk", self.trunk, gradient)
+            shared = (self.trunk, self.head) if self.network.shared_head else (self.trunk,)
+            r = self.gradients(replay_loss(self, self.options.replay_tasks), *shared)
+            projected = project(torch.cat(g[: len(shared)]), torch.cat(r))
+            g[: len(shared)] = projected.split([len(weights) for weights in shared])
+        self.update_trunk(g[0])
+        self.descend("head", self.head, g[1])
+        return loss
 
 
 def project(g: Tensor, r: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -23,7 +24,7 @@ class MemoryOptions(MethodOptions):
 
     @property
     def track(self) -> bool:
-        """Whether remembered episodes update the running batch-norm statistics that they pass through."""
+        """Whether remembered episodes update the running batch-norm statistics of their own domain's head."""
         return self.memory_bn_update == "own_domain"
 
 
@@ -57,7 +58,7 @@ class Memory:
         return self._streams.draw("memory", lambda rng: rng.choice(stored, min(count, stored), replace=False))
 
     def _episodes(self, slots: Tensor, domain: int | Tensor) -> Episodes:
-        return self._samplers[0].divide(self._pixels.index_select(0, slots), domain)
+        return replace(self._samplers[0].divide(self._pixels.index_select(0, slots), domain), remembered=True)
 
 
 def replay_loss(method: Method, count: int) -> Tensor:

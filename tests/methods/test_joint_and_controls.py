@@ -59,3 +59,13 @@ def test_the_constant_rate_applies_from_the_second_domain():
         run.advance()
         # Adam's first step moves a weight by the rate.
         assert (run.network.trunk - before).abs().max().item() == pytest.approx(rate, rel=1e-5)
+
+
+def test_a_frozen_trunk_trains_heads_on_the_features_that_scoring_sees():
+    run = tiny.reach(tiny.domains("frozen-trunk", trunk_norm="shared_bn"), 1)
+    trunk, heads = tiny.plain_copy(run)
+    for norm, (mean, variance) in zip(trunk[1::4], run.network.trunk_stats, strict=True):
+        norm.running_mean, norm.running_var = mean, variance
+    batch = tiny.peek(run, run.method.sample)
+    expected = plain.protonet_loss(nn.Sequential(trunk.eval(), heads[1]), batch.support, batch.query, 3)
+    close(run.method.step(), expected)

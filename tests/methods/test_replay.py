@@ -60,6 +60,38 @@ def test_agem_gives_adam_the_projected_gradient():
     assert conflicts == {True, False}
 
 
+def whole_gradients(run):
+    """With a shared head: all weights' gradients on the coming batch, and on its remembered episodes."""
+    method, (trunk, heads) = run.method, tiny.plain_copy(run)
+    batch, remembered = tiny.peek(run, lambda: (method.sample(), method.memory.of_any(method.domain, 3)))
+    model = nn.Sequential(trunk, heads[0])
+    return [plain_gradient(model, [nn.Identity()] * 3, episodes) for episodes in ([batch], remembered)]
+
+
+@pytest.mark.parametrize("method", ["agem", "er"])
+def test_the_memory_protects_a_shared_head_too(method):
+    run, conflicts = tiny.reach(tiny.domains(method, steps=9, heads="shared"), 2, 1), set()
+    moments = run.method.moments
+    for _ in range(8):
+        (g, r), before = whole_gradients(run), torch.cat([moments["trunk"]["m"], moments["head"]["m"]])
+        conflicts.add(bool(g @ r < 0))
+        run.advance()
+        given = (torch.cat([moments["trunk"]["m"], moments["head"]["m"]]) - 0.9 * before) / 0.1
+        close(given, g + r if method == "er" else g - min(g @ r, 0) / (r @ r) * r)
+    assert conflicts == {True, False}
+
+
+@pytest.mark.parametrize("method", ["agem", "er", "mer", "block-lr"])
+def test_remembered_episodes_leave_shared_statistics_alone(method):
+    runs = [
+        tiny.reach(
+            tiny.domains(method, {"memory_bn_update": update}, trunk_norm="shared_bn", heads="shared"), 2, 1
+        )
+        for update in ("own_domain", "none")
+    ]
+    assert tiny.same_network(*runs)
+
+
 def test_er_adds_the_weighted_memory_gradient():
     run = tiny.reach(tiny.domains("er", {"replay_weight": 0.6}), 2)
     g, r = coming_gradients(run)
@@ -76,13 +108,14 @@ def test_replay_recalibrates_old_heads_only_if_asked(method, update, moves):
     assert torch.equal(run.network.head_stats[2], before[2])
 
 
-@pytest.mark.parametrize(("beta", "gamma"), [(1, 1), (0.3, 0.6)])
-def test_mer_follows_the_plain_loop(beta, gamma):
-    run = tiny.reach(tiny.domains("mer", {"beta": beta, "gamma": gamma, "rounds": 2}), 2)
+@pytest.mark.parametrize(("beta", "gamma", "shared"), [(1, 1, False), (0.3, 0.6, False), (0.3, 0.6, True)])
+def test_mer_follows_the_plain_loop(beta, gamma, shared):
+    options = {"beta": beta, "gamma": gamma, "rounds": 2}
+    run = tiny.reach(tiny.domains("mer", options, heads="shared" if shared else "per_domain"), 2)
     method, (trunk, heads) = run.method, tiny.plain_copy(run)
     for head, (mean, variance) in zip(heads, run.network.head_stats, strict=True):
         head[1].running_mean, head[1].running_var = mean.clone(), variance.clone()
-    adam = torch.optim.Adam([*trunk.parameters(), *heads[2].parameters()])
+    adam = torch.optim.Adam([*trunk.parameters(), *heads[-1].parameters()])
     tensors = [t for t in nn.ModuleList([trunk, *heads]).state_dict().values() if t.is_floating_point()]
 
     def pull_back(start, share):
@@ -97,12 +130,14 @@ def test_mer_follows_the_plain_loop(beta, gamma):
         for replayed in remembered:
             theta_1 = [tensor.clone() for tensor in tensors]
             for e in [batch.pick(0), batch.pick(1), *replayed]:
-                plain.protonet_step(nn.Sequential(trunk, heads[e.domain]), adam, e.support, e.query, 3)
+                head = heads[0 if shared else e.domain]
+                head[1].track_running_stats = not (shared and e.remembered)
+                plain.protonet_step(nn.Sequential(trunk, head), adam, e.support, e.query, 3)
             pull_back(theta_1, beta)
         pull_back(theta_0, gamma)
         run.advance()
     close(method.trunk, tiny.vector(trunk), 1e-8)
-    close(method.head, tiny.vector(heads[2]), 1e-7)
+    close(method.head, tiny.vector(heads[-1]), 1e-7)
     close(run.network.head_stats[:, 1], torch.stack([head[1].running_var for head in heads]), 1e-8)
 
 

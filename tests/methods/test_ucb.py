@@ -79,3 +79,11 @@ def test_from_the_second_domain_weights_move_in_the_ratio_of_their_sigmas(domain
     rates = (0.5e-3 * sigma, 0.5e-3, 1e-3) if domain else (1e-3, 1e-3, 1e-3)
     for old, new, rate in zip(before, weights, rates, strict=True):
         close(old - new, 2 * rate * torch.ones_like(old), 1e-10)
+
+
+def test_the_first_draw_of_a_step_updates_the_running_statistics():
+    stepped, once = ucb({"samples": 3}).method, ucb({"samples": 3}).method
+    stepped.step()
+    once.objective(once.sample(), once.noise(once.rho.shape), track=True)
+    assert torch.equal(stepped.network.head_stats, once.network.head_stats)
+    assert not torch.equal(stepped.network.head_stats, ucb().network.head_stats)
