@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import seqml
-from seqml.config import Config
+from seqml.config import Config, DomainsConfig
 from seqml.data.dataset import Dataset
 from seqml.identity import code_hash
 
@@ -20,16 +20,43 @@ LIBRARIES = ("torch", "numpy", "scipy", "pillow", "ray")
 
 def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, threads: int) -> dict[str, Any]:
     """`device` is "cpu" or the GPU's model name."""
+    code = config.code if isinstance(config, DomainsConfig) else None
     return {
         "code": code_hash(),
+        "method_source": code.digest if code else None,
         "versions": dict(_versions()),
         "commit": _commit(),
         "platform": f"{platform.system()} {platform.machine()}",
+        "processor": _processor(),
         "device": device,
         "threads": threads,
         "data": {name: datasets[name].fingerprint for name in config.datasets},
         "subsets": [name for name in config.datasets if datasets[name].subset],
     }
+
+
+def resumed(now: dict[str, Any], before: dict[str, Any], fraction: float) -> dict[str, Any]:
+    """The provenance of a trial that did `fraction` of its work under `before`, and goes on under `now`.
+
+    `resumed` lists each break: where it was, and what was different up to it. `device` names all devices.
+    """
+    *_, device = devices = before["device"].split(" + ")
+    before = before | {"device": device}
+    different = {key: before.get(key) for key in now if before.get(key) != now[key]}
+    return now | {
+        "device": " + ".join(devices + [now["device"]] * (now["device"] != device)),
+        "resumed": [*before.get("resumed", []), {"at": fraction, **different}],
+    }
+
+
+@cache
+def _processor() -> str:
+    """Torch picks its kernels by the processor, and they round differently."""
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor()
 
 
 @cache

@@ -1,4 +1,4 @@
-"""What a trial returns."""
+"""What a trial returns, and what it leaves on the way."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -21,3 +21,13 @@ class Result:
     seconds: float = 0.0
     error: str | None = None
     traceback: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A trial in mid-course: the run's `state`, and the share of the work and the time that led to it."""
+
+    state: bytes = field(repr=False)
+    fraction: float
+    seconds: float
+    provenance: dict[str, Any] = field(repr=False)

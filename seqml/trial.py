@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import safetensors.torch
 import torch
 
-from seqml import metrics
+from seqml import checkpoint, metrics
 from seqml.config import Config, DomainsConfig, TasksConfig
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
@@ -17,9 +18,20 @@ from seqml.identity import trial_id
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Diverged, Run
 from seqml.protocols.tasks import TasksRun
-from seqml.provenance import provenance
-from seqml.result import Result
+from seqml.provenance import provenance, resumed
+from seqml.result import Checkpoint, Result
 from seqml.streams import Streams
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """A trial goes on from `last`, and calls `save` every `seconds` and at the end of each domain."""
+
+    seconds: float
+    save: Callable[[Checkpoint], None]
+    warn: Callable[[str], None]
+    """Told, once, why the trial's state cannot be saved. The trial goes on."""
+    last: Checkpoint | None = None
 
 
 def run_trial(
@@ -30,16 +42,21 @@ def run_trial(
     device: str | None = "cpu",
     threads: int = 1,
     progress: Callable[[float], None] | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> Result:
     """Divergence is a result; any other error is raised. `device=None` takes a GPU if there is one."""
     began, place = time.perf_counter(), choose_device(device)
     name = torch.cuda.get_device_name(place) if place.type == "cuda" else place.type
+    origin = provenance(config, datasets, name, threads)
+    if last := checkpoints.last if checkpoints else None:
+        began -= last.seconds
+        origin = resumed(origin, last.provenance, last.fraction)
     result = partial(
         Result,
         trial_id=trial_id(config, seed, datasets),
         config=config.nested(),
         seed=seed,
-        provenance=provenance(config, datasets, name, threads),
+        provenance=origin,
     )
     code = config.code if isinstance(config, DomainsConfig) else None
     with (
@@ -47,9 +64,14 @@ def run_trial(
         code.importable() if code else nullcontext(),
     ):
         run = start(config, seed, datasets, place)
+        if last:
+            run.load(checkpoint.loads(last.state, place))
+        saver = _Saver(run, checkpoints, began, origin) if checkpoints else None
         try:
             while not run.finished:
                 run.advance()
+                if saver:
+                    saver.save_if_due()
                 if progress:
                     progress(run.fraction)
         except Diverged as error:
@@ -69,6 +91,31 @@ def run_trial(
         weights=safetensors.torch.save(weights),
         seconds=time.perf_counter() - began,
     )
+
+
+class _Saver:
+    def __init__(self, run: Run, checkpoints: Checkpoints, began: float, origin: dict[str, Any]) -> None:
+        self._run, self._checkpoints, self._began, self._origin = run, checkpoints, began, origin
+        self._saved_at, self._saved_stage = time.perf_counter(), self._stage()
+        self._warned = False
+
+    def save_if_due(self) -> None:
+        run, now = self._run, time.perf_counter()
+        due = now - self._saved_at >= self._checkpoints.seconds or self._stage() != self._saved_stage
+        if not due or run.finished:
+            return
+        try:
+            state = checkpoint.dumps(run.state(), unshared=bool(self._origin["method_source"]))
+        except checkpoint.Unsavable as error:
+            if not self._warned:
+                self._warned = True
+                self._checkpoints.warn(str(error))
+        else:
+            self._checkpoints.save(Checkpoint(state, run.fraction, now - self._began, self._origin))
+        self._saved_at, self._saved_stage = time.perf_counter(), self._stage()
+
+    def _stage(self) -> int:
+        return self._run.stages_done if isinstance(self._run, DomainsRun) else 0
 
 
 def start(
