@@ -20,11 +20,15 @@ def sweep(
     overrides: Iterable[str] = (),
     name: str | None = None,
     stale: Literal["reuse", "rerun"] | None = None,
+    address: str | None = None,
+    wait_for_nodes: bool = False,
+    checkpoint_seconds: float = 60,
 ) -> Tables:
     """Run what the store lacks of a sweep file, a preset, or a mapping shaped like a sweep file.
 
     The arguments are those of `seqml sweep`. Returns an object whose `.trials` and `.summary` are DataFrames;
-    a failed trial is a row in them. Bad input raises `seqml.errors.InputError`.
+    a failed trial is a row in them. Bad input raises `seqml.InputError`, and a failure of Ray itself
+    `RuntimeError`.
     """
     from tune.controller import run_sweep
     from tune.jobs import Launch
@@ -32,8 +36,9 @@ def sweep(
     from tune.store import Store
     from tune.sweepfile import open_sweep
 
+    launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds)
     file = open_sweep(source, [overrides] if isinstance(overrides, str) else overrides, name)
-    return run_sweep(make_plan(file, data), Store(out), Launch(stale))
+    return run_sweep(make_plan(file, data), Store(out), launch)
 
 
 def load(name: str, out: str | os.PathLike[str] | None = None) -> Tables:

@@ -1,24 +1,32 @@
 """Hands an agenda's jobs to the runner, and stores what comes back."""
 
+import sys
 import time
 from collections import deque
+from contextlib import suppress
 
 from filelock import BaseFileLock
 
+from seqml.config import DomainsConfig
+from seqml.errors import InputError
 from seqml.identity import code_hash
-from seqml.result import Result
+from seqml.result import Checkpoint, Result
+from tune.board import Board
+from tune.early_stop import EarlyStop
+from tune.errors import RayError
 from tune.jobs import Agenda, Feed, Job, Launch, Resources
 from tune.progress import Progress
 from tune.store import FINISHED, Record, Store
 from tune.sweepfolder import SweepFolder
+from tune.text import printable
 
 POLL_SECONDS = 0.5
 
 
-def run_on_ray(feed: Feed, resources: Resources) -> None:
+def run_on_ray(feed: Feed, resources: Resources, launch: Launch) -> None:
     from tune.runner import run
 
-    run(feed, resources)
+    run(feed, resources, launch)
 
 
 def run_agenda(
@@ -30,21 +38,40 @@ def run_agenda(
     launch: Launch,
 ) -> None:
     """Ray starts only if there is a trial for it."""
-    with StoreFeed(agenda, store, launch.stale, progress) as feed:
-        if feed.wait_for_work():
-            run_on_ray(feed, resources)
+    with Board(folder) as board, StoreFeed(agenda, store, launch.stale, progress, board) as feed:
+        try:
+            if feed.wait_for_work():
+                run_on_ray(feed, resources, launch)
+        except RayError as error:
+            raise _with_log(error, folder) from None
+        feed.explain_early_stop()
+
+
+def _with_log(error: RayError, folder: SweepFolder) -> RayError:
+    message = f"{error}\nFinished trials and checkpoints are kept: run the same command to go on."
+    if error.log:
+        with suppress(InputError):  # a full disk may be why Ray failed
+            folder.write("ray.log", error.log.encode())
+            message += f" Ray's log: {folder.path / 'ray.log'}"
+    return RayError(message, error.log)
 
 
 class StoreFeed:
     """The runner's `Feed`. It holds a trial's lock from offering it until its result is stored."""
 
-    def __init__(self, agenda: Agenda, store: Store, stale: str | None, progress: Progress) -> None:
+    def __init__(
+        self, agenda: Agenda, store: Store, stale: str | None, progress: Progress, board: Board
+    ) -> None:
         self._agenda = agenda
         self._queue = deque(agenda.release())
         self._store = store
         self._required_code = code_hash() if stale == "rerun" else None
         self._progress = progress
+        self._board = board
         self._locks: dict[str, BaseFileLock] = {}
+        self._running: dict[str, Job] = {}
+        self._early_stop = EarlyStop()
+        self._said: set[str] = set()
 
     def __enter__(self) -> "StoreFeed":
         return self
@@ -61,24 +88,69 @@ class StoreFeed:
                 time.sleep(POLL_SECONDS)
         return bool(self._queue)
 
+    def explain_early_stop(self) -> None:
+        if self._early_stop.due and (self._queue or self._agenda.later()):
+            self.note(
+                f"Stopped early: the first {self._early_stop.failures} trials all failed alike "
+                f"({self._early_stop.error}). The same command now tries every trial."
+            )
+
     def remaining(self) -> int:
-        return len(self._queue) + self._agenda.later()
+        return 0 if self._early_stop.due else len(self._queue) + self._agenda.later()
 
     def take(self) -> Job | None:
-        return self._queue.popleft() if self._claim_first() else None
+        if not self._claim_first():
+            return None
+        job = self._queue.popleft()
+        self._running[job.trial_id] = job
+        return job
+
+    def checkpoint(self, job: Job) -> Checkpoint | None:
+        try:
+            checkpoint = self._store.checkpoint(job.trial_id)
+        except ValueError as error:
+            self.note(f"Trial {job.trial_id} starts afresh, without its checkpoint: {error}")
+            return None
+        if checkpoint:
+            self.note(f"Trial {job.trial_id} goes on from its checkpoint, at {checkpoint.fraction:.0%}")
+        return checkpoint
 
     def progressed(self, job: Job, fraction: float) -> None:
         self._progress.advanced(job, fraction)
+        self._board.advanced(job.trial_id, fraction)
+        self._count_unfinished()
+
+    def saved(self, job: Job, checkpoint: Checkpoint) -> None:
+        self._store.save_checkpoint(job.trial_id, checkpoint)
+
+    def lost(self, job: Job, cause: str) -> None:
+        self._board.dropped(job.trial_id)
+        self.note(f"Trial {job.trial_id} lost its worker: {cause}")
+
+    def note(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            print(printable(text), file=sys.stderr, flush=True)
 
     def finished(self, job: Job, result: Result) -> None:
+        if isinstance(job.config, DomainsConfig) and job.config.code:
+            self._store.save_method(job.config.code)
         record = self._store.save(result)
         self._locks.pop(job.trial_id).release()
+        del self._running[job.trial_id]
         self._ended(job, record)
+        if scouts := self._early_stop.ended(job, record, self._running.values(), self._queue):
+            self._queue = deque(dict.fromkeys([*scouts, *self._queue]))
 
     def _ended(self, job: Job, record: Record, *, elsewhere: bool = False) -> None:
         self._progress.finished(job, record, elsewhere=elsewhere)
         self._agenda.ended(job, record)
         self._queue.extend(self._agenda.release())
+        self._board.ended(job.trial_id)
+        self._count_unfinished()
+
+    def _count_unfinished(self) -> None:
+        self._board.unfinished = len(self._running) + self.remaining()
 
     def _claim_first(self) -> bool:
         """Bring a job that is ours to run to the front of the queue, if there is one."""
@@ -92,6 +164,9 @@ class StoreFeed:
                 continue
             self._locks[job.trial_id] = lock
             record = self._store.result(job.trial_id)
+            if record and record["status"] == "failed":
+                # The user has seen it fail, and asks again: stopping once more would block the rest for ever.
+                self._early_stop.rule_out()
             if record is None or not self._will_do(record):
                 return True
             self._locks.pop(job.trial_id).release()

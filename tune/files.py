@@ -1,5 +1,6 @@
 """How the store reads and writes: whole files, a format version, and errors that name the path."""
 
+import hashlib
 import json
 import os
 import uuid
@@ -13,6 +14,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 from seqml.errors import InputError
 
 FORMAT = 1
+
+_DIGEST_BYTES = 32
 
 
 @contextmanager
@@ -59,6 +62,24 @@ def read(path: Path) -> dict[str, Any] | None:
             "Upgrade seqml, or choose another --out."
         )
     return record
+
+
+def seal(header: dict[str, Any], body: bytes) -> bytes:
+    """A line of JSON, the body, and the SHA-256 of both."""
+    content = encode(header) + body
+    return content + hashlib.sha256(content).digest()
+
+
+def unseal(sealed: bytes) -> tuple[dict[str, Any], bytes]:
+    """What `seal` was given, or a ValueError that says why not."""
+    content = sealed[:-_DIGEST_BYTES]
+    if hashlib.sha256(content).digest() != sealed[-_DIGEST_BYTES:]:
+        raise ValueError("it is damaged")
+    line, _, body = content.partition(b"\n")
+    header = json.loads(line)
+    if header.pop("format") != FORMAT:
+        raise ValueError("it has another format")
+    return header, body
 
 
 def next_folder(parent: Path) -> Path:

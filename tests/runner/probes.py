@@ -159,6 +159,8 @@ class ScriptedFeed:
         self.running = set()
         self.results = {}
         self.fractions = defaultdict(list)
+        self.checkpoints = {}
+        self.notes = []
         self.threads = set()
         self.closed_until = 0
 
@@ -183,6 +185,18 @@ class ScriptedFeed:
     def progressed(self, job, fraction):
         self.threads.add(threading.current_thread())
         self.fractions[job.trial_id].append(fraction)
+
+    def checkpoint(self, job):
+        return self.checkpoints.get(job.trial_id)
+
+    def saved(self, job, checkpoint):
+        self.checkpoints[job.trial_id] = checkpoint
+
+    def lost(self, job, cause):
+        self.notes.append(f"{job.trial_id}: {cause}")
+
+    def note(self, text):
+        self.notes.append(text)
 
     def finished(self, job, result):
         self.threads.add(threading.current_thread())

@@ -65,7 +65,7 @@ class Runner:
         self.jobs = []
         self.starts = 0
 
-    def __call__(self, feed, resources):
+    def __call__(self, feed, resources, launch):
         self.starts += 1
         self.resources = resources
         while feed.remaining():

@@ -9,13 +9,15 @@ import seqml
 from seqml.errors import InputError
 from tune.cli import data
 from tune.cli.presets import presets
+from tune.cli.status import status
 from tune.cli.sweep import sweep
 from tune.cli.table import table
 from tune.cli.train import train
+from tune.errors import RayError
 from tune.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (sweep, train, table, presets):
+for command in (sweep, status, train, table, presets):
     app.command()(command)
 app.add_typer(data.app, name="data")
 
@@ -39,6 +41,6 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="seqml")
-    except InputError as error:
+    except (InputError, RayError) as error:
         print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -11,6 +11,7 @@ from tune.cli.signals import interruptible
 from tune.text import count, printable
 
 if TYPE_CHECKING:
+    from tune.jobs import Launch
     from tune.plan import Plan
     from tune.store import Store
 
@@ -33,36 +34,48 @@ def sweep(
         bool, typer.Option("--dry-run", help="Check it and list its cells. Run nothing.")
     ] = False,
     stale: Annotated[Stale | None, typer.Option(help="What to do with results of other seqml code.")] = None,
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT|auto", help="Run the trials on this Ray cluster.")
+    ] = None,
+    wait_for_nodes: Annotated[
+        bool, typer.Option("--wait-for-nodes", help="Ask the cluster's autoscaler for nodes, and wait.")
+    ] = False,
+    checkpoint_seconds: Annotated[
+        float, typer.Option(metavar="N", help="How often a running trial is saved.")
+    ] = 60,
     out: Out = DEFAULT_OUT,
     data: Data = None,
 ) -> None:
     """Run the trials of a sweep that are not stored yet, and print its table."""
-    with interruptible("Interrupted. Finished trials are stored: run the same command to go on."):
+    with interruptible(
+        "Interrupted. Finished trials and checkpoints are stored: run the same command to go on."
+    ):
         from tune.dry_run import describe
+        from tune.jobs import Launch
         from tune.plan import make_plan
         from tune.store import Store
         from tune.sweepfile import open_sweep
 
+        launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds)
         plan = make_plan(open_sweep(source, overrides or (), name), data, download=not dry_run)
         if dry_run:
             describe(plan, Store(out), stale)
-        elif not _run(plan, Store(out), stale):
+        elif not _run(plan, Store(out), launch):
             raise typer.Exit(1)
 
 
-def _run(plan: "Plan", store: "Store", stale: Stale | None) -> bool:
+def _run(plan: "Plan", store: "Store", launch: "Launch") -> bool:
     """Whether every trial is done."""
     from rich.console import Console
 
     from tune.controller import run_sweep
     from tune.display import print_tables
-    from tune.jobs import Launch
 
-    tables = run_sweep(plan, store, Launch(stale))
+    tables = run_sweep(plan, store, launch)
     print_tables(tables, Console())
     print(f"\nTables: {printable(str(store.sweep(plan.file.name).path))}", flush=True)
     trials = tables.trials.drop_duplicates("trial_id")
-    for status, rows in trials[trials["status"] != "done"].groupby("status"):
+    for status, rows in trials[trials["status"].isin(["diverged", "failed"])].groupby("status"):
         first = rows.iloc[0].fillna("")
         record = store.trials / first["trial_id"] / "result.json"
         print(

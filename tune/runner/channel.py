@@ -1,10 +1,15 @@
 """How the controller and its driver process talk: the driver asks, and the controller answers."""
 
+import hashlib
 import pickle
 import socket
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+from seqml.identity import code_hash
+from seqml.result import Checkpoint
 from tune.runner.resources import Share
 
 
@@ -17,6 +22,15 @@ class Order:
     """The pickled (config, seed). Only a worker opens it, so a method's code never loads in the driver."""
     datasets: dict[str, int]
     share: Share
+    checkpoint_seconds: float
+    checkpoint: Checkpoint | None
+
+
+@cache
+def installation() -> str:
+    """A hash of all our code that a worker runs, which must be the controller's."""
+    sources = "".join(path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py")))
+    return hashlib.sha256((code_hash() + sources).encode()).hexdigest()[:16]
 
 
 class Closed(Exception):

@@ -1,4 +1,4 @@
-"""The driver process: starts a local Ray and runs Tune on it, until the controller ends it."""
+"""The driver process: starts a local Ray or joins a cluster, and runs Tune until the controller ends it."""
 
 import os
 import runpy
@@ -11,17 +11,18 @@ import traceback
 from importlib import metadata
 from pathlib import Path
 
+from seqml.errors import InputError
 from tune.runner.channel import Channel, Closed
 from tune.runner.process import end_session
 
 
-def main(descriptor: str, controller: str, folder: str, home: str) -> None:
+def main(descriptor: str, controller: str, folder: str, home: str, address: str) -> None:
     # Not a daemon: after a failure it keeps this process until the controller has read the log.
     threading.Thread(target=_outlive, args=(int(controller), Path(folder))).start()
     os.set_inheritable(int(descriptor), False)
     channel = Channel(socket.socket(fileno=int(descriptor)))
     try:
-        _drive(channel, Path(folder), home)
+        _drive(channel, Path(folder), home, address)
     except Closed:
         _clean_up(Path(folder))
     except BaseException:
@@ -29,11 +30,24 @@ def main(descriptor: str, controller: str, folder: str, home: str) -> None:
     channel.close()
 
 
-def _drive(channel: Channel, folder: Path, home: str) -> None:
+def _drive(channel: Channel, folder: Path, home: str, address: str) -> None:
     # Imported here, so that an error is reported and the controller is watched from the first moment.
+    from tune.runner import joining, scheduling
+
+    if address:
+        try:
+            joining.join(address)
+        except InputError as error:
+            channel.ask("refused", str(error))
+    else:
+        _start_ray(folder, home)
+    scheduling.fit(channel, folder / "tune")
+
+
+def _start_ray(folder: Path, home: str) -> None:
     import ray
 
-    from tune.runner import internals, scheduling
+    from tune.runner import internals
 
     internals.omit_idle_services()
     ray.init(
@@ -45,9 +59,6 @@ def _drive(channel: Channel, folder: Path, home: str) -> None:
         runtime_env={"env_vars": {"HOME": home}},
         _temp_dir=str(folder / "r"),  # Ray opens this one to everybody, so its parent keeps them out
     )
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    share = channel.ask("share", nodes)
-    scheduling.fit(channel, share, sum(map(share.places, nodes)), folder / "tune")
 
 
 def _allowed_cpus() -> int | None:

@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from ray._private import services
 from ray._private.node import Node
 from ray.air.execution._internal import RayActorManager
 from ray.exceptions import RayActorError, RayTaskError
+from ray.train._internal import storage
+from ray.tune import registry
 from ray.tune.experiment import Trial
 
 
@@ -16,6 +19,22 @@ def omit_idle_services() -> None:
     """
     for service in ("start_monitor", "start_log_monitor", "start_api_server"):
         setattr(Node, service, lambda *arguments, **options: None)
+
+
+def resolve_address(address: str) -> str:
+    """The HOST:PORT that `ray.init` would join. ConnectionError if `auto` finds none."""
+    return str(services.get_ray_address_from_environment(address, None)) if address == "auto" else address
+
+
+def runs_a_node() -> bool:
+    """Whether this machine has a Ray node. Without one, `ray.init` waits a minute before it fails."""
+    return bool(services.find_node_ids())
+
+
+def leave_nothing_on_the_cluster(folder: Path) -> None:
+    """Keep Tune's files in our folder, not the node's, and its registry in this process, not on the head."""
+    storage._get_ray_train_session_dir = lambda: str(folder)
+    registry._internal_kv_initialized = lambda: False
 
 
 def survive_any_actor_failure() -> None:
@@ -44,7 +63,7 @@ def forget_ended_trials(wrapper: Any) -> None:
 
 
 def share_one_folder(trial: Any) -> None:
-    """Tune makes new folders for each trial, on the driver's node and the worker's. Ours write no files."""
+    """Tune makes new folders for each trial. Ours write no files."""
     trial.relative_logdir = trial.storage.trial_dir_name = "trial"
 
 

@@ -1,6 +1,7 @@
-"""Starts the driver process so that its Ray stays on loopback, and ends all that it started."""
+"""Starts the driver process, so that a Ray of its own stays on loopback, and ends all that it started."""
 
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -16,6 +17,8 @@ from pathlib import Path
 
 import psutil
 
+from seqml.errors import InputError
+from tune.errors import RayError
 from tune.runner.channel import Channel, Closed
 
 LOOPBACK = {
@@ -23,8 +26,8 @@ LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_AUTH_MODE": "token",  # loopback is open to the machine's other users
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` makes Ray upload the working folder
 }
+NO_UPLOAD = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}  # or `uv run` makes Ray upload the working folder
 TUNING = {
     # Workers started ahead lack our runtime environment, so they could never be used.
     "RAY_enable_worker_prestart": "0",
@@ -39,29 +42,34 @@ TUNING = {
 INHERITED = {"RAY_OVERRIDE_RESOURCES", "RAY_memory_usage_threshold"}
 """The user's other Ray and Tune variables are meant for their own cluster, and could undo ours."""
 
+CREDENTIAL_FILES = ("RAY_AUTH_TOKEN_PATH", "RAY_TLS_CA_CERT", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY")
+
 LONGEST_TEMP = 22
 """Ray adds up to 64 characters and we add 17, and the path of a socket holds 103."""
 
 
 @contextmanager
-def driver_process() -> Iterator[Channel]:
+def driver_process(address: str | None) -> Iterator[Channel]:
     """A channel to a new driver. On leaving, however that happens, its processes and files are gone."""
     with ExitStack() as stack:
-        short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP
-        folder = Path(tempfile.mkdtemp(prefix="seqml-", dir=None if short else "/tmp"))
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        # Ray asks three cloud metadata services where it runs, even with usage statistics off, unless
-        # this file is in its HOME. There is no official switch.
-        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        try:
+            fits = address or len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP
+            folder = Path(tempfile.mkdtemp(prefix="seqml-", dir=None if fits else "/tmp"))
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            # Ray asks three cloud metadata services where it runs, even with usage statistics off, unless
+            # this file is in its HOME. There is no official switch.
+            (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        except OSError as error:
+            raise InputError(f"Cannot make a temporary folder: {error}. Make room, or set TMPDIR.") from None
         log = folder / "driver.log"
         ours, theirs = socket.socketpair()
         channel = stack.enter_context(closing(Channel(ours)))
         with theirs, log.open("wb") as output:
-            arguments = [str(theirs.fileno()), str(os.getpid()), str(folder), str(Path.home())]
+            arguments = [str(theirs.fileno()), str(os.getpid()), str(folder), str(Path.home()), address or ""]
             driver = subprocess.Popen(
                 [sys.executable, "-m", "tune.runner.driver", *arguments],
                 cwd=folder,
-                env=_environment(folder),
+                env=_guest_environment() if address else _environment(folder),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -74,8 +82,14 @@ def driver_process() -> Iterator[Channel]:
         try:
             yield channel
         except Closed:
-            ending = "\n".join(log.read_text(errors="replace").splitlines()[-40:])
-            raise RuntimeError(f"Ray stopped unexpectedly. The end of its log:\n{ending}") from None
+            said = log.read_text(errors="replace")
+            raise RayError(f"Ray stopped unexpectedly: {last_line(said)}", said) from None
+
+
+def last_line(log: str) -> str:
+    """The last line that names an exception or a fatal error: the others seldom bear on a failure."""
+    lines = re.findall(r"^(?:[\w.]+(?:Error|Exception): |\[[^]]* [CE] \d+ \d+\] )(.+)", log, re.MULTILINE)
+    return lines[-1][:300] if lines else "it crashed or was killed, and gave no reason."
 
 
 def end_session(leader: int) -> None:
@@ -116,8 +130,20 @@ def _environment(folder: Path) -> dict[str, str]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # Ray's processes import what this one does, whatever their HOME and working folder.
         "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        "PYTHONPATH": _import_path(),
         # Ray's agents must reach each other directly, never through the user's proxy.
         "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")])),
     }
-    return inherited | LOOPBACK | TUNING | private
+    return inherited | LOOPBACK | NO_UPLOAD | TUNING | private
+
+
+def _guest_environment() -> dict[str, str]:
+    """For joining a user's cluster, with their token and settings. None of it is passed to the workers."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TUNE_")}
+    # The driver has another working folder.
+    paths = {name: str(Path(inherited[name]).absolute()) for name in CREDENTIAL_FILES if inherited.get(name)}
+    return {"RAY_NUM_REDIS_GET_RETRIES": "2"} | inherited | paths | NO_UPLOAD | {"PYTHONPATH": _import_path()}
+
+
+def _import_path() -> str:
+    return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)

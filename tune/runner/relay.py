@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import re
 import time
 from collections import deque
 from dataclasses import dataclass, replace
@@ -9,28 +10,40 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqml.data.dataset import Dataset
+from seqml.errors import InputError
 from seqml.provenance import provenance
-from seqml.result import Result
-from tune.jobs import Feed, Job, Resources
-from tune.runner.channel import Order
-from tune.runner.process import driver_process
+from seqml.result import Checkpoint, Result
+from tune.errors import RayError
+from tune.jobs import Feed, Job, Launch, Resources
+from tune.runner.channel import Order, installation
+from tune.runner.process import driver_process, last_line
 from tune.runner.resources import Node, Share, allot, check
 
 ATTEMPTS = 3
-"""How many workers a job may lose before it counts as failed."""
+"""How many workers a job may lose in a row, with no new checkpoint, before it counts as failed."""
+
+SPARE_PLACES = 8
+"""With `wait_for_nodes`, how many more workers are asked for than fit: an autoscaler acts on these."""
+
+PATIENCE_SECONDS = 60.0
+
+CAUSES = {"low on memory": "the machine ran out of memory", "node has died": "its node was lost"}
+
+SAME_EVERYWHERE = "Install the same seqml on every node, then run the same command again."
 
 
-def run(feed: Feed, resources: Resources) -> None:
-    """Run the feed's jobs on a local Ray of our own, until none remains and none is running.
+def run(feed: Feed, resources: Resources, launch: Launch | None = None) -> None:
+    """Run the feed's jobs on Ray, until none remains and none is running.
 
-    InputError if no node has `resources`; RuntimeError if Ray itself fails. These, and whatever the feed
-    or a signal handler raises, come through once Ray's processes and files are gone.
+    InputError if the cluster cannot be joined or does not suit; RayError if Ray itself fails. These, and
+    whatever the feed or a signal handler raises, come through once our processes and files are gone.
     """
     check(resources)
-    relay = Relay(feed, resources)
+    launch = launch or Launch()
+    relay = Relay(feed, resources, launch)
     if not relay.demand():
         return
-    with driver_process() as channel:
+    with driver_process(launch.address) as channel:
         while relay.demand():
             question, arguments = channel.receive()
             channel.send(getattr(relay, question)(*arguments))
@@ -43,13 +56,18 @@ class Taken:
     job: Job
     attempts: int = 0
     started: float = 0.0
+    """When it would have started, had it run without a break."""
+    fraction: float = 0.0
 
 
 class Relay:
     """Each public method is a question that the driver may ask."""
 
-    def __init__(self, feed: Feed, resources: Resources) -> None:
+    def __init__(self, feed: Feed, resources: Resources, launch: Launch) -> None:
         self._feed = feed
+        self._launch = launch
+        self._installation = installation()
+        self._heard = time.monotonic()
         self._resources = resources
         self._share: Share
         self._numbers = itertools.count()
@@ -58,8 +76,45 @@ class Relay:
         self._datasets: list[Dataset] = []
 
     def share(self, nodes: list[Node]) -> Share:
-        self._share = allot(self._resources, nodes)
+        try:
+            self._share = allot(self._resources, nodes, wait=self._launch.wait_for_nodes)
+        except InputError as error:
+            if self._launch.address and not self._launch.wait_for_nodes:
+                raise InputError(f"{error} If nodes will be added, use --wait-for-nodes.") from None
+            raise
         return self._share
+
+    def places(self, nodes: list[Node]) -> int:
+        """How many workers to keep, or to ask for, on the nodes that there are now."""
+        places = sum(map(self._share.places, nodes))
+        if not places:
+            if not self._launch.wait_for_nodes:
+                raise RayError(f"Ray has lost every node that has {self._share} for a trial.")
+            self._feed.note(f"Waiting for a node that has {self._share} for a trial")
+        elif self._launch.address and time.monotonic() - self._heard > PATIENCE_SECONDS:
+            self._feed.note("Waiting for a worker: other jobs may be using the cluster's CPUs or GPUs")
+        return places + SPARE_PLACES * self._launch.wait_for_nodes
+
+    def installation(self) -> str:
+        return self._installation
+
+    def refused(self, reason: str) -> None:
+        """The cluster cannot be joined."""
+        raise InputError(reason)
+
+    def foreign(self, node: str) -> None:
+        """A worker has other code than ours."""
+        if self._launch.address:
+            raise InputError(f"The node {node} has other seqml code than this one. {SAME_EVERYWHERE}")
+        raise InputError("The seqml code was changed while the sweep ran. Run the same command again.")
+
+    def failed_to_start(self, report: str, hopeless: bool) -> None:
+        if self._launch.address and (missing := re.search(r"(ModuleNotFound|Import)Error: (.*)", report)):
+            node = re.search(r"\bip(?:=|: )([\w.:]+)", report)
+            where = f"The node {node[1]}" if node else "A node"
+            raise InputError(f"{where} cannot load seqml: {missing[2]}. {SAME_EVERYWHERE}")
+        if hopeless:
+            raise RayError(f"No worker could start: {last_line(report)}", report)
 
     def demand(self) -> int:
         """How many workers could still be of use."""
@@ -67,6 +122,7 @@ class Relay:
 
     def take(self) -> Order | None:
         """A job for a worker that is ready now."""
+        self._heard = time.monotonic()
         if self._again:
             number = self._again.popleft()
         elif self._feed.remaining() and (job := self._feed.take()):
@@ -76,11 +132,14 @@ class Relay:
             return None
         taken = self._taken[number]
         taken.attempts += 1
-        taken.started = time.monotonic()
         job = taken.job
-        self._feed.progressed(job, 0.0)
+        last = self._feed.checkpoint(job)
+        taken.started = time.monotonic() - (last.seconds if last else 0.0)
+        taken.fraction = last.fraction if last else 0.0
+        self._feed.progressed(job, taken.fraction)
         datasets = {name: self._number(dataset) for name, dataset in job.datasets.items()}
-        return Order(number, pickle.dumps((job.config, job.seed)), datasets, self._share)
+        call = pickle.dumps((job.config, job.seed))
+        return Order(number, call, datasets, self._share, self._launch.checkpoint_seconds, last)
 
     def dataset(self, number: int) -> Dataset:
         """The data set with plain arrays, since each process that unpickles an np.memmap gets a copy."""
@@ -92,7 +151,20 @@ class Relay:
         return replace(dataset, splits=splits)
 
     def progressed(self, number: int, fraction: float) -> None:
-        self._feed.progressed(self._taken[number].job, fraction)
+        self._heard = time.monotonic()
+        taken = self._taken[number]
+        taken.fraction = max(taken.fraction, fraction)  # a worker says 0 while it loads a checkpoint
+        self._feed.progressed(taken.job, taken.fraction)
+
+    def saved(self, number: int, checkpoint: Checkpoint) -> None:
+        self._taken[number].attempts = 1
+        self._feed.saved(self._taken[number].job, checkpoint)
+
+    def warned(self, number: int, reason: str) -> None:
+        method = self._taken[number].job.config.flat().get("method", "A trial")
+        self._feed.note(
+            f"{method} runs without checkpoints, and starts afresh if it is interrupted: {reason}"
+        )
 
     def finished(self, number: int, result: Result) -> None:
         self._feed.finished(self._taken.pop(number).job, result)
@@ -114,12 +186,11 @@ class Relay:
 
     def lost(self, number: int, report: str) -> None:
         """The job's worker has died; `report` is what Ray knows of the cause."""
+        cause = next((cause for sign, cause in CAUSES.items() if sign in report), "it crashed or was killed")
         if self._taken[number].attempts < ATTEMPTS:
+            self._feed.lost(self._taken[number].job, cause)
             self._again.append(number)
         else:
-            cause = (
-                "the machine ran out of memory" if "low on memory" in report else "it crashed or was killed"
-            )
             self.failed(number, f"its worker died {ATTEMPTS} times: {cause}", report)
 
     def _number(self, dataset: Dataset) -> int:

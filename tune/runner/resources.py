@@ -19,6 +19,9 @@ class Share:
     cpus: float
     gpus: float
 
+    def __str__(self) -> str:
+        return _describe(self.cpus, self.gpus)
+
     @property
     def threads(self) -> int:
         return max(1, int(self.cpus))
@@ -49,19 +52,19 @@ def check(resources: Resources) -> None:
         raise InputError(f"resources.gpus is {gpus:g}: give a fraction of one GPU, or a whole number.")
 
 
-def allot(resources: Resources, nodes: Sequence[Node]) -> Share:
-    """The share that `resources` means on these nodes, or InputError if none of them can give it."""
+def allot(resources: Resources, nodes: Sequence[Node], *, wait: bool = False) -> Share:
+    """The share that `resources` means on these nodes. InputError if none can give it, unless we `wait`."""
     gpus = resources.gpus
     if gpus is None:
         gpus = 1 if any(node.get("GPU", 0) for node in nodes) else 0
     share = Share(resources.cpus, gpus)
     if not (share.cpus or share.gpus):
         raise InputError("resources.cpus is 0 and trials get no GPU: a trial needs a share of one of them.")
-    if not any(share.places(node) for node in nodes):
+    if not wait and not any(share.places(node) for node in nodes):
         sizes = sorted({_describe(node.get("CPU", 0), node.get("GPU", 0)) for node in nodes})
         cluster = "its one node has" if len(nodes) == 1 else f"its {len(nodes)} nodes have"
         raise InputError(
-            f"resources: each trial asks for {_describe(share.cpus, share.gpus)}, more than any node of "
+            f"resources: each trial asks for {share}, more than any node of "
             f"the cluster can give: {cluster} {', or '.join(sizes)}."
         )
     return share

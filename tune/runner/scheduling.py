@@ -8,6 +8,7 @@ controller only when a ready actor can begin it at once.
 
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from ray.tune.search import Searcher
 
 from tune.runner import internals
 from tune.runner.channel import Channel, Order
-from tune.runner.resources import Share
+from tune.runner.resources import Node
 from tune.runner.worker import Assignment, Worker
 
 GATHER_SECONDS = 3.0
@@ -28,16 +29,25 @@ GATHER_SECONDS = 3.0
 FAILED_STARTS = 3
 """How many actors per place may die in a row while starting, before a run with no ready one gives up."""
 
+CENSUS_SECONDS = 2.0
+"""How often the nodes are counted again."""
 
-def fit(channel: Channel, share: Share, places: int, folder: Path) -> None:
-    """Run the controller's jobs, `places` at a time. It is the controller that ends this process."""
+
+def live_nodes() -> list[Node]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def fit(channel: Channel, folder: Path) -> None:
+    """Run the controller's jobs. It is the controller that ends this process."""
+    share = channel.ask("share", live_nodes())
     os.environ.update(
-        TUNE_MAX_PENDING_TRIALS_PG=str(places + 1),
+        TUNE_MAX_PENDING_TRIALS_PG=str(10**9),  # the dispatcher sets the limit, which changes with the nodes
         TUNE_GLOBAL_CHECKPOINT_S=str(10**9),  # Tune's own record is never read
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
     )
     internals.survive_any_actor_failure()
-    dispatcher = Dispatcher(channel, places)
+    internals.leave_nothing_on_the_cluster(folder / "work")
+    dispatcher = Dispatcher(channel)
     ray_tune.Tuner(
         ray_tune.with_resources(
             Worker, ray_tune.PlacementGroupFactory([{"CPU": share.cpus, "GPU": share.gpus}])
@@ -60,9 +70,11 @@ def fit(channel: Channel, share: Share, places: int, folder: Path) -> None:
 class Dispatcher:
     """Knows what each live Tune trial stands for, and decides what its actor does next."""
 
-    def __init__(self, channel: Channel, places: int) -> None:
+    def __init__(self, channel: Channel) -> None:
         self._ask = channel.ask
-        self._places = places
+        self._installation = channel.ask("installation")
+        self._places = 0
+        self._next_census = 0.0
         self._live: dict[str, Order | None] = {}
         self._starting: set[str] = set()
         self._successors: list[Order | None] = []
@@ -76,6 +88,9 @@ class Dispatcher:
 
     def suggest(self, trial: str) -> dict[str, Any] | None:
         """The config of a new trial: for the actor just freed, or else for a new actor if one is of use."""
+        if time.monotonic() >= self._next_census:
+            self._places = self._ask("places", live_nodes())
+            self._next_census = time.monotonic() + CENSUS_SECONDS
         if self._successors:
             order = self._successors.pop()
         elif len(self._live) < self._places and len(self._live) < self._ask("demand"):
@@ -86,11 +101,14 @@ class Dispatcher:
         self._live[trial] = order
         return {"assignment": order and self._assignment(order)}
 
-    def heard(self, trial: str, kind: str, *values: object) -> bool:
-        """Pass on a worker's report, and say whether its trial is over."""
+    def heard(self, trial: str, result: dict[str, Any]) -> bool:
+        """Pass on a worker's reports, and say whether its trial is over."""
+        if result.get("installation") != self._installation:
+            self._ask("foreign", f"{result['hostname']} ({result['node_ip']})")
         order = self._live[trial]
         if order:
-            self._ask(kind, order.job, *values)
+            for kind, *values in result["reports"]:
+                self._ask(kind, order.job, *values)
             if kind == "progressed":
                 return False
             if kind == "failed" and order.share.gpus:
@@ -101,7 +119,7 @@ class Dispatcher:
             return False
         if successor := self._ask("take"):
             self._successors.append(successor)
-        elif len(self._live) <= self._ask("demand"):
+        elif len(self._live) - len(self._starting) <= self._ask("demand"):
             if not order:
                 return False
             self._successors.append(None)
@@ -114,8 +132,8 @@ class Dispatcher:
         elif trial in self._starting:
             self._starting.remove(trial)
             self._failed_starts += 1
-            if self._failed_starts >= FAILED_STARTS * self._places and self._live.keys() <= self._starting:
-                raise RuntimeError(f"{report}\nNo worker could start, for the reason above.")
+            hopeless = self._failed_starts >= FAILED_STARTS * self._places
+            self._ask("failed_to_start", report, hopeless and self._live.keys() <= self._starting)
 
     def _gathering(self, ready: str) -> bool:
         if ready in self._starting:
@@ -128,7 +146,10 @@ class Dispatcher:
     def _assignment(self, order: Order) -> Assignment:
         for number in set(order.datasets.values()) - self._datasets.keys():
             self._datasets[number] = ray.put(self._ask("dataset", number))
-        return Assignment(order, {name: self._datasets[number] for name, number in order.datasets.items()})
+        datasets = {name: self._datasets[number] for name, number in order.datasets.items()}
+        # Tune sends a trial's config back with every report, so the checkpoint stays out of it.
+        checkpoint = ray.put(order.checkpoint) if order.checkpoint else None
+        return Assignment(replace(order, checkpoint=None), datasets, checkpoint)
 
 
 class JobSearcher(Searcher):
@@ -160,7 +181,7 @@ class JobScheduler(FIFOScheduler):
         internals.forget_ended_trials(tune_controller)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        return self.STOP if self._dispatcher.heard(trial.trial_id, *result["report"]) else self.CONTINUE
+        return self.STOP if self._dispatcher.heard(trial.trial_id, result) else self.CONTINUE
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         self._dispatcher.died(trial.trial_id, internals.pop_error(trial))
