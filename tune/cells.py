@@ -2,20 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from seqml.config import Config, flatten, resolve, resolve_cell, unused_key
+from seqml.config import Config, flatten, unused_key
 from seqml.errors import InputError
 from tune.grid import Orders
 from tune.overrides import Place
-from tune.sweepfile import MAX_TRIALS, SweepFile, Variant
+from tune.recipe import SWITCHES, Recipe
+from tune.search.fitting import fit
+from tune.search.spec import Search
+from tune.seeds import MAX_TRIALS
+from tune.sweepfile import SweepFile, Variant
 from tune.text import choices, label
-
-SWITCHES = ("protocol", "init", "learner", "method")
-"""The keys that decide which other keys apply."""
 
 MAX_FAULTS = 10
 
@@ -24,7 +24,11 @@ Axes = dict[Place, list[Any] | Orders]
 
 @dataclass
 class Cell:
-    config: Config
+    probes: list[Config]
+    """The cell's config or, if it is searched, enough of its points to check it by."""
+    recipe: Recipe
+    search: Search | None
+    seeds: Sequence[int]
     variants: list[str]
     """Every variant that asks for this configuration."""
     axes: dict[str, Any]
@@ -33,40 +37,61 @@ class Cell:
     def __str__(self) -> str:
         return label(self.variants[0] if self.variants else None, self.axes)
 
+    @property
+    def config(self) -> Config:
+        return self.probes[0]
 
-@dataclass(frozen=True)
-class _Point:
-    """A value from each axis, laid over the trial and the variant."""
+    def datasets(self) -> list[str]:
+        return [name for probe in self.probes for name in probe.datasets]
 
-    config: Config
-    applied: dict[str, Any]
-    dropped: set[str]
-    places: dict[str, Place]
-    """Where each key's winning value stands in the file."""
+    def settings(self) -> dict[str, Any]:
+        """Those that all its trials share."""
+        if not self.search:
+            return self.config.flat()
+        first, *others = (probe.flat() for probe in self.probes)
+        fixed = {key: value for key, value in first.items() if key not in self.search.space}
+        return {k: v for k, v in fixed.items() if all(k in other and other[k] == v for other in others)}
+
+    def size(self) -> int:
+        """At most how many trials it has."""
+        if not self.search:
+            return len(self.seeds)
+        return self.search.budget * len(self.seeds) + len(self.search.final_seeds)
+
+    def identity(self) -> Hashable:
+        if not (search := self.search):
+            return self.config, self.seeds if isinstance(self.seeds, tuple) else None
+        return *self.probes, search.course(), search.budget, search.final_seeds
+
+
+Winners = list[tuple[str, Place, bool]]
+"""Each value that no later one replaces: its key, where it stands in the file, and whether it applies."""
 
 
 def expand(file: SweepFile) -> tuple[list[Cell], list[str]]:
-    """The cells in the file's order, and the keys that grids and variants set in them."""
-    cells: dict[Config, Cell] = {}
+    """The cells in the file's order, and the keys that grids, variants and searches set in them."""
+    cells: dict[Hashable, Cell] = {}
     winners: dict[tuple[str, Place], bool] = {}  # whether the value applied in some cell
     for variant, axes in _blocks(file):
         for choice in _product(axes):
-            point = _resolve(file, variant, choice)
-            swept = {key: value for key, value in point.applied.items() if "grid" in point.places[key]}
-            cell = cells.setdefault(point.config, Cell(point.config, [], swept))
+            cell, values = _resolve(file, variant, choice)
+            cell = cells.setdefault(cell.identity(), cell)
             if variant.name is not None and variant.name not in cell.variants:
                 cell.variants.append(variant.name)
-            for winner in point.places.items():
-                winners[winner] = winners.get(winner, False) or winner[0] in point.applied
+            for key, place, applies in values:
+                winners[key, place] = applies or winners.get((key, place), False)
     used = [winner for winner, applied in winners.items() if applied]
     used_keys = {key for key, _ in used}
     if unused := {key: place for key, place in winners if key not in used_keys}:
         faults = itertools.islice(unused.items(), MAX_FAULTS)
-        raise InputError("\n".join(f"In {'.'.join(at[:-1])}: {unused_key(key, cells)}" for key, at in faults))
+        configs = [probe for cell in cells.values() for probe in cell.probes]
+        raise InputError("\n".join(f"In {'.'.join(at[:-1])}: {unused_key(k, configs)}" for k, at in faults))
     for place in file.overridden:
         _check_override(place, used)
     _check_baseline(file, list(cells.values()))
-    varied = dict.fromkeys(key for key, place in used if place[0] != "trial")
+    varied = dict.fromkeys(
+        key for key, place in used if place[0] != "trial" and not key.startswith("search.")
+    )
     return list(cells.values()), list(varied)
 
 
@@ -76,16 +101,18 @@ def _blocks(file: SweepFile) -> list[tuple[Variant, Axes]]:
     So a method is not multiplied by the options of the others, and trials are counted without building them.
     """
     grids = [(variant, _axes(file, variant)) for variant in file.variants]
-    _check_count(file, sum(_size(_switches(axes)) for _, axes in grids))
-    blocks = []
+    _check_count(sum(_size(_switches(axes)) for _, axes in grids))
+    blocks, trials = [], 0
     for variant, axes in grids:
         first = {place: next(iter(values)) for place, values in axes.items()}
         for switches in _product(_switches(axes)):
             choice = first | switches
-            point = _resolve(file, variant, choice)
-            free = {point.places[key] for key in point.applied} - switches.keys()
-            blocks.append((variant, {at: axes[at] if at in free else [choice[at]] for at in axes}))
-    _check_count(file, sum(_size(axes) for _, axes in blocks))
+            cell, values = _resolve(file, variant, choice)
+            free = {place for _, place, applies in values if applies} - switches.keys()
+            block = {at: axes[at] if at in free else [choice[at]] for at in axes}
+            blocks.append((variant, block))
+            trials += _size(block) * cell.size()
+            _check_count(trials)
     return blocks
 
 
@@ -106,15 +133,53 @@ def _product(axes: Axes) -> Iterator[dict[Place, Any]]:
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
-def _check_count(file: SweepFile, cells: int) -> None:
-    if (trials := cells * len(file.seeds)) > MAX_TRIALS:
+def _check_count(trials: int) -> None:
+    if trials > MAX_TRIALS:
         raise InputError(
             f"The sweep asks for at least {min(trials, 10**18):,} trials, and the limit is {MAX_TRIALS:,}. "
-            "Shorten the grid or the seeds, or split it into several sweeps."
+            "Shorten the grid, the seeds or the search, or split it into several sweeps."
         )
 
 
-def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> _Point:
+def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> tuple[Cell, Winners]:
+    """A value from each axis, laid over the trial and under the variant and the search."""
+    settings, places = _layer(file, variant, choice)
+    search = variant.search
+    searched = {key: variant.search_places[key] for key in search.space} if search else {}
+    places |= searched
+    factors = {
+        key: by for key, by in variant.factors.items() if key not in variant.grid and key not in searched
+    }
+    recipe = Recipe(settings, factors, file.folder)
+    seeds = file.seeds
+    try:
+        if search and search.space:
+            fitted = fit(search, recipe)
+            search, probes, dropped = fitted.search, fitted.probes, fitted.dropped
+        else:
+            try:
+                config, dropped = recipe.config({})
+            except InputError as error:
+                raise recipe.explain({}, error) from None
+            probes = [config]
+    except InputError as error:
+        cell = label(variant.name, {place[-1]: value for place, value in choice.items()})
+        raise in_cell(cell, error) from None
+    if search and not search.space:
+        seeds = search.final_seeds or seeds  # with nothing to choose, only the report is left
+        search = None
+    standing = [*places.items(), *((key, ("variants", str(variant.name), key)) for key in factors)]
+    if search:
+        standing += [item for item in variant.search_places.items() if item[0] not in searched]
+    swept = {key: settings[key] for key, at in places.items() if at in choice and key not in dropped}
+    winners = [(key, place, key not in dropped) for key, place in standing]
+    return Cell(probes, recipe, search, seeds, [], swept), winners
+
+
+def _layer(
+    file: SweepFile, variant: Variant, choice: dict[Place, Any]
+) -> tuple[dict[str, Any], dict[str, Place]]:
+    """The winning value of each key, and where it stands in the file."""
     layers: list[Iterable[tuple[Place, Any]]] = [
         ((("trial", key), value) for key, value in file.trial.items()),
         (item for item in choice.items() if item[0][0] == "grid"),
@@ -130,21 +195,7 @@ def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> _Po
                 if key in places and places[key][:-1] == place[:-1]:
                     raise InputError(f"{'.'.join(places[key])} and {'.'.join(place)} both set {key}")
                 settings[key], places[key] = value, place
-    try:
-        config, dropped = _resolve_settings(settings, file.folder)
-    except InputError as error:
-        cell = label(variant.name, {place[-1]: value for place, value in choice.items()})
-        raise in_cell(cell, error) from None
-    applied = {key: value for key, value in settings.items() if key not in dropped}
-    return _Point(config, applied, dropped, places)
-
-
-def _resolve_settings(settings: dict[str, Any], folder: Path | None) -> tuple[Config, set[str]]:
-    try:
-        return resolve_cell(settings, folder)
-    except InputError:
-        resolve(settings, folder)  # fails too, but blames a misspelt key first, since that may be the cause
-        raise
+    return settings, places
 
 
 def in_cell(cell: str, error: InputError) -> InputError:
@@ -159,7 +210,7 @@ def _check_override(place: Place, used: list[tuple[str, Place]]) -> None:
         dotted = ".".join(winner)
         if f"{dotted}.".startswith(f"{name}.") or place[:-1] == winner:
             return
-    others = [".".join(winner) for key, winner in used if key == place[-1]]
+    others = [".".join(winner) for _, winner in used if winner[-1] == place[-1]]
     reason = f"{', '.join(others[:5])} takes its place" if others else "it applies to none"
     raise InputError(f"The override of {name} changes no cell: {reason}.")
 
@@ -167,7 +218,7 @@ def _check_override(place: Place, used: list[tuple[str, Place]]) -> None:
 def _check_baseline(file: SweepFile, cells: list[Cell]) -> None:
     if not file.baseline:
         return
-    matching = [(cell.variants, cell.config.flat()) for cell in cells]
+    matching = [(cell.variants, cell.settings()) for cell in cells]
     known = dict.fromkeys(["variant", *(key for _, settings in matching for key in settings)])
     for key, value in file.baseline.items():
         if key not in known:

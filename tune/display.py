@@ -54,7 +54,7 @@ def _line(cell: dict[str, Any], row: Row, figures: list[str]) -> Line:
         "ACC": _spread(row["acc_mean"], row["acc_std"]),
         "BWT": _spread(row["bwt_mean"], row["bwt_std"]),
         "tau": tau_text(row["tau"], row["tau_bound"]),
-        "n": str(row["n"]) if row["complete"] else f"{row['n']}/{len(cell['trials'])}",
+        "n": str(row["n"]) if row["n"] == len(cell["trials"]) else f"{row['n']}/{len(cell['trials'])}",
     }
     keys = {key: cell["settings"].get(key) for key in cell["axes"] if key != "protocol"}
     return Line(

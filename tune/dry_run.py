@@ -1,28 +1,36 @@
 """What `seqml sweep --dry-run` prints."""
 
 from tune.plan import Plan
-from tune.stock import take_stock
+from tune.stock import Stock
 from tune.store import Store
 from tune.text import count, printable
 
 
 def describe(plan: Plan, store: Store, stale: str | None) -> None:
-    stock = take_stock(plan, store)
-    stored = stock.finished
-    seeds = len(plan.file.seeds)
-    for cell, jobs in zip(plan.cells, plan.trials, strict=True):
-        state = f"{sum(job.trial_id in stored for job in jobs)}/{seeds} stored" if jobs else "needs data"
-        print(f"{state:>12}  {str(cell) or 'the only cell'}")
-    total = len(stored) + len(stock.missing) + seeds * plan.trials.count([])
-    to_run = total - len(stock.current if stale == "rerun" else stored)
+    stock = Stock(plan, store, stale)
+    unknown = stock.later()
+    for number, (cell, jobs) in enumerate(zip(plan.cells, plan.trials, strict=True)):
+        later = 0
+        if course := stock.courses.get(number):
+            jobs, later = course.jobs(), course.later()
+        if plan.has_data(cell):
+            state = f"{sum(job.trial_id in stock.results for job in jobs)}/{len(jobs) + later} stored"
+        else:
+            state = "needs data"
+            unknown += cell.size()
+        line = f"{state:>12}  {str(cell) or 'the only cell'}"
+        if search := cell.search:
+            keys = printable(", ".join(search.space))
+            line += f" ({search.sampler} search of {keys}: {count(search.budget, 'point')})"
+        print(line)
+    bound = "up to " if stock.later() else ""
     print(
-        f"{plan.file.name}: {count(len(plan.cells), 'cell')}, {count(seeds, 'seed')}, "
-        f"{count(total, 'trial')}, {len(stored):,} stored, {to_run:,} to run"
+        f"{plan.file.name}: {count(len(plan.cells), 'cell')}, {count(len(plan.file.seeds), 'seed')}, "
+        f"{bound}{count(stock.known() + unknown, 'trial')}, {len(stock.results):,} stored, "
+        f"{bound}{stock.wanted + unknown:,} to run"
     )
     if stock.stale and stale is None:
-        print(
-            f"Stored by other seqml code: {len(stock.stale):,}. A run needs --stale reuse or --stale rerun."
-        )
+        print(f"Stored by other seqml code: {stock.stale:,}. A run needs --stale reuse or --stale rerun.")
     for line in plan.downloads:
         print(f"Would download {printable(line)}")
     if plan.downloads:

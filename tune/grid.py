@@ -53,10 +53,10 @@ def flatten_grid(grid: dict[str, Any], where: str) -> dict[str, Any]:
 
 
 def read_grid(grid: dict[str, Any], where: str) -> Grid:
-    return {key: _axis(key, values, f"{where}.{key}") for key, values in grid.items()}
+    return {key: read_axis(key, values, f"{where}.{key}") for key, values in grid.items()}
 
 
-def _axis(key: str, values: Any, where: str) -> list[Any] | Orders:
+def read_axis(key: str, values: Any, where: str) -> list[Any] | Orders:
     if key == "domains" and isinstance(values, dict):
         return _orders(values, where)
     if values is None or values == [] or isinstance(values, dict):

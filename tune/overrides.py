@@ -5,9 +5,10 @@ from typing import Any
 
 from seqml.errors import InputError
 from tune.document import parse
+from tune.search.space import RANGE_KEYS
 from tune.text import choices
 
-SECTIONS = ("name", "trial", "grid", "variants", "seeds", "baseline", "resources")
+SECTIONS = ("name", "trial", "grid", "variants", "seeds", "baseline", "search", "resources")
 
 Place = tuple[str, ...]
 """Where a value stands in a sweep file, such as ("variants", "small", "grid", "method.blocks")."""
@@ -66,12 +67,19 @@ def _locate(document: dict[str, Any], key: str) -> Place:
         return (section, rest)
     name = max(names, key=len)
     rest = rest[len(name) + 1 :]
-    if rest.startswith("grid."):
-        return (section, name, "grid", *_within("grid", rest.removeprefix("grid.")))
+    part, _, key = rest.partition(".")
+    if part in ("grid", "search"):
+        return (section, name, part, *_within(part, key))
     return (section, name, *_within("trial", rest))
 
 
 def _within(section: str, key: str) -> Place:
+    if section == "search" and key.startswith("space."):
+        key = key.removeprefix("space.")
+        setting, _, last = key.rpartition(".")
+        if last in RANGE_KEYS and setting not in ("", "method"):
+            return ("space", setting, last)
+        return ("space", *_within("grid", key))
     if section == "grid" and key.startswith("domains."):
         return ("domains", key.removeprefix("domains."))
     return ("method" if key == "method.name" else key,) if key else ()

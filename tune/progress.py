@@ -9,18 +9,14 @@ from rich.table import Table
 from rich.text import Text
 
 from tune.jobs import Job
-from tune.plan import Plan
+from tune.stock import Stock
 from tune.store import Record
 from tune.text import QUIET_SECONDS, count, duration, printable
 
 
 class Progress:
-    def __init__(self, plan: Plan, total: int) -> None:
-        self._plan = plan
-        self._total = total
-        self._cells = {
-            job.trial_id: cell for cell, jobs in zip(plan.cells, plan.trials, strict=True) for job in jobs
-        }
+    def __init__(self, stock: Stock) -> None:
+        self._stock = stock
         self._ended = 0
         self._running: dict[str, float] = {}
         self._started: float | None = None
@@ -32,11 +28,18 @@ class Progress:
             console=self._console, get_renderable=self._bar, transient=True, redirect_stdout=False
         )
 
+    @property
+    def _total(self) -> int:
+        """It falls when a search finds a point stored, or its space spent."""
+        return self._stock.wanted + self._stock.later()
+
     def __enter__(self) -> "Progress":
-        trials = len(self._cells)
+        stock, plan = self._stock, self._stock.plan
+        bound = "up to " if stock.later() else ""
         self._say(
-            f"{self._plan.file.name}: {count(len(self._plan.cells), 'cell')}, {count(trials, 'trial')}, "
-            f"{trials - self._total:,} stored, {self._total:,} to run"
+            f"{plan.file.name}: {count(len(plan.cells), 'cell')}, "
+            f"{bound}{count(stock.known() + stock.later(), 'trial')}, "
+            f"{len(stock.results):,} stored, {bound}{self._total:,} to run"
         )
         if self._total and self._console.is_interactive:
             self._live.start(refresh=True)
@@ -61,7 +64,7 @@ class Progress:
     def finished(self, job: Job, record: Record, *, elsewhere: bool = False) -> None:
         self._running.pop(job.trial_id, None)
         self._ended += 1
-        name = f"{self._cells[job.trial_id]} seed={job.seed}".strip()
+        name = self._stock.name(job)
         notes = ["by another sweep" if elsewhere else duration(record["seconds"])]
         if not self._live.is_started and self._ended < self._total and (left := self._left()):
             notes.append(left)

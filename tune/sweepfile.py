@@ -14,11 +14,12 @@ from tune.document import MAX_BYTES, parse, plain
 from tune.grid import Grid, flatten_grid, read_grid
 from tune.jobs import Resources
 from tune.overrides import SECTIONS, Place, apply, read_pairs
+from tune.search.spec import Search, read_search
+from tune.seeds import read_seeds
 from tune.sweepfolder import check_name
 from tune.text import choices, printable
 
-MAX_TRIALS = 100_000
-MAX_SEED = 2**32 - 1
+MAX_FACTOR = 1e6
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -27,7 +28,13 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 class Variant:
     name: str | None
     settings: dict[str, Any]
+    factors: dict[str, float]
+    """The settings that are given as `{times: FACTOR}`."""
     grid: Grid
+    search: Search | None
+    """The variant's own section, merged by key over the file's."""
+    search_places: dict[str, Place]
+    """Where each key of the space stands in the file, and as "search.KEY", each key beside the space."""
 
 
 @dataclass(frozen=True)
@@ -81,17 +88,22 @@ def read_sweep(
     for key, value in read_pairs(overrides).items():
         place = apply(document, key, value)
         document = _tidy(document)
-        if value is not None and place[0] in ("trial", "grid", "variants"):
+        if value is not None and place[0] in ("trial", "grid", "variants", "search"):
             overridden.append(place)
     written = document.pop("name", default_name)
     name = check_name(written if name is None else name)
-    variants = [_variant(*item) for item in document.get("variants", {}).items()]
+    seeds = read_seeds(document.get("seeds", 1))
+    search = read_search(document.get("search", {}), "search")
+    bodies = document.get("variants") or {None: {}}
+    variants = [_variant(title, body, search, seeds) for title, body in bodies.items()]
+    if "search" in document and not any(each.search and each.search.space for each in variants):
+        raise InputError("search needs a `space`: the settings to search, and their values")
     return SweepFile(
         name=name,
         trial=document.get("trial", {}),
         grid=read_grid(document.get("grid", {}), "grid"),
-        variants=variants or [Variant(None, {}, {})],
-        seeds=_seeds(document.get("seeds", 1)),
+        variants=variants,
+        seeds=seeds,
         baseline=document.get("baseline", {}),
         resources=_resources(document.get("resources", {})),
         document={"name": name, **document},
@@ -119,6 +131,8 @@ def _tidy(document: Any) -> dict[str, Any]:
             value = {
                 name: _tidy_variant(body, f"{key}.{name}") for name, body in _mapping(value, key).items()
             }
+        elif key == "search":
+            value = _tidy_search(value, key)
         elif key == "resources":
             value = _mapping(value, key)
         tidy[key] = value
@@ -128,7 +142,15 @@ def _tidy(document: Any) -> dict[str, Any]:
 def _tidy_variant(body: Any, where: str) -> dict[str, Any]:
     settings = dict(_mapping(body, where))
     grid = flatten_grid(_mapping(settings.pop("grid", None), f"{where}.grid"), f"{where}.grid")
-    return flatten(settings) | ({"grid": grid} if grid else {})
+    search = _tidy_search(settings.pop("search", None), f"{where}.search")
+    return flatten(settings) | {key: part for key, part in (("grid", grid), ("search", search)) if part}
+
+
+def _tidy_search(section: Any, where: str) -> dict[str, Any]:
+    search = {key: value for key, value in _mapping(section, where).items() if value is not None}
+    if "space" in search:
+        search["space"] = flatten_grid(_mapping(search["space"], f"{where}.space"), f"{where}.space")
+    return search
 
 
 def _mapping(value: Any, where: str) -> dict[str, Any]:
@@ -139,34 +161,34 @@ def _mapping(value: Any, where: str) -> dict[str, Any]:
     return value
 
 
-def _variant(name: str, body: dict[str, Any]) -> Variant:
-    if not name.strip() or name != printable(name):
+def _variant(name: str | None, body: dict[str, Any], shared: dict[str, Any], seeds: Sequence[int]) -> Variant:
+    if name is not None and (not name.strip() or name != printable(name)):
         raise InputError(f"A variant's name must be one line of visible text, not {name!r}")
     settings = dict(body)
     grid = read_grid(settings.pop("grid", {}), f"variants.{name}.grid")
-    return Variant(name, settings, grid)
+    own = read_search(settings.pop("search", {}), f"variants.{name}.search")
+    scaled = [key for key, value in settings.items() if isinstance(value, dict) and list(value) == ["times"]]
+    factors = {key: _factor(settings.pop(key)["times"], f"variants.{name}.{key}.times") for key in scaled}
+    places: dict[str, Place] = {}
+    for section, at in ((shared, ("search",)), (own, ("variants", str(name), "search"))):
+        places |= {f"search.{key}": (*at, key) for key in section if key != "space"}
+        places |= {key: (*at, "space", key) for key in section.get("space", {})}
+    search = Search(**shared | own | {"space": shared.get("space", {}) | own.get("space", {})})
+    if own and not search.space:
+        raise InputError(f"variants.{name}.search needs a `space`: the settings to search, and their values")
+    if search.sampler == "nsga2" and search.batch < 2:
+        raise InputError("search.batch is the population of sampler nsga2, and must be 2 or more")
+    if both := set(search.final_seeds).intersection(seeds):
+        raise InputError(f"search.final_seeds must not have helped to choose, but seeds has {min(both)} too")
+    return Variant(
+        name, settings, factors, grid, search if search.space or search.final_seeds else None, places
+    )
 
 
-def _seeds(seeds: Any) -> Sequence[int]:
-    if type(seeds) is int and seeds >= 1:
-        if seeds > MAX_TRIALS:
-            raise InputError(
-                f"seeds: {seeds} asks for that many seeds, and the limit is {MAX_TRIALS:,} trials. "
-                f"For one seed, write [{seeds}]."
-            )
-        return range(seeds)
-    if not isinstance(seeds, list) or not seeds:
-        raise InputError(
-            f"seeds must be a count of 1 or more, or a list such as [0, 1, 2], not {seeds!r:.60}"
-        )
-    seen = set()
-    for seed in seeds:
-        if type(seed) is not int or not 0 <= seed <= MAX_SEED:
-            raise InputError(f"seeds must be whole numbers from 0 to {MAX_SEED}, not {seed!r:.60}")
-        if seed in seen:
-            raise InputError(f"seeds lists {seed} twice")
-        seen.add(seed)
-    return seeds
+def _factor(value: Any, where: str) -> float:
+    if type(value) not in (int, float) or not 0 < value <= MAX_FACTOR:
+        raise InputError(f"{where} must be a number above 0 and up to {MAX_FACTOR:,.0f}, not {value!r:.60}")
+    return value
 
 
 def _resources(resources: dict[str, Any]) -> Resources:

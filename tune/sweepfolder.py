@@ -17,7 +17,7 @@ from tune.text import choices, printable
 
 MAX_NAME_BYTES = 200
 
-_TABLES = ("trials.csv", "summary.csv", "summary.parquet")
+_TABLES = ("trials.csv", "summary.csv", "points.csv", "summary.parquet", "points.parquet", "optuna.db")
 
 
 def check_name(name: Any) -> str:
@@ -51,6 +51,11 @@ class SweepFolder:
         raise InputError(
             f"There is no sweep {self.path.name!r} in {self.path.parent}. {choices(self.path.name, names)}"
         )
+
+    def searches(self) -> dict[str, dict[str, Any]]:
+        """What the manifest, if there is one, records of each search, by the search's id."""
+        cells = (files.read(self.path / "manifest.json") or {}).get("cells", [])
+        return {cell["search"]["id"]: cell["search"] for cell in cells if "search" in cell}
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -90,6 +95,10 @@ class SweepFolder:
                         (self.path / name).rename(kept / name)
         for name, content in new.items():
             self.write(name, content)
+
+    def update(self, manifest: dict[str, Any]) -> None:
+        """Record the points that searches have proposed since `begin`."""
+        self.write("manifest.json", files.encode(manifest))
 
     def write(self, name: str, content: bytes) -> None:
         with files.writing(self.path):

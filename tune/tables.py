@@ -1,4 +1,4 @@
-"""A sweep's two tables, made from its manifest and the stored results alone."""
+"""A sweep's tables, made from its manifest and the stored results alone."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from tune.pooling import fit_decays
+from tune.search.history import History
+from tune.search.spec import OBJECTIVES
 from tune.store import Record, Store
 from tune.text import show
 
@@ -28,11 +30,15 @@ _PENDING: Record = {"status": "pending", "metrics": {}, "provenance": {}, "secon
 
 @dataclass(frozen=True, eq=False)
 class Tables:
-    """`trials` has a row for each trial, and `summary` one for each cell."""
+    """A row for each trial, for each cell, and for each point that a search has proposed."""
 
     trials: pd.DataFrame
     summary: pd.DataFrame
+    points: pd.DataFrame
     _manifest: dict[str, Any] = field(repr=False)
+    """In step with `summary`: a searched cell has the settings and the trials that it is reported by."""
+    _histories: dict[int, History] = field(repr=False)
+    """By the cell's row in `summary`."""
 
 
 def read_tables(store: Store, name: str) -> Tables:
@@ -45,6 +51,8 @@ def write_tables(store: Store, manifest: dict[str, Any], known: Mapping[str, Rec
     folder = store.sweep(manifest["name"])
     folder.write("trials.csv", to_csv(tables.trials).encode())
     folder.write("summary.csv", to_csv(tables.summary).encode())
+    if tables._histories:
+        folder.write("points.csv", to_csv(tables.points).encode())
     return tables
 
 
@@ -60,38 +68,84 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 
 def _tabulate(store: Store, manifest: dict[str, Any], known: Mapping[str, Record]) -> Tables:
+    ids = {trial["trial_id"] for cell in manifest["cells"] for trial in cell["trials"]}
+    results = {trial_id: known.get(trial_id) or store.result(trial_id) or _PENDING for trial_id in ids}
+    histories = {n: History(cell, results) for n, cell in enumerate(manifest["cells"]) if "search" in cell}
+    cells: list[dict[str, Any]] = []
     trials: list[Row] = []
     summary: list[Row] = []
+    points: list[Row] = []
     finished: list[list[Record]] = []
     varied = manifest["varied"]
-    for cell in manifest["cells"]:
-        ids = [trial["trial_id"] for trial in cell["trials"]]
-        records = [known.get(trial_id) or store.result(trial_id) or _PENDING for trial_id in ids]
-        settings = cell["settings"]
-        keys = {key: settings.get(key) for key in varied}
-        shared = {"variant": next(iter(cell["variants"]), None), **keys, "notes": _notes(cell, records)}
-        trials += [
-            shared | trial | _trial(record) for trial, record in zip(cell["trials"], records, strict=True)
-        ]
+    for number, whole in enumerate(manifest["cells"]):
+        history = histories.get(number)
+        cell = history.reported() if history else whole
+        records = [results[trial["trial_id"]] for trial in cell["trials"]]
         done = [record for record in records if record["status"] == "done"]
-        counts = {"n": len(done), "complete": len(done) == len(records)}
-        summary.append(shared | counts | _averages(done))
+        # Every point had a say in the choice, so the marks of all of them are the cell's.
+        sources = [results[trial["trial_id"]] for trial in whole["trials"]]
+        notes = [*(history.notes() if history else []), *_notes(cell, records, sources)]
+        shared = {
+            "cell": number,
+            "variant": next(iter(cell["variants"]), None),
+            "notes": "; ".join(notes) or None,
+        }
+        keys = {key: cell["settings"].get(key) for key in varied}
+        own = (
+            [{key: point.settings.get(key) for key in varied} for point in history.points] if history else []
+        )
+        reported = {trial["trial_id"] for trial in cell["trials"]}
+        for trial, record in zip(whole["trials"], sources, strict=True):
+            row = shared | (own[trial["point"]] if history else keys) | trial | _trial(record)
+            trials.append(row | {"reported": trial["trial_id"] in reported})
+        complete = 0 < len(done) == len(records) and (history is None or history.finished)
+        counts = {"n": len(done), "complete": complete, "point": history and history.chosen}
+        summary.append(shared | keys | counts | _averages(done))
+        if history:
+            points += [shared | mine | row for mine, row in zip(own, _points(history), strict=True)]
+        cells.append(cell)
         finished.append(done)
-    _add_decays(manifest["cells"], finished, summary)
-    _mark_best(manifest["cells"], summary)
+    _add_decays(cells, finished, summary)
+    _mark_best(cells, summary)
+    searched = {"cell": int, "point": "Int64"} if histories else {}
     averages = [f"{metric}_{part}" for metric in AVERAGED for part in ("mean", "std")]
     trial_types = {
         **{"trial_id": str, "variant": str, "seed": int, "status": str},
         **dict.fromkeys(varied),
         **dict.fromkeys((*METRICS, "seconds"), float),
         **dict.fromkeys(("error", "code", "device", "notes"), str),
+        **(searched and searched | {"reported": bool}),
     }
     summary_types = {
         **{"variant": str, **dict.fromkeys(varied), "n": int},
         **dict.fromkeys((*averages, *POOLED), float),
         **{"complete": bool, "best": bool, "notes": str},
+        **searched,
     }
-    return Tables(_frame(trials, trial_types), _frame(summary, summary_types), manifest)
+    maximized = {name for history in histories.values() for name in history.search["maximize"]}
+    point_types = {
+        **{"cell": int, "point": int, "variant": str, **dict.fromkeys(varied), "status": str, "n": int},
+        **{name: float for name in OBJECTIVES if name in maximized},
+        **{"pareto": bool, "chosen": bool},
+    }
+    frames = _frame(trials, trial_types), _frame(summary, summary_types), _frame(points, point_types)
+    return Tables(*frames, manifest | {"cells": cells}, histories)
+
+
+def _points(history: History) -> list[Row]:
+    """What the search saw of each point, which is no test figure."""
+    front = set(history.front)
+    return [
+        {
+            "point": number,
+            "status": point.status,
+            "n": sum(record["status"] == "done" for record in point.records),
+            **dict(zip(history.search["maximize"], point.score or (), strict=False)),
+            "pareto": number in front,
+            "chosen": number == history.chosen,
+        }
+        for number, point in enumerate(history.points)
+    ]
 
 
 def _trial(record: Record) -> Row:
@@ -103,14 +157,14 @@ def _trial(record: Record) -> Row:
     }
 
 
-def _notes(cell: dict[str, Any], records: list[Record]) -> str | None:
+def _notes(cell: dict[str, Any], records: list[Record], sources: list[Record]) -> list[str]:
     """What a reader must know before trusting the cell's figures."""
     notes = []
     if short := Counter(record["status"] for record in records if record["status"] != "done"):
         notes.append(
             "incomplete: " + ", ".join(f"{number} {status}" for status, number in sorted(short.items()))
         )
-    origins = [record["provenance"] for record in records if record["status"] == "done"]
+    origins = [record["provenance"] for record in sources if record["status"] == "done"]
     for key, note in (("code", "mixed code"), ("device", "mixed devices")):
         if len({origin.get(key) for origin in origins}) > 1:
             notes.append(note)
@@ -118,7 +172,7 @@ def _notes(cell: dict[str, Any], records: list[Record]) -> str | None:
         notes.append("data subset: " + ", ".join(subsets))
     if others := cell["variants"][1:]:
         notes.append("also variant " + ", ".join(others))
-    return "; ".join(notes) or None
+    return notes
 
 
 def _averages(done: list[Record]) -> Row:
@@ -173,7 +227,7 @@ def _frame(rows: list[Row], types: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-_DTYPES = {str: "string", int: "int64", float: "float64", bool: "bool"}
+_DTYPES = {str: "string", int: "int64", float: "float64", bool: "bool", "Int64": "Int64"}
 
 
 def _setting(values: list[Any]) -> pd.Series:

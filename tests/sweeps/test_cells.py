@@ -46,6 +46,14 @@ def test_a_methods_options_merge_by_key():
     assert values(sweep, "method.blocks", "method.memory_tasks") == [(None, None), (8, 3)]
 
 
+def test_a_variant_may_multiply_the_value_beneath_it():
+    variants = {"half": {"steps": {"times": 0.5}, "lr": {"times": 3}}}
+    assert values({"variants": variants}, "steps", "lr") == [(5000, 0.003)]
+    assert values({"variants": variants}, "steps", overrides=["trial.steps=50"]) == [(25,)]
+    assert values({"variants": variants, "grid": {"steps": [1, 8]}}, "steps") == [(1,), (4,)]
+    assert values({"variants": variants}, "steps", overrides=["variants.half.grid.steps=6"]) == [(6,)]
+
+
 def test_equal_cells_merge_across_variants():
     sweep = {"grid": {"init": ["random", "meta"]}, "variants": {"a": {"length": 1}, "b": {"length": 5}}}
     assert [cell.variants for cell in cells(sweep)] == [["a", "b"], ["a"], ["b"]]
@@ -120,6 +128,9 @@ def test_the_limit_ignores_axes_that_do_not_apply():
         ({"trial": DOMAINS, "grid": {"length": [1, 2]}}, "length: applies to no trial"),
         ({"grid": {"steps": [1, "many"]}}, "(?s)steps.*In the cell: steps=many"),
         ({"grid": {"seed": [1, 2]}}, "seeds"),
+        ({"variants": {"v": {"step": {"times": 2}}}}, "variants.v: step: unknown key.*'steps'"),
+        ({"variants": {"v": {"steps": {"times": 0}}}}, "variants.v.steps.times must be a number above 0"),
+        ({"variants": {"v": {"dataset": {"times": 2}}}}, "dataset: is not a number"),
         ({"grid": {"image_size": [28, 8]}}, "too small for depth"),
         (BLOCKS | {"variants": {"odd": {"filters": 12}}}, "(?s)blocks.*odd method=block-lr method.blocks=8"),
         ({"trial": DOMAINS, "grid": {"method": [{"blocks": 2}], "method.blocks": [4]}}, "both set"),

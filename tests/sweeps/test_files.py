@@ -63,7 +63,7 @@ def test_every_way_of_saving_a_file_means_the_same(read, content):
         ("seeds: !!set {1}", "holds a set"),
         ("? [a]\n: 1", "key must be plain text"),
         ("trail: {}", "'trail'. Did you mean 'trial'"),
-        ("search: {trials: 3}", "unknown key 'search'"),
+        ("search: {trials: 3}", "search needs a `space`"),
         ("trial:\n  lr:0.1\n", "trial must be a mapping"),
         ("grid: {lr: []}", "grid.lr needs a list"),
         ("grid:\n  lr: 0.1, 0.2\n", r"grid.lr: put a list in brackets"),

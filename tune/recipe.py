@@ -1,0 +1,51 @@
+"""A cell's settings as the sweep file gives them, before defaults are filled in."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seqml.config import Config, resolve, resolve_cell
+from seqml.errors import InputError
+
+SWITCHES = ("protocol", "init", "learner", "method")
+"""The keys that decide which other keys apply."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    settings: dict[str, Any]
+    factors: dict[str, float]
+    """What a variant's `{times: 0.5}` multiplies a setting, or else its default, by."""
+    folder: Path | None
+
+    def config(self, point: dict[str, Any]) -> tuple[Config, set[str]]:
+        """The config with a search's point laid over it, and the keys that do not apply to it."""
+        settings = self.settings | point
+        config, dropped = resolve_cell(settings, self.folder)
+        if not self.factors:
+            return config, dropped
+        flat = config.flat()
+        scaled = {key: _scale(key, flat[key], by) for key, by in self.factors.items() if key in flat}
+        return resolve_cell(settings | scaled, self.folder)[0], dropped | (
+            self.factors.keys() - scaled.keys()
+        )
+
+    def explain(self, point: dict[str, Any], error: InputError) -> InputError:
+        """Why `config` failed. A misspelt key is blamed first, since it may be the cause."""
+        settings = self.settings | point
+        try:
+            resolve_cell(settings, self.folder)
+        except InputError:
+            try:
+                resolve(settings, self.folder)
+            except InputError as cause:
+                return cause
+        return error
+
+
+def _scale(key: str, value: Any, factor: float) -> float:
+    if type(value) not in (int, float):
+        raise InputError(f"{key}: is not a number, so it cannot be multiplied")
+    return (
+        max(round(value * factor), min(value, 1)) if type(value) is int else float(f"{value * factor:.12g}")
+    )

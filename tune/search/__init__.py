@@ -1,0 +1,1 @@
+"""A search for each cell. Only `samplers` and `export` import Optuna."""

@@ -1,0 +1,84 @@
+"""A searched cell as its manifest and the stored results show it, finished or not."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tune.search.scores import Score, front, score
+from tune.store import Record
+from tune.text import count
+
+PROBLEM_KEYS = (
+    *("dataset", "domains", "ways", "shots", "queries", "rotations", "disjoint_classes"),
+    *("eval_length", "eval_runs", "eval_tasks"),
+)
+"""A search of one of these chooses its own test, and favours the easiest."""
+
+
+@dataclass(frozen=True)
+class Tried:
+    settings: dict[str, Any]
+    values: dict[str, Any]
+    trials: list[dict[str, Any]]
+    records: list[Record]
+    score: Score | None
+
+    @property
+    def status(self) -> str:
+        statuses = {record["status"] for record in self.records}
+        return next(each for each in ("pending", "failed", "diverged", "done") if each in statuses)
+
+
+class History:
+    def __init__(self, cell: dict[str, Any], results: Mapping[str, Record]) -> None:
+        self._cell = cell
+        self.search = search = cell["search"]
+        self._final = [trial for trial in cell["trials"] if trial["seed"] in search["final_seeds"]]
+        groups: list[list[dict[str, Any]]] = [[] for _ in search["points"]]
+        for trial in cell["trials"][: len(cell["trials"]) - len(self._final)]:
+            groups[trial["point"]].append(trial)
+        self.points: list[Tried] = []
+        for point, trials in zip(search["points"], groups, strict=True):
+            records = [results[trial["trial_id"]] for trial in trials]
+            settings = cell["settings"] | point["settings"]
+            self.points.append(
+                Tried(settings, point["values"], trials, records, score(records, search["maximize"]))
+            )
+        self._statuses = Counter(point.status for point in self.points)
+        self.ended = len(self.points) - self._statuses["pending"]
+        self.finished = self.ended == search["budget"]
+        self.front = front([point.score for point in self.points])
+        self.chosen: int | None = self._final[0]["point"] if self._final else next(iter(self.front), None)
+
+    def reported(self) -> dict[str, Any]:
+        """The cell as if the chosen point, or the best so far, had been written into the sweep file."""
+        cell = self._cell | {"axes": [*self._cell["axes"], *self.search["space"]], "trials": []}
+        if self.chosen is None:
+            return cell
+        best = self.points[self.chosen]
+        trials = self._final if self.search["final_seeds"] else best.trials
+        return cell | {"settings": best.settings, "trials": trials}
+
+    def notes(self) -> list[str]:
+        search = self.search
+        if not self.finished:
+            notes = [f"searching: {self.ended:,} of {count(search['budget'], 'point')}"]
+        elif self.chosen is None:
+            notes = [f"none of {count(self.ended, 'point')} has a score"]
+        else:
+            notes = [f"best of {count(self.ended, 'point')} by {search['maximize'][0]}"]
+        if len(search["maximize"]) > 1 and self.front:
+            notes.append(f"{len(self.front):,} on the Pareto front")
+        notes += [
+            f"{count(n, 'point')} {status}"
+            for status in ("diverged", "failed")
+            if (n := self._statuses[status])
+        ]
+        if search["final_seeds"] and self.finished and self.chosen is not None:
+            notes.append("reported on final seeds")
+        if keys := [key for key in search["space"] if key in PROBLEM_KEYS]:
+            notes.append("search changes the problem: " + ", ".join(keys))
+        if search["skipped"]:
+            notes.append(f"invalid points skipped ({search['skipped']})")
+        return notes
