@@ -1,0 +1,25 @@
+# Table 2: both learners against the baselines, 5 shots, CIFAR-FS first
+name: domains-table2
+trial:
+  protocol: domains
+  domains: [cifar-fs, miniimagenet, aircraft, cub, omniglot]
+  shots: 5
+variants:
+  protonet:
+    learner: protonet
+    grid:
+      method: [sequential, ewc, hat, ucb, agem, er, mer, block-lr, joint]
+  anil:
+    learner: anil
+    grid:
+      method: [sequential, ewc, hat, ucb, agem, er, mer, block-lr]
+  anil-joint:
+    learner: anil
+    steps: {times: 0.5}  # the paper's 20,000 steps in all, to Protonet's 40,000
+    grid:
+      method: [joint]
+seeds: 3
+search:  # the paper's strengths for ewc, chosen on validation classes
+  sampler: grid
+  space:
+    method.strength: [5, 10, 50, 100, 500, 1000, 5000]
