@@ -6,7 +6,8 @@ Nothing reads torch's or NumPy's global generators, and a seed gives the same dr
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class Streams:
     def __init__(self, seed: int, device: torch.device, dtype: torch.dtype) -> None:
         self.seed, self.device, self.dtype = seed, device, dtype
         self._open: dict[str, np.random.Generator] = {}
+        self._diversion: Callable[..., torch.Tensor] | None = None
 
     def __getitem__(self, name: str) -> np.random.Generator:
         if name not in self._open:
@@ -36,16 +38,27 @@ class Streams:
 
     def draw(self, name: str, make: Callable[[np.random.Generator], Any]) -> torch.Tensor:
         """`make` of the named stream, as a tensor on the device."""
-        return self.send(make(self[name]))
+        return self._diversion(name, make) if self._diversion else self.send(make(self[name]))
+
+    @contextmanager
+    def diverted(self, draw: Callable[..., torch.Tensor]) -> Iterator[None]:
+        """Let `draw` answer in place of our own."""
+        self._diversion = draw
+        try:
+            yield
+        finally:
+            self._diversion = None
 
     def send(self, values: Any) -> torch.Tensor:
         """Copy numbers to the device, real ones in the trial's dtype, without waiting for the device."""
+        return self.pinned(values).to(self.device, non_blocking=True)
+
+    def pinned(self, values: Any) -> torch.Tensor:
+        """The numbers on the host, ready for such a copy."""
         tensor = torch.from_numpy(np.asarray(values))
         if tensor.is_floating_point():
             tensor = tensor.to(self.dtype)
-        if self.device.type == "cuda":
-            tensor = tensor.pin_memory()
-        return tensor.to(self.device, non_blocking=True)
+        return tensor.pin_memory() if self.device.type == "cuda" else tensor
 
     def state(self) -> dict[str, Any]:
         return {name: stream.bit_generator.state for name, stream in self._open.items()}

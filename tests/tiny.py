@@ -4,6 +4,8 @@ from functools import cache
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from benchmarks import plain
 from seqml.config import resolve
@@ -117,3 +119,21 @@ def slope(function, point, direction, step=1e-6):
 
 def random_like(tensor, seed=0):
     return torch.from_numpy(np.random.default_rng(seed).standard_normal(tensor.shape))
+
+
+class Operations(TorchDispatchMode):
+    """Notes each of torch's operations with its arguments, tensors as their shapes."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.on_host, self.largest = [], [], 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        given = tree_leaves((arguments, options))
+        self.calls.append((function, [x.shape if isinstance(x, torch.Tensor) else x for x in given]))
+        if any(isinstance(x, torch.Tensor) and x.is_cpu and x.dim() for x in given):
+            self.on_host.append(function)
+        out = function(*arguments, **options or {})
+        reals = [x for x in tree_leaves(out) if isinstance(x, torch.Tensor) and x.is_floating_point()]
+        self.largest = max([self.largest, *(x.numel() for x in reals)])
+        return out

@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqml.config import DomainsConfig
+from seqml.fast.folding import fold, output_moments, patch_moments
+from seqml.fast.layers import conv, filters_last, in_chunks, pool_relu, stem
 from seqml.networks.layout import Layout, Shape, conv_layer, linear_layer
 from seqml.streams import Streams
 
 CHANNELS = 3
+BN_MOMENTUM, BN_EPSILON = 0.1, 1e-5
 
 
 class Norm(Enum):
@@ -79,22 +82,53 @@ class TrunkHeads:
         `trunk` stands in for the network's own weights; `gates`, (depth, filters), scale each layer's output.
         """
         w = self.trunk_layout.split(self.trunk if trunk is None else trunk)
-        x = images.bfloat16() if self.half else images
-        for layer in range(self.depth):
-            x = _conv(x, w, layer)
+        dtype = torch.bfloat16 if self.half else images.dtype
+        kernels = [filters_last(w[f"{layer}.kernel"], dtype) for layer in range(self.depth)]
+
+        def block(x: Tensor, layer: int) -> Tensor:
+            bias = w[f"{layer}.bias"]
+            if layer == 0:
+                kernel, bias = self._folded(x, w, norm, dtype) if self.normalised else (kernels[0], bias)
+                return stem(x[None], kernel, bias)
             if self.normalised:
-                x = _batch_norm(x, w, layer, self.trunk_stats, layer, norm, batches)
-            x = F.max_pool2d(x, 2).relu()
-            if gates is not None:
-                x = x * gates[layer, :, None, None].to(x.dtype)
-        return x
+                x = conv(x, kernels[layer], bias.to(dtype))
+                return pool_relu(_batch_norm(x, w, layer, self.trunk_stats, layer, norm, 1))
+            return pool_relu(conv(x, kernels[layer]), bias)
+
+        def layers(x: Tensor) -> Tensor:
+            for layer in range(self.depth):
+                x = block(x, layer)
+                if gates is not None:
+                    x = x * gates[layer, :, None, None].to(dtype)
+            return x
+
+        if self.normalised and norm is not Norm.RUNNING:
+            return torch.cat([layers(batch) for batch in images.chunk(batches)])
+        return in_chunks(layers, images, self.filters)
+
+    def _folded(
+        self, images: Tensor, w: dict[str, Tensor], norm: Norm, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        """The first layer's kernel and bias, with its batch norm folded in."""
+        running = self.trunk_stats[0]
+        if norm is Norm.RUNNING:
+            mean, variance = running[0] - w["0.bias"], running[1]
+        else:
+            mean, variance = output_moments(w["0.kernel"], *patch_moments(images))
+        if norm is Norm.TRACK:
+            count = images[:, 0].numel()
+            running.lerp_(
+                torch.stack([mean + w["0.bias"], variance * count / (count - 1)]).detach(), BN_MOMENTUM
+            )
+        kernel, bias = fold(w["0.kernel"], w["0.scale"], w["0.shift"], mean, variance, BN_EPSILON)
+        return filters_last(kernel, dtype), bias
 
     def embed(self, features: Tensor, domain: int | Tensor, norm: Norm, batches: int = 1) -> Tensor:
         """The head's output for the trunk's, (n, embedding size)."""
-        w = self.head_layout.split(self.head(domain))
-        row = 0 if self.shared_head else domain
-        x = _batch_norm(_conv(features, w, "conv"), w, "conv", self.head_stats, row, norm, batches)
-        return F.max_pool2d(x, 2).relu().flatten(1).to(self.trunk.dtype)
+        w, dtype = self.head_layout.split(self.head(domain)), features.dtype
+        x = conv(features, filters_last(w["conv.kernel"], dtype), w["conv.bias"].to(dtype))
+        x = _batch_norm(x, w, "conv", self.head_stats, 0 if self.shared_head else domain, norm, batches)
+        return pool_relu(x).flatten(1).to(self.trunk.dtype)
 
     def per_weight(self, values: Tensor) -> Tensor:
         """Spread a value for each trunk filter, (depth, filters), over that filter's weights."""
@@ -136,10 +170,6 @@ def _pytorch_defaults(layout: Layout, rng: np.random.Generator) -> NDArray[np.ge
     return layout.build(make)
 
 
-def _conv(x: Tensor, w: dict[str, Tensor], layer: int | str) -> Tensor:
-    return F.conv2d(x, w[f"{layer}.kernel"].to(x.dtype), w[f"{layer}.bias"].to(x.dtype), padding=1)
-
-
 def _batch_norm(
     x: Tensor,
     w: dict[str, Tensor],
@@ -155,7 +185,7 @@ def _batch_norm(
     running = stats[rows].clone()
     mean, variance = (None, None) if norm is Norm.BATCH else running[0]
     parts = [
-        F.batch_norm(part, mean, variance, scale, shift, norm is not Norm.RUNNING)
+        F.batch_norm(part, mean, variance, scale, shift, norm is not Norm.RUNNING, BN_MOMENTUM, BN_EPSILON)
         for part in x.chunk(batches)
     ]
     if norm is Norm.TRACK:

@@ -8,12 +8,13 @@ from torch import Tensor
 from seqml.config import DomainsConfig
 from seqml.data.dataset import SPLITS, Dataset
 from seqml.data.episodes import Sampler
+from seqml.fast.replay import Replay
 from seqml.learners.anil import Anil
 from seqml.learners.base import Learner
 from seqml.learners.protonet import Protonet
 from seqml.methods.base import Context
 from seqml.methods.memory import Memory
-from seqml.methods.registry import method_class
+from seqml.methods.registry import BUILT_IN, method_class
 from seqml.networks.trunk_heads import CHANNELS, TrunkHeads
 from seqml.protocols.run import TrainingLog
 from seqml.protocols.scoring import accuracy
@@ -60,7 +61,8 @@ class DomainsRun:
     def advance(self) -> None:
         method = self.method
         if method.steps_done < method.steps():
-            loss = method.step()
+            # A user's step may depend on Python's state, which a replay would not see.
+            loss = self._replay(method.step) if self.config.method in BUILT_IN else method.step()
             method.steps_done += 1
             self.log.add(loss, method.steps_done, method.steps(), self.network.tensors(), self._log_point)
             return
@@ -77,6 +79,7 @@ class DomainsRun:
         method = self.method
         method.domain, method.steps_done, method.moments = self.stages[self.stages_done], 0, {}
         method.begin_domain()
+        self._replay = Replay(self.streams)
 
     def _log_point(self) -> dict[str, Any]:
         return {"domain": self.method.domain, **self.method.report()}
@@ -104,3 +107,4 @@ class DomainsRun:
         self.matrices = state["matrices"]
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
+        self._replay = Replay(self.streams)

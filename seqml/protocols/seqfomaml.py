@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-Gradient = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-"""Weights (sequences, weights), data (sequences, tasks, ...) -> losses and gradients, summed over tasks."""
+from seqml.networks.classifier import Tasks
+
+Gradient = Callable[[Tensor, Tasks], tuple[Tensor, Tensor]]
+"""Weights (sequences, weights), tasks (sequences, tasks) -> losses and gradients, summed over tasks."""
 
 
-def adapt(gradient: Gradient, phi: Tensor, support: Tensor, steps: int, rate: float) -> Tensor:
+def adapt(gradient: Gradient, phi: Tensor, support: Tasks, steps: int, rate: float) -> Tensor:
     """Plain full-batch SGD on one task of each sequence."""
     for _ in range(steps):
         phi = phi.sub(gradient(phi, support)[1], alpha=rate)
@@ -16,7 +18,7 @@ def adapt(gradient: Gradient, phi: Tensor, support: Tensor, steps: int, rate: fl
 
 
 def meta_gradient(
-    gradient: Gradient, start: Tensor, support: Tensor, query: Tensor, steps: int, rate: float, both: bool
+    gradient: Gradient, start: Tensor, support: Tasks, query: Tasks, steps: int, rate: float, both: bool
 ) -> tuple[Tensor, Tensor]:
     """The objective and its first-order gradient at `start`, averaged over the sequences.
 

@@ -12,12 +12,15 @@ from seqml.adam import adam_direction
 from seqml.config import MetaConfig, TasksConfig
 from seqml.data.dataset import Dataset
 from seqml.data.episodes import Sampler
-from seqml.networks.classifier import Classifier
+from seqml.fast.replay import Replay
+from seqml.networks.classifier import Classifier, Tasks
 from seqml.protocols.run import Diverged, TrainingLog, correct
 from seqml.protocols.seqfomaml import adapt, meta_gradient
 from seqml.streams import Streams, generator
 
 SCORED = {"test": "", "val": "val_"}
+GPU_VALUES = 2**28
+"""Evaluation runs advance together on a GPU, as many as have about this many pixels and activations."""
 
 
 class TasksRun:
@@ -37,6 +40,7 @@ class TasksRun:
         self.log = TrainingLog(self.phi)
         self.right: dict[str, list[Tensor]] = {part: [] for part in SCORED}
         """For each evaluation run so far, how many queries of task i were right after task t."""
+        self._replay = Replay(streams)
 
     @property
     def finished(self) -> bool:
@@ -56,13 +60,20 @@ class TasksRun:
 
     def advance(self) -> None:
         if self.steps_done < self.steps:
-            loss = self.step()
+            loss = self._replay(self.step)
             self.steps_done += 1
             self.log.add(loss, self.steps_done, self.steps, [self.phi], dict)
             return
         part = next(part for part, runs in self.right.items() if len(runs) < self.config.eval_runs)
         first = len(self.right[part])
-        self.right[part] += self.evaluate(part, range(first, first + 1))
+        self.right[part] += self.evaluate(part, range(first, self.config.eval_runs)[: self._runs_at_once()])
+
+    def _runs_at_once(self) -> int:
+        config = self.config
+        values = config.ways * (config.shots + config.queries) * config.image_size**2
+        return (
+            1 if self.phi.is_cpu else max(1, GPU_VALUES // (values * (config.eval_length + config.filters)))
+        )
 
     def step(self) -> Tensor:
         config, sampler = self.config, self.samplers["train"]
@@ -77,8 +88,8 @@ class TasksRun:
         loss, g = meta_gradient(
             self.network.gradient,
             self.phi,
-            tasks.support,
-            tasks.query,
+            Tasks.of(tasks.support),
+            Tasks.of(tasks.query),
             config.inner_steps,
             config.inner_lr,
             both=config.objective == "both",
@@ -94,13 +105,14 @@ class TasksRun:
             for run in runs
         ]
         tasks = sampler.episodes(self.streams.send(index))
+        support, query = Tasks.of(tasks.support), Tasks.of(tasks.query)
         phi = self.phi.expand(len(runs), -1)
         right = phi.new_zeros((len(runs), length, length), dtype=torch.float64)
         for t in range(length):
             phi = adapt(
-                self.network.gradient, phi, tasks.support[:, t : t + 1], config.inner_steps, config.inner_lr
+                self.network.gradient, phi, support[:, t : t + 1], config.inner_steps, config.inner_lr
             )
-            right[:, t, : t + 1] = correct(self.network.logits(phi, tasks.query[:, : t + 1]))
+            right[:, t, : t + 1] = correct(self.network.logits(phi, query[:, : t + 1]))
         if right.isnan().any():
             raise Diverged(f"predictions were no longer finite while learning a sequence of {part} tasks")
         return list(right.to("cpu", torch.int32))
@@ -133,3 +145,4 @@ class TasksRun:
         self.right = {part: [run.cpu() for run in runs] for part, runs in state["right"].items()}
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
+        self._replay = Replay(self.streams)

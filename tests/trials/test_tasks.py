@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from benchmarks import plain
 from seqml.config import resolve
-from seqml.networks.classifier import Classifier
+from seqml.networks.classifier import Classifier, Tasks
 from seqml.protocols.seqfomaml import meta_gradient
 from seqml.streams import generator
 from tests import tiny
@@ -47,14 +47,18 @@ def test_length_one_is_a_multiple_of_fomaml(both, factor):
     run = tiny.begin(TASKS)
     tasks, model = some_tasks(run, 1, 1), plain_copy(run)
     plain.learn_task(model, tasks.support[0, 0], 3, steps=2, rate=0.1)
-    _, g = meta_gradient(run.network.gradient, run.phi, tasks.support, tasks.query, 2, 0.1, both)
+    _, g = meta_gradient(
+        run.network.gradient, run.phi, Tasks.of(tasks.support), Tasks.of(tasks.query), 2, 0.1, both
+    )
     close(g, factor * query_gradient(model, tasks.query[0, 0]))
 
 
 def test_without_inner_learning_it_is_twice_the_mean_query_gradient():
     run = tiny.begin(TASKS)
     tasks, model = some_tasks(run, 1, 3), plain_copy(run)
-    _, g = meta_gradient(run.network.gradient, run.phi, tasks.support, tasks.query, 2, 0.0, True)
+    _, g = meta_gradient(
+        run.network.gradient, run.phi, Tasks.of(tasks.support), Tasks.of(tasks.query), 2, 0.0, True
+    )
     close(g, 2 / 3 * sum(query_gradient(model, query) for query in tasks.query[0]))
 
 
@@ -104,8 +108,8 @@ def test_a_tasks_predictions_do_not_depend_on_what_is_scored_with_it():
         some_tasks(run, 2, 3).query,
         torch.stack([run.phi, run.phi + 0.1 * tiny.random_like(run.phi)]),
     )
-    together = run.network.logits(weights, query)
-    close(run.network.logits(weights[1:], query[1:, 2:]), together[1:, 2:], 1e-12)
+    together = run.network.logits(weights, Tasks.of(query))
+    close(run.network.logits(weights[1:], Tasks.of(query[1:, 2:])), together[1:, 2:], 1e-12)
 
 
 def test_evaluation_sequences_ignore_the_seed_and_the_training():

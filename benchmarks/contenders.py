@@ -1,0 +1,199 @@
+"""The work that `benchmarks.trials` times, at the papers' shapes: by seqml, by a plain loop, and by peers.
+
+Each contender is a function of (device, precision) that returns a function doing one unit of the work. Images
+are random pixels in the published sets' sizes, and are in memory, on the device, before the clock starts.
+"""
+
+import importlib.util
+import random
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from benchmarks import plain
+from seqml.config import resolve
+from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.trial import start
+
+LENGTH, SEQUENCES, WAYS = 5, 5, 5
+CHARACTERS, CLASSES, IMAGES = (1028, 20, 28, 28, 1), 20, 600
+PHOTOS = (CLASSES, IMAGES, 84, 84, 3)
+PAST, EVAL_TASKS, PLAIN_EVAL_TASKS = 4, 750, 75
+
+
+def pixels(shape):
+    return np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
+
+
+def plain_data(shape, device):
+    return torch.from_numpy(pixels(shape)).to(device).movedim(-1, 2).contiguous().float().div_(255)
+
+
+def seqml_run(settings, shape, device, precision):
+    config = resolve(settings | {"precision": precision, "steps": 10**6})
+    split = Split(
+        pixels(shape).reshape(-1, *shape[2:]), (shape[1],) * shape[0], tuple(map(str, range(shape[0])))
+    )
+    data = Dataset("random", "random", dict.fromkeys(SPLITS, split))
+    return start(config, 0, dict.fromkeys(config.datasets, data), device)
+
+
+def seqml_seqfomaml(device, precision):
+    return seqml_run({"length": LENGTH}, CHARACTERS, device, precision).advance
+
+
+def seqml_protonet(device, precision):
+    return seqml_run({"protocol": "domains"}, PHOTOS, device, precision).advance
+
+
+def seqml_block_lr(device, precision):
+    run = seqml_run({"protocol": "domains", "method": "block-lr"}, PHOTOS, device, precision)
+    run.method.domain = PAST
+    return run.advance
+
+
+def seqml_evaluation(device, precision):
+    run = seqml_run({"protocol": "domains"}, PHOTOS, device, precision)
+    return lambda: run.accuracy("test", 1)
+
+
+def characters(device):
+    data, model = plain_data(CHARACTERS, device), plain.classifier(1, 28, 64, 4, WAYS).to(device)
+    return model, lambda: [plain.sample(data, LENGTH, WAYS, 10, 10) for _ in range(SEQUENCES)]
+
+
+def photos(device):
+    data, model = plain_data(PHOTOS, device), nn.Sequential(plain.trunk(64, 4), plain.head(64)).to(device)
+    return model, lambda: plain.sample(data, 3, WAYS, 5, 10)
+
+
+def autocast(step, device, precision):
+    """A plain loop's way to bf16. The cache of cast weights would outlive the optimiser's steps."""
+    return torch.autocast(device, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False)(step)
+
+
+def plain_seqfomaml(device, precision):
+    model, sample = characters(device)
+    adam = torch.optim.Adam(model.parameters())
+    return autocast(lambda: plain.seqfomaml_step(model, adam, sample(), WAYS, 5, 0.01), device, precision)
+
+
+def plain_protonet(device, precision):
+    model, sample = photos(device)
+    adam = torch.optim.Adam(model.parameters())
+    return autocast(lambda: plain.protonet_step(model, adam, *sample(), WAYS), device, precision)
+
+
+def plain_block_lr(device, precision):
+    (trunk, head), sample = photos(device)
+    method = plain.BlockRates(trunk, WAYS)
+    method.begin_domain(head)
+    memory = [(plain.head(64).to(device), *sample()) for _ in range(PAST)]
+
+    def step():
+        method.step(*sample(), memory, [(d + random.randrange(1, PAST)) % PAST for d in range(PAST)])
+
+    return autocast(step, device, precision)
+
+
+def plain_evaluation(device, precision):
+    model, sample = photos(device)
+
+    def score():
+        plain.protonet_accuracy(model.eval(), (sample() for _ in range(PLAIN_EVAL_TASKS // 3)), WAYS)
+
+    return autocast(score, device, precision)
+
+
+def higher_seqfomaml(device, precision):
+    import higher
+
+    model, sample = characters(device)
+    adam, sgd = torch.optim.Adam(model.parameters()), torch.optim.SGD(model.parameters(), lr=0.01)
+    target = torch.arange(WAYS, device=device).repeat_interleave(10)
+
+    def add_gradient(learner, query):
+        loss = F.cross_entropy(learner(query), target) / (LENGTH * SEQUENCES)
+        for weight, part in zip(
+            model.parameters(), torch.autograd.grad(loss, learner.parameters()), strict=True
+        ):
+            weight.grad = part if weight.grad is None else weight.grad + part
+
+    def step():
+        adam.zero_grad()
+        for supports, queries in sample():
+            with higher.innerloop_ctx(model, sgd, track_higher_grads=False) as (learner, inner):
+                for support, query in zip(supports, queries, strict=True):
+                    for _ in range(5):
+                        inner.step(F.cross_entropy(learner(support), target))
+                    add_gradient(learner, query)
+                for query in queries:
+                    add_gradient(learner, query)
+        adam.step()
+
+    return autocast(step, device, precision)
+
+
+def easyfsl_protonet(device, precision):
+    # Its package imports every method, and some need torchvision. This one does not.
+    sys.modules["easyfsl.methods"] = importlib.util.module_from_spec(
+        importlib.util.find_spec("easyfsl.methods")
+    )
+    from easyfsl.methods.prototypical_networks import PrototypicalNetworks
+
+    backbone, sample = photos(device)
+    model, adam = PrototypicalNetworks(backbone), torch.optim.Adam(backbone.parameters())
+
+    def step():
+        adam.zero_grad()
+        for support, query in zip(*sample(), strict=True):
+            model.process_support_set(support, plain.labels(support, WAYS))
+            (F.cross_entropy(model(query), plain.labels(query, WAYS)) / 3).backward()
+        adam.step()
+
+    return autocast(step, device, precision)
+
+
+def operations(channels, side, layers, backward):
+    """The floating-point operations of the convolutions on one image."""
+    each = [2 * 9 * (64 if layer else channels) * 64 * (side >> layer) ** 2 for layer in range(layers)]
+    return 3 * sum(each) - each[0] if backward else sum(each)
+
+
+@dataclass(frozen=True)
+class Contender:
+    build: object
+    operations: float
+    """In the convolutions of a whole unit of the work, as this contender does it."""
+    share: float = 1.0
+    """How much of a unit one call does."""
+
+
+def works():
+    """For each work, its contenders by name; a peer's name is that of its package."""
+    task, batch = 50 * operations(1, 28, 4, True), 225 * operations(3, 84, 5, True)
+    passes, image = 7 * LENGTH * SEQUENCES, operations(3, 84, 5, False)
+    return {
+        "seqfomaml": {
+            "seqml": Contender(seqml_seqfomaml, (passes - SEQUENCES) * task),
+            "plain": Contender(plain_seqfomaml, passes * task),
+            "higher": Contender(higher_seqfomaml, passes * task),
+        },
+        "protonet": {
+            "seqml": Contender(seqml_protonet, batch),
+            "plain": Contender(plain_protonet, batch),
+            "easyfsl": Contender(easyfsl_protonet, batch),
+        },
+        "block-lr": {
+            "seqml": Contender(seqml_block_lr, (1 + PAST) * batch),
+            "plain": Contender(plain_block_lr, (1 + PAST) * batch),
+        },
+        "evaluation": {
+            "seqml": Contender(seqml_evaluation, CLASSES * IMAGES * image),
+            "plain": Contender(plain_evaluation, EVAL_TASKS * 75 * image, PLAIN_EVAL_TASKS / EVAL_TASKS),
+        },
+    }
