@@ -7,21 +7,24 @@ trial:
   shots: 5
   queries: 5
   meta_batch: 1
-  lr: 2e-3
-  steps: 40
 variants:
   tasks:
     protocol: tasks
     dataset: synthetic-glyphs
+    steps: 150
+    lr: 5e-3
     inner_steps: 3
-    inner_lr: 0.02
+    inner_lr: 0.1
     eval_length: 10
-    eval_runs: 3
+    eval_runs: 8
     grid:
-      length: [1, 3]
+      init: [random, meta]
+      length: [1, 4]
   domains:
     protocol: domains
     domains: [synthetic-shapes, synthetic-textures, synthetic-colours]
+    steps: 40
+    lr: 2e-3
     eval_tasks: 30
     grid:
       method: [sequential, block-lr]
