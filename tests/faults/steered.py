@@ -1,0 +1,50 @@
+"""A user's method that tests steer, and watch, through the files in the folder $STEERING."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import torch
+
+from seqml.methods.er import ER
+
+
+class Steered(ER):
+    class Options(ER.Options):
+        fault: str = "none"
+
+    def setup(self):
+        super().setup()
+        if self.options.fault == "unsavable":
+            self.layer = torch.nn.Identity()
+
+    def step(self):
+        if "STEERING" in os.environ:
+            self.obey(Path(os.environ["STEERING"]))
+        if self.options.fault == "raises":
+            raise KeyError("no such block")
+        if self.options.fault == "memory":
+            torch.empty(2**60, dtype=torch.uint8)
+        return super().step() * (torch.nan if self.options.fault == "nan" else 1)
+
+    def obey(self, folder):
+        seed = self.context.streams.seed
+        step = {
+            "seed": seed,
+            "fault": self.options.fault,
+            "place": [self.domain, self.steps_done],
+            "pid": os.getpid(),
+            "node": os.environ.get("NODE"),
+            "sees": os.listdir(os.environ["PRIVATE"]) if "PRIVATE" in os.environ else None,  # noqa: PTH208
+        }
+        if (folder / "broken").exists():
+            raise OSError(f"no licence for process {os.getpid()}")
+        hold = folder / f"hold-{seed}"
+        if step["place"] == [1, 2] and hold.exists():
+            with (folder / "held").open("a") as log:
+                log.write(json.dumps(step) + "\n")
+            while hold.exists():
+                time.sleep(0.05)
+        with (folder / "steps").open("a") as log:
+            log.write(json.dumps(step) + "\n")
