@@ -70,6 +70,7 @@ class StoreFeed:
         self._board = board
         self._locks: dict[str, BaseFileLock] = {}
         self._running: dict[str, Job] = {}
+        self._checkpointed: set[str] = set()
         self._early_stop = EarlyStop()
         self._said: set[str] = set()
 
@@ -122,6 +123,7 @@ class StoreFeed:
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
         self._store.save_checkpoint(job.trial_id, checkpoint)
+        self._checkpointed.add(job.trial_id)
 
     def lost(self, job: Job, cause: str) -> None:
         self._board.dropped(job.trial_id)
@@ -135,7 +137,10 @@ class StoreFeed:
     def finished(self, job: Job, result: Result) -> None:
         if isinstance(job.config, DomainsConfig) and job.config.code:
             self._store.save_method(job.config.code)
-        record = self._store.save(result)
+        # A failure keeps the work that led up to it. A checkpoint that led nowhere may be its cause.
+        keep = result.status == "failed" and job.trial_id in self._checkpointed
+        record = self._store.save(result, keep_checkpoint=keep)
+        self._checkpointed.discard(job.trial_id)
         self._locks.pop(job.trial_id).release()
         del self._running[job.trial_id]
         self._ended(job, record)

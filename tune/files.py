@@ -46,14 +46,23 @@ def encode(record: dict[str, Any]) -> bytes:
     return json.dumps({"format": FORMAT, **record}).encode() + b"\n"
 
 
-def read(path: Path) -> dict[str, Any] | None:
-    """What `encode` made, or None if the file is absent or damaged."""
+def read_bytes(path: Path) -> bytes | None:
+    """None if the file is absent."""
     try:
-        record = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}") from None
+
+
+def read(path: Path) -> dict[str, Any] | None:
+    """What `encode` made, or None if the file is absent or damaged."""
+    content = read_bytes(path)
+    try:
+        record = json.loads(content or b"")
+    except ValueError:
+        return None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         return None
     if record["format"] > FORMAT:

@@ -22,7 +22,13 @@ from tune.sweepfolder import SweepFolder, check_name
 FINISHED = ("done", "diverged")
 
 _RESULT_FILES = ("result.json", "scores.json", "curves.json", "weights.safetensors")
-_ESSENTIAL = {"status", "metrics", "seconds", "error", "provenance"}
+_ESSENTIAL: dict[str, Any] = {
+    "status": str,
+    "metrics": dict,
+    "seconds": int | float,
+    "error": str | None,
+    "provenance": dict,
+}
 _CURVES = ("mean_curve", "val_mean_curve")
 
 Record = dict[str, Any]
@@ -42,9 +48,14 @@ class Store:
         """A result.json, or None if it is absent or damaged, or a file that it lists was cut short."""
         folder = self.trials / trial_id
         stored = files.read(folder / "result.json")
-        if stored is None or not stored.keys() >= _ESSENTIAL:
+        if stored is None or not all(
+            isinstance(stored.get(key, ...), kind) for key, kind in _ESSENTIAL.items()
+        ):
             return None
-        for name, size in stored.get("sizes", {}).items():
+        sizes = stored.get("sizes", {})
+        if not isinstance(sizes, dict) or not all(isinstance(size, int) for size in sizes.values()):
+            return None
+        for name, size in sizes.items():
             # A file may be left out on purpose, as weights are when a store is copied.
             with suppress(FileNotFoundError):
                 if os.stat(f"{folder}/{name}").st_size < size:  # noqa: PTH116 (pathlib is twice as slow)
@@ -105,14 +116,19 @@ class Store:
                     declared, _ = tokenize.detect_encoding(io.BytesIO(source.text.encode()).readline)
                     files.write(path, source.text.encode(declared))
 
-    def save(self, result: Result) -> Record:
-        """Store a result under the trial's lock. Once it is on disk, an earlier one moves to superseded/."""
+    @staticmethod
+    def attachments(result: Result) -> dict[str, bytes]:
+        """The files that stand beside its result.json."""
         contents = {
             "scores.json": files.encode(result.scores) if result.scores else None,
             "curves.json": files.encode(result.curves) if result.curves else None,
             "weights.safetensors": result.weights,
         }
-        new = {name: content for name, content in contents.items() if content is not None}
+        return {name: content for name, content in contents.items() if content is not None}
+
+    def save(self, result: Result, *, keep_checkpoint: bool = False) -> Record:
+        """Store a result under the trial's lock. Once it is on disk, an earlier one moves to superseded/."""
+        new = self.attachments(result)
         record = {
             "trial_id": result.trial_id,
             "status": result.status,
@@ -138,7 +154,8 @@ class Store:
                     (folder / name).rename(kept / name)
             for name in new:
                 (incoming / name).rename(folder / name)
-            (folder / "checkpoint").unlink(missing_ok=True)
+            if not keep_checkpoint:
+                (folder / "checkpoint").unlink(missing_ok=True)
         return record
 
     @contextmanager

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -59,21 +60,19 @@ class Lab:
         return SimpleNamespace(code=done.returncode, out=done.stdout, err=done.stderr)
 
     @contextmanager
-    def sweep(self, name="s", *options):
+    def sweep(self, name="s", *options, prefix=()):
         """The running command, in a process group of its own as in a shell. `.said()` is its stderr."""
         log = self.steering / f"{name}.err"
         with (
             log.open("w") as errors,
             subprocess.Popen(
-                [*SEQML, "sweep", f"{name}.yaml", "--checkpoint-seconds=0", *options],
+                [*prefix, *SEQML, "sweep", f"{name}.yaml", "--checkpoint-seconds=0", *options],
                 cwd=self.folder,
                 env=self.environment,
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
                 start_new_session=True,
-                preexec_fn=lambda: signal.signal(
-                    signal.SIGINT, signal.SIG_DFL
-                ),  # a background job ignores it
+                preexec_fn=lambda: heed_ctrl_c,
             ) as process,
         ):
             process.said = log.read_text
@@ -136,6 +135,23 @@ class Lab:
             files += [f"trials/{trial_id}/{file}" for trial_id in self.ids(name)]
         for file in files:
             assert (self.store.root / file).read_bytes() == (other / file).read_bytes()
+
+
+def covering(folder, cover):
+    """A command prefix under which `folder` shows what is in `cover`; empty where that cannot be done."""
+    script = 'mount --bind "$0" "$1" && shift && exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, cover, folder] if can_cover() else []
+
+
+@cache
+def can_cover():
+    command = "unshare --map-root-user --mount mount --bind /usr /tmp"
+    return subprocess.run(command, shell=True, capture_output=True).returncode == 0
+
+
+def heed_ctrl_c():
+    """A background job ignores it, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def once_each(seeds, places=PLACES):

@@ -93,7 +93,7 @@ def test_a_sweep_stops_early_then_fills_the_disk_and_then_finishes_with_a_seed_a
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         real(descriptor)
 
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left.*same command"):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"No space left.*same command"):
         patch.setattr(os, "fsync", flush)
         tune.sweep(file, lab.store.root)
     assert driver_of() is None

@@ -90,10 +90,15 @@ def sleep(trial, seconds):
     time.sleep(seconds)
 
 
-def meet(trial, folder):
-    """Wait for a trial in another process to do the same."""
+def meet(trial, folder, count=2):
+    """Wait for trials in other processes to do the same."""
     (folder / f"meet-{os.getpid()}").touch()
-    return {"met": eventually(lambda: len(list(folder.glob("meet-*"))) == 2)}
+    return {"met": eventually(lambda: len(list(folder.glob("meet-*"))) >= count)}
+
+
+def share_a_node(trial, folder, count):
+    meet(trial, folder, count)
+    return look(trial) | locate_images(trial) | {"card": os.environ["CUDA_VISIBLE_DEVICES"]}
 
 
 def look(trial):

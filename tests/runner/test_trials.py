@@ -16,7 +16,7 @@ from tests.runner import probes
 from tests.runner.probes import DOMAINS, TASKS, ScriptedFeed, job, probe
 from tune.jobs import Resources
 from tune.runner import run
-from tune.runner.relay import ATTEMPTS
+from tune.runner.retries import ATTEMPTS
 
 pytestmark = pytest.mark.ray
 

@@ -1,14 +1,10 @@
 """`seqml train`."""
 
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -16,7 +12,8 @@ import seqml
 from seqml.result import Result
 from tune.cli.options import Data
 from tune.cli.signals import interruptible
-from tune.text import QUIET_SECONDS, duration, plain_table, printable, tau_text
+from tune.cli.trial_bar import trial_bar
+from tune.text import duration, plain_table, printable, tau_text
 
 
 def train(
@@ -34,7 +31,7 @@ def train(
     """Run one trial in this process, without Ray, and print its result. Nothing is stored."""
     from tune.overrides import read_pairs
 
-    with interruptible("Interrupted."), _progress() as progress:
+    with interruptible("Interrupted."), trial_bar() as progress:
         pairs = read_pairs(settings or ())
         result = seqml.train(pairs, data=data, device=device, threads=threads, progress=progress)
     print(f"Trial {result.trial_id}: {result.status} in {duration(result.seconds)}", flush=True)
@@ -43,31 +40,6 @@ def train(
         raise typer.Exit(1)
     scores = _curves(result) if result.config["protocol"] == "tasks" else _matrix(result)
     Console().print("", "Accuracy on test classes, in percent", scores, "", _metrics(result), sep="\n")
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[float], None]]:
-    """A bar from the first report on, so that it does not cross a download's. Without a terminal, lines."""
-    console = Console(stderr=True)
-    bar = Progress(BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), console=console, transient=True)
-    task = bar.add_task("", total=1)
-    started = spoke = time.monotonic()
-
-    def report(fraction: float) -> None:
-        nonlocal spoke
-        if console.is_interactive:
-            bar.start()
-            bar.update(task, completed=fraction)
-        elif fraction and time.monotonic() - spoke >= QUIET_SECONDS:
-            spoke = time.monotonic()
-            left = (spoke - started) * (1 - fraction) / fraction
-            print(f"{fraction:.0%} done, about {duration(left)} left", file=sys.stderr)
-
-    try:
-        yield report
-    finally:
-        if bar.live.is_started:
-            bar.stop()
 
 
 def _figure(value: float | None) -> str:

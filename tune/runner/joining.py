@@ -25,9 +25,8 @@ def join(address: str) -> None:
             f"This machine is not a node of the Ray cluster at {address}. Run seqml on the head, or first "
             f"join with: ray start --address {address} --num-cpus 0"
         )
-    os.chdir(
-        "/"
-    )  # Ray puts this folder on every worker's import path; on another node, anyone could make ours
+    # Ray puts the working folder on every worker's import path. On another node, anyone could make ours.
+    os.chdir("/")
     try:
         ray.init(address=address, log_to_driver=False)
     except AuthenticationError:

@@ -4,7 +4,6 @@ import itertools
 import pickle
 import re
 import time
-from collections import deque
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,16 +17,16 @@ from tune.jobs import Feed, Job, Launch, Resources
 from tune.runner.channel import Order, installation
 from tune.runner.process import driver_process, last_line
 from tune.runner.resources import Node, Share, allot, check
-
-ATTEMPTS = 3
-"""How many workers a job may lose in a row, with no new checkpoint, before it counts as failed."""
+from tune.runner.retries import ATTEMPTS, Retries
 
 SPARE_PLACES = 8
 """With `wait_for_nodes`, how many more workers are asked for than fit: an autoscaler acts on these."""
 
 PATIENCE_SECONDS = 60.0
 
-CAUSES = {"low on memory": "the machine ran out of memory", "node has died": "its node was lost"}
+NO_MEMORY = "the machine ran out of memory"
+CAUSES = {"low on memory": NO_MEMORY, "node has died": "its node was lost"}
+UNKNOWN_CAUSE = "it crashed or was killed, as by a memory limit"
 
 SAME_EVERYWHERE = "Install the same seqml on every node, then run the same command again."
 
@@ -54,7 +53,6 @@ class Taken:
     """A job that the feed has given and not yet heard the end of."""
 
     job: Job
-    attempts: int = 0
     started: float = 0.0
     """When it would have started, had it run without a break."""
     fraction: float = 0.0
@@ -72,7 +70,7 @@ class Relay:
         self._share: Share
         self._numbers = itertools.count()
         self._taken: dict[int, Taken] = {}
-        self._again: deque[int] = deque()
+        self._retries = Retries()
         self._datasets: list[Dataset] = []
 
     def share(self, nodes: list[Node]) -> Share:
@@ -123,15 +121,11 @@ class Relay:
     def take(self) -> Order | None:
         """A job for a worker that is ready now."""
         self._heard = time.monotonic()
-        if self._again:
-            number = self._again.popleft()
-        elif self._feed.remaining() and (job := self._feed.take()):
-            number = next(self._numbers)
-            self._taken[number] = Taken(job)
-        else:
+        number = self._next()
+        if number is None:
             return None
+        self._retries.started(number)
         taken = self._taken[number]
-        taken.attempts += 1
         job = taken.job
         last = self._feed.checkpoint(job)
         taken.started = time.monotonic() - (last.seconds if last else 0.0)
@@ -157,7 +151,7 @@ class Relay:
         self._feed.progressed(taken.job, taken.fraction)
 
     def saved(self, number: int, checkpoint: Checkpoint) -> None:
-        self._taken[number].attempts = 1
+        self._retries.saved(number)
         self._feed.saved(self._taken[number].job, checkpoint)
 
     def warned(self, number: int, reason: str) -> None:
@@ -167,6 +161,7 @@ class Relay:
         )
 
     def finished(self, number: int, result: Result) -> None:
+        self._retries.ended(number)
         self._feed.finished(self._taken.pop(number).job, result)
 
     def failed(self, number: int, error: str, traceback: str) -> None:
@@ -186,12 +181,21 @@ class Relay:
 
     def lost(self, number: int, report: str) -> None:
         """The job's worker has died; `report` is what Ray knows of the cause."""
-        cause = next((cause for sign, cause in CAUSES.items() if sign in report), "it crashed or was killed")
-        if self._taken[number].attempts < ATTEMPTS:
-            self._feed.lost(self._taken[number].job, cause)
-            self._again.append(number)
+        cause = next((cause for sign, cause in CAUSES.items() if sign in report), UNKNOWN_CAUSE)
+        if self._retries.died(number, for_memory=cause == NO_MEMORY):
+            plan = ". It will run alone, when no other trial can" if self._retries.runs_alone(number) else ""
+            self._feed.lost(self._taken[number].job, cause + plan)
         else:
             self.failed(number, f"its worker died {ATTEMPTS} times: {cause}", report)
+
+    def _next(self) -> int | None:
+        if (number := self._retries.first()) is not None:
+            return number
+        if self._retries.admits_new and self._feed.remaining() and (job := self._feed.take()):
+            number = next(self._numbers)
+            self._taken[number] = Taken(job)
+            return number
+        return self._retries.last()
 
     def _number(self, dataset: Dataset) -> int:
         if dataset not in self._datasets:

@@ -56,7 +56,7 @@ class Worker(Trainable):
             raise RuntimeError("This worker is retired.")  # Tune never reuses an actor that has raised
         last = self._report()
         reports: list[tuple[Any, ...]] = [("warned", self._warnings.pop())] if self._warnings else []
-        if self._unsent and last[0] == "progressed":
+        if self._unsent and last[0] != "finished":
             reports.append(("saved", self._unsent.pop()))
         return {"reports": [*reports, last], "installation": self._installation}
 
