@@ -14,6 +14,7 @@ from seqml import checkpoint, metrics
 from seqml.config import Config, DomainsConfig, TasksConfig
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
+from seqml.fast.heap import keep_freed_memory
 from seqml.identity import trial_id
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Diverged, Run
@@ -125,6 +126,7 @@ def start(
     device: torch.device | str = "cpu",
     dtype: torch.dtype = torch.float32,
 ) -> Run:
+    keep_freed_memory()
     streams = Streams(seed, torch.device(device), dtype)
     if isinstance(config, TasksConfig):
         return TasksRun(config, datasets, streams)
