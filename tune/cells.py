@@ -89,6 +89,7 @@ def expand(file: SweepFile) -> tuple[list[Cell], list[str]]:
     for place in file.overridden:
         _check_override(place, used)
     _check_baseline(file, list(cells.values()))
+    _check_objectives(file, cells.values())
     varied = dict.fromkeys(
         key for key, place in used if place[0] != "trial" and not key.startswith("search.")
     )
@@ -213,6 +214,14 @@ def _check_override(place: Place, used: list[tuple[str, Place]]) -> None:
     others = [".".join(winner) for _, winner in used if winner[-1] == place[-1]]
     reason = f"{', '.join(others[:5])} takes its place" if others else "it applies to none"
     raise InputError(f"The override of {name} changes no cell: {reason}.")
+
+
+def _check_objectives(file: SweepFile, cells: Iterable[Cell]) -> None:
+    """Like a key, an objective is dropped where it does not apply, but has to apply somewhere."""
+    used = {name for cell in cells if cell.search for name in cell.search.maximize}
+    for search in (each.search for each in file.variants if each.search and each.search.space):
+        if used and (unused := [name for name in search.maximize if name not in used]):
+            raise InputError(f"search.maximize: no searched cell has {unused[0]}")
 
 
 def _check_baseline(file: SweepFile, cells: list[Cell]) -> None:

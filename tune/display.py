@@ -1,7 +1,7 @@
-"""The summary as people read it: a block for each protocol, and its layout in a terminal."""
+"""Tables as people read them: a block for each protocol or search, and its layout in a terminal."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -9,6 +9,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from tune.search.history import History
+from tune.search.scores import ranked
 from tune.tables import Row, Tables
 from tune.text import count, label, plain_table, printable, show, tau_text
 
@@ -27,9 +29,12 @@ class Line:
 
 @dataclass(frozen=True)
 class Block:
-    protocol: str
+    title: str
     figures: list[str]
     lines: list[Line]
+    row: str = "cell"
+    """What a line stands for."""
+    best: str = "best ACC of the complete cells on its problem"
 
     def labels(self) -> tuple[list[str], list[list[str]]]:
         """The headings and rows of the columns that name the cells."""
@@ -45,18 +50,51 @@ def blocks(tables: Tables) -> Iterator[Block]:
     pairs = list(zip(tables._manifest["cells"], tables.summary.to_dict("records"), strict=True))
     for protocol in dict.fromkeys(cell["settings"]["protocol"] for cell, _ in pairs):
         figures = ["ACC", "BWT", "tau", "n"] if protocol == "tasks" else ["ACC", "BWT", "n"]
-        lines = [_line(cell, row, figures) for cell, row in pairs if cell["settings"]["protocol"] == protocol]
-        yield Block(protocol, figures, lines)
+        own = [(cell, row) for cell, row in pairs if cell["settings"]["protocol"] == protocol]
+        # Where one cell searches a key, the reader wants the others' values beside its choice.
+        searched = {key: None for cell, _ in own for key in cell.get("search", {}).get("space", ())}
+        lines = [_line(cell, row, figures, [*cell["axes"], *searched]) for cell, row in own]
+        yield Block(f"protocol: {protocol}", figures, lines)
 
 
-def _line(cell: dict[str, Any], row: Row, figures: list[str]) -> Line:
+def point_blocks(tables: Tables) -> Iterator[Block]:
+    """Each search's points with their validation scores: the Pareto front, then the rest, best first.
+
+    The cell's own notes stand on the first line.
+    """
+    for cell, history in tables._histories.items():
+        scores = [point.score for point in history.points]
+        order = dict.fromkeys([*history.front, *ranked(scores), *range(len(scores))])
+        lines = [_point_line(history, number) for number in order]
+        marks = printable(tables.summary["notes"][cell])
+        lines[:1] = [replace(top, notes="; ".join(filter(None, [top.notes, marks]))) for top in lines[:1]]
+        best = "the chosen point" if history.finished else "the best point so far"
+        yield Block(
+            f"search: {history.title(cell)}", [*history.search["maximize"], "n"], lines, "point", best
+        )
+
+
+def _point_line(history: History, number: int) -> Line:
+    point, objectives = history.points[number], len(history.search["maximize"])
+    scores = [f"{value:z.2f}" for value in point.score] if point.score else [""] * objectives
+    notes = "Pareto front" if objectives > 1 and number in history.front else ""
+    return Line(
+        variant=None,
+        keys={"point": number} | {key: point.settings[key] for key in point.values if key in point.settings},
+        figures=[*scores, _share(point.seeds_done, len(point.trials))],
+        best=number == history.chosen,
+        notes=notes if point.score else point.status,
+    )
+
+
+def _line(cell: dict[str, Any], row: Row, figures: list[str], axes: list[str]) -> Line:
     texts = {
         "ACC": _spread(row["acc_mean"], row["acc_std"]),
         "BWT": _spread(row["bwt_mean"], row["bwt_std"]),
         "tau": tau_text(row["tau"], row["tau_bound"]),
-        "n": str(row["n"]) if row["n"] == len(cell["trials"]) else f"{row['n']}/{len(cell['trials'])}",
+        "n": _share(row["n"], len(cell["trials"])),
     }
-    keys = {key: cell["settings"].get(key) for key in cell["axes"] if key != "protocol"}
+    keys = {key: cell["settings"].get(key) for key in axes if key != "protocol"}
     return Line(
         variant=next(iter(cell["variants"]), None),
         keys={key: value for key, value in keys.items() if value is not None},
@@ -66,6 +104,10 @@ def _line(cell: dict[str, Any], row: Row, figures: list[str]) -> Line:
     )
 
 
+def _share(done: int, seeds: int) -> str:
+    return str(done) if done == seeds else f"{done}/{seeds}"
+
+
 def _spread(mean: float, std: float) -> str:
     if pd.isna(mean):
         return ""
@@ -73,12 +115,17 @@ def _spread(mean: float, std: float) -> str:
 
 
 def print_tables(tables: Tables, console: Console) -> None:
-    for block in blocks(tables):
+    print_blocks(blocks(tables), console)
+
+
+def print_blocks(shown: Iterable[Block], console: Console) -> None:
+    for block in shown:
         hidden = len(block.lines) - MAX_TERMINAL_ROWS
         console.print()
-        _print_block(Block(block.protocol, block.figures, block.lines[:MAX_TERMINAL_ROWS]), console)
+        _print_block(replace(block, lines=block.lines[:MAX_TERMINAL_ROWS]), console)
         if hidden > 0:
-            console.print(Text(f"and {count(hidden, 'more cell')}: `seqml table --format md` has them all"))
+            more = count(hidden, f"more {block.row}")
+            console.print(Text(f"and {more}: `seqml table --format md` has them all"))
 
 
 def _print_block(block: Block, console: Console) -> None:
@@ -92,7 +139,7 @@ def _print_block(block: Block, console: Console) -> None:
     figures = [[*line.figures, mark][: len(right)] for line, mark in zip(block.lines, marks, strict=True)]
     left, labels = block.labels()
     if _width(left, labels) + _width(right, figures) > console.width:
-        left, labels = ["cell"], [[label(line.variant, line.keys)] for line in block.lines]
+        left, labels = [block.row], [[label(line.variant, line.keys)] for line in block.lines]
     table = plain_table()
     for heading in left:
         table.add_column(Text(heading), overflow="fold")
@@ -100,9 +147,9 @@ def _print_block(block: Block, console: Console) -> None:
         table.add_column(Text(heading), justify="right" if heading else "left", no_wrap=True)
     for line, names, numbers in zip(block.lines, labels, figures, strict=True):
         table.add_row(*map(Text, names + numbers), style="bold" if line.best else "")
-    console.print(Text(f"protocol: {block.protocol}", "bold"), table, sep="\n")
+    console.print(Text(block.title, "bold"), table, sep="\n")
     if any(line.best for line in block.lines):
-        console.print(Text("* best ACC of the complete cells on its problem", "dim"))
+        console.print(Text(f"* {block.best}", "dim"))
     for number, note in enumerate(notes, start=1):
         console.print(Text(f"[{number}] {note}"))
 

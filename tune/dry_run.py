@@ -19,13 +19,13 @@ def describe(plan: Plan, store: Store, stale: str | None) -> None:
             state = "needs data"
             unknown += cell.size()
         line = f"{state:>12}  {str(cell) or 'the only cell'}"
-        if search := cell.search:
-            keys = printable(", ".join(search.space))
-            line += f" ({search.sampler} search of {keys}: {count(search.budget, 'point')})"
-        print(line)
+        print(f"{line} ({printable(str(cell.search))})" if cell.search else line)
     bound = "up to " if stock.later() else ""
+    seeds = count(len(plan.file.seeds), "seed")
+    if final := {seed for each in plan.file.variants if each.search for seed in each.search.final_seeds}:
+        seeds += f", {count(len(final), 'final seed')}"
     print(
-        f"{plan.file.name}: {count(len(plan.cells), 'cell')}, {count(len(plan.file.seeds), 'seed')}, "
+        f"{plan.file.name}: {count(len(plan.cells), 'cell')}, {seeds}, "
         f"{bound}{count(stock.known() + unknown, 'trial')}, {len(stock.results):,} stored, "
         f"{bound}{stock.wanted + unknown:,} to run"
     )

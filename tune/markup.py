@@ -1,13 +1,13 @@
-"""The summary as Markdown or LaTeX, in which users' text stays text."""
+"""Tables as Markdown or LaTeX, in which users' text stays text."""
 
 import re
+from collections.abc import Iterable
 
-from tune.display import Block, blocks
-from tune.tables import Tables
+from tune.display import Block
 
 
 def _grid(block: Block) -> tuple[list[str], list[list[str]], str]:
-    """Headings, rows, and "l" or "r" for each column. The first "r" is ACC."""
+    """Headings, rows, and "l" or "r" for each column. The first "r" decides which row is best."""
     left, labels = block.labels()
     notes = ["notes"] if any(line.notes for line in block.lines) else []
     rows = [
@@ -21,9 +21,9 @@ def _grid(block: Block) -> tuple[list[str], list[list[str]], str]:
     )
 
 
-def to_markdown(tables: Tables) -> str:
+def to_markdown(blocks: Iterable[Block]) -> str:
     parts = []
-    for block in blocks(tables):
+    for block in blocks:
         headings, rows, sides = _grid(block)
         lines = [[_markdown(text) for text in headings], ["---:" if side == "r" else "---" for side in sides]]
         for line, row in zip(block.lines, rows, strict=True):
@@ -32,7 +32,7 @@ def to_markdown(tables: Tables) -> str:
                 cells[sides.index("r")] = f"**{cells[sides.index('r')]}**"
             lines.append(cells)
         table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-        parts.append(f"Protocol: {block.protocol}\n\n{table}")
+        parts.append(f"{_markdown(block.title[0].upper() + block.title[1:])}\n\n{table}")
     return "\n".join(parts)
 
 
@@ -40,9 +40,9 @@ def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<|&~$])", r"\\\1", text)
 
 
-def to_latex(tables: Tables) -> str:
+def to_latex(blocks: Iterable[Block]) -> str:
     parts = []
-    for block in blocks(tables):
+    for block in blocks:
         headings, rows, sides = _grid(block)
         lines = []
         for line, row in zip(block.lines, rows, strict=True):
@@ -56,7 +56,7 @@ def to_latex(tables: Tables) -> str:
         parts.append(
             "\n".join(
                 [
-                    rf"% protocol: {block.protocol}. Needs \usepackage{{booktabs}}.",
+                    rf"% {block.title}. Needs \usepackage{{booktabs}}.",
                     rf"\begin{{tabular}}{{{sides}}}",
                     *(r"\toprule", head + r" \\", r"\midrule", *lines, r"\bottomrule"),
                     "\\end{tabular}\n",

@@ -26,9 +26,8 @@ class Recipe:
             return config, dropped
         flat = config.flat()
         scaled = {key: _scale(key, flat[key], by) for key, by in self.factors.items() if key in flat}
-        return resolve_cell(settings | scaled, self.folder)[0], dropped | (
-            self.factors.keys() - scaled.keys()
-        )
+        dropped |= self.factors.keys() - scaled.keys()
+        return resolve_cell(settings | scaled, self.folder)[0], dropped
 
     def explain(self, point: dict[str, Any], error: InputError) -> InputError:
         """Why `config` failed. A misspelt key is blamed first, since it may be the cause."""

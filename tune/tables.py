@@ -126,7 +126,7 @@ def _tabulate(store: Store, manifest: dict[str, Any], known: Mapping[str, Record
     point_types = {
         **{"cell": int, "point": int, "variant": str, **dict.fromkeys(varied), "status": str, "n": int},
         **{name: float for name in OBJECTIVES if name in maximized},
-        **{"pareto": bool, "chosen": bool},
+        **{"pareto": bool, "chosen": bool, "notes": str},
     }
     frames = _frame(trials, trial_types), _frame(summary, summary_types), _frame(points, point_types)
     return Tables(*frames, manifest | {"cells": cells}, histories)
@@ -139,7 +139,7 @@ def _points(history: History) -> list[Row]:
         {
             "point": number,
             "status": point.status,
-            "n": sum(record["status"] == "done" for record in point.records),
+            "n": point.seeds_done,
             **dict(zip(history.search["maximize"], point.score or (), strict=False)),
             "pareto": number in front,
             "chosen": number == history.chosen,

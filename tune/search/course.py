@@ -114,6 +114,7 @@ class Course:
             "maximize": list(self.search.maximize),
             "final_seeds": list(self.search.final_seeds),
             "budget": self._budget,
+            "spent": self._budget < self.search.budget,
             "skipped": next(filter(None, [*(point.skipped for point in self.points), self._skipped]), None),
             "points": points,
             "ahead": self._recorded[len(points) :],
@@ -130,10 +131,8 @@ class Course:
             self._scores.append(score(records, self.search.maximize))
             if all(record["status"] != "failed" for record in records):
                 point.outcome = self._scores[-1] or "unscored"
-            if number < len(self._recorded) and self._recorded[number]["outcome"] not in (
-                None,
-                point.outcome,
-            ):
+            before = self._recorded[number]["outcome"] if number < len(self._recorded) else None
+            if before not in (None, point.outcome):  # so the points that it led to no longer follow
                 basis = self.search.basis
                 self._recorded = [each for n, each in enumerate(self._recorded) if basis(n) <= number]
 
@@ -150,7 +149,7 @@ class Course:
                 continue
             if jobs[0].trial_id not in self._seen:
                 self._seen.add(jobs[0].trial_id)
-                own = {key: value for key, value in config.flat().items() if key not in self._shared}
+                own = dict(item for item in config.flat().items() if item not in self._shared.items())
                 return Point(values, own, jobs, self._skipped)
         return None
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune.search.scores import Score, front, score
+from tune.search.space import restore, size
 from tune.store import Record
-from tune.text import count
+from tune.text import count, label
 
 PROBLEM_KEYS = (
     *("dataset", "domains", "ways", "shots", "queries", "rotations", "disjoint_classes"),
@@ -27,7 +28,12 @@ class Tried:
     @property
     def status(self) -> str:
         statuses = {record["status"] for record in self.records}
-        return next(each for each in ("pending", "failed", "diverged", "done") if each in statuses)
+        worst = next((each for each in ("pending", "failed", "diverged") if each in statuses), None)
+        return worst or ("done" if self.score else "unscored")
+
+    @property
+    def seeds_done(self) -> int:
+        return sum(record["status"] == "done" for record in self.records)
 
 
 class History:
@@ -47,13 +53,22 @@ class History:
             )
         self._statuses = Counter(point.status for point in self.points)
         self.ended = len(self.points) - self._statuses["pending"]
-        self.finished = self.ended == search["budget"]
         self.front = front([point.score for point in self.points])
-        self.chosen: int | None = self._final[0]["point"] if self._final else next(iter(self.front), None)
+        best = next(iter(self.front), None)
+        self.chosen: int | None = self._final[0]["point"] if self._final else best
+        # Another sweep may have stored results since the manifest named the trials on the final seeds.
+        confirmed = best is None or not search["final_seeds"] or (bool(self._final) and self.chosen == best)
+        self.finished = self.ended == search["budget"] and confirmed
+
+    def title(self, number: int) -> str:
+        """Given the cell's row in the summary."""
+        cell = self._cell
+        axes = {key: cell["settings"].get(key) for key in cell["axes"]}
+        return f"cell {number} {label(next(iter(cell['variants']), None), axes)}".strip()
 
     def reported(self) -> dict[str, Any]:
         """The cell as if the chosen point, or the best so far, had been written into the sweep file."""
-        cell = self._cell | {"axes": [*self._cell["axes"], *self.search["space"]], "trials": []}
+        cell: dict[str, Any] = self._cell | {"trials": []}
         if self.chosen is None:
             return cell
         best = self.points[self.chosen]
@@ -72,10 +87,13 @@ class History:
             notes.append(f"{len(self.front):,} on the Pareto front")
         notes += [
             f"{count(n, 'point')} {status}"
-            for status in ("diverged", "failed")
+            for status in ("diverged", "failed", "unscored")
             if (n := self._statuses[status])
         ]
-        if search["final_seeds"] and self.finished and self.chosen is not None:
+        whole = size(restore(search["space"]))
+        if search["sampler"] == "grid" and search["budget"] < (whole or 0) and not search["spent"]:
+            notes.append(f"only the start of a grid of {whole:,}")
+        if self._final:
             notes.append("reported on final seeds")
         if keys := [key for key in search["space"] if key in PROBLEM_KEYS]:
             notes.append("search changes the problem: " + ", ".join(keys))

@@ -7,7 +7,7 @@ from typing import Any
 from seqml.errors import InputError
 from tune.search.space import Space, describe, read_dimension, size
 from tune.seeds import MAX_SEED, MAX_TRIALS, read_seed_list
-from tune.text import choices
+from tune.text import choices, count
 
 KEYS = ("sampler", "trials", "batch", "seed", "maximize", "final_seeds", "space")
 SAMPLERS = ("tpe", "random", "nsga2", "grid")
@@ -38,6 +38,14 @@ class Search:
         """How many points, from the first, the point of this number is proposed from."""
         earlier = number - number % self.batch
         return earlier if self.sampler == "nsga2" or (self.sampler == "tpe" and earlier >= TPE_STARTUP) else 0
+
+    def __str__(self) -> str:
+        """It owns up to the points that no score guides, which in a short search may be all."""
+        text = f"{self.sampler} search of {', '.join(self.space)}: {count(self.budget, 'point')}"
+        if self.sampler in ("tpe", "nsga2") and self.budget != size(self.space):
+            blind = next((number for number in range(self.budget) if self.basis(number)), None)
+            text += f", the first {blind:,} at random" if blind else ", all at random"
+        return text
 
     def course(self) -> str:
         """All that decides which points come, as opposed to how many."""
