@@ -42,7 +42,7 @@ def sweep(
 
 
 def load(name: str, out: str | os.PathLike[str] | None = None) -> Tables:
-    """The `.trials` and `.summary` of a stored sweep, finished or not."""
+    """The `.trials`, `.summary` and `.points` of a stored sweep, finished or not."""
     from tune.store import Store
     from tune.tables import read_tables
 

@@ -28,9 +28,12 @@ def describe(store: Store, name: str) -> Iterator[str]:
         if record and status in ("diverged", "failed"):
             errors[trial_id] = record["error"]
     counts = Counter(statuses.values())
-    yield f"{name}: {_headline(board, all(status in FINISHED for status in counts))}"
+    later = sum(cell["search"]["later"] for cell in manifest["cells"] if "search" in cell)
+    yield f"{name}: {_headline(board, not later and all(status in FINISHED for status in counts))}"
     shares = ", ".join(f"{counts[status]:,} {status}" for status in _ORDER if counts[status])
     yield f"{count(len(statuses), 'trial')}: {shares}"
+    if later:
+        yield f"Searches will add up to {count(later, 'trial')}"
     if board and board["seconds_left"] is not None:
         yield f"About {duration(board['seconds_left'])} left"
     for trial_id, trial in running.items():
@@ -54,7 +57,9 @@ def _headline(board: dict[str, Any] | None, finished: bool) -> str:
 def _names(manifest: dict[str, Any]) -> dict[str, str]:
     names: dict[str, str] = {}
     for cell in manifest["cells"]:
-        varied = {key: cell["settings"].get(key) for key in manifest["varied"]}
-        name = label(next(iter(cell["variants"]), None), varied)
-        names |= {trial["trial_id"]: f"{name} seed={trial['seed']}".strip() for trial in cell["trials"]}
+        for trial in cell["trials"]:
+            point = cell["search"]["points"][trial["point"]]["settings"] if "search" in cell else {}
+            varied = {key: point.get(key, cell["settings"].get(key)) for key in manifest["varied"]}
+            name = label(next(iter(cell["variants"]), None), varied)
+            names[trial["trial_id"]] = f"{name} seed={trial['seed']}".strip()
     return names

@@ -101,3 +101,11 @@ def test_a_moved_store_needs_no_data(out, runner, monkeypatch):
     after = tune.load("s", Path("moved"))
     for name in ("points", "trials", "summary"):
         pd.testing.assert_frame_equal(getattr(after, name), getattr(before, name))
+
+
+def test_status_names_a_trial_by_its_point_and_counts_what_is_to_come(cli):
+    cli.runner.trial = lambda job: scripted(job, status="failed") if job.config.lr == 0.2 else hill(job)
+    cli.runner.interrupt_at = 2
+    cli("sweep", search_of({"lr": [0.1, 0.2, 0.3]}, sampler="grid", final_seeds=[4, 5]))
+    shown = cli("status", "s").out
+    assert "Searches will add up to 2 trials" in shown and "lr=0.2 seed=0: it broke" in shown

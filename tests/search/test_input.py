@@ -1,5 +1,8 @@
 """The `search` section as people type it, and `--dry-run`."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 import tune
@@ -116,3 +119,14 @@ def test_a_sweep_without_a_search_has_no_points(cli, option):
     cli("sweep", sweep_of())
     run = cli("table", "s", *option)
     assert (run.code, run.err) == (2, "error: The sweep 's' has no search, and so no points.\n")
+
+
+def test_the_manuals_first_search_runs_as_it_says(cli, out):
+    manual = (Path(__file__).parents[2] / "docs/search.md").read_text("utf-8")
+    (out.parent / "tuned.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    commands = re.findall(r"^seqml (.*?) *(?:#.*)?$", manual, re.M)
+    dry, first, points, more = (cli(*command.split()) for command in commands)
+    assert [run.code for run in (dry, first, points, more)] == [0] * 4
+    assert re.search(r"# 2 cells, (.*)", manual)[1] in dry.out
+    assert first.out.count("best of 16 points") == more.out.count("best of 20 points") == 1
+    assert points.out.count("* the chosen point") == 2

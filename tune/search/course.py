@@ -114,6 +114,7 @@ class Course:
             "maximize": list(self.search.maximize),
             "final_seeds": list(self.search.final_seeds),
             "budget": self._budget,
+            "later": self.later(),
             "spent": self._budget < self.search.budget,
             "skipped": next(filter(None, [*(point.skipped for point in self.points), self._skipped]), None),
             "points": points,
