@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint gpu
 
 install: .venv/installed
 
@@ -15,6 +15,13 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+# Needs no Ray. To use the environment of the python3 on your path: make gpu GPU_PYTHON=python3
+GPU_PYTHON ?= $(BIN)/python
+gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),install)
+	$(GPU_PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no GPU")'
+	$(GPU_PYTHON) -m pytest -m gpu tests/fast
+	SEQML_FAST_GPU=1 $(GPU_PYTHON) -m benchmarks.trials --device cuda --precision fp32 tf32
 
 lint: install
 	$(BIN)/ruff check .

@@ -18,6 +18,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from seqml.fast import fast_gpu
+
 CPU_CHUNK_BYTES = 4 * 2**20
 """A CPU takes as many images at a time as keep the first layer's output in its cache."""
 
@@ -78,7 +80,7 @@ class _PoolRelu(torch.autograd.Function):
 
 def _fused(like: Tensor) -> Any:
     """The module of GPU kernels, if they can serve this tensor."""
-    return like.is_cuda and like.dtype != torch.float64 and _gpu_kernels()
+    return like.is_cuda and like.dtype != torch.float64 and fast_gpu() and _gpu_kernels()
 
 
 @cache

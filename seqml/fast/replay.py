@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from seqml.fast import fast_gpu
 from seqml.streams import Streams
 
 Step = Callable[[], Tensor]
@@ -30,7 +31,7 @@ class Replay:
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, step: Step) -> Tensor:
-        if self._streams.device.type != "cuda":
+        if self._streams.device.type != "cuda" or not fast_gpu():
             return step()
         with torch.cuda.device(self._streams.device):
             if self._eager < EAGER_STEPS:

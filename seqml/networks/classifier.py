@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqml.config import TasksConfig
+from seqml.fast import fast_gpu
 from seqml.fast.folding import fold, output_moments, patch_moments
 from seqml.fast.layers import conv, filters_last, pool_relu, stem
 from seqml.networks.layout import Layout, Shape, conv_layer, linear_layer
@@ -106,5 +107,5 @@ class Classifier:
 
 def _groups(weights: Tensor) -> list[slice]:
     """The sequences that share a pass: all of them on a GPU, and one on a CPU, for the sake of its cache."""
-    size = CPU_SEQUENCES_AT_ONCE if weights.is_cpu else len(weights)
+    size = len(weights) if fast_gpu() and not weights.is_cpu else CPU_SEQUENCES_AT_ONCE
     return [slice(first, first + size) for first in range(0, len(weights), size)]

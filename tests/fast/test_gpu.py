@@ -44,6 +44,14 @@ def test_replayed_in_double_precision_it_is_the_cpus_trial(trial):
 
 
 @SOME
+def test_without_the_fast_paths_it_is_the_cpus_trial(trial, monkeypatch):
+    monkeypatch.setenv("SEQML_FAST_GPU", "0")
+    gpu, cpu = (tiny.finish(tiny.begin(TRIALS[trial], device=device)) for device in ("cuda", "cpu"))
+    same_weights(gpu, cpu, 1e-7)
+    assert gpu.scores() == cpu.scores()
+
+
+@SOME
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("tf32", 2e-2), ("bf16", 1e-1)])
 def test_the_fused_kernels_give_the_cpus_losses(trial, precision, tolerance):
     # On a thread, as in a Ray worker.

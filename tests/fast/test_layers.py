@@ -1,5 +1,7 @@
 """The fast layers against torch's own, in float64 on a CPU and in single precision on a GPU."""
 
+import os
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,9 +11,19 @@ from seqml.fast.folding import fold, output_moments, patch_moments
 from tests.tiny import close, random_like
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+INTERPRETED = "TRITON_INTERPRET" in os.environ
 SHAPES = pytest.mark.parametrize(
     ("groups", "channels", "filters", "side"), [(1, 3, 4, 9), (3, 1, 5, 8), (2, 3, 80, 13), (1, 1, 3, 2)]
 )
+
+
+@pytest.fixture(autouse=True)
+def gpu_kernels_on_the_cpu(monkeypatch):
+    """`test_kernels` runs this file again under Triton's interpreter."""
+    if INTERPRETED:
+        from seqml.fast import fused
+
+        monkeypatch.setattr(layers, "_fused", lambda like: fused)
 
 
 def normal(*shape, seed=0):
@@ -27,7 +39,7 @@ def pictures(*shape):
 
 def agree(fast, reference, inputs, device, constants=0):
     """In values, gradients, and the gradients of those."""
-    dtype, tolerance = (torch.float64, 1e-9) if device == "cpu" else (torch.float32, 2e-5)
+    dtype, tolerance = (torch.float64, 1e-9) if device == "cpu" and not INTERPRETED else (torch.float32, 2e-5)
 
     def derivatives(function, *place):
         tensors = [
