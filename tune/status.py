@@ -58,8 +58,10 @@ def _names(manifest: dict[str, Any]) -> dict[str, str]:
     names: dict[str, str] = {}
     for cell in manifest["cells"]:
         for trial in cell["trials"]:
-            point = cell["search"]["points"][trial["point"]]["settings"] if "search" in cell else {}
-            varied = {key: point.get(key, cell["settings"].get(key)) for key in manifest["varied"]}
-            name = label(next(iter(cell["variants"]), None), varied)
+            keys, settings = cell["axes"], cell["settings"]
+            if "search" in cell:
+                point = cell["search"]["points"][trial["point"]]
+                keys, settings = [*keys, *point["values"]], settings | point["settings"]
+            name = label(next(iter(cell["variants"]), None), {key: settings.get(key) for key in keys})
             names[trial["trial_id"]] = f"{name} seed={trial['seed']}".strip()
     return names

@@ -122,6 +122,15 @@ def test_a_bad_option_is_refused_before_anything_is_written(cli, out, option):
     assert done.err.startswith(f"error: {option.partition('=')[0]} ")
 
 
+def test_status_names_a_trial_as_the_sweep_does(cli):
+    cli.runner.trial = lambda job: scripted(job, status="diverged")
+    said = cli("sweep", sweep_of(variants={"wide": {"filters": 8}}, grid={"method": ["er", "agem"]})).err
+    shown = cli("status", "s").out
+    for name in ("wide method=er seed=0", "wide method=agem seed=0"):
+        assert f"diverged {name} (" in said
+        assert f"diverged  {name}: it broke" in shown
+
+
 def test_the_status_of_an_unknown_sweep_names_the_nearest(cli):
     cli("sweep", sweep_of(), "--name=blocks")
     done = cli("status", "block")
