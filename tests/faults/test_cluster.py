@@ -11,7 +11,7 @@ import pytest
 
 from tests.data import makers
 from tests.faults.cluster import cluster_with_head
-from tests.faults.support import PLACES, ROOT, STEERED, Lab, can_cover, once_each
+from tests.faults.support import HELD_AT, PLACES, ROOT, STEERED, Lab, can_cover, once_each
 from tests.runner import probes
 from tests.runner.probes import ScriptedFeed, eventually, probe
 from tests.sweeps.support import DOMAINS, stored
@@ -92,6 +92,18 @@ def test_the_guides_method_reaches_a_worker_that_lacks_it_and_an_edit_makes_new_
     ids, store = {*before.ids, *after.ids}, site.lab.store
     assert {stored(store.root, trial_id)["status"] for trial_id in ids} == {"done"}
     assert len({(store.trials / trial_id / "weights.safetensors").read_bytes() for trial_id in ids}) == 5
+
+
+def test_a_sweep_that_loses_its_last_fitting_node_stops_and_keeps_its_checkpoint(site):
+    lab = site.lab
+    lab.write("last", seeds=[9], resources={"cpus": 2})
+    lab.hold(9)
+    with site.cluster.node("last", 2, **site.watch) as kill, lab.sweep("last", site.join) as process:
+        lab.held(process, 1)
+        kill()
+        assert process.wait(300) == 1
+    assert "error: Ray has lost every node that has 2 CPUs and 0 GPUs" in process.said()
+    assert lab.store.checkpoint(*lab.ids("last")).fraction == HELD_AT
 
 
 def test_a_gpu_that_no_node_has_is_refused_at_once(site):

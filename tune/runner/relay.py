@@ -87,7 +87,8 @@ class Relay:
         places = sum(map(self._share.places, nodes))
         if not places:
             if not self._launch.wait_for_nodes:
-                raise RayError(f"Ray has lost every node that has {self._share} for a trial.")
+                advice = " If nodes will come back, use --wait-for-nodes." if self._launch.address else ""
+                raise RayError(f"Ray has lost every node that has {self._share} for a trial.{advice}")
             self._feed.note(f"Waiting for a node that has {self._share} for a trial")
         elif self._launch.address and time.monotonic() - self._heard > PATIENCE_SECONDS:
             self._feed.note("Waiting for a worker: other jobs may be using the cluster's CPUs or GPUs")
