@@ -1,0 +1,176 @@
+"""Time what a sweep costs besides its trials, by running the real command on generated data.
+
+    python -m benchmarks.sweeps [overhead] [workers] [stored]
+
+It needs Linux and two idle cores. The stores are temporary, in TMPDIR.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+import tune
+from tune import files
+from tune.plan import make_plan
+from tune.store import Store
+from tune.sweepfile import open_sweep
+
+SMALL = {"image_size": 8, "depth": 2, "filters": 4, "shots": 1, "queries": 2, "steps": 2, "meta_batch": 1}
+TINY = SMALL | {"protocol": "domains", "domains": ["synthetic-shapes", "synthetic-colours"], "eval_tasks": 4}
+CURVED = SMALL | {"dataset": "synthetic-shapes", "length": 2, "inner_steps": 1, "eval_runs": 1}
+"""Tiny too, but with the paper's 100 tasks of evaluation, so that every cell has two curves to fit."""
+REAL = {"dataset": "synthetic-glyphs", "length": 3, "steps": 4, "eval_length": 10, "eval_runs": 1}
+"""The paper's network and episodes, for a few steps."""
+
+
+@dataclass
+class Sample:
+    """The controller, which is the command's process and its Ray driver, once some trials have ended."""
+
+    ended: int
+    wall: float
+    cpu: float
+    peak_bytes: int
+
+
+@dataclass
+class Timing:
+    seconds: float = 0.0
+    to_run: int = 0
+    samples: list[Sample] = field(default_factory=list)
+
+    def per_trial(self, quantity):
+        """From the first trial's end on, so without the start-up."""
+        first, last = self.samples[0], self.samples[-1]
+        return (getattr(last, quantity) - getattr(first, quantity)) / (last.ended - first.ended)
+
+
+def write_sweep(folder, trial, cells, seeds):
+    rates = [(1000 + number) / 1e6 for number in range(cells)]
+    sweep = {"trial": trial, "grid": {"lr": rates}, "seeds": seeds, "resources": {"gpus": 0}}
+    folder.mkdir(exist_ok=True)
+    (folder / "s.yaml").write_text(json.dumps(sweep))
+    return folder
+
+
+def sample(pid, ended):
+    command = psutil.Process(pid)
+    [driver] = command.children()
+    statuses = [Path(f"/proc/{process.pid}/status").read_text() for process in (command, driver)]
+    peak = sum(1024 * int(status.split("VmHWM:")[1].split()[0]) for status in statuses)
+    cpu = sum(sum(process.cpu_times()[:2]) for process in (command, driver))
+    return Sample(ended, time.perf_counter(), cpu, peak)
+
+
+def run(folder, workers=2):
+    timing, began = Timing(), time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, "-m", "tune", "sweep", folder / "s.yaml", "--out", folder / "runs"],
+        env=os.environ | {"RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": workers})},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        for line in process.stderr:
+            if planned := re.search(r"([\d,]+) to run$", line):
+                timing.to_run = int(planned[1].replace(",", ""))
+            elif not (done := re.match(r"\[(\d+)/\d+\] done", line)):
+                print(line, end="", file=sys.stderr)
+            elif int(done[1]) % 10 == 1:
+                with suppress(psutil.Error, OSError, ValueError, IndexError):  # it has just ended
+                    timing.samples.append(sample(process.pid, int(done[1])))
+    if process.returncode:
+        sys.exit(f"The sweep in {folder} ended with code {process.returncode}")
+    timing.seconds = time.perf_counter() - began
+    return timing
+
+
+def answer_seconds(folder):
+    """The median of three runs of a sweep that is fully stored."""
+    timings = [run(folder) for _ in range(3)]
+    assert not any(timing.to_run for timing in timings)
+    return statistics.median(timing.seconds for timing in timings)
+
+
+def trial_seconds(folder):
+    return tune.load("s", folder / "runs").trials["seconds"].mean()
+
+
+def overhead(root):
+    costs = []
+    for trials in (200, 2000):
+        folder = write_sweep(root / f"tiny-{trials}", TINY, trials // 10, 10)
+        timing = run(folder)
+        costs.append(timing.per_trial("cpu"))
+        name = f"{trials:,} tiny trials"
+        yield name, f"{timing.seconds:.1f} s in all, {timing.seconds / trials:.3f} s a trial"
+        own = f"a trial itself takes {1000 * trial_seconds(folder):.0f} ms"
+        yield "  after start-up", f"one ends every {1000 * timing.per_trial('wall'):.0f} ms; {own}"
+        peak = timing.samples[-1].peak_bytes / 1e6
+        yield "  the controller", f"{1000 * costs[-1]:.1f} ms of CPU a trial, {peak:.0f} MB at its peak"
+        yield "  again, all stored", f"{answer_seconds(folder):.1f} s"
+    yield "Controller's cost a trial, 2,000 over 200", f"{costs[1] / costs[0]:.2f}x"
+
+
+def workers(root):
+    seconds = []
+    for count in (1, 2):
+        folder = write_sweep(root / f"real-{count}", REAL, 3, 4)
+        seconds.append(run(folder, count).seconds)
+        own = f"a trial itself takes {trial_seconds(folder):.1f} s"
+        yield f"12 real trials on {count} worker{'s' * (count > 1)}", f"{seconds[-1]:.1f} s in all; {own}"
+    yield "Two workers over one, start-up included", f"{seconds[0] / seconds[1]:.2f}x"
+
+
+def fill(folder):
+    """Store under every trial's id a copy of the first cell's real result for that seed."""
+    from seqml.trial import run_trial
+
+    store, cells = Store(folder / "runs"), make_plan(open_sweep(folder / "s.yaml"), None).trials
+    for number, model in enumerate(cells[0]):
+        record = store.save(run_trial(model.config, model.seed, model.datasets))
+        for job in (cell[number] for cell in cells[1:]):
+            copy = store.trials / job.trial_id
+            copy.mkdir()
+            (copy / "result.json").write_bytes(files.encode(record | {"trial_id": job.trial_id}))
+            for name in record["sizes"]:
+                (copy / name).hardlink_to(store.trials / model.trial_id / name)
+
+
+def stored(root):
+    for name, trial, cells, seeds in (("domains", TINY, 10_000, 2), ("tasks", CURVED, 4000, 5)):
+        folder = write_sweep(root / f"stored-{name}", trial, cells, seeds)
+        fill(folder)
+        yield f"Plan and tabulate 20,000 stored, {cells:,} cells of {name}", f"{answer_seconds(folder):.1f} s"
+
+
+def main():
+    parts = {part.__name__: part for part in (overhead, workers, stored)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; by default all")
+    chosen = parser.parse_args().parts or parts
+    if unknown := set(chosen) - parts.keys():
+        parser.error(f"there is no part {min(unknown)!r}")
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(f"{processor[1] if processor else 'CPU'}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+    with tempfile.TemporaryDirectory() as root:
+        for part in chosen:
+            for name, figure in parts[part](Path(root)):
+                print(f"{name:58}{figure}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
