@@ -19,6 +19,12 @@ def private_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing would take longer than most tests' sweeps."""
+    monkeypatch.setattr("tune.controller.write_report", lambda tables, unless_current: None)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not REAL_DATA:

@@ -6,8 +6,11 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from seqml.config import Config, flatten, unused_key
+from seqml.config import Config, DomainsConfig, flatten, unused_key
 from seqml.errors import InputError
+from seqml.methods.registry import method_class
+from tune.analysis import baseline
+from tune.analysis.outcomes import Outcome
 from tune.grid import Orders
 from tune.overrides import Place
 from tune.recipe import SWITCHES, Recipe
@@ -15,7 +18,7 @@ from tune.search.fitting import fit
 from tune.search.spec import Search
 from tune.seeds import MAX_TRIALS
 from tune.sweepfile import SweepFile, Variant
-from tune.text import choices, label
+from tune.text import label
 
 MAX_FAULTS = 10
 
@@ -40,6 +43,12 @@ class Cell:
     @property
     def config(self) -> Config:
         return self.probes[0]
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the order of its domains applies to it."""
+        config = self.config
+        return not isinstance(config, DomainsConfig) or method_class(config.method, config.code).ordered
 
     def datasets(self) -> list[str]:
         return [name for probe in self.probes for name in probe.datasets]
@@ -88,11 +97,11 @@ def expand(file: SweepFile) -> tuple[list[Cell], list[str]]:
         raise InputError("\n".join(f"In {'.'.join(at[:-1])}: {unused_key(k, configs)}" for k, at in faults))
     for place in file.overridden:
         _check_override(place, used)
-    _check_baseline(file, list(cells.values()))
     _check_objectives(file, cells.values())
     varied = dict.fromkeys(
         key for key, place in used if place[0] != "trial" and not key.startswith("search.")
     )
+    _check_baseline(file, list(cells.values()), list(varied))
     return list(cells.values()), list(varied)
 
 
@@ -224,18 +233,12 @@ def _check_objectives(file: SweepFile, cells: Iterable[Cell]) -> None:
             raise InputError(f"search.maximize: no searched cell has {unused[0]}")
 
 
-def _check_baseline(file: SweepFile, cells: list[Cell]) -> None:
-    if not file.baseline:
-        return
-    matching = [(cell.variants, cell.settings()) for cell in cells]
-    known = dict.fromkeys(["variant", *(key for _, settings in matching for key in settings)])
-    for key, value in file.baseline.items():
-        if key not in known:
-            raise InputError(f"baseline: no cell has the key {key!r}. {choices(key, known)}")
-        matching = [
-            (variants, settings)
-            for variants, settings in matching
-            if (value in variants if key == "variant" else key in settings and settings[key] == value)
+def _check_baseline(file: SweepFile, cells: list[Cell], varied: list[str]) -> None:
+    if file.baseline:
+        outcomes = [
+            Outcome(
+                n, c.variants, [*c.axes], c.settings(), varied, c.search.space if c.search else (), c.ordered
+            )
+            for n, c in enumerate(cells)
         ]
-    if not matching:
-        raise InputError(f"baseline: no cell has {label(None, file.baseline)}")
+        baseline.check(outcomes, file.baseline)

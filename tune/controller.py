@@ -7,6 +7,7 @@ from tune.feed import run_agenda
 from tune.jobs import Job, Launch
 from tune.plan import Plan
 from tune.progress import Progress
+from tune.report.writing import write_report
 from tune.stock import Stock
 from tune.store import Record, Store
 from tune.sweepfolder import SweepFolder
@@ -61,4 +62,5 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> Tables:
                 manifest = stock.manifest()
                 folder.update(manifest)
             tables = write_tables(store, manifest, stock.results)
+        write_report(tables, unless_current=True)
     return tables

@@ -9,10 +9,12 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from tune.analysis import sheets
 from tune.search.history import History
 from tune.search.scores import ranked
+from tune.sheet import Sheet
 from tune.tables import Row, Tables
-from tune.text import count, label, plain_table, printable, show, tau_text
+from tune.text import count, label, plain_table, printable, show, spread, tau_text
 
 MAX_TERMINAL_ROWS = 100
 
@@ -47,7 +49,7 @@ class Block:
 
 
 def blocks(tables: Tables) -> Iterator[Block]:
-    pairs = list(zip(tables._manifest["cells"], tables.summary.to_dict("records"), strict=True))
+    pairs = list(zip(tables._manifest["cells"], tables._rows, strict=True))
     for protocol in dict.fromkeys(cell["settings"]["protocol"] for cell, _ in pairs):
         figures = ["ACC", "BWT", "tau", "n"] if protocol == "tasks" else ["ACC", "BWT", "n"]
         own = [(cell, row) for cell, row in pairs if cell["settings"]["protocol"] == protocol]
@@ -89,8 +91,8 @@ def _point_line(history: History, number: int) -> Line:
 
 def _line(cell: dict[str, Any], row: Row, figures: list[str], axes: list[str]) -> Line:
     texts = {
-        "ACC": _spread(row["acc_mean"], row["acc_std"]),
-        "BWT": _spread(row["bwt_mean"], row["bwt_std"]),
+        "ACC": spread(row["acc_mean"], row["acc_std"]),
+        "BWT": spread(row["bwt_mean"], row["bwt_std"]),
         "tau": tau_text(row["tau"], row["tau_bound"]),
         "n": _share(row["n"], len(cell["trials"])),
     }
@@ -108,14 +110,29 @@ def _share(done: int, seeds: int) -> str:
     return str(done) if done == seeds else f"{done}/{seeds}"
 
 
-def _spread(mean: float, std: float) -> str:
-    if pd.isna(mean):
-        return ""
-    return f"{mean:z.2f}" if pd.isna(std) else f"{mean:z.2f} ± {std:.2f}"
-
-
 def print_tables(tables: Tables, console: Console) -> None:
     print_blocks(blocks(tables), console)
+    print_sheets([*sheets.differences(tables), *sheets.published(tables)], console)
+
+
+def print_sheets(shown: Iterable[Sheet], console: Console) -> None:
+    """Text folds where the terminal is narrow; figures never do."""
+    said: set[str] = set()
+    for sheet in (whole.first(MAX_TERMINAL_ROWS) for whole in shown):
+        table = plain_table()
+        for heading, side in zip(sheet.headings, sheet.sides, strict=True):
+            figures = side == "r"
+            table.add_column(
+                Text(heading), justify="right" if figures else "left", no_wrap=figures, overflow="fold"
+            )
+        for row in sheet.rows:
+            table.add_row(*(Text(entry.text) for entry in row))
+        console.print()
+        console.print(Text(sheet.title, "bold"), table, sep="\n")
+        for line in sheet.caption:
+            if line not in said:
+                console.print(Text(line, "dim"))
+        said.update(sheet.caption)
 
 
 def print_blocks(shown: Iterable[Block], console: Console) -> None:

@@ -3,67 +3,74 @@
 import re
 from collections.abc import Iterable
 
-from tune.display import Block
+from tune.sheet import Entry, Sheet
 
 
-def _grid(block: Block) -> tuple[list[str], list[list[str]], str]:
-    """Headings, rows, and "l" or "r" for each column. The first "r" decides which row is best."""
-    left, labels = block.labels()
-    notes = ["notes"] if any(line.notes for line in block.lines) else []
-    rows = [
-        [*names, *line.figures, *[line.notes] * len(notes)]
-        for names, line in zip(labels, block.lines, strict=True)
+def to_markdown(sheets: Iterable[Sheet]) -> str:
+    return "\n".join(map(_markdown_sheet, sheets))
+
+
+def _markdown_sheet(sheet: Sheet) -> str:
+    def cell(entry: Entry, side: str) -> str:
+        text = entry.text if side == "r" else _markdown(entry.text)
+        text = f"**{text}**" if entry.bold else text
+        return f"{text} ({sheet.mark(entry)})".strip() if entry.notes else text
+
+    groups = [name for name, span in sheet.groups for _ in range(span)] or [""] * len(sheet.headings)
+    lines = [
+        [
+            _markdown(f"{group} {heading}".strip())
+            for group, heading in zip(groups, sheet.headings, strict=True)
+        ],
+        ["---:" if side == "r" else "---" for side in sheet.sides],
+        *(list(map(cell, row, sheet.sides)) for row in sheet.rows),
     ]
-    return (
-        [*left, *block.figures, *notes],
-        rows,
-        "l" * len(left) + "r" * len(block.figures) + "l" * len(notes),
-    )
-
-
-def to_markdown(blocks: Iterable[Block]) -> str:
-    parts = []
-    for block in blocks:
-        headings, rows, sides = _grid(block)
-        lines = [[_markdown(text) for text in headings], ["---:" if side == "r" else "---" for side in sides]]
-        for line, row in zip(block.lines, rows, strict=True):
-            cells = [text if side == "r" else _markdown(text) for text, side in zip(row, sides, strict=True)]
-            if line.best:
-                cells[sides.index("r")] = f"**{cells[sides.index('r')]}**"
-            lines.append(cells)
-        table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-        parts.append(f"{_markdown(block.title[0].upper() + block.title[1:])}\n\n{table}")
-    return "\n".join(parts)
+    table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    notes = [" ".join(sheet.caption), *(f"({number}) {note}" for note, number in sheet.numbers.items())]
+    return "\n\n".join([_markdown(sheet.heading), table, *map(_markdown, filter(None, notes))]) + "\n"
 
 
 def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<|&~$])", r"\\\1", text)
 
 
-def to_latex(blocks: Iterable[Block]) -> str:
-    parts = []
-    for block in blocks:
-        headings, rows, sides = _grid(block)
-        lines = []
-        for line, row in zip(block.lines, rows, strict=True):
-            cells = [
-                _latex_figure(t) if side == "r" else _latex(t) for t, side in zip(row, sides, strict=True)
-            ]
-            if line.best:
-                cells[sides.index("r")] = rf"\textbf{{{cells[sides.index('r')]}}}"
-            lines.append(" & ".join(cells) + r" \\")
-        head = " & ".join(r"$\tau$" if text == "tau" else _latex(text) for text in headings)
-        parts.append(
-            "\n".join(
-                [
-                    rf"% {block.title}. Needs \usepackage{{booktabs}}.",
-                    rf"\begin{{tabular}}{{{sides}}}",
-                    *(r"\toprule", head + r" \\", r"\midrule", *lines, r"\bottomrule"),
-                    "\\end{tabular}\n",
-                ]
-            )
-        )
-    return "\n".join(parts)
+def to_latex(sheets: Iterable[Sheet]) -> str:
+    return "\n".join(map(_latex_sheet, sheets))
+
+
+def _latex_sheet(sheet: Sheet) -> str:
+    def cell(entry: Entry, side: str) -> str:
+        text = _latex_figure(entry.text) if side == "r" else _latex(entry.text)
+        text = rf"\textbf{{{text}}}" if entry.bold else text
+        return rf"\textsuperscript{{{sheet.mark(entry)}}}\,{text}" if entry.notes else text
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    spans, rules, first = [], [], 1
+    for name, span in sheet.groups:
+        spans.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex(name)}}}")
+        rules += [rf"\cmidrule(lr){{{first}-{first + span - 1}}}"] if name else []
+        first += span
+    notes = [
+        *map(_latex, sheet.caption),
+        *(rf"\textsuperscript{{{number}}}{_latex(note)}." for note, number in sheet.numbers.items()),
+    ]
+    return "\n".join(
+        [
+            rf"% {sheet.title}. Needs \usepackage{{booktabs}}.",
+            rf"\begin{{tabular}}{{{sheet.sides}}}",
+            r"\toprule",
+            *([line(spans), " ".join(rules)] if spans else []),
+            line(r"$\tau$" if text == "tau" else _latex(text) for text in sheet.headings),
+            r"\midrule",
+            *(line(map(cell, row, sheet.sides)) for row in sheet.rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+            *([rf"\par\smallskip{{\footnotesize {' '.join(notes)}\par}}\medskip"] if notes else []),
+            "",
+        ]
+    )
 
 
 _LATEX = str.maketrans(
@@ -76,6 +83,9 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "“": "``",
+        "”": "''",
     }
 )
 
@@ -85,4 +95,10 @@ def _latex(text: str) -> str:
 
 
 def _latex_figure(text: str) -> str:
-    return text.replace("-", "$-$").replace("±", r"$\pm$").replace(">", "$>$")
+    return (
+        text.replace("-", "$-$")
+        .replace("±", r"$\pm$")
+        .replace(">", "$>$")
+        .replace("<", "$<$")
+        .replace("[", "{[}")
+    )

@@ -67,6 +67,7 @@ class Plan:
                 "variants": cell.variants,
                 "axes": list(cell.axes),
                 "settings": cell.settings(),
+                "ordered": cell.ordered,
                 "trials": [{"seed": job.seed, "trial_id": job.trial_id} for job in jobs],
             }
             for cell, jobs in zip(self.cells, self.trials, strict=True)

@@ -72,6 +72,10 @@ class Store:
         record["provenance"] = {key: origin[key] for key in ("code", "device", "subsets") if key in origin}
         return record | {key: array("d", stored[key]) for key in _CURVES if key in stored}
 
+    def attachment(self, trial_id: str, name: str) -> dict[str, Any] | None:
+        """The trial's scores.json or curves.json, if the store has it."""
+        return files.read(self.trials / trial_id / name)
+
     def lock(self, trial_id: str) -> BaseFileLock | None:
         """The right to run a trial and save it, or None while another sweep has it."""
         return files.try_lock(self.trials / trial_id)

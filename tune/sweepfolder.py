@@ -17,7 +17,11 @@ from tune.text import choices, printable
 
 MAX_NAME_BYTES = 200
 
-_TABLES = ("trials.csv", "summary.csv", "points.csv", "summary.parquet", "points.parquet", "optuna.db")
+_DERIVED = (
+    *(f"{name}.csv" for name in ("trials", "summary", "points")),
+    *(f"{name}.parquet" for name in ("summary", "points", "effects", "orders", "decay")),
+    *("optuna.db", "report.html", "figures"),
+)
 
 
 def check_name(name: Any) -> str:
@@ -90,7 +94,7 @@ class SweepFolder:
                 kept = files.next_folder(self.path / "history")
                 for name, content in old.items():
                     files.write(kept / name, content)
-                for name in _TABLES:
+                for name in _DERIVED:
                     if (self.path / name).exists():
                         (self.path / name).rename(kept / name)
         for name, content in new.items():

@@ -4,11 +4,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tune.analysis import baseline, decay, effects, published
+from tune.analysis.outcomes import Outcome
 from tune.pooling import fit_decays
 from tune.search.history import History
 from tune.search.spec import OBJECTIVES
@@ -19,9 +22,6 @@ AVERAGED = ("acc", "bwt", "learning_acc", "val_acc", "val_bwt", "val_learning_ac
 DECAY = ("tau", "tau_bound", "tau_amplitude", "tau_rmse")
 POOLED = (*DECAY, *(f"val_{name}" for name in DECAY))
 METRICS = tuple(dict.fromkeys(("acc", "bwt", "tau", "val_acc", "val_bwt", "val_tau", *POOLED, *AVERAGED)))
-
-PROBLEM = ("protocol", "dataset", "ways", "shots", "eval_length")
-"""With the set of domains, what two cells must share for one to beat the other."""
 
 Row = dict[str, Any]
 
@@ -39,6 +39,31 @@ class Tables:
     """In step with `summary`: a searched cell has the settings and the trials that it is reported by."""
     _histories: dict[int, History] = field(repr=False)
     """By the cell's row in `summary`."""
+    _outcomes: list[Outcome] = field(repr=False)
+    _sizes: list[int] = field(repr=False)
+    """How many rows of `trials` each cell has."""
+    _store: Store = field(repr=False)
+
+    @cached_property
+    def effects(self) -> pd.DataFrame:
+        """What each swept key does to each metric, between cells that are otherwise equal."""
+        reference = next(iter(baseline.selected(self._outcomes, self._manifest["baseline"])), None)
+        return _frame(effects.effects(self._outcomes, reference), effects.EFFECT_COLUMNS)
+
+    @cached_property
+    def orders(self) -> pd.DataFrame:
+        """Each method's spread across the orders of its domains."""
+        return _frame(list(effects.order_spreads(self._outcomes)), effects.ORDER_COLUMNS)
+
+    @cached_property
+    def decay(self) -> pd.DataFrame:
+        """Each `tasks` cell's decay fit, with bootstrap intervals."""
+        return _frame(list(decay.decays(self._store, self._outcomes, self._rows)), decay.COLUMNS)
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        rows: list[Row] = self.summary.to_dict("records")
+        return rows
 
 
 def read_tables(store: Store, name: str) -> Tables:
@@ -75,7 +100,7 @@ def _tabulate(store: Store, manifest: dict[str, Any], known: Mapping[str, Record
     trials: list[Row] = []
     summary: list[Row] = []
     points: list[Row] = []
-    finished: list[list[Record]] = []
+    outcomes: list[Outcome] = []
     varied = manifest["varied"]
     for number, whole in enumerate(manifest["cells"]):
         history = histories.get(number)
@@ -104,9 +129,10 @@ def _tabulate(store: Store, manifest: dict[str, Any], known: Mapping[str, Record
         if history:
             points += [shared | mine | row for mine, row in zip(own, _points(history), strict=True)]
         cells.append(cell)
-        finished.append(done)
-    _add_decays(cells, finished, summary)
-    _mark_best(cells, summary)
+        outcomes.append(Outcome.of(number, cell, varied, results, complete))
+    _add_decays(outcomes, summary)
+    _mark_best(outcomes, summary)
+    compared = _add_comparisons(outcomes, summary, manifest["baseline"])
     searched = {"cell": int, "point": "Int64"} if histories else {}
     averages = [f"{metric}_{part}" for metric in AVERAGED for part in ("mean", "std")]
     trial_types = {
@@ -121,6 +147,7 @@ def _tabulate(store: Store, manifest: dict[str, Any], known: Mapping[str, Record
         **dict.fromkeys((*averages, *POOLED), float),
         **{"complete": bool, "best": bool, "notes": str},
         **searched,
+        **compared,
     }
     maximized = {name for history in histories.values() for name in history.search["maximize"]}
     point_types = {
@@ -129,7 +156,8 @@ def _tabulate(store: Store, manifest: dict[str, Any], known: Mapping[str, Record
         **{"pareto": bool, "chosen": bool, "notes": str},
     }
     frames = _frame(trials, trial_types), _frame(summary, summary_types), _frame(points, point_types)
-    return Tables(*frames, manifest | {"cells": cells}, histories)
+    sizes = [len(cell["trials"]) for cell in manifest["cells"]]
+    return Tables(*frames, manifest | {"cells": cells}, histories, outcomes, sizes, store)
 
 
 def _points(history: History) -> list[Row]:
@@ -189,33 +217,44 @@ def _averages(done: list[Record]) -> Row:
     return row
 
 
-def _add_decays(cells: list[dict[str, Any]], finished: list[list[Record]], summary: list[Row]) -> None:
+def _add_decays(cells: list[Outcome], summary: list[Row]) -> None:
     """A cell's decay is that of its curve averaged over seeds."""
     batches = defaultdict(list)
-    for cell, done, row in zip(cells, finished, summary, strict=True):
+    for cell, row in zip(cells, summary, strict=True):
+        done = list(cell.done.values())
         if len(done) == 1:
             row |= {name: done[0]["metrics"].get(name) for name in POOLED}
         elif done and "mean_curve" in done[0]:
             for prefix in ("", "val_"):
                 curve = np.mean([record[f"{prefix}mean_curve"] for record in done], axis=0)
-                batches[len(curve), cell["settings"]["ways"]].append((row, prefix, curve))
+                batches[len(curve), cell.settings["ways"]].append((row, prefix, curve))
     for (_, ways), batch in batches.items():
         decays = fit_decays(np.array([curve for _, _, curve in batch]), ways)
-        for (row, prefix, _), decay in zip(batch, decays, strict=True):
-            figures = (decay.tau, decay.bound, decay.amplitude, decay.rmse)
+        for (row, prefix, _), fit in zip(batch, decays, strict=True):
+            figures = (fit.tau, fit.bound, fit.amplitude, fit.rmse)
             row |= {prefix + name: value for name, value in zip(DECAY, figures, strict=True)}
 
 
-def _mark_best(cells: list[dict[str, Any]], summary: list[Row]) -> None:
+def _mark_best(cells: list[Outcome], summary: list[Row]) -> None:
     """The highest mean ACC among the complete cells that face one problem, if several cells face it."""
     problems = defaultdict(list)
     for cell, row in zip(cells, summary, strict=True):
-        settings = cell["settings"]
-        problems[(*map(settings.get, PROBLEM), *sorted(settings.get("domains", ())))].append(row)
+        problems[cell.problem].append(row)
     for rows in problems.values():
         top = max((row["acc_mean"] for row in rows if row["complete"]), default=None)
         for row in rows:
             row["best"] = len(rows) > 1 and row["complete"] and row["acc_mean"] == top
+
+
+def _add_comparisons(cells: list[Outcome], summary: list[Row], selector: Mapping[str, Any]) -> dict[str, Any]:
+    """With the baseline and with the published figures. Returns the columns that the sweep has a use for."""
+    if selector:
+        for row, difference in zip(summary, baseline.differences(cells, selector), strict=True):
+            row |= difference
+    theirs = [published.beside(cell) for cell in cells]
+    for row, figures in zip(summary, theirs, strict=True):
+        row |= figures
+    return (baseline.COLUMNS if selector else {}) | (published.COLUMNS if any(theirs) else {})
 
 
 def _frame(rows: list[Row], types: dict[str, Any]) -> pd.DataFrame:

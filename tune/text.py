@@ -35,7 +35,7 @@ def printable(text: str) -> str:
 
 def show(value: Any) -> str:
     """A setting's value, as tables and messages give it."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return " > ".join(map(show, value))
     if isinstance(value, bool):
         return str(value).lower()
@@ -44,7 +44,7 @@ def show(value: Any) -> str:
 
 def label(variant: str | None, settings: dict[str, Any]) -> str:
     """What tells a cell from the others, such as "five-shot method=er"."""
-    lists_last = sorted(settings.items(), key=lambda item: isinstance(item[1], list))
+    lists_last = sorted(settings.items(), key=lambda item: isinstance(item[1], list | tuple))
     pairs = [f"{key}={show(value)}" for key, value in lists_last if value is not None]
     return printable(" ".join([variant, *pairs] if variant else pairs))
 
@@ -60,6 +60,16 @@ def tau_text(tau: float | None, bound: float | None) -> str:
     if tau is not None and not math.isnan(tau):
         return f"{tau:.2f}"
     return "" if bound is None or math.isnan(bound) else f"> {bound:g}"
+
+
+def spread(mean: float, std: float) -> str:
+    if math.isnan(mean):
+        return ""
+    return f"{mean:z.2f}" if math.isnan(std) else f"{mean:z.2f} ± {std:.2f}"
+
+
+def p_text(p: float) -> str:
+    return "" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def plain_table() -> Table:

@@ -124,6 +124,7 @@ class Lab:
         runner.trial = real
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("tune.feed.run_on_ray", runner)
+            patch.setattr("tune.controller.write_report", lambda tables, unless_current: None)
             patch.delenv("STEERING", raising=False)
             unbroken = tune.sweep(self.folder / f"{name}.yaml", other, data)
         assert unbroken.summary["complete"].all()

@@ -7,7 +7,7 @@ __all__ = ["cli", "out"]
 
 
 @pytest.fixture
-def runner(monkeypatch):
+def runner(monkeypatch, no_report):
     pool = Pool()
     monkeypatch.setattr("tune.feed.run_on_ray", pool)
     monkeypatch.setattr("os.fsync", lambda _: None)  # thousands of tiny results, none of which is precious

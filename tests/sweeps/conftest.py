@@ -9,7 +9,7 @@ from tune.cli import main
 
 
 @pytest.fixture
-def runner(monkeypatch):
+def runner(monkeypatch, no_report):
     runner = Runner()
     monkeypatch.setattr("tune.feed.run_on_ray", runner)
     return runner

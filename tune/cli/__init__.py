@@ -9,6 +9,7 @@ import seqml
 from seqml.errors import InputError
 from tune.cli import data
 from tune.cli.presets import presets
+from tune.cli.report import report
 from tune.cli.rerun import rerun
 from tune.cli.status import status
 from tune.cli.sweep import sweep
@@ -18,7 +19,7 @@ from tune.errors import RayError
 from tune.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (sweep, status, train, rerun, table, presets):
+for command in (sweep, status, train, rerun, table, report, presets):
     app.command()(command)
 app.add_typer(data.app, name="data")
 

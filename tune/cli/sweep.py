@@ -73,7 +73,8 @@ def _run(plan: "Plan", store: "Store", launch: "Launch") -> bool:
 
     tables = run_sweep(plan, store, launch)
     print_tables(tables, Console())
-    print(f"\nTables: {printable(str(store.sweep(plan.file.name).path))}", flush=True)
+    folder = store.sweep(plan.file.name).path
+    print(f"\nTables: {printable(str(folder))}\nReport: {printable(str(folder / 'report.html'))}", flush=True)
     trials = tables.trials.drop_duplicates("trial_id")
     for status, rows in trials[trials["status"].isin(["diverged", "failed"])].groupby("status"):
         first = rows.iloc[0].fillna("")

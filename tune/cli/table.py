@@ -28,21 +28,26 @@ def table(
     points: Annotated[
         bool, typer.Option("--points", help="Every point of its searches, in place of the summary.")
     ] = False,
+    effects: Annotated[bool, typer.Option("--effects", help="What each swept key does.")] = False,
+    orders: Annotated[bool, typer.Option("--orders", help="The spread across domain orders.")] = False,
+    decay: Annotated[bool, typer.Option("--decay", help="The decay fits, with bootstrap intervals.")] = False,
     out: Out = DEFAULT_OUT,
 ) -> None:
     """Show or export a sweep's summary, finished or not."""
     from rich.console import Console
 
-    from tune.display import blocks, point_blocks, print_blocks
+    from tune import views
     from tune.markup import to_latex, to_markdown
     from tune.store import Store
     from tune.tables import read_tables, to_csv
 
+    flags = {"points": points or form is Format.optuna, "effects": effects, "orders": orders, "decay": decay}
+    view, *others = [name for name, given in flags.items() if given] or ["summary"]
+    if others:
+        raise InputError(f"Choose one table: the {view}, or the {others[0]}.")
     store = Store(out)
     tables = read_tables(store, name)
-    if (points or form is Format.optuna) and not tables._histories:
-        raise InputError(f"The sweep {name!r} has no search, and so no points.")
-    frame, shown = (tables.points, point_blocks(tables)) if points else (tables.summary, blocks(tables))
+    frame = views.frame(tables, view)
 
     def save(file: str, content: bytes) -> None:
         folder = store.sweep(name)
@@ -51,15 +56,15 @@ def table(
 
     match form:
         case None:
-            print_blocks(shown, Console())
+            views.show(tables, view, Console())
         case Format.md:
-            print(to_markdown(shown), end="")
+            print(to_markdown(views.sheets_of(tables, view)), end="")
         case Format.latex:
-            print(to_latex(shown), end="")
+            print(to_latex(views.sheets_of(tables, view)), end="")
         case Format.csv:
             print(to_csv(frame), end="")
         case Format.parquet:
-            save("points.parquet" if points else "summary.parquet", frame.to_parquet(index=False))
+            save(f"{view}.parquet", frame.to_parquet(index=False))
         case Format.optuna:
             from tune.search.export import to_sqlite
 

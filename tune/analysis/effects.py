@@ -1,0 +1,107 @@
+"""What each swept key does, between cells that are otherwise equal."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any
+
+from tune.analysis.outcomes import METRICS, ORDER, Matcher, Outcome, values_of
+from tune.analysis.statistics import BySeed, paired
+from tune.text import label, show
+
+EFFECT_COLUMNS: dict[str, Any] = {
+    **dict.fromkeys(("protocol", "key", "from", "to", "given", "metric"), str),
+    **{"pairs": int, "n": int},
+    **dict.fromkeys(("diff", "low", "high", "p", "p_holm", "least", "most"), float),
+    "verdict": str,
+}
+ORDER_COLUMNS: dict[str, Any] = {
+    **{"cells": str, "metric": str, "orders": int},
+    **dict.fromkeys(("mean", "std", "least", "most", "seed_std"), float),
+    **{"worst_order": str, "best_order": str},
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    protocol: str
+    key: str
+    old: Hashable
+    new: Hashable
+    given: tuple[tuple[str, Hashable], ...]
+    """The swept keys that only one side has, such as a method's options."""
+
+
+def changes(cells: Sequence[Outcome], reference: Outcome | None) -> dict[Change, list[list[Outcome]]]:
+    """Each key's changes from the reference cell's value, or else its first, with their pairs of cells."""
+    found = defaultdict(list)
+    for protocol in dict.fromkeys(cell.protocol for cell in cells):
+        own = [cell for cell in cells if cell.protocol == protocol]
+        varying = values_of(own)
+        for key, values in varying.items():
+            old = reference.swept[key] if reference and reference.swept.get(key, ...) in values else values[0]
+            having = [cell for cell in own if cell.complete and key in cell.swept]
+            match = Matcher((cell for cell in having if cell.swept[key] == old), [key])
+            for cell in (cell for cell in having if cell.swept[key] != old):
+                for other in match(cell):
+                    both = cell.swept | other.swept
+                    one_sided = (k for k in varying if (k in cell.swept) != (k in other.swept))
+                    given = tuple((k, both[k]) for k in one_sided)
+                    found[Change(protocol, key, old, cell.swept[key], given)].append([other, cell])
+    return found
+
+
+def effects(cells: Sequence[Outcome], reference: Outcome | None) -> list[dict[str, Any]]:
+    """A row for each change and metric. A seed's difference is its mean over the change's pairs."""
+    found = changes(cells, reference)
+    rows: dict[Change, list[dict[str, Any]]] = {change: [] for change in found}
+    for metric in METRICS:
+        scores = {
+            change: [(new.scores(metric), old.scores(metric)) for old, new in pairs]
+            for change, pairs in found.items()
+        }
+        pooled = [_pooled(pairs) for pairs in scores.values()]
+        for (change, pairs), (seeds, _), result in zip(scores.items(), pooled, paired(pooled), strict=True):
+            if result:
+                each = [fmean(new[seed] - old[seed] for seed in seeds) for new, old in pairs]
+                rows[change].append(
+                    {"protocol": change.protocol, "key": change.key, "metric": metric, "pairs": len(pairs)}
+                    | {"from": show(change.old), "to": show(change.new)}
+                    | {"given": label(None, dict(change.given)) or None}
+                    | vars(result)
+                    | {"least": min(each), "most": max(each), "verdict": result.verdict}
+                )
+    return [row for own in rows.values() for row in own]
+
+
+def _pooled(pairs: Sequence[tuple[BySeed, BySeed]]) -> tuple[BySeed, BySeed]:
+    seeds = [seed for seed in pairs[0][0] if all(seed in side for pair in pairs for side in pair)]
+    new, old = ({seed: fmean(pair[side][seed] for pair in pairs) for seed in seeds} for side in (0, 1))
+    return new, old
+
+
+def order_spreads(cells: Sequence[Outcome]) -> Iterator[dict[str, Any]]:
+    """A row for each metric of each set of complete cells that differ in their order of domains alone."""
+    groups = defaultdict(list)
+    for cell in cells:
+        if cell.complete and ORDER in cell.swept:
+            groups[tuple(item for item in cell.swept.items() if item[0] != ORDER)].append(cell)
+    several = [group for group in groups.values() if len(group) > 1]
+    telling = values_of(group[0] for group in several).keys() - {ORDER}
+    for group in several:
+        first = group[0]
+        name = label(None, {key: value for key, value in first.swept.items() if key in telling})
+        for metric in METRICS:
+            scores = {show(cell.swept[ORDER]): list(cell.scores(metric).values()) for cell in group}
+            if not all(scores.values()):
+                continue
+            means = {order: fmean(values) for order, values in scores.items()}
+            worst, *_, best = sorted(means, key=means.__getitem__)
+            variances = [stdev(values) ** 2 for values in scores.values() if len(values) > 1]
+            yield {
+                **{"cells": name or first.settings["method"], "metric": metric, "orders": len(means)},
+                **{"mean": fmean(means.values()), "std": stdev(means.values())},
+                **{"least": means[worst], "most": means[best], "worst_order": worst, "best_order": best},
+                "seed_std": fmean(variances) ** 0.5 if variances else None,
+            }

@@ -1,0 +1,99 @@
+"""The sequential-domain paper's figure for a cell, and what keeps the two from being compared."""
+
+import csv
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from seqml.config import resolve
+from tune.analysis.outcomes import Outcome
+
+CREDIT = "Published figures: “Towards learning to remember in meta learning of sequential domains”"
+FIGURES = ("acc", "acc_std", "bwt", "bwt_std")
+COLUMNS: dict[str, Any] = {
+    "published_table": "Int64",
+    **{f"published_{name}": float for name in FIGURES},
+    "incomparable": str,
+}
+
+LEAST_IN_COMMON = 3
+"""Of five domains: a sweep with stand-ins for two still shows the row that it imitates."""
+STRENGTHS = (5, 10, 50, 100, 500, 1000, 5000)
+NO_HEADS = {"trunk_norm": "shared_bn", "heads": "shared", "bn_eval": "batch"}
+RELEASED_NETWORKS: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("sequential", "agem", "mer"), NO_HEADS),
+    "hat": {"trunk_norm": "shared_bn"},
+    "ucb": {"trunk_norm": "shared_bn", "filters": 40},
+}
+"""Protonet's, in the authors' code. For other rows the paper's description is all there is."""
+KINDS = {
+    **dict.fromkeys(("domains", "image_size", "rotations", "queries"), "data"),
+    **dict.fromkeys(("filters", "depth", "heads", "trunk_norm", "bn_eval"), "network"),
+    **dict.fromkeys(("steps", "meta_batch", "eval_tasks"), "budget"),
+}
+
+
+def beside(cell: Outcome) -> dict[str, Any]:
+    """The `COLUMNS` of the cell, or nothing if no row is its like."""
+    settings = cell.settings
+    if len(settings.get("domains", ())) != 5 or not {"learner", "method", "shots"} <= settings.keys():
+        return {}
+
+    def in_common(order: list[str]) -> int:
+        if not cell.ordered:
+            return len({*order} & {*settings["domains"]})
+        return sum(ours == theirs for ours, theirs in zip(settings["domains"], order, strict=True))
+
+    rows = _rows().get(_identity(settings), [])
+    row, theirs = max(rows, key=lambda found: in_common(found[1]["domains"]), default=({}, {}))
+    if not row or in_common(theirs["domains"]) < LEAST_IN_COMMON:
+        return {}
+    reasons: dict[str, list[str]] = {"data": [], "network": [], "budget": [], "settings": []}
+    for key, value in theirs.items():
+        allowed = STRENGTHS if key == "method.strength" else [value]
+        if settings.get(key) not in allowed:
+            reasons[KINDS.get(key, "settings")].append(key)
+    if any(record["provenance"].get("subsets") for record in cell.done.values()):
+        reasons["data"].append("subsets")
+    return {
+        "published_table": int(row["table"]),
+        **{f"published_{name}": float(row[name]) for name in FIGURES if row[name]},
+        "incomparable": "; ".join(f"{kind} ({', '.join(keys)})" for kind, keys in reasons.items() if keys)
+        or None,
+    }
+
+
+def _identity(settings: dict[str, Any]) -> tuple[Any, ...]:
+    """What the paper's tables tell rows apart by, but for the order."""
+    keys = ("learner", "method", "ways", "shots", "method.blocks", "method.memory_tasks")
+    return *map(settings.get, keys), settings.get("method.inter_weight") == 0
+
+
+@cache
+def _rows() -> dict[tuple[Any, ...], list[tuple[dict[str, str], dict[str, Any]]]]:
+    rows: dict[tuple[Any, ...], list[tuple[dict[str, str], dict[str, Any]]]] = {}
+    for row in csv.DictReader((files("tune.presets") / "published.csv").read_text("utf-8").splitlines()):
+        settings = _settings(row)
+        rows.setdefault(_identity(settings), []).append((row, settings))
+    return rows
+
+
+def _settings(row: dict[str, str]) -> dict[str, Any]:
+    method = {"ours": "block-lr", "a-gem": "agem", "er-ringbuffer": "er"}.get(row["method"], row["method"])
+    settings: dict[str, Any] = {
+        "protocol": "domains",
+        "domains": row["order"].replace("cifarfs", "cifar-fs").split(">"),
+        "learner": row["learner"],
+        "shots": int(row["shots"]),
+        "method": method,
+    }
+    key, _, number = row["variant"].partition("=")
+    if number:
+        settings[{"blocks": "method.blocks", "memory": "method.memory_tasks"}[key]] = int(number)
+    if key == "intra":
+        settings["method.inter_weight"] = 0
+    if row["learner"] == "protonet":
+        settings |= RELEASED_NETWORKS.get(method, {})
+    elif method == "joint":
+        settings["steps"] = 4000
+    return resolve(settings).flat()

@@ -1,0 +1,45 @@
+"""Every figure that a sweep's stored results allow."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import matplotlib.style
+
+from tune.report.figures import cells, searches, sequences, trials
+from tune.report.figures.style import SETTINGS, Drawing
+from tune.tables import Tables
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    title: str
+    caption: str
+    png: bytes
+    pdf: bytes
+
+
+def pictures(tables: Tables) -> list[Picture]:
+    with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        return [
+            Picture(each.name, each.title, each.caption, _saved(each, "png"), _saved(each, "pdf"))
+            for each in drawings(tables)
+        ]
+
+
+def drawings(tables: Tables) -> Iterator[Drawing]:
+    yield from sequences.draw(tables)
+    yield from cells.draw(tables)
+    yield from trials.draw(tables)
+    yield from searches.draw(tables)
+
+
+def _saved(drawing: Drawing, form: str) -> bytes:
+    file = io.BytesIO()
+    # Without a date, the same results give the same file.
+    drawing.figure.savefig(file, format=form, metadata={"CreationDate": None} if form == "pdf" else None)
+    drawing.figure.set_layout_engine("none")
+    return file.getvalue()

@@ -1,0 +1,63 @@
+"""Where a sweep's results came from, and why some are missing."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from tune.tables import Tables
+from tune.text import count, printable
+
+MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Failure:
+    summary: str
+    error: str
+    trials: list[str]
+    traceback: str | None
+
+
+def failures(tables: Tables) -> list[Failure]:
+    """Trials that ended alike stand together, the commonest first."""
+    names = [cell.name for cell in tables._outcomes for _ in range(tables._sizes[cell.number])]
+    alike = defaultdict(list)
+    for name, trial in zip(
+        names, tables.trials[["trial_id", "seed", "status", "error"]].itertuples(), strict=True
+    ):
+        if trial.status in ("failed", "diverged"):
+            alike[trial.status, str(trial.error)].append((trial.trial_id, f"{name}, seed {trial.seed}"))
+    found = []
+    for (status, error), trials in sorted(alike.items(), key=lambda item: -len(item[1]))[:MOST_LISTED]:
+        lines = [f"{trial_id}: {name}" for trial_id, name in trials[:MOST_LISTED]]
+        first = tables._store.whole_result(trials[0][0]) or {}
+        found.append(Failure(f"{count(len(trials), 'trial')} {status}", error, lines, first.get("traceback")))
+    return found
+
+
+def provenance(tables: Tables) -> dict[str, list[str]]:
+    """For each fact, the values that the finished trials recorded, with counts where they differ."""
+    seen: dict[str, Counter[str]] = defaultdict(Counter)
+    for trial_id in tables.trials["trial_id"][tables.trials["status"] == "done"].unique():
+        for fact, value in _facts((tables._store.whole_result(trial_id) or {}).get("provenance", {})).items():
+            if value is not None:
+                seen[printable(fact)][printable(str(value))] += 1
+    return {
+        fact: [
+            value + (f" ({count(n, 'trial')})" if len(own) > 1 else "")
+            for value, n in own.most_common(MOST_LISTED)
+        ]
+        for fact, own in seen.items()
+    }
+
+
+def _facts(origin: dict[str, Any]) -> dict[str, Any]:
+    versions = ", ".join(f"{name} {version}" for name, version in origin.get("versions", {}).items())
+    plain = ("commit", "platform", "processor", "device", "threads")
+    return {
+        "Versions": versions or None,
+        "Hash of seqml's code": origin.get("code"),
+        "Hash of your method": origin.get("method_source"),
+        **{key.capitalize(): origin.get(key) for key in plain},
+        **{f"Fingerprint of {name}": digest for name, digest in origin.get("data", {}).items()},
+    }
