@@ -16,6 +16,7 @@ variants:
       method: [sequential, ewc, hat, ucb, agem, er, mer, block-lr, frozen-trunk, constant-rate, fixfirst, joint]
   anil:
     learner: anil
+    inner_lr: 0.1  # the paper's 0.01 is for 1,200 features, and this network has 128
     grid:
       method: [sequential, er, block-lr, frozen-trunk, constant-rate]
 seeds: 3
