@@ -7,6 +7,7 @@ It needs Linux and two idle cores. The stores are temporary, in TMPDIR.
 
 import argparse
 import json
+import multiprocessing
 import os
 import re
 import statistics
@@ -20,6 +21,7 @@ from pathlib import Path
 
 import psutil
 
+import seqml
 import tune
 from tune import files
 from tune.plan import make_plan
@@ -30,7 +32,7 @@ SMALL = {"image_size": 8, "depth": 2, "filters": 4, "shots": 1, "queries": 2, "s
 TINY = SMALL | {"protocol": "domains", "domains": ["synthetic-shapes", "synthetic-colours"], "eval_tasks": 4}
 CURVED = SMALL | {"dataset": "synthetic-shapes", "length": 2, "inner_steps": 1, "eval_runs": 1}
 """Tiny too, but with the paper's 100 tasks of evaluation, so that every cell has two curves to fit."""
-REAL = {"dataset": "synthetic-glyphs", "length": 3, "steps": 4, "eval_length": 10, "eval_runs": 1}
+REAL = {"dataset": "synthetic-glyphs", "length": 3, "steps": 2, "eval_length": 10, "eval_runs": 1}
 """The paper's network and episodes, for a few steps."""
 
 
@@ -123,14 +125,33 @@ def overhead(root):
     yield "Controller's cost a trial, 2,000 over 200", f"{costs[1] / costs[0]:.2f}x"
 
 
+def bare_seconds(_):
+    return seqml.train(REAL, device="cpu").seconds
+
+
+def ceiling():
+    """What two bare processes gain over one: cores that share a cache or a host give less than 2."""
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        turns = [statistics.mean(pool.map(bare_seconds, range(count))) for count in (2, 1, 2, 2, 1)]
+    _warm_up, one, two, two_again, one_again = turns
+    return 2 * (one + one_again) / (two + two_again)
+
+
 def workers(root):
-    seconds = []
+    seconds, busy = [], []
     for count in (1, 2):
         folder = write_sweep(root / f"real-{count}", REAL, 3, 4)
         seconds.append(run(folder, count).seconds)
+        busy.append(12 * trial_seconds(folder) / seconds[-1])
         own = f"a trial itself takes {trial_seconds(folder):.1f} s"
         yield f"12 real trials on {count} worker{'s' * (count > 1)}", f"{seconds[-1]:.1f} s in all; {own}"
     yield "Two workers over one, start-up included", f"{seconds[0] / seconds[1]:.2f}x"
+    # A shared machine's speed drifts between the two runs, which this ratio does not feel.
+    yield (
+        "  the same in trials running at once",
+        f"{busy[1]:.2f} over {busy[0]:.2f}: {busy[1] / busy[0]:.2f}x",
+    )
+    yield "  two processes over one, with no Ray or start-up", f"{ceiling():.2f}x"
 
 
 def fill(folder):
