@@ -3,6 +3,7 @@
 import json
 import platform
 import subprocess
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -26,6 +27,7 @@ def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, thr
         "method_source": code.digest if code else None,
         "versions": dict(_versions()),
         "commit": _commit(),
+        "image": _image(),
         "platform": f"{platform.system()} {platform.machine()}",
         "processor": _processor(),
         "device": device,
@@ -66,6 +68,13 @@ def _versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
     return versions
+
+
+@cache
+def _image() -> str | None:
+    """The container image's identity, which docker/Dockerfile writes into the image's environment."""
+    path = Path(sys.prefix, "seqml-image")
+    return path.read_text().strip() if path.is_file() else None
 
 
 @cache

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,16 +7,20 @@ import pytest
 # The tests' tensors are tiny: more threads only spin, and badly so on a busy machine.
 os.environ["OMP_NUM_THREADS"] = "1"
 
+# A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 REAL_DATA = os.environ.get("SEQML_DATA")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
-    """Keep the tests away from the user's cache, data and results."""
+    """Keep the tests away from the user's cache, data, results and server."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SEQML_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.delenv("SEQML_DATA", raising=False)
-        patch.delenv("SEQML_OUT", raising=False)
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        for name in ("SEQML_DATA", "SEQML_OUT", "SEQML_SERVER", "SEQML_TOKEN"):
+            patch.delenv(name, raising=False)
         yield
 
 

@@ -1,4 +1,4 @@
-"""Sweeps of `seqml` trials: run one with `sweep`, and read a stored one with `load`."""
+"""Sweeps of `seqml` trials: run one with `sweep`, read a stored one with `load`, or `connect` to a server."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from tune.service.client import Client
     from tune.tables import Tables
 
-__all__ = ["load", "sweep"]
+__all__ = ["connect", "load", "sweep"]
 
 
 def sweep(
@@ -47,3 +48,10 @@ def load(name: str, out: str | os.PathLike[str] | None = None) -> Tables:
     from tune.tables import read_tables
 
     return read_tables(Store(out), name)
+
+
+def connect(server: str | None = None, token: str | None = None) -> Client:
+    """A client of `seqml serve`. By default, that of SEQML_SERVER with the token in SEQML_TOKEN."""
+    from tune.service.client import Client
+
+    return Client(server, token)

@@ -1,4 +1,4 @@
-"""What a running sweep tells `seqml status`: a file that it keeps current, and a lock that shows it lives."""
+"""What a running sweep tells others: a file that it keeps current, and a lock that shows it lives."""
 
 import fcntl
 import os
@@ -6,10 +6,12 @@ import socket
 import threading
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import asdict
 from typing import Any, Self
 
 from seqml.errors import InputError
 from tune import files
+from tune.sharing import Claim
 from tune.sweepfolder import SweepFolder
 
 POST_SECONDS = 1.0
@@ -24,7 +26,8 @@ class Board:
         self.unfinished = 0
         """How many trials are running or may still run."""
         self._folder = folder
-        self._who = {"pid": os.getpid(), "host": socket.gethostname(), "started": time.time()}
+        self._claim: Claim | None = None
+        self._who: dict[str, Any] = {"pid": os.getpid(), "host": socket.gethostname(), "started": time.time()}
         self._running: dict[str, dict[str, float]] = {}
         self._first_trial: float | None = None
         self._work = 0.0
@@ -60,13 +63,25 @@ class Board:
     def dropped(self, trial_id: str) -> None:
         self._running.pop(trial_id, None)
 
+    def claim(self, claim: Claim) -> list[Claim]:
+        """Post it. Gives the claims of the store's running sweeps on that cluster, the oldest first."""
+        self._claim = claim
+        found = [(self._who["started"], self._folder.path.name, claim)]
+        for path in self._folder.path.parent.glob(f"*/{_FILE}"):
+            with suppress(InputError):
+                board = path.parent != self._folder.path and read_board(SweepFolder(path.parent))
+                if board and (theirs := board.get("claim")) and theirs["cluster"] == claim.cluster:
+                    found.append((board["started"], path.parent.name, Claim(**theirs)))
+        return [each for *_, each in sorted(found)]
+
     def state(self) -> dict[str, Any]:
         running = {trial_id: dict(trial) for trial_id, trial in self._running.copy().items()}
         left = None
         if self._first_trial and self._work > 0:
             work = max(0, self.unfinished - sum(trial["fraction"] for trial in running.values()))
             left = work * (time.monotonic() - self._first_trial) / self._work
-        return self._who | {"running": running, "seconds_left": left}
+        claim = self._claim and asdict(self._claim)
+        return self._who | {"running": running, "seconds_left": left, "claim": claim}
 
     def _post(self, leaving: threading.Event) -> None:
         while True:

@@ -160,7 +160,7 @@ def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> tup
     factors = {
         key: by for key, by in variant.factors.items() if key not in variant.grid and key not in searched
     }
-    recipe = Recipe(settings, factors, file.folder)
+    recipe = Recipe(settings, factors, file.folder, file.vet)
     seeds = file.seeds
     try:
         if search and search.space:

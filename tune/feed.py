@@ -16,6 +16,7 @@ from tune.early_stop import EarlyStop
 from tune.errors import RayError
 from tune.jobs import Agenda, Feed, Job, Launch, Resources
 from tune.progress import Progress
+from tune.sharing import Claim
 from tune.store import FINISHED, Record, Store
 from tune.sweepfolder import SweepFolder
 from tune.text import printable
@@ -41,6 +42,8 @@ def run_agenda(
     with Board(folder) as board, StoreFeed(agenda, store, launch.stale, progress, board) as feed:
         try:
             if feed.wait_for_work():
+                if launch.address:
+                    feed.unlock()  # or a sweep that has all the workers could wait for this one's trial
                 run_on_ray(feed, resources, launch)
         except RayError as error:
             raise _with_log(error, folder) from None
@@ -78,6 +81,9 @@ class StoreFeed:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.unlock()
+
+    def unlock(self) -> None:
         for trial_id in list(self._locks):
             self._locks.pop(trial_id).release()
 
@@ -128,6 +134,9 @@ class StoreFeed:
     def lost(self, job: Job, cause: str) -> None:
         self._board.dropped(job.trial_id)
         self.note(f"Trial {job.trial_id} lost its worker: {cause}")
+
+    def claim(self, claim: Claim) -> list[Claim]:
+        return self._board.claim(claim)
 
     def note(self, text: str) -> None:
         if text not in self._said:

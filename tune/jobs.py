@@ -9,6 +9,7 @@ from seqml.config import Config
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.result import Checkpoint, Result
+from tune.sharing import Claim
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,8 @@ class Launch:
     """A Ray cluster to join, in place of a local Ray of our own."""
     wait_for_nodes: bool = False
     checkpoint_seconds: float = 60
+    patient: bool = False
+    """Wait for nodes as `wait_for_nodes` does, but without asking an autoscaler for any."""
 
     def __post_init__(self) -> None:
         if self.address is not None:
@@ -91,6 +94,9 @@ class Feed(Protocol):
 
     def lost(self, job: Job, cause: str) -> None:
         """The job's worker has died, and the job waits for another."""
+
+    def claim(self, claim: Claim) -> list[Claim]:
+        """All claims on a cluster that was joined, this one among them, the oldest first."""
 
     def note(self, text: str) -> None:
         """Something that the user should know."""

@@ -1,5 +1,6 @@
 """A cell's settings as the sweep file gives them, before defaults are filled in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,11 @@ class Recipe:
     factors: dict[str, float]
     """What a variant's `{times: 0.5}` multiplies a setting, or else its default, by."""
     folder: Path | None
+    vet: Callable[[dict[str, Any]], None] | None = None
 
     def config(self, point: dict[str, Any]) -> tuple[Config, set[str]]:
         """The config with a search's point laid over it, and the keys that do not apply to it."""
-        settings = self.settings | point
+        settings = self._with(point)
         config, dropped = resolve_cell(settings, self.folder)
         if not self.factors:
             return config, dropped
@@ -31,7 +33,10 @@ class Recipe:
 
     def explain(self, point: dict[str, Any], error: InputError) -> InputError:
         """Why `config` failed. A misspelt key is blamed first, since it may be the cause."""
-        settings = self.settings | point
+        try:
+            settings = self._with(point)
+        except InputError:
+            return error
         try:
             resolve_cell(settings, self.folder)
         except InputError:
@@ -40,6 +45,12 @@ class Recipe:
             except InputError as cause:
                 return cause
         return error
+
+    def _with(self, point: dict[str, Any]) -> dict[str, Any]:
+        settings = self.settings | point
+        if self.vet:
+            self.vet(settings)
+        return settings
 
 
 def _scale(key: str, value: Any, factor: float) -> float:

@@ -1,67 +1,96 @@
-"""What `seqml status` prints, from the store alone."""
+"""How far a sweep is: what the service sends, and what `seqml status` prints."""
 
-import time
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
-from tune.board import read_board
-from tune.store import FINISHED, Store
-from tune.text import count, duration, label
+from pydantic import BaseModel, Field
 
-MOST_FAILURES = 10
+from tune.text import count, duration
 
-_ORDER = ("done", "diverged", "failed", "running", "pending")
+State = Literal["starting", "running", "stopping", "stopped", "failed", "finished"]
+ACTIVE = ("starting", "running", "stopping")
 
 
-def describe(store: Store, name: str) -> Iterator[str]:
-    folder = store.sweep(name)
-    manifest, board = folder.manifest(), read_board(folder)
-    running = (board or {}).get("running", {})
-    names = _names(manifest)
-    statuses, errors = {}, {}
-    for trial_id in dict.fromkeys([*names, *running]):
-        record = store.result(trial_id)
-        # A result beside a running trial is the one that it will replace.
-        status = "running" if trial_id in running else record["status"] if record else "pending"
-        statuses[trial_id] = status
-        if record and status in ("diverged", "failed"):
-            errors[trial_id] = record["error"]
-    counts = Counter(statuses.values())
-    later = sum(cell["search"]["later"] for cell in manifest["cells"] if "search" in cell)
-    yield f"{name}: {_headline(board, not later and all(status in FINISHED for status in counts))}"
-    shares = ", ".join(f"{counts[status]:,} {status}" for status in _ORDER if counts[status])
-    yield f"{count(len(statuses), 'trial')}: {shares}"
-    if later:
-        yield f"Searches will add up to {count(later, 'trial')}"
-    if board and board["seconds_left"] is not None:
-        yield f"About {duration(board['seconds_left'])} left"
-    for trial_id, trial in running.items():
-        spent = duration(max(0, time.time() - trial["started"]))
-        yield f"  {trial_id}  running   {names.get(trial_id, '')}: {trial['fraction']:.0%} after {spent}"
-    for trial_id, error in list(errors.items())[:MOST_FAILURES]:
-        yield f"  {trial_id}  {statuses[trial_id]:8}  {names[trial_id]}: {error}"
-    if len(errors) > MOST_FAILURES:
-        yield f"  and {len(errors) - MOST_FAILURES:,} more that failed or diverged"
+class Counts(BaseModel):
+    done: int = 0
+    diverged: int = 0
+    failed: int = 0
+    running: int = 0
+    pending: int = 0
+
+    def __str__(self) -> str:
+        return ", ".join(f"{number:,} {status}" for status, number in self if number)
 
 
-def _headline(board: dict[str, Any] | None, finished: bool) -> str:
-    if board is None:
-        return "finished" if finished else "not running. Run the sweep again to go on"
-    if not board:
-        return "running"
-    spent = duration(max(0, time.time() - board["started"]))
-    return f"running for {spent}, as process {board['pid']} on {board['host']}"
+class Running(BaseModel):
+    trial_id: str
+    name: str
+    fraction: float
+    seconds: float
 
 
-def _names(manifest: dict[str, Any]) -> dict[str, str]:
-    names: dict[str, str] = {}
-    for cell in manifest["cells"]:
-        for trial in cell["trials"]:
-            keys, settings = cell["axes"], cell["settings"]
-            if "search" in cell:
-                point = cell["search"]["points"][trial["point"]]
-                keys, settings = [*keys, *point["values"]], settings | point["settings"]
-            name = label(next(iter(cell["variants"]), None), {key: settings.get(key) for key in keys})
-            names[trial["trial_id"]] = f"{name} seed={trial['seed']}".strip()
-    return names
+class Failure(BaseModel):
+    trial_id: str
+    name: str
+    status: str
+    error: str | None
+
+
+class Controller(BaseModel):
+    pid: int
+    host: str
+    seconds: float
+
+
+class Status(BaseModel):
+    name: str
+    state: State
+    error: str | None = Field(default=None, description="Why the sweep itself failed, if it did.")
+    counts: Counts = Field(description="Its trials so far, by status.")
+    later: int = Field(default=0, description="At most how many trials its searches will add.")
+    total: int = Field(description="All of those.")
+    fraction: float = Field(description="The share of the work that is behind it.")
+    seconds_left: float | None = None
+    controller: Controller | None = None
+    running: list[Running] = []
+    failures: list[Failure] = Field(default=[], description="The first ten trials that failed or diverged.")
+
+
+class Receipt(Status):
+    started: bool = Field(description="False if the same sweep was running, or had finished.")
+    log_offset: int = Field(description="Where its latest run begins in its log.")
+
+
+def describe(status: Status) -> Iterator[str]:
+    counts = status.counts
+    yield f"{status.name}: {_headline(status)}"
+    yield f"{count(status.total - status.later, 'trial')}: {counts}"
+    if status.later:
+        yield f"Searches will add up to {count(status.later, 'trial')}"
+    if status.seconds_left is not None:
+        yield f"About {duration(status.seconds_left)} left"
+    for each in status.running:
+        yield f"  {each.trial_id}  running   {each.name}: {each.fraction:.0%} after {duration(each.seconds)}"
+    for failure in status.failures:
+        yield f"  {failure.trial_id}  {failure.status:8}  {failure.name}: {failure.error}"
+    if more := counts.failed + counts.diverged - len(status.failures):
+        yield f"  and {more:,} more that failed or diverged"
+
+
+def listing(statuses: Sequence[Status]) -> Iterator[str]:
+    if not statuses:
+        yield "There are no sweeps."
+    width = max((len(status.name) for status in statuses), default=0)
+    for status in statuses:
+        left = "" if status.seconds_left is None else f"; about {duration(status.seconds_left)} left"
+        yield f"{status.name:{width}}  {status.state:8}  {status.fraction:4.0%}  {status.counts}{left}"
+
+
+def _headline(status: Status) -> str:
+    if status.error:
+        return f"failed: {' '.join(status.error.split())}"
+    if status.state in ("stopped", "failed"):
+        return "not running. Run the sweep again to go on"
+    if status.state == "running" and (who := status.controller):
+        return f"running for {duration(who.seconds)}, as process {who.pid} on {who.host}"
+    return status.state

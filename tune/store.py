@@ -44,6 +44,10 @@ class Store:
     def sweep(self, name: str) -> SweepFolder:
         return SweepFolder(self.root / "sweeps" / check_name(name))
 
+    def names(self) -> list[str]:
+        """Of the sweeps that have begun."""
+        return sorted(path.parent.name for path in self.root.glob("sweeps/[!.]*/manifest.json"))
+
     def whole_result(self, trial_id: str) -> Record | None:
         """A result.json, or None if it is absent or damaged, or a file that it lists was cut short."""
         folder = self.trials / trial_id

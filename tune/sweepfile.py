@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,27 +53,45 @@ class SweepFile:
     """The settings and axes that overrides set, each of which has to reach a cell."""
     folder: Path | None = field(compare=False)
     """Where the file lies, and a user's method is looked for first."""
+    vet: Callable[[dict[str, Any]], None] | None = field(default=None, compare=False)
+    """May refuse a trial's settings, before a method is imported or a data set looked for."""
 
 
 def open_sweep(source: Source, overrides: Iterable[str] = (), name: str | None = None) -> SweepFile:
     """Read a mapping, a file, or else the preset of that name."""
     if isinstance(source, Mapping):
         return read_sweep(plain(source, "The sweep"), "sweep", overrides, name)
+    path, text = read_source(source)
+    return parse_sweep(text, str(source), path.stem, overrides, name, path.absolute().parent)
+
+
+def read_source(source: str | os.PathLike[str]) -> tuple[Path, bytes]:
+    """Where the file or preset is, and its content up to just past the limit."""
     path = Path(source).expanduser()
     try:
         if not path.is_file() and str(source) in presets.names():
             path = presets.path(str(source))
         with path.open("rb") as file:
-            text = file.read(MAX_BYTES + 1)
+            return path, file.read(MAX_BYTES + 1)
     except FileNotFoundError:
         known = ", ".join(presets.names())
         raise InputError(f"There is no file or preset {str(source)!r}. The presets are: {known}.") from None
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}") from None
-    document = parse(text, str(source))
+
+
+def parse_sweep(
+    text: bytes,
+    origin: str,
+    default_name: str,
+    overrides: Iterable[str],
+    name: str | None,
+    folder: Path | None,
+) -> SweepFile:
+    document = parse(text, origin)
     if not document:
-        raise InputError(f"{source} is empty. `seqml presets quickstart` prints a sweep file to start from.")
-    return read_sweep(document, path.stem, overrides, name, path.absolute().parent)
+        raise InputError(f"{origin} is empty. `seqml presets quickstart` prints a sweep file to start from.")
+    return read_sweep(document, default_name, overrides, name, folder)
 
 
 def read_sweep(

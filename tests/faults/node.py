@@ -4,23 +4,26 @@
 process of its own: each node then has its own environment and its own view of the files.
 """
 
+import os
 import sys
 from pathlib import Path
 
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
+from tune.runner.internals import omit_idle_services
+
 
 def main(folder, name, cpus, gpus, head=None):
-    # The dashboard's head, which reports usage, and two more that no test needs.
-    for service in ("start_monitor", "start_log_monitor", "start_api_server"):
-        setattr(Node, service, lambda *arguments, **options: None)
+    jobs_api = "JOBS_API" in os.environ
+    omit_idle_services(jobs_api=jobs_api)
     parameters = RayParams(
         gcs_address=head,
         num_cpus=int(cpus),
         num_gpus=int(gpus),
         object_store_memory=150 * 2**20,
-        include_dashboard=False,
+        include_dashboard=jobs_api,
+        dashboard_port=0,
         node_manager_port=0,
         min_worker_port=0,
         max_worker_port=0,

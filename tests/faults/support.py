@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from collections import Counter
@@ -72,7 +71,6 @@ class Lab:
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
                 start_new_session=True,
-                preexec_fn=lambda: heed_ctrl_c,
             ) as process,
         ):
             process.said = log.read_text
@@ -148,11 +146,6 @@ def covering(folder, cover):
 def can_cover():
     command = "unshare --map-root-user --mount mount --bind /usr /tmp"
     return subprocess.run(command, shell=True, capture_output=True).returncode == 0
-
-
-def heed_ctrl_c():
-    """A background job ignores it, and so would its children."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def once_each(seeds, places=PLACES):

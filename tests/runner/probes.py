@@ -200,6 +200,9 @@ class ScriptedFeed:
     def lost(self, job, cause):
         self.notes.append(f"{job.trial_id}: {cause}")
 
+    def claim(self, claim):
+        return [claim]
+
     def note(self, text):
         self.notes.append(text)
 

@@ -9,8 +9,10 @@ import seqml
 from seqml.errors import InputError
 from tune.cli import data
 from tune.cli.presets import presets
+from tune.cli.remote import logs, stop, submit
 from tune.cli.report import report
 from tune.cli.rerun import rerun
+from tune.cli.serve import serve
 from tune.cli.status import status
 from tune.cli.sweep import sweep
 from tune.cli.table import table
@@ -19,7 +21,7 @@ from tune.errors import RayError
 from tune.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (sweep, status, train, rerun, table, report, presets):
+for command in (sweep, status, train, rerun, table, report, presets, serve, submit, logs, stop):
     app.command()(command)
 app.add_typer(data.app, name="data")
 

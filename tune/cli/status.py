@@ -4,14 +4,26 @@ from typing import Annotated
 
 import typer
 
-from tune.cli.options import DEFAULT_OUT, Out
+from tune.cli.options import DEFAULT_OUT, Out, Server
+from tune.cli.remote import chosen_client
 from tune.text import printable
 
 
-def status(name: Annotated[str, typer.Argument(help="A stored sweep.")], out: Out = DEFAULT_OUT) -> None:
+def status(
+    context: typer.Context,
+    name: Annotated[str | None, typer.Argument(help="A sweep. Without one, all are listed.")] = None,
+    out: Out = DEFAULT_OUT,
+    server: Server = None,
+) -> None:
     """Say how far a sweep is, which trials are running, and how long the rest will take."""
-    from tune.status import describe
+    from tune.census import Census
+    from tune.status import describe, listing
     from tune.store import Store
 
-    for line in describe(Store(out), name):
+    client, store = chosen_client(context, server), Store(out)
+    if name is not None:
+        lines = describe(client.status(name) if client else Census(store, name).status())
+    else:
+        lines = listing(client.statuses() if client else [Census(store, n).status() for n in store.names()])
+    for line in lines:
         print(printable(line))

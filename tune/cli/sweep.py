@@ -1,12 +1,21 @@
 """`seqml sweep`."""
 
 import sys
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tune.cli.options import DEFAULT_OUT, Data, Out
+from tune.cli.options import (
+    DEFAULT_OUT,
+    CheckpointSeconds,
+    Data,
+    NewName,
+    Out,
+    Overrides,
+    Source,
+    Stale,
+    WaitForNodes,
+)
 from tune.cli.signals import interruptible
 from tune.text import count, printable
 
@@ -16,33 +25,19 @@ if TYPE_CHECKING:
     from tune.store import Store
 
 
-class Stale(StrEnum):
-    reuse = "reuse"
-    rerun = "rerun"
-
-
 def sweep(
-    source: Annotated[str, typer.Argument(metavar="FILE|PRESET", help="A sweep file, or a preset's name.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[KEY=VALUE]...", help="Edits to the file, such as trial.steps=50 or seeds=1."
-        ),
-    ] = None,
-    name: Annotated[str | None, typer.Option(metavar="TEXT", help="Store it under this name.")] = None,
+    source: Source,
+    overrides: Overrides = None,
+    name: NewName = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check it and list its cells. Run nothing.")
     ] = False,
-    stale: Annotated[Stale | None, typer.Option(help="What to do with results of other seqml code.")] = None,
+    stale: Stale = None,
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT|auto", help="Run the trials on this Ray cluster.")
     ] = None,
-    wait_for_nodes: Annotated[
-        bool, typer.Option("--wait-for-nodes", help="Ask the cluster's autoscaler for nodes, and wait.")
-    ] = False,
-    checkpoint_seconds: Annotated[
-        float, typer.Option(metavar="N", help="How often a running trial is saved.")
-    ] = 60,
+    wait_for_nodes: WaitForNodes = False,
+    checkpoint_seconds: CheckpointSeconds = 60,
     out: Out = DEFAULT_OUT,
     data: Data = None,
 ) -> None:

@@ -1,12 +1,14 @@
 """`seqml table`."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from seqml.errors import InputError
-from tune.cli.options import DEFAULT_OUT, Out
+from tune.cli.options import DEFAULT_OUT, Out, Server
+from tune.cli.remote import chosen_client, save
 
 
 class Format(StrEnum):
@@ -18,12 +20,11 @@ class Format(StrEnum):
 
 
 def table(
+    context: typer.Context,
     name: Annotated[str, typer.Argument(help="A stored sweep.")],
     form: Annotated[
         Format | None,
-        typer.Option(
-            "--format", help="Export it. Parquet and optuna go to the sweep's folder; the path is printed."
-        ),
+        typer.Option("--format", help="Export it. Parquet and optuna go to a file, whose path is printed."),
     ] = None,
     points: Annotated[
         bool, typer.Option("--points", help="Every point of its searches, in place of the summary.")
@@ -32,40 +33,32 @@ def table(
     orders: Annotated[bool, typer.Option("--orders", help="The spread across domain orders.")] = False,
     decay: Annotated[bool, typer.Option("--decay", help="The decay fits, with bootstrap intervals.")] = False,
     out: Out = DEFAULT_OUT,
+    server: Server = None,
 ) -> None:
     """Show or export a sweep's summary, finished or not."""
     from rich.console import Console
-
-    from tune import views
-    from tune.markup import to_latex, to_markdown
-    from tune.store import Store
-    from tune.tables import read_tables, to_csv
 
     flags = {"points": points or form is Format.optuna, "effects": effects, "orders": orders, "decay": decay}
     view, *others = [name for name, given in flags.items() if given] or ["summary"]
     if others:
         raise InputError(f"Choose one table: the {view}, or the {others[0]}.")
-    store = Store(out)
-    tables = read_tables(store, name)
-    frame = views.frame(tables, view)
+    file = {"parquet": f"{view}.parquet", "optuna": "optuna.db"}.get(form or "")
+    if client := chosen_client(context, server):
+        content = client.export(name, view, form or "text", Console().width)
+        path = Path(f"{name}-{file}")
+    else:
+        from tune import views
+        from tune.store import Store
+        from tune.tables import read_tables
 
-    def save(file: str, content: bytes) -> None:
-        folder = store.sweep(name)
-        folder.write(file, content)
-        print(folder.path / file)
-
-    match form:
-        case None:
+        store = Store(out)
+        tables = read_tables(store, name)
+        if not form:
+            views.frame(tables, view)  # refuses a table that the sweep lacks
             views.show(tables, view, Console())
-        case Format.md:
-            print(to_markdown(views.sheets_of(tables, view)), end="")
-        case Format.latex:
-            print(to_latex(views.sheets_of(tables, view)), end="")
-        case Format.csv:
-            print(to_csv(frame), end="")
-        case Format.parquet:
-            save(f"{view}.parquet", frame.to_parquet(index=False))
-        case Format.optuna:
-            from tune.search.export import to_sqlite
-
-            save("optuna.db", to_sqlite(tables._histories))
+            return
+        content, path = views.export(tables, view, form), store.sweep(name).path / str(file)
+    if file:
+        save(path, content)
+    else:
+        print(content.decode(), end="")

@@ -53,7 +53,7 @@ def provenance(tables: Tables) -> dict[str, list[str]]:
 
 def _facts(origin: dict[str, Any]) -> dict[str, Any]:
     versions = ", ".join(f"{name} {version}" for name, version in origin.get("versions", {}).items())
-    plain = ("commit", "platform", "processor", "device", "threads")
+    plain = ("commit", "image", "platform", "processor", "device", "threads")
     return {
         "Versions": versions or None,
         "Hash of seqml's code": origin.get("code"),

@@ -1,10 +1,7 @@
 """Puts the page together. It holds no script and asks for no other file."""
 
-import base64
 import time
 from collections.abc import Sequence
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import seqml
 from tune.analysis import sheets
@@ -16,6 +13,7 @@ from tune.report.figures.style import leading
 from tune.report.findings import cautions, findings
 from tune.report.origins import failures, provenance
 from tune.tables import Tables
+from tune.templates import fill
 from tune.text import count, duration
 
 MOST_ROWS, MOST_FITS, MOST_SEARCHES, MOST_POINTS = 200, 50, 12, 10
@@ -32,16 +30,9 @@ def render(tables: Tables, pictures: Sequence[Picture], sweep_file: str) -> str:
         *sheets.published(tables),
     ]
     searches = [block for block in point_blocks(tables) if block.lines][:MOST_SEARCHES]
-    environment = Environment(
-        loader=PackageLoader("tune.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     statuses = tables.trials["status"].value_counts()
-    return environment.get_template("page.html").render(
+    return fill(
+        "report/page.html",
         name=tables._manifest["name"],
         cells=count(len(tables.summary), "cell"),
         trials=count(len(tables.trials), "trial"),

@@ -1,4 +1,4 @@
-"""How the controller and its driver process talk: the driver asks, and the controller answers."""
+"""How a controller, or the service, talks with its driver process: one asks, and the other answers."""
 
 import hashlib
 import pickle
@@ -59,7 +59,7 @@ class Channel:
             raise Closed from error
 
     def ask(self, question: str, *arguments: object) -> Any:
-        """Call the `Relay` method of this name in the controller."""
+        """Call the method of this name at the other end, which is a `Relay` or the service's `Jobs`."""
         self.send((question, arguments))
         return self.receive()
 

@@ -1,4 +1,7 @@
-"""The driver process: starts a local Ray or joins a cluster, and runs Tune until the controller ends it."""
+"""The driver process: starts a local Ray or joins a cluster, and works until its parent ends it.
+
+A sweep's driver runs Tune. The service's driver is its gateway to the Jobs API.
+"""
 
 import os
 import runpy
@@ -10,19 +13,20 @@ import time
 import traceback
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from seqml.errors import InputError
 from tune.runner.channel import Channel, Closed
 from tune.runner.process import end_session
 
 
-def main(descriptor: str, controller: str, folder: str, home: str, address: str) -> None:
+def main(descriptor: str, controller: str, folder: str, home: str, address: str, role: str) -> None:
     # Not a daemon: after a failure it keeps this process until the controller has read the log.
     threading.Thread(target=_outlive, args=(int(controller), Path(folder))).start()
     os.set_inheritable(int(descriptor), False)
     channel = Channel(socket.socket(fileno=int(descriptor)))
     try:
-        _drive(channel, Path(folder), home, address)
+        _drive(channel, Path(folder), home, address, gateway=role == "gateway")
     except Closed:
         _clean_up(Path(folder))
     except BaseException:
@@ -30,31 +34,34 @@ def main(descriptor: str, controller: str, folder: str, home: str, address: str)
     channel.close()
 
 
-def _drive(channel: Channel, folder: Path, home: str, address: str) -> None:
+def _drive(channel: Channel, folder: Path, home: str, address: str, *, gateway: bool) -> None:
     # Imported here, so that an error is reported and the controller is watched from the first moment.
-    from tune.runner import joining, scheduling
+    from tune.runner import jobs_api, joining, scheduling
 
-    if address:
-        try:
-            joining.join(address)
-        except InputError as error:
-            channel.ask("refused", str(error))
+    try:
+        context = joining.join(address) if address else _start_ray(folder, home, jobs_api=gateway)
+        jobs = jobs_api.Jobs(context.dashboard_url) if gateway else None
+    except InputError as error:
+        channel.ask("refused", str(error))
+        return
+    if jobs:
+        jobs_api.answer(channel, jobs)
     else:
-        _start_ray(folder, home)
-    scheduling.fit(channel, folder / "tune")
+        scheduling.fit(channel, folder / "tune")
 
 
-def _start_ray(folder: Path, home: str) -> None:
+def _start_ray(folder: Path, home: str, *, jobs_api: bool) -> Any:
     import ray
 
     from tune.runner import internals
 
-    internals.omit_idle_services()
-    ray.init(
+    internals.omit_idle_services(jobs_api=jobs_api)
+    return ray.init(
         address="local",
         num_cpus=_allowed_cpus(),
         num_gpus=None if _torch_can_use_gpus() else 0,
-        include_dashboard=False,
+        include_dashboard=jobs_api,
+        dashboard_port=0,
         log_to_driver=False,
         runtime_env={"env_vars": {"HOME": home}},
         _temp_dir=str(folder / "r"),  # Ray opens this one to everybody, so its parent keeps them out

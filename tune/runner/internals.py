@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ray._private import services
+from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 from ray.air.execution._internal import RayActorManager
 from ray.exceptions import RayActorError, RayTaskError
@@ -12,13 +12,32 @@ from ray.tune import registry
 from ray.tune.experiment import Trial
 
 
-def omit_idle_services() -> None:
-    """Keep `ray.init` from starting the autoscaler's monitor, the log relay and the dashboard's head.
+def omit_idle_services(*, jobs_api: bool) -> None:
+    """Keep `ray.init` from starting the autoscaler's monitor, the log relay and the dashboard.
 
-    Here they have nothing to do but report usage, and they cost a quarter of the start-up and 270 MB.
+    Here they have nothing to do but report usage, and they cost a quarter of the start-up and 270 MB. Of the
+    dashboard's processes, the Jobs API needs two modules of the head, and the agent.
     """
-    for service in ("start_monitor", "start_log_monitor", "start_api_server"):
+    for service in ("start_monitor", "start_log_monitor", *([] if jobs_api else ["start_api_server"])):
         setattr(Node, service, lambda *arguments, **options: None)
+    if not jobs_api:
+        # The agent then stays as small as it is without ray[default], and opens no port.
+        utils.get_dashboard_dependency_error = lambda: ImportError("The dashboard is not wanted.")
+        return
+    start_process, start_raylet = services.start_ray_process, services.start_raylet
+
+    def start_with_fewer_modules(command: list[str], process_type: str, **options: Any) -> Any:
+        if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
+            command = [*command, "--modules-to-load=JobHead,NodeHead"]
+        return start_process(command, process_type, **options)
+
+    def start_on_any_port(*arguments: Any, **options: Any) -> Any:
+        """Another Ray on this machine may have the agent's usual port."""
+        options["dashboard_agent_listen_port"] = 0
+        return start_raylet(*arguments, **options)
+
+    services.start_ray_process = start_with_fewer_modules  # type: ignore[assignment]
+    services.start_raylet = start_on_any_port
 
 
 def resolve_address(address: str) -> str:
@@ -60,6 +79,11 @@ def forget_ended_trials(wrapper: Any) -> None:
     controller._trials[:] = [trial for trial in controller._trials if trial not in ended]
     controller._trials_to_cache -= ended
     ended.clear()
+
+
+def keep_freed_actor(wrapper: Any, keep: bool) -> None:
+    """Tune holds on to one actor that has no next trial, and so to a place that another sweep could use."""
+    wrapper._tune_controller._actor_cache._may_keep_one = keep
 
 
 def share_one_folder(trial: Any) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from typing import Any
 
 import ray
 from ray.exceptions import AuthenticationError
@@ -13,7 +14,8 @@ from tune.runner import internals
 CONNECT_SECONDS = 5
 
 
-def join(address: str) -> None:
+def join(address: str) -> Any:
+    """What `ray.init` returns."""
     try:
         address = internals.resolve_address(address)
     except ConnectionError:
@@ -28,7 +30,7 @@ def join(address: str) -> None:
     # Ray puts the working folder on every worker's import path. On another node, anyone could make ours.
     os.chdir("/")
     try:
-        ray.init(address=address, log_to_driver=False)
+        return ray.init(address=address, log_to_driver=False)
     except AuthenticationError:
         raise InputError(
             f"The Ray cluster at {address} needs its token, in RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or "

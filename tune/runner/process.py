@@ -37,6 +37,7 @@ TUNING = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_ROTATION_MAX_BYTES": "10000000",  # logs: 512 MB, five times over, by default
     "RAY_ROTATION_BACKUP_COUNT": "1",
+    "DASHBOARD_METRIC_PORT": "0",  # any port: another Ray may have the usual one
     "RAY_worker_niceness": "0",  # by default a trial yields to every other program on the machine
 }
 INHERITED = {"RAY_OVERRIDE_RESOURCES", "RAY_memory_usage_threshold"}
@@ -49,7 +50,7 @@ LONGEST_TEMP = 22
 
 
 @contextmanager
-def driver_process(address: str | None) -> Iterator[Channel]:
+def driver_process(address: str | None, role: str = "sweep") -> Iterator[Channel]:
     """A channel to a new driver. On leaving, however that happens, its processes and files are gone."""
     with ExitStack() as stack:
         try:
@@ -67,7 +68,7 @@ def driver_process(address: str | None) -> Iterator[Channel]:
         with theirs, log.open("wb") as output:
             arguments = [str(theirs.fileno()), str(os.getpid()), str(folder), str(Path.home()), address or ""]
             driver = subprocess.Popen(
-                [sys.executable, "-m", "tune.runner.driver", *arguments],
+                [sys.executable, "-m", "tune.runner.driver", *arguments, role],
                 cwd=folder,
                 env=_guest_environment() if address else _environment(folder),
                 pass_fds=[theirs.fileno()],
@@ -130,7 +131,7 @@ def _environment(folder: Path) -> dict[str, str]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # Ray's processes import what this one does, whatever their HOME and working folder.
         "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONPATH": _import_path(),
+        "PYTHONPATH": import_path(),
         # Ray's agents must reach each other directly, never through the user's proxy.
         "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")])),
     }
@@ -142,8 +143,8 @@ def _guest_environment() -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("TUNE_")}
     # The driver has another working folder.
     paths = {name: str(Path(inherited[name]).absolute()) for name in CREDENTIAL_FILES if inherited.get(name)}
-    return {"RAY_NUM_REDIS_GET_RETRIES": "2"} | inherited | paths | NO_UPLOAD | {"PYTHONPATH": _import_path()}
+    return {"RAY_NUM_REDIS_GET_RETRIES": "2"} | inherited | paths | NO_UPLOAD | {"PYTHONPATH": import_path()}
 
 
-def _import_path() -> str:
+def import_path() -> str:
     return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)

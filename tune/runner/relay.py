@@ -18,6 +18,7 @@ from tune.runner.channel import Order, installation
 from tune.runner.process import driver_process, last_line
 from tune.runner.resources import Node, Share, allot, check
 from tune.runner.retries import ATTEMPTS, Retries
+from tune.sharing import Claim, deal
 
 SPARE_PLACES = 8
 """With `wait_for_nodes`, how many more workers are asked for than fit: an autoscaler acts on these."""
@@ -64,6 +65,7 @@ class Relay:
     def __init__(self, feed: Feed, resources: Resources, launch: Launch) -> None:
         self._feed = feed
         self._launch = launch
+        self._waits = launch.wait_for_nodes or launch.patient
         self._installation = installation()
         self._heard = time.monotonic()
         self._resources = resources
@@ -75,24 +77,27 @@ class Relay:
 
     def share(self, nodes: list[Node]) -> Share:
         try:
-            self._share = allot(self._resources, nodes, wait=self._launch.wait_for_nodes)
+            self._share = allot(self._resources, nodes, wait=self._waits)
         except InputError as error:
-            if self._launch.address and not self._launch.wait_for_nodes:
+            if self._launch.address and not self._waits:
                 raise InputError(f"{error} If nodes will be added, use --wait-for-nodes.") from None
             raise
         return self._share
 
-    def places(self, nodes: list[Node]) -> int:
-        """How many workers to keep, or to ask for, on the nodes that there are now."""
-        places = sum(map(self._share.places, nodes))
-        if not places:
-            if not self._launch.wait_for_nodes:
+    def places(self, cluster: str, nodes: list[Node]) -> tuple[int, int]:
+        """How many workers to keep on the nodes that there are now, and how many to ask for."""
+        fitting = sum(map(self._share.places, nodes))
+        places = self._fair_part(cluster, nodes, fitting) if self._launch.address else fitting
+        if not fitting:
+            if not self._waits:
                 advice = " If nodes will come back, use --wait-for-nodes." if self._launch.address else ""
                 raise RayError(f"Ray has lost every node that has {self._share} for a trial.{advice}")
             self._feed.note(f"Waiting for a node that has {self._share} for a trial")
+        elif not places:
+            self._feed.note("Waiting for its turn: earlier sweeps fill the cluster")
         elif self._launch.address and time.monotonic() - self._heard > PATIENCE_SECONDS:
             self._feed.note("Waiting for a worker: other jobs may be using the cluster's CPUs or GPUs")
-        return places + SPARE_PLACES * self._launch.wait_for_nodes
+        return places, places + SPARE_PLACES * self._launch.wait_for_nodes
 
     def installation(self) -> str:
         return self._installation
@@ -188,6 +193,12 @@ class Relay:
             self._feed.lost(self._taken[number].job, cause + plan)
         else:
             self.failed(number, f"its worker died {ATTEMPTS} times: {cause}", report)
+
+    def _fair_part(self, cluster: str, nodes: list[Node], fitting: int) -> int:
+        own = Claim(cluster, self._share.cpus, self._share.gpus, min(fitting, self.demand()))
+        claims = self._feed.claim(own)
+        dealt = deal(claims, *(sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")))
+        return next(workers for claim, workers in zip(claims, dealt, strict=True) if claim is own)
 
     def _next(self) -> int | None:
         if (number := self._retries.first()) is not None:

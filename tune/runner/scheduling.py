@@ -32,6 +32,8 @@ FAILED_STARTS = 3
 CENSUS_SECONDS = 2.0
 """How often the nodes are counted again."""
 
+IDLE_SECONDS = 0.2
+
 
 def live_nodes() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -73,7 +75,8 @@ class Dispatcher:
     def __init__(self, channel: Channel) -> None:
         self._ask = channel.ask
         self._installation = channel.ask("installation")
-        self._places = 0
+        self._cluster = ray.get_runtime_context().gcs_address
+        self._places = self._requests = 0
         self._next_census = 0.0
         self._live: dict[str, Order | None] = {}
         self._starting: set[str] = set()
@@ -86,17 +89,22 @@ class Dispatcher:
         """A Tuner pickles its searcher and scheduler for a restore that we never ask for."""
         return {}
 
+    @property
+    def has_successor(self) -> bool:
+        return bool(self._successors)
+
     def suggest(self, trial: str) -> dict[str, Any] | None:
         """The config of a new trial: for the actor just freed, or else for a new actor if one is of use."""
         if time.monotonic() >= self._next_census:
-            self._places = self._ask("places", live_nodes())
-            self._next_census = time.monotonic() + CENSUS_SECONDS
+            self._count_places()
         if self._successors:
             order = self._successors.pop()
-        elif len(self._live) < self._places and len(self._live) < self._ask("demand"):
+        elif len(self._live) < self._requests and len(self._live) < self._ask("demand"):
             order = None
             self._starting.add(trial)
         else:
+            if not self._live:
+                time.sleep(IDLE_SECONDS)  # with no actor to wait for, Tune's loop would spin
             return None
         self._live[trial] = order
         return {"assignment": order and self._assignment(order)}
@@ -117,9 +125,15 @@ class Dispatcher:
                 return False
         elif self._gathering(trial):
             return False
+        ready = len(self._live) - len(self._starting)
+        if ready > self._places:
+            self._count_places()  # a node may have joined
+        if ready > self._places:
+            del self._live[trial]  # its place goes to another sweep
+            return True
         if successor := self._ask("take"):
             self._successors.append(successor)
-        elif len(self._live) - len(self._starting) <= self._ask("demand"):
+        elif ready <= self._ask("demand"):
             if not order:
                 return False
             self._successors.append(None)
@@ -132,8 +146,12 @@ class Dispatcher:
         elif trial in self._starting:
             self._starting.remove(trial)
             self._failed_starts += 1
-            hopeless = self._failed_starts >= FAILED_STARTS * self._places
+            hopeless = self._failed_starts >= FAILED_STARTS * max(1, self._requests)
             self._ask("failed_to_start", report, hopeless and self._live.keys() <= self._starting)
+
+    def _count_places(self) -> None:
+        self._places, self._requests = self._ask("places", self._cluster, live_nodes())
+        self._next_census = time.monotonic() + CENSUS_SECONDS
 
     def _gathering(self, ready: str) -> bool:
         if ready in self._starting:
@@ -181,7 +199,10 @@ class JobScheduler(FIFOScheduler):
         internals.forget_ended_trials(tune_controller)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        return self.STOP if self._dispatcher.heard(trial.trial_id, result) else self.CONTINUE
+        if not self._dispatcher.heard(trial.trial_id, result):
+            return self.CONTINUE
+        internals.keep_freed_actor(tune_controller, self._dispatcher.has_successor)
+        return self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         self._dispatcher.died(trial.trial_id, internals.pop_error(trial))

@@ -21,11 +21,13 @@ class Picture:
     pdf: bytes
 
 
-def pictures(tables: Tables) -> list[Picture]:
+def pictures(tables: Tables, *, pdf: bool = True) -> list[Picture]:
     with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         return [
-            Picture(each.name, each.title, each.caption, _saved(each, "png"), _saved(each, "pdf"))
+            Picture(
+                each.name, each.title, each.caption, _saved(each, "png"), _saved(each, "pdf") if pdf else b""
+            )
             for each in drawings(tables)
         ]
 

@@ -1,0 +1,43 @@
+"""`seqml serve`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seqml.errors import InputError
+from tune.cli.options import DEFAULT_OUT, CheckpointSeconds, Data, Out, WaitForNodes
+from tune.cli.signals import interruptible
+from tune.service import DEFAULT_PORT
+
+
+def serve(
+    host: Annotated[
+        str, typer.Option(metavar="TEXT", help="The address to listen on. The service has no TLS.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")
+    ] = DEFAULT_PORT,
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT|auto", help="Run the sweeps on this Ray cluster.")
+    ] = None,
+    wait_for_nodes: WaitForNodes = False,
+    methods: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", exists=True, file_okay=False, help="Let sweeps import the methods in this folder."
+        ),
+    ] = None,
+    checkpoint_seconds: CheckpointSeconds = 60,
+    out: Out = DEFAULT_OUT,
+    data: Data = None,
+) -> None:
+    """Run the sweep service: an HTTP API and a live page, which go on when their clients have left."""
+    if not all(map(find_spec, ("fastapi", "uvicorn", "aiohttp_cors"))):
+        raise InputError("seqml serve needs the extra `service`. In seqml's folder: pip install '.[service]'")
+    with interruptible("The service has ended. Unfinished sweeps go on when it is started again."):
+        from tune.service.server import run
+        from tune.service.site import Site
+
+        run(Site.of(out, data, methods, address, wait_for_nodes, checkpoint_seconds), host, port)

@@ -1,0 +1,167 @@
+"""The HTTP API. Its docstrings and descriptions are the OpenAPI page."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from pydantic import BaseModel
+
+from seqml.errors import InputError
+from tune.document import MAX_BYTES
+from tune.runner.resources import allot
+from tune.service import products
+from tune.service.checking import check
+from tune.service.guard import read_body
+from tune.service.parts import Cluster, TheService
+from tune.service.tickets import LOG
+from tune.status import Receipt, Status
+
+LOG_BYTES = 1024 * 1024
+MEDIA = {
+    "json": "application/json",
+    "csv": "text/csv",
+    "parquet": "application/vnd.apache.parquet",
+    "md": "text/markdown",
+    "latex": "text/plain",
+    "text": "text/plain",
+    "optuna": "application/vnd.sqlite3",
+}
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+def _problems(**reasons: str) -> dict[int | str, dict[str, Any]]:
+    return {int(code[1:]): {"model": Problem, "description": why} for code, why in reasons.items()}
+
+
+UNKNOWN = _problems(_404="There is no such sweep.", _422="A parameter is wrong, or the store cannot be read.")
+RESULTS = UNKNOWN | _problems(_409="The sweep has not begun.")
+
+router = APIRouter(prefix="/api", responses=_problems(_401="The token is missing or wrong."))
+
+
+@router.post(
+    "/sweeps",
+    status_code=201,
+    response_description="The sweep is on disk, and will run.",
+    responses={200: {"model": Receipt, "description": "The same sweep is running, or has finished."}}
+    | _problems(
+        _409="Another sweep is running under that name.",
+        _413=f"The body is larger than {MAX_BYTES // 1024} KiB.",
+        _422="The sweep is refused. The message names the key.",
+        _503="Ray is away.",
+    ),
+    openapi_extra={
+        "requestBody": {
+            "required": True,
+            "description": "The sweep file, in YAML or JSON.",
+            "content": {"application/yaml": {"schema": {"type": "string"}}},
+        }
+    },
+)
+async def submit(
+    service: TheService,
+    request: Request,
+    response: Response,
+    name: Annotated[str | None, Query(description="Replaces the file's `name`.")] = None,
+    file: Annotated[
+        str | None, Query(description="The file's own name, whose stem is the default name.")
+    ] = None,
+    override: Annotated[list[str] | None, Query(description="KEY=VALUE, as on the command line.")] = None,
+    stale: Annotated[
+        Literal["reuse", "rerun"] | None, Query(description="What to do with results of other seqml code.")
+    ] = None,
+) -> Receipt:
+    """Check a sweep, and start it. The first check of a data set decodes it, which can take minutes."""
+    site, text = service.desk.site, await read_body(request, MAX_BYTES)
+    checked = await service.workshop.checks.run(check, site, text, file, override or [], name, stale)
+    if (cluster := service.supervisor.cluster) is None:
+        raise HTTPException(
+            503, "The service has lost its Ray, and is trying to get it back. Submit again later."
+        )
+    gpus = allot(checked.resources, cluster["nodes"], wait=site.wait_for_nodes or checked.stored).gpus
+    receipt = await run_in_threadpool(service.desk.submit, checked, stale, gpus)
+    response.status_code = 201 if receipt.started else 200
+    return receipt
+
+
+@router.get("/sweeps")
+def sweeps(service: TheService) -> list[Status]:
+    """Every sweep of the store, also those that `seqml sweep` ran."""
+    return service.desk.statuses()
+
+
+@router.get("/sweeps/{name}", responses=UNKNOWN)
+def status(service: TheService, name: str) -> Status:
+    """How far a sweep is."""
+    return service.desk.status(name)
+
+
+@router.get("/sweeps/{name}/table", responses=RESULTS)
+async def table(
+    service: TheService,
+    name: str,
+    view: Literal["summary", "points", "effects", "orders", "decay"] = "summary",
+    form: Annotated[
+        Literal["json", "csv", "parquet", "md", "latex", "text", "optuna"],
+        Query(alias="format", description="json is a list of rows; optuna holds the searches."),
+    ] = "json",
+    width: Annotated[int, Query(ge=1, le=10_000, description="Of the format text.")] = 120,
+) -> Response:
+    """A table of the results so far, as `seqml table` gives it."""
+    view = "points" if form == "optuna" else view
+    content = await service.product(service.workshop.tables, products.table, name, view, form, width)
+    return Response(content, media_type=MEDIA[form])
+
+
+@router.get("/sweeps/{name}/trials", responses=RESULTS)
+async def trials(
+    service: TheService,
+    name: str,
+    form: Annotated[Literal["json", "csv", "parquet"], Query(alias="format")] = "json",
+) -> Response:
+    """A row for each trial."""
+    content = await service.product(service.workshop.tables, products.table, name, "trials", form, 0)
+    return Response(content, media_type=MEDIA[form])
+
+
+@router.get("/sweeps/{name}/logs", responses=UNKNOWN, response_class=PlainTextResponse)
+def logs(
+    service: TheService,
+    name: str,
+    offset: Annotated[int, Query(ge=0, lt=2**40, description="In bytes.")] = 0,
+) -> Response:
+    """Up to 1 MiB of its log, in whole lines. The header X-Next-Offset says where to go on."""
+    service.desk.status(name)
+    try:
+        with (service.desk.store.sweep(name).path / LOG).open("rb") as log:
+            log.seek(offset)
+            content = log.read(LOG_BYTES)
+    except FileNotFoundError:
+        content = b""
+    except OSError as error:
+        raise InputError(f"Cannot read the log of {name!r}: {error.strerror}") from None
+    if b"\n" in content or len(content) < LOG_BYTES:
+        content = content[: content.rfind(b"\n") + 1]
+    return PlainTextResponse(content, headers={"X-Next-Offset": str(offset + len(content))})
+
+
+@router.get("/sweeps/{name}/report", responses=RESULTS, response_class=HTMLResponse)
+async def report(service: TheService, name: str) -> Response:
+    """The report on the results so far: one self-contained HTML file."""
+    return HTMLResponse(await service.product(service.workshop.drawings, products.report, name))
+
+
+@router.post("/sweeps/{name}/stop", responses=UNKNOWN | _problems(_409="It runs outside the service."))
+def stop(service: TheService, name: str) -> Status:
+    """Stop a sweep, for good: a restart does not resume it, but submitting it again does."""
+    return service.desk.stop(name)
+
+
+@router.get("/cluster")
+async def cluster(service: TheService) -> Cluster:
+    """What Ray has, and how much of it is reserved."""
+    return service.cluster()

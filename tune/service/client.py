@@ -1,0 +1,201 @@
+"""The service's client. It needs neither Ray nor the extra `service`."""
+
+import io
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from seqml.errors import InputError
+from tune.document import MAX_BYTES, plain
+from tune.service import DEFAULT_PORT
+from tune.service.tokens import check_token, given_token, kept_token
+from tune.status import ACTIVE, Counts, Receipt, Status
+from tune.sweepfile import Source, read_source
+from tune.sweepfolder import check_name
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+
+POLL_SECONDS = 1.0
+ABSENCE_SECONDS = 600.0
+"""How long those who wait for a sweep also wait for a server that has gone."""
+
+
+class Unreachable(InputError):
+    """The server does not answer."""
+
+
+class Client:
+    """Whatever the server refuses, and a server that cannot be reached, raises `seqml.InputError`."""
+
+    def __init__(self, server: str | None = None, token: str | None = None) -> None:
+        server = (server or os.environ.get("SEQML_SERVER") or f"127.0.0.1:{DEFAULT_PORT}").strip()
+        self._url = (server if "://" in server else f"http://{server}").rstrip("/")
+        try:
+            url = httpx.URL(self._url)
+        except httpx.InvalidURL:
+            url = httpx.URL()
+        if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 1) < 2**16:
+            raise InputError(
+                f"{server!r:.80} is not a server's address, such as http://127.0.0.1:{DEFAULT_PORT}"
+            )
+        local = url.host in ("127.0.0.1", "localhost", "::1")
+        # This machine's own token never goes to another.
+        token = (token and token.strip()) or given_token() or (kept_token() if local else None)
+        self._http = httpx.Client(
+            headers={"Authorization": f"Bearer {check_token(token, 'SEQML_TOKEN')}"} if token else {},
+            timeout=httpx.Timeout(600, connect=10),
+            trust_env=not local,
+        )
+
+    def submit(
+        self,
+        source: Source,
+        *,
+        overrides: Iterable[str] = (),
+        name: str | None = None,
+        stale: str | None = None,
+    ) -> Receipt:
+        """A sweep file, a preset, or a mapping shaped like a sweep file. Returns once it is checked."""
+        file = None
+        if isinstance(source, Mapping):
+            text = json.dumps(plain(source, "The sweep"), ensure_ascii=False).encode(
+                errors="backslashreplace"
+            )
+        else:
+            path, text = read_source(source)
+            file = path.name
+        if len(text) > MAX_BYTES:
+            raise InputError(f"{file or 'The sweep'} is larger than the limit of {MAX_BYTES // 1024} KiB")
+        edits = [overrides] if isinstance(overrides, str) else list(overrides)
+        given = {"name": name, "file": file, "override": edits, "stale": stale and str(stale)}
+        parameters = {key: value for key, value in given.items() if value is not None}
+        timeout = httpx.Timeout(None, connect=10)  # the server may have a data set to decode
+        answer = self._request("POST", "/api/sweeps", params=parameters, content=text, timeout=timeout)
+        return Receipt.model_validate_json(answer.content)
+
+    def status(self, name: str) -> Status:
+        return Status.model_validate_json(self._get(name).content)
+
+    def statuses(self) -> list[Status]:
+        return [Status.model_validate(each) for each in self._request("GET", "/api/sweeps").json()]
+
+    def sweeps(self) -> "pd.DataFrame":
+        """A row for each sweep."""
+        import pandas as pd
+
+        columns = ["name", "state", "total", *Counts.model_fields, "fraction", "seconds_left", "error"]
+        return pd.DataFrame([dict(each) | dict(each.counts) for each in self.statuses()], columns=columns)
+
+    def wait(self, name: str, timeout: float | None = None) -> Status:
+        """Until the sweep has finished, failed or stopped. TimeoutError after that many seconds."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        status = self.status(name)
+        while status.state in ACTIVE:
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"The sweep {name!r} is still {status.state}")
+            time.sleep(POLL_SECONDS)
+            status = self._patiently(lambda: self.status(name), deadline)
+        return status
+
+    def stop(self, name: str) -> Status:
+        """It returns once the sweep has stopped."""
+        self._request("POST", f"/api{_path(name)}/stop")
+        return self.wait(name)
+
+    def table(self, name: str, view: str = "summary") -> "pd.DataFrame":
+        """The summary, or the points, effects, orders or decay, as `tune.load` would give it."""
+        return _frame(self.export(name, view, "parquet"))
+
+    def trials(self, name: str) -> "pd.DataFrame":
+        return _frame(self._get(name, "/trials", format="parquet").content)
+
+    def export(self, name: str, view: str, form: str, width: int = 120) -> bytes:
+        """A table in one of the formats of `seqml table`, or as "text" or "json"."""
+        return self._get(name, "/table", view=view, format=str(form), width=width).content
+
+    def report(self, name: str) -> str:
+        return self._get(name, "/report").text
+
+    def logs(self, name: str) -> str:
+        return self._log(name, 0)[0]
+
+    def follow(self, name: str, offset: int = 0) -> Iterator[str]:
+        """The log from that byte on, piece by piece, until the sweep is no longer running."""
+
+        def look() -> tuple[bool, str, int]:
+            return self.status(name).state in ACTIVE, *self._log(name, offset)
+
+        active, text, offset = look()
+        yield text
+        while active:
+            time.sleep(POLL_SECONDS)
+            active, text, offset = self._patiently(look)
+            yield text
+
+    def page(self, name: str) -> str:
+        """The address of the sweep's live page."""
+        return self._url + _path(name)
+
+    def _log(self, name: str, offset: int) -> tuple[str, int]:
+        pieces = []
+        while (answer := self._get(name, "/logs", offset=offset)).content:
+            pieces.append(answer.text)
+            offset = int(answer.headers["X-Next-Offset"])
+        return "".join(pieces), offset
+
+    def _patiently(self, ask: Callable[[], T], deadline: float = math.inf) -> T:
+        deadline, said = min(deadline, time.monotonic() + ABSENCE_SECONDS), False
+        while True:
+            try:
+                return ask()
+            except Unreachable:
+                if time.monotonic() > deadline:
+                    raise
+                if not said:
+                    print(f"Waiting for {self._url} to come back", file=sys.stderr, flush=True)
+                said = True
+                time.sleep(POLL_SECONDS)
+
+    def _get(self, name: str, part: str = "", **parameters: Any) -> httpx.Response:
+        return self._request("GET", f"/api{_path(name)}{part}", params=parameters)
+
+    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        try:
+            answer = self._http.request(method, self._url + path, **options)
+        except httpx.TransportError as error:
+            reason = str(error).rstrip(".") or "it gave no answer in time"
+            raise Unreachable(
+                f"Cannot reach {self._url}: {reason}. Is `seqml serve` running there?"
+            ) from None
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise InputError(f"Cannot send that name or those overrides: {error}") from None
+        if "X-Seqml-Version" not in answer.headers:  # a proxy's answer, or another program's
+            raise Unreachable(f"{self._url} answers {answer.status_code}, and not as `seqml serve` does.")
+        if answer.status_code == 401:
+            fault = "does not accept this token" if "Authorization" in self._http.headers else "needs a token"
+            raise InputError(
+                f"{self._url} {fault}. Set SEQML_TOKEN to the one that `seqml serve` names at its start."
+            )
+        if not answer.is_success:
+            raise InputError(answer.json()["detail"])
+        return answer
+
+
+def _path(name: str) -> str:
+    return f"/sweeps/{quote(check_name(name), safe='')}"
+
+
+def _frame(content: bytes) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.read_parquet(io.BytesIO(content))

@@ -1,0 +1,173 @@
+"""Takes submissions and stop orders, and knows each sweep's status."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from seqml.errors import InputError
+from tune.board import read_board
+from tune.census import Census, version
+from tune.service.checking import Checked
+from tune.service.site import Site
+from tune.service.tickets import LOG, TICKET, Ticket
+from tune.status import Counts, Receipt, Status
+from tune.sweepfolder import check_name
+from tune.text import choices
+
+FRESH_SECONDS = {True: 0.5, False: 5.0}
+"""How long a status is reused: that of a running sweep, and of one whose trials only others can change."""
+COUNTING_SHARE = 0.05
+"""A large sweep's is reused for longer, so that counting takes no more than this share of the time."""
+
+log = logging.getLogger("seqml")
+
+
+class Missing(InputError):
+    """There is no such sweep."""
+
+
+class Conflict(InputError):
+    """The sweep's state does not allow it."""
+
+
+@dataclass
+class Watch:
+    census: Census
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    status: Status | None = None
+    stamp: object = None
+    expires: float = 0.0
+
+
+class Desk:
+    def __init__(self, site: Site) -> None:
+        self.site, self.store = site, site.store
+        self.news = threading.Event()
+        """Set when a ticket needs the supervisor."""
+        self._lock = threading.Lock()
+        self._watches: dict[str, Watch] = {}
+        self._tickets: dict[str, Ticket] = {}
+        for path in self.store.root.glob(f"sweeps/[!.]*/{TICKET}"):
+            if ticket := Ticket.read(self.store.sweep(path.parent.name)):
+                self._tickets[path.parent.name] = ticket
+            else:
+                log.warning("%s is damaged: submit that sweep again if it is not finished.", path)
+
+    def names(self) -> list[str]:
+        return sorted({*self.store.names(), *self._tickets.copy()})
+
+    def active(self) -> list[tuple[str, Ticket]]:
+        return [(name, ticket) for name, ticket in self._tickets.copy().items() if ticket.active]
+
+    def submit(self, checked: Checked, stale: str | None, gpus: float | None) -> Receipt:
+        name, folder = checked.name, self.store.sweep(checked.name)
+        with self._lock:
+            old = self._tickets.get(name)
+            same = old is not None and old.document == checked.document
+            if old and old.stage == "stopping":
+                raise Conflict(f"The sweep {name!r} is stopping. Submit it again when it has stopped.")
+            if old and old.active:
+                if not same:
+                    raise Conflict(
+                        f"Another sweep is running under the name {name!r}. Stop it first, or give this one "
+                        "another name."
+                    )
+                started = False
+            elif read_board(folder) is not None:
+                raise Conflict(
+                    f"The sweep {name!r} is running outside the service. Wait, or use another name."
+                )
+            else:
+                started = not (same and checked.stored and self.status(name).state == "finished")
+            if started:
+                offset = (folder.path / LOG).stat().st_size if (folder.path / LOG).exists() else 0
+                self._put(name, Ticket(checked.document, checked.trials, stale, gpus, log_offset=offset))
+            offset = self._tickets[name].log_offset
+        return Receipt(**dict(self.status(name)), started=started, log_offset=offset)
+
+    def stop(self, name: str) -> Status:
+        running = self.status(name).state == "running"
+        with self._lock:
+            ticket = self._tickets.get(name)
+            if ticket and ticket.active:
+                self._put(name, replace(ticket, stage="stopping"))
+            elif running and read_board(self.store.sweep(name)) is not None:
+                raise Conflict(f"The sweep {name!r} was started outside the service. Stop it there.")
+        return self.status(name)
+
+    def amend(self, name: str, seen: Ticket, **changes: Any) -> bool:
+        """Unless a request has changed the ticket since it was seen."""
+        with self._lock:
+            if current := self._tickets[name] is seen:
+                self._put(name, replace(seen, changed=time.time(), **changes))
+        return current
+
+    def status(self, name: str) -> Status:
+        """Ticket first: once that says ended, the files that are then read are the final ones."""
+        ticket = self._tickets.get(name)
+        status = self._counted(name, ticket)
+        if ticket is None:
+            return status
+        if ticket.active:
+            # Between its last trial and its end, a job draws the report.
+            begun = status.state == "running" or self._written(name, "trials.csv") > ticket.changed
+            state = "stopping" if ticket.stage == "stopping" else "running" if begun else "starting"
+            return status.model_copy(update={"state": state})
+        if status.state == "running" or self._written(name, "trials.csv") > ticket.changed:
+            return status  # `seqml sweep` has run it since
+        if ticket.error or ticket.stage == "stopped":
+            return status.model_copy(
+                update={"state": "failed" if ticket.error else "stopped", "error": ticket.error}
+            )
+        return status.model_copy(update={"state": "failed"}) if status.counts.failed else status
+
+    def statuses(self) -> list[Status]:
+        """One damaged sweep does not hide the others."""
+        found = []
+        for name in self.names():
+            try:
+                found.append(self.status(name))
+            except InputError as error:
+                found.append(
+                    Status(name=name, state="failed", error=str(error), counts=Counts(), total=0, fraction=0)
+                )
+        return found
+
+    def revision(self, name: str) -> int:
+        """Rises whenever the sweep's tables would change. It is 0 until the sweep has begun."""
+        self.status(name)
+        return self._watches[name].census.revision
+
+    def _put(self, name: str, ticket: Ticket) -> None:
+        ticket.write(self.store.sweep(name))
+        self._tickets[name] = ticket
+        self.news.set()
+
+    def _written(self, name: str, file: str) -> float:
+        return (version(self.store.sweep(name).path / file) or [0])[0] / 1e9
+
+    def _counted(self, name: str, ticket: Ticket | None) -> Status:
+        try:
+            folder = self.store.sweep(check_name(name))
+        except InputError as error:
+            raise Missing(str(error)) from None
+        manifest = version(folder.path / "manifest.json")
+        if not (manifest or (ticket and folder.path.is_dir())):
+            raise Missing(
+                f"There is no sweep {name!r} on this server. {choices(name, set(self.names()) - {name})}"
+            )
+        watch = self._watches.setdefault(name, Watch(Census(self.store, name)))
+        if ticket and not manifest:
+            counts = Counts(pending=ticket.trials)
+            return Status(name=name, state="stopped", counts=counts, total=ticket.trials, fraction=0)
+        with watch.lock:
+            running = (folder.path / "status.json").exists()
+            stamp = ticket and ticket.stage, running, version(folder.path / "trials.csv")
+            if watch.status is None or stamp != watch.stamp or time.monotonic() > watch.expires:
+                began = time.monotonic()
+                watch.status, watch.stamp = watch.census.status(), stamp
+                cost = time.monotonic() - began
+                watch.expires = began + max(FRESH_SECONDS[running], min(cost / COUNTING_SHARE, 10))
+            return watch.status

@@ -1,0 +1,98 @@
+"""Puts the service together, and runs it."""
+
+import ipaddress
+import logging
+import socket
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack
+from typing import Any
+
+import uvicorn
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+
+import seqml
+from seqml.errors import InputError
+from tune import files
+from tune.service import api, live
+from tune.service.desk import Conflict, Desk, Missing
+from tune.service.guard import Guard
+from tune.service.parts import Service, TheService
+from tune.service.site import Site
+from tune.service.supervisor import Supervisor
+from tune.service.tokens import servers_token
+
+log = logging.getLogger("seqml")
+
+
+def make_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="seqml", version=seqml.__version__, docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+    app.state.service = service
+    app.middleware("http")(service.guard)
+    for kind in (InputError, RequestValidationError, BrokenExecutor):
+        app.add_exception_handler(kind, _explain)
+    app.get("/healthz", responses={503: {"description": "Ray is away."}})(health)
+    # The guard checks the token; this tells OpenAPI of it.
+    app.include_router(api.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    app.include_router(live.router)
+    return app
+
+
+async def health(service: TheService) -> Response:
+    """Whether the service and its Ray are up. It needs no token."""
+    up = service.supervisor.healthy
+    return JSONResponse({"status": "ok" if up else "no ray"}, 200 if up else 503)
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    code, message = {Missing: 404, Conflict: 409}.get(type(error), 422), str(error)  # type: ignore[arg-type]
+    if isinstance(error, RequestValidationError):
+        message = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+    elif isinstance(error, BrokenExecutor):
+        code, message = 500, "The process that worked on this has died, perhaps for lack of memory."
+    if not request.scope["path"].startswith("/api/"):
+        return live.page("problem", code, message=message)
+    return JSONResponse({"detail": message.encode(errors="backslashreplace").decode()}, code)
+
+
+def run(site: Site, host: str, port: int) -> None:
+    """Until a signal ends it."""
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%F %T")
+    with ExitStack() as stack:
+        if (lock := files.try_lock(site.store.root / "service")) is None:
+            raise InputError(
+                f"Another seqml serve is using {site.out}. Submit to that one, or choose another --out."
+            )
+        stack.callback(lock.release)
+        token, place = servers_token()
+        listener = stack.enter_context(_bind(host, port))
+        desk = Desk(site)
+        service = Service(desk, Supervisor(desk), Guard(token))
+        stack.enter_context(service.supervisor.running())
+        stack.callback(service.workshop.close)
+        address, port, *_ = listener.getsockname()
+        if not ipaddress.ip_address(address).is_loopback:
+            log.warning("Listening beyond this machine, without TLS: the token travels in the clear.")
+        print(f"Serving {site.out} at http://{f'[{address}]' if ':' in address else address}:{port}")
+        print(f"The token is in {place}. Unfinished sweeps to resume: {len(desk.active())}", flush=True)
+        options: dict[str, Any] = {
+            "log_level": "warning",
+            "server_header": False,
+            "timeout_graceful_shutdown": 1,
+        }
+        uvicorn.Server(uvicorn.Config(make_app(service), **options)).run([listener])
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Before Ray starts, so that a port in use is said at once. Early clients wait in its backlog."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {reason}. Try another --host or --port."
+        ) from None

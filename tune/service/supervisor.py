@@ -1,0 +1,159 @@
+"""Keeps a Ray job running for each ticket that wants one. Resuming after a restart is nothing else."""
+
+import json
+import logging
+import shlex
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from seqml.errors import InputError
+from tune import files
+from tune.errors import RayError
+from tune.runner.channel import Channel
+from tune.runner.process import driver_process, import_path
+from tune.service.desk import Desk
+from tune.service.tickets import ENDING, Ticket, new_job
+
+ROUND_SECONDS = 1.0
+RETRY_SECONDS = 5.0
+"""Between attempts to start or join a Ray that was lost."""
+SILENCE_SECONDS = 120.0
+"""A Ray that gives no proper answer for this long counts as lost."""
+PARTING_SECONDS = 8.0
+ATTEMPTS = 3
+"""How many of a sweep's jobs may die in a row without finishing a trial."""
+
+log = logging.getLogger("seqml")
+
+
+class Unanswered(Exception):
+    """The Jobs API has failed to answer one question."""
+
+
+class Supervisor:
+    """Only its thread talks to Ray, so no request ever waits for Ray."""
+
+    def __init__(self, desk: Desk) -> None:
+        self.cluster: dict[str, Any] | None = None
+        """Its nodes and free resources, as last seen; None while Ray is away."""
+        self._desk, self._site = desk, desk.site
+        self._heard = time.monotonic()
+        self._deaths: Counter[tuple[str, int]] = Counter()
+        self._leaving = threading.Event()
+        self._channel: Channel
+
+    @property
+    def healthy(self) -> bool:
+        return self.cluster is not None and time.monotonic() - self._heard < SILENCE_SECONDS
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Entered once Ray answers. If it cannot be started or joined at first, that error comes through."""
+        began, errors = threading.Event(), list[Exception]()
+
+        def work() -> None:
+            while not self._leaving.is_set():
+                try:
+                    self._session(began.set)
+                except Exception as error:
+                    self.cluster = None
+                    if not began.is_set():
+                        errors.append(error)
+                        began.set()
+                        return
+                    log.warning("%s", error, exc_info=not isinstance(error, InputError | RayError))
+                    self._leaving.wait(RETRY_SECONDS)
+
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        began.wait()
+        if errors:
+            raise errors[0]
+        try:
+            yield
+        finally:
+            self._leaving.set()
+            self._desk.news.set()
+            thread.join(PARTING_SECONDS + 15)  # the driver cleans up by itself if this process goes first
+
+    def _session(self, began: Callable[[], None]) -> None:
+        with driver_process(self._site.address, "gateway") as self._channel:
+            word, reasons = self._channel.receive()
+            if word == "refused":
+                raise InputError(reasons[0])
+            self._heard = time.monotonic()
+            while not self._leaving.is_set():
+                self._desk.news.clear()
+                try:
+                    self.cluster = self._ask("cluster")
+                    began()
+                    self._round()
+                    self._heard = time.monotonic()
+                except Unanswered as error:
+                    if not self.healthy:
+                        raise RayError(f"Ray's Jobs API does not answer: {error}") from None
+                self._desk.news.wait(ROUND_SECONDS)
+            if not self._site.address:
+                with suppress(Unanswered):
+                    self._part()
+
+    def _round(self) -> None:
+        for name, ticket in self._desk.active():
+            try:
+                self._tend(name, ticket)
+            except InputError as error:  # such as a full disk, which must not cost the others their Ray
+                log.warning("%s: %s", name, error)
+
+    def _tend(self, name: str, ticket: Ticket) -> None:
+        status, message = (ticket.job and self._ask("look", ticket.job)) or (None, "")
+        if status in ("PENDING", "RUNNING"):
+            if ticket.stage == "stopping":
+                self._ask("stop", ticket.job)
+            return
+        ending = files.read(self._site.store.sweep(name).path / ENDING) or {}
+        # An error counts only if the job's Ray has lived to see it: losing that Ray may be its cause.
+        if ticket.job and ending.get("job") == ticket.job and (status or not ending["error"]):
+            self._desk.amend(name, ticket, stage="ended", error=ending["error"])
+        elif ticket.stage == "stopping" or status == "STOPPED":
+            self._desk.amend(name, ticket, stage="stopped")
+        elif status and self._died_too_often(name):
+            error = f"Its controller died {ATTEMPTS} times; its log may say why. {message.partition(',')[0]}"
+            self._desk.amend(name, ticket, stage="ended", error=error)
+        elif self._desk.amend(name, ticket, job=(job := new_job())):
+            self._submit(name, job)
+
+    def _died_too_often(self, name: str) -> bool:
+        progress = name, self._desk.status(name).counts.done
+        self._deaths[progress] += 1
+        return self._deaths[progress] % ATTEMPTS == 0
+
+    def _submit(self, name: str, job: str) -> None:
+        command = [sys.executable, "-P", "-m", "tune.service.job", json.dumps(asdict(self._site)), name, job]
+        # Ray passes a job's variables on to its workers, whose nodes may have other paths.
+        variables = {} if self._site.address else {"HOME": str(Path.home())}
+        self._ask(
+            "submit", job, shlex.join(["exec", "env", f"PYTHONPATH={import_path()}", *command]), variables
+        )
+
+    def _part(self) -> None:
+        """Our own Ray ends with us. Let the controllers write their tables; their tickets stay wanted."""
+        jobs = [ticket.job for _, ticket in self._desk.active() if ticket.job]
+        deadline = time.monotonic() + PARTING_SECONDS
+        while jobs and time.monotonic() < deadline:
+            jobs = [job for job in jobs if (self._ask("look", job) or [None])[0] in ("PENDING", "RUNNING")]
+            for job in jobs:
+                self._ask("stop", job)
+            time.sleep(0.2)
+
+    def _ask(self, question: str, *arguments: object) -> Any:
+        error, value = self._channel.ask(question, *arguments)
+        if error:
+            raise Unanswered(error)
+        return value
