@@ -42,8 +42,8 @@ class Ticket:
     def read(cls, folder: SweepFolder) -> Self | None:
         """None if it is absent or damaged."""
         stored = files.read(folder.path / TICKET) or {}
-        names = {each.name for each in fields(cls)}
-        return cls(**{name: stored[name] for name in names}) if names <= stored.keys() else None
+        known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        return cls(**known) if known.keys() >= {"document", "trials"} else None
 
     def write(self, folder: SweepFolder) -> None:
         with files.writing(folder.path):
