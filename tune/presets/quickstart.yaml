@@ -11,12 +11,12 @@ variants:
   tasks:
     protocol: tasks
     dataset: synthetic-glyphs
-    steps: 150
+    steps: 100
     lr: 5e-3
     inner_steps: 3
     inner_lr: 0.1
     eval_length: 10
-    eval_runs: 8
+    eval_runs: 6
     grid:
       init: [random, meta]
       length: [1, 4]
