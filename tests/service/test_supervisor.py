@@ -12,7 +12,10 @@ from tune.service.tickets import ENDING, Ticket
 class Jobs(dict):
     """Stands in for the channel to the Jobs API: each job's status."""
 
-    def ask(self, question, job, *_):
+    def ask(self, question, job=None, command=None, variables=None):
+        if question == "address":
+            return None, "127.0.0.1:4711"
+        self.command = command
         if question != "look":
             self[job] = {"submit": "RUNNING", "stop": "STOPPED"}[question]
         return None, (
@@ -40,6 +43,10 @@ def end(supervisor, status, **ending):
         desk.store.sweep("s").write(ENDING, files.encode({"job": job, **ending}))
     supervisor._round()
     return desk.status("s")
+
+
+def test_a_job_is_told_which_ray_to_join(supervisor):
+    assert supervisor._channel.command.endswith(" 127.0.0.1:4711")
 
 
 def test_a_refusal_is_final(supervisor):

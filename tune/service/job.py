@@ -1,4 +1,4 @@
-"""A submitted sweep's controller, as a Ray job: python -m tune.service.job SITE NAME JOB"""
+"""A submitted sweep's controller, as a Ray job: python -m tune.service.job SITE NAME JOB ADDRESS"""
 
 import json
 import os
@@ -19,7 +19,7 @@ from tune.sweepfile import read_sweep
 from tune.text import printable
 
 
-def main(site: Site, name: str, job: str) -> int:
+def main(site: Site, name: str, job: str, address: str) -> int:
     """A job that leaves no ending was cut short, and the supervisor starts another."""
     folder = site.store.sweep(name)
     with (folder.path / LOG).open("ab") as log:
@@ -30,7 +30,7 @@ def main(site: Site, name: str, job: str) -> int:
     _say("Started")
     error = None
     try:
-        _say(f"Ended: {_run(site, name)}")
+        _say(f"Ended: {_run(site, name, address)}")
     except KeyboardInterrupt:
         _say("Interrupted. Finished trials and checkpoints are stored")
         return 128 + signal.SIGTERM
@@ -43,13 +43,13 @@ def main(site: Site, name: str, job: str) -> int:
     return 2 if error else 0
 
 
-def _run(site: Site, name: str) -> str:
+def _run(site: Site, name: str, address: str) -> str:
     ticket = Ticket.read(site.store.sweep(name))
     if ticket is None:
         raise InputError("The record of its submission is damaged. Submit it again.")
     file = read_sweep(ticket.document, name)
     plan = site.plan(replace(file, resources=replace(file.resources, gpus=ticket.gpus)), download=True)
-    launch = Launch(ticket.stale, "auto", site.wait_for_nodes, site.checkpoint_seconds, patient=True)
+    launch = Launch(ticket.stale, address, site.wait_for_nodes, site.checkpoint_seconds, patient=True)
     statuses = run_sweep(plan, site.store, launch).trials.drop_duplicates("trial_id")["status"]
     return ", ".join(f"{number:,} {status}" for status, number in statuses.value_counts().items())
 

@@ -135,7 +135,9 @@ class Supervisor:
         return self._deaths[progress] % ATTEMPTS == 0
 
     def _submit(self, name: str, job: str) -> None:
-        command = [sys.executable, "-P", "-m", "tune.service.job", json.dumps(asdict(self._site)), name, job]
+        # The RAY_ADDRESS that a job is given can be that of any Ray on this machine.
+        arguments = json.dumps(asdict(self._site)), name, job, self._ask("address")
+        command = [sys.executable, "-P", "-m", "tune.service.job", *arguments]
         # Ray passes a job's variables on to its workers, whose nodes may have other paths.
         variables = {} if self._site.address else {"HOME": str(Path.home())}
         self._ask(
