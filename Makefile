@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/seqml sweep quickstart
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # Needs no Ray. To use the environment of the python3 on your path: make gpu GPU_PYTHON=python3
 GPU_PYTHON ?= $(BIN)/python

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -11,6 +12,11 @@ os.environ["OMP_NUM_THREADS"] = "1"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 REAL_DATA = os.environ.get("SEQML_DATA")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("ray"))  # the longest first, to end together
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

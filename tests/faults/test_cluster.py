@@ -148,7 +148,7 @@ def test_a_node_with_another_seqml_is_refused(site, tmp_path, name, complaint):
         with (tmp_path / "seqml/metrics.py").open("a") as file:
             file.write("CHANCE = 0\n")
     else:
-        shutil.rmtree(tmp_path / "tune/runner")
+        (tmp_path / "tune/runner/worker.py").unlink()
     site.lab.write(name, DOMAINS, resources={"cpus": 2})
     with site.cluster.node(name, 2, PYTHONPATH=str(tmp_path)):
         done = site.lab.run("sweep", f"{name}.yaml", site.join)

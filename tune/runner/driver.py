@@ -17,6 +17,7 @@ from typing import Any
 
 from seqml.errors import InputError
 from tune.runner.channel import Channel, Closed
+from tune.runner.loading import for_good
 from tune.runner.process import end_session
 
 
@@ -36,7 +37,8 @@ def main(descriptor: str, controller: str, folder: str, home: str, address: str,
 
 def _drive(channel: Channel, folder: Path, home: str, address: str, *, gateway: bool) -> None:
     # Imported here, so that an error is reported and the controller is watched from the first moment.
-    from tune.runner import jobs_api, joining, scheduling
+    with for_good():
+        from tune.runner import jobs_api, joining, scheduling
 
     try:
         context = joining.join(address) if address else _start_ray(folder, home, jobs_api=gateway)

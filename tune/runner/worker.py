@@ -9,11 +9,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Self
 
-import ray
-from ray.tune import Trainable
-
 from seqml.result import Checkpoint, Result
 from tune.runner.channel import Order, installation
+from tune.runner.loading import for_good
+
+with for_good():
+    import ray
+    from ray.tune import Trainable
 
 PROGRESS_SECONDS = 1.0
 STANDBY_SECONDS = 0.1
@@ -37,7 +39,8 @@ class Worker(Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         # A worker counts as ready only with torch loaded. The driver imports this module, and needs none.
-        importlib.import_module("seqml.trial")
+        with for_good():
+            importlib.import_module("seqml.trial")
         self._installation = installation()
         self._thread = ThreadPoolExecutor(max_workers=1)
         self.reset_config(config)

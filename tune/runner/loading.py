@@ -1,0 +1,16 @@
+"""Shortens the start of our own processes, most of which goes into imports."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def for_good() -> Iterator[None]:
+    """What is made here is never searched for garbage, which takes a quarter of torch's and Ray's import."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
