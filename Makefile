@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint gpu
+.PHONY: install demo test test-slow lint gpu
 
 install: .venv/installed
 
@@ -13,8 +13,12 @@ install: .venv/installed
 demo: install
 	$(BIN)/seqml sweep quickstart
 
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow
 
 # Needs no Ray. To use the environment of the python3 on your path: make gpu GPU_PYTHON=python3
 GPU_PYTHON ?= $(BIN)/python

@@ -14,6 +14,7 @@ NUMBERS = {"count", "places", "group_stride"}
 SIZES = {"GROUPS": 5, "FILTERS": 64, "HEIGHT": 84, "WIDTH": 84, "CHANNELS": 3, "TAPS": 32}
 
 
+@pytest.mark.slow
 def test_interpreted_they_agree_with_torch():
     layers = Path(__file__).with_name("test_layers.py")
     done = subprocess.run(

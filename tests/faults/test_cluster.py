@@ -94,6 +94,7 @@ def test_the_guides_method_reaches_a_worker_that_lacks_it_and_an_edit_makes_new_
     assert len({(store.trials / trial_id / "weights.safetensors").read_bytes() for trial_id in ids}) == 5
 
 
+@pytest.mark.slow
 def test_a_sweep_that_loses_its_last_fitting_node_stops_and_keeps_its_checkpoint(site):
     lab = site.lab
     lab.write("last", seeds=[9], resources={"cpus": 2})

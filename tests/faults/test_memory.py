@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.ray, pytest.mark.skipif(not can_cover(), reason="needs
 LIMIT = 2 * 2**30
 
 
+@pytest.mark.slow
 def test_a_trial_that_fills_the_memory_fails_alone_although_its_neighbour_was_killed_too(tmp_path):
     lab, group = Lab(tmp_path), tmp_path / "cgroup"
     lab.write(seeds=2)

@@ -87,6 +87,7 @@ def test_a_driver_that_dies_is_an_error():
     assert footprints[0].gone()
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_then_sigkill_in_mid_trial():
     with subprocess.Popen(
         [sys.executable, "-m", "tests.runner.caller", "endless_twice"],

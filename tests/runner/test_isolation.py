@@ -75,6 +75,7 @@ def test_no_call_names_an_address_beyond_loopback(session):
     assert "htons(53)" not in trace
 
 
+@pytest.mark.slow
 def test_a_caller_keeps_its_own_ray_and_hears_what_ours_lacks(monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", ONE_WORKER)
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:

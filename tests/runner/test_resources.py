@@ -62,6 +62,7 @@ def test_impossible_amounts_are_refused_before_ray_starts(key, amount):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_gpu_is_used_where_ray_counts_one_and_a_worker_that_failed_on_it_is_replaced(monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
     error = RuntimeError("CUDA error: device-side assert triggered")

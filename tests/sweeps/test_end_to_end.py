@@ -43,6 +43,7 @@ def test_a_sweep_stores_the_same_bits_as_train(out):
         assert (out / "trials" / trial.trial_id / "weights.safetensors").read_bytes() == result.weights
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_tables_and_no_process(out):
     arguments = command(out, {"trial": TASKS, "grid": {"steps": [1, 1_000_000]}})
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
