@@ -1,4 +1,4 @@
-# Every method with Protonet, and the main ones with ANIL, on one network
+# Every method with Protonet, on one network
 name: domains-methods
 trial:
   protocol: domains
@@ -9,16 +9,9 @@ trial:
   queries: 5
   meta_batch: 1
   steps: 200
-variants:
-  protonet:
-    learner: protonet
-    grid:
-      method: [sequential, ewc, hat, ucb, agem, er, mer, block-lr, frozen-trunk, constant-rate, fixfirst, joint]
-  anil:
-    learner: anil
-    inner_lr: 0.1  # the paper's 0.01 is for 1,200 features, and this network has 128
-    grid:
-      method: [sequential, er, block-lr, frozen-trunk, constant-rate]
+  learner: protonet
+grid:
+  method: [sequential, ewc, hat, ucb, agem, er, mer, block-lr, frozen-trunk, constant-rate, fixfirst, joint]
 seeds: 3
 baseline: {method: sequential}
 search:
