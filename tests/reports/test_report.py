@@ -145,3 +145,21 @@ def test_a_store_that_was_copied_without_its_large_files(cli, out):
 def test_an_unknown_sweep(cli):
     run = cli("report", "nothing")
     assert (run.code, "There is no sweep 'nothing'" in run.err) == (2, True)
+
+
+def test_effects_are_left_out_only_where_they_repeat_the_baseline(cli):
+    cli.runner.trial = scoring(lambda s: s["steps"] * 8 + s["lr"])
+    for rates, shown in (([0.1], False), ([0.1, 0.7], True)):
+        cli("sweep", sweep_of(grid={"steps": [1, 2, 3], "lr": rates}, baseline={"steps": 1}, seeds=3))
+        text = Page(write_report(tune.load("s"))).text
+        assert "ACC minus the baseline's" in text
+        assert ("Effects on ACC" in text, "effect on ACC" in text) == (shown, shown)
+
+
+def test_the_matrix_of_joint_training_has_no_row_for_a_domain(runner):
+    runner.trial = real
+    tune.sweep(sweep_of(DOMAINS, grid={"method": ["sequential", "joint"]}))
+    sequential, joint = figures()["accuracy-matrix"].axes[:2]
+    assert sequential.get_yticklabels()[0].get_text().endswith(" 1")
+    assert [tick.get_text() for tick in joint.get_yticklabels()] == ["all at once"]
+    assert {name[-18:] for name in DOMAINS["domains"]} <= {text.get_text() for text in joint.texts}

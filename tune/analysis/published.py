@@ -1,6 +1,7 @@
 """The sequential-domain paper's figure for a cell, and what keeps the two from being compared."""
 
 import csv
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -26,6 +27,7 @@ RELEASED_NETWORKS: dict[str, dict[str, Any]] = {
     "ucb": {"trunk_norm": "shared_bn", "filters": 40},
 }
 """Protonet's, in the authors' code. For other rows the paper's description is all there is."""
+REASONS = ("data", "network", "budget", "settings")
 KINDS = {
     **dict.fromkeys(("domains", "image_size", "rotations", "queries"), "data"),
     **dict.fromkeys(("filters", "depth", "heads", "trunk_norm", "bn_eval"), "network"),
@@ -48,7 +50,7 @@ def beside(cell: Outcome) -> dict[str, Any]:
     row, theirs = max(rows, key=lambda found: in_common(found[1]["domains"]), default=({}, {}))
     if not row or in_common(theirs["domains"]) < LEAST_IN_COMMON:
         return {}
-    reasons: dict[str, list[str]] = {"data": [], "network": [], "budget": [], "settings": []}
+    reasons: dict[str, list[str]] = {kind: [] for kind in REASONS}
     for key, value in theirs.items():
         allowed = STRENGTHS if key == "method.strength" else [value]
         if settings.get(key) not in allowed:
@@ -58,9 +60,16 @@ def beside(cell: Outcome) -> dict[str, Any]:
     return {
         "published_table": int(row["table"]),
         **{f"published_{name}": float(row[name]) for name in FIGURES if row[name]},
-        "incomparable": "; ".join(f"{kind} ({', '.join(keys)})" for kind, keys in reasons.items() if keys)
-        or None,
+        "incomparable": reasons_text(reasons) or None,
     }
+
+
+def reasons_text(reasons: dict[str, list[str]]) -> str:
+    return "; ".join(f"{kind} ({', '.join(dict.fromkeys(keys))})" for kind, keys in reasons.items() if keys)
+
+
+def reasons_in(text: str) -> dict[str, list[str]]:
+    return {kind: keys.split(", ") for kind, keys in re.findall(r"(\w+) \((.*?)\)", text)}
 
 
 def _identity(settings: dict[str, Any]) -> tuple[Any, ...]:

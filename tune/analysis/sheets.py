@@ -8,7 +8,7 @@ import pandas as pd
 
 from tune.analysis.decay import RESAMPLES
 from tune.analysis.outcomes import METRICS
-from tune.analysis.published import CREDIT
+from tune.analysis.published import CREDIT, REASONS, reasons_in, reasons_text
 from tune.analysis.statistics import LEAST_SEEDS
 from tune.sheet import Sheet, from_columns
 from tune.tables import Row, Tables
@@ -36,6 +36,18 @@ def differences(tables: Tables) -> Iterator[Sheet]:
             columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several, *_test(own)]
             title = f"{name} minus the baseline's ({label(None, tables._manifest['baseline'])})"
             yield from_columns(title, columns, [TEST, *["Each seed has its own fit."] * (metric == "tau")])
+
+
+def effects_add_nothing(tables: Tables) -> bool:
+    """With one swept key, its effects are usually the differences from the baseline over again."""
+    if "baseline" not in tables.summary or tables.effects["key"].nunique() != 1:
+        return False
+    effects = tables.effects
+    return all(
+        sorted(effects["diff"][effects["metric"] == metric])
+        == sorted(tables.summary[f"{metric}_diff"].dropna())
+        for metric in METRICS
+    )
 
 
 def effects(tables: Tables) -> Iterator[Sheet]:
@@ -106,8 +118,7 @@ def published(tables: Tables) -> Iterator[Sheet]:
     ]
     if not rows:
         return
-    reasons = [_text(row["incomparable"]) for row in rows]
-    kinds = [", ".join(part.partition(" ")[0] for part in own.split("; ")) for own in reasons]
+    reasons = [reasons_in(_text(row["incomparable"])) for row in rows]
     columns = [_words(rows, "cell", "name")]
     for metric in ("acc", "bwt"):
         columns += [
@@ -120,12 +131,12 @@ def published(tables: Tables) -> Iterator[Sheet]:
         ]
     columns += [
         _figures(rows, "table", lambda row: str(row["published_table"])),
-        ("comparable", "l", [f"no: {own}" if own else "yes" for own in kinds]),
+        ("comparable", "l", [f"no: {', '.join(own)}" if own else "yes" for own in reasons]),
     ]
-    details = dict.fromkeys(part for own in reasons for part in own.split("; ") if part)
+    details = reasons_text({kind: [key for own in reasons for key in own.get(kind, ())] for kind in REASONS})
     caption = [
         f"{CREDIT}.",
-        *["Differences from the paper: " + "; ".join(sorted(details)) + "."] * bool(details),
+        *[f"What differs from the paper, in one cell or more: {details}."] * bool(details),
     ]
     yield from_columns("Beside the published figures", columns, caption)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from tune.analysis.outcomes import METRICS
+from tune.analysis.sheets import effects_add_nothing
 from tune.analysis.statistics import CONSTANT, FEW_SEEDS, HIGHER, LEAST_SEEDS, LOWER, UNCLEAR
 from tune.tables import Row, Tables
 from tune.text import count, label, p_text, spread
@@ -16,7 +17,8 @@ MOST_NAMED = 5
 def findings(tables: Tables) -> Iterator[str]:
     yield from _leaders(tables)
     yield from _against_baseline(tables)
-    yield from _effects(tables.effects.to_dict("records"))
+    if not effects_add_nothing(tables):
+        yield from _effects(tables.effects.to_dict("records"))
     if orders := [row for row in tables.orders.to_dict("records") if row["metric"] == "acc"]:
         widest = max(orders, key=lambda row: row["most"] - row["least"])
         yield (

@@ -25,7 +25,7 @@ def render(tables: Tables, pictures: Sequence[Picture], sweep_file: str) -> str:
         *summary_sheets(tables),
         *sheets.decay(tables, list(decays(tables._store, fitted, tables._rows))),
         *sheets.differences(tables),
-        *sheets.effects(tables),
+        *(() if sheets.effects_add_nothing(tables) else sheets.effects(tables)),
         *sheets.orders(tables),
         *sheets.published(tables),
     ]

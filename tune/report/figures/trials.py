@@ -53,9 +53,7 @@ def _matrices(scores: dict[Outcome, list[dict[str, Any]]], left_out: str, protoc
         image = axes.imshow(
             matrix, cmap="cividis", vmin=low, vmax=high, extent=(0.5, edge, edge, 0.5), aspect="auto"
         )
-        axes.set_title(
-            wrapped(named(cell) + ("" if cell.ordered else " (all at once)"), 100 // columns, 4), fontsize=7.5
-        )
+        axes.set_title(wrapped(named(cell), 100 // columns, 4), fontsize=7.5)
         axes.tick_params(labelsize=7)
         _label(axes, cell, matrix, (low + high) / 2)
     for axes in grid[len(means) :]:
@@ -71,14 +69,20 @@ def _matrices(scores: dict[Outcome, list[dict[str, Any]]], left_out: str, protoc
 
 
 def _label(axes: Axes, cell: Outcome, matrix: Array, middle: float) -> None:
+    if not cell.ordered:
+        axes.set_yticks([len(matrix)], ["all at once"])
     if len(matrix) > MOST_LABELLED:
-        for axis in (axes.xaxis, axes.yaxis):
+        for axis in (axes.xaxis, axes.yaxis) if cell.ordered else (axes.xaxis,):
             axis.set_major_locator(MaxNLocator(5, integer=True))
         return
     places = range(1, len(matrix) + 1)
     names = [printable(PurePath(name).name)[-18:] for name in cell.settings.get("domains", ())]
     axes.set_xticks(places)
-    axes.set_yticks(places, [f"{name} {n}" for n, name in zip_longest(places, names, fillvalue="")])
+    if cell.ordered:
+        axes.set_yticks(places, [f"{name} {n}" for n, name in zip_longest(places, names, fillvalue="")])
+    else:
+        for n, name in enumerate(names, start=1):
+            axes.text(n, len(matrix) - 0.6, name, ha="center", va="bottom", rotation=90, fontsize=7)
     for (t, i), value in np.ndenumerate(matrix):
         if np.isfinite(value):
             colour = "black" if value > middle else "white"
