@@ -8,7 +8,7 @@ trial:
   filters: 32
   queries: 5
   meta_batch: 1
-  steps: 200
+  steps: 100  # half of domains-methods
   method: block-lr
 variants:
   default: {}
@@ -20,6 +20,7 @@ variants:
     grid: {method.inter_weight: [0, 1e-4, 1]}
   recalibration:
     grid: {method.memory_bn_update: [own_domain, none]}
+  control: {method: constant-rate}
   orders:
     grid:
       method: [sequential, frozen-trunk, block-lr]
