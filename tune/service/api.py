@@ -66,7 +66,7 @@ async def submit(
     service: TheService,
     request: Request,
     response: Response,
-    name: Annotated[str | None, Query(description="Replaces the file's `name`.")] = None,
+    name: Annotated[str | None, Query(description="Replaces the name in the file.")] = None,
     file: Annotated[
         str | None, Query(description="The file's own name, whose stem is the default name.")
     ] = None,
@@ -90,7 +90,7 @@ async def submit(
 
 @router.get("/sweeps")
 def sweeps(service: TheService) -> list[Status]:
-    """Every sweep of the store, also those that `seqml sweep` ran."""
+    """Every sweep of the store, also those run from the command line."""
     return service.desk.statuses()
 
 
@@ -111,7 +111,7 @@ async def table(
     ] = "json",
     width: Annotated[int, Query(ge=1, le=10_000, description="Of the format text.")] = 120,
 ) -> Response:
-    """A table of the results so far, as `seqml table` gives it."""
+    """A table of the results so far, as the table command gives it."""
     view = "points" if form == "optuna" else view
     content = await service.product(service.workshop.tables, products.table, name, view, form, width)
     return Response(content, media_type=MEDIA[form])
