@@ -15,7 +15,7 @@ variants:
   blocks:
     grid: {method.blocks: [2, 4, 8], method.offset: [0, 2]}
   memory:
-    grid: {method.memory_tasks: [1, 6]}
+    grid: {method: [block-lr, er], method.memory_tasks: [1, 6]}
   inter-domain:
     grid: {method.inter_weight: [0, 1e-4, 1]}
   recalibration:
