@@ -9,7 +9,7 @@ import tune
 from tests.reports.support import scoring
 from tests.sweeps.support import DOMAINS, TASKS, scripted, sweep_of
 from tune.analysis.outcomes import Outcome
-from tune.analysis.published import beside
+from tune.analysis.published import beside, reasons_in, reasons_text
 from tune.cells import expand
 from tune.sweepfile import open_sweep
 
@@ -166,3 +166,23 @@ def test_what_makes_a_published_row_incomparable():
     assert {row["incomparable"] for row in published("domains-table5", *small)} == {reasons}
     for unlike in ("trial.ways=4", "trial.domains=[a,b,c,omniglot,cub]", "grid.method.blocks=[16]"):
         assert not any(published("domains-table5", unlike))
+
+
+def test_the_shown_effects_say_what_is_given_once(cli):
+    cli.runner.trial = scoring(additive)
+    grid = {"method": ["sequential", "block-lr"], "method.blocks": [2, 4], "method.offset": [0, 2]}
+    cli("sweep", sweep_of(grid=grid, seeds=3))
+    lines = cli("table", "s", "--effects", "--format", "md").out.splitlines()
+    assert [line.split(" | ")[3] for line in lines if line.startswith("| method |")][:4] == [
+        "method.blocks=2 method.offset=0",
+        "but method.offset=2",
+        "but method.blocks=4",
+        "method.blocks=4 method.offset=2",
+    ]
+    assert not tune.load("s").effects["given"].str.startswith("but").any()
+
+
+def test_the_published_tables_caption_names_each_difference_once():
+    text = "data (domains, subsets); settings (method.offset)"
+    assert reasons_in(text) == {"data": ["domains", "subsets"], "settings": ["method.offset"]}
+    assert reasons_text({"data": [], "network": ["depth", "heads", "depth"]}) == "network (depth, heads)"

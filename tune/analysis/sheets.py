@@ -1,7 +1,10 @@
 """The comparisons as people read them."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
@@ -53,7 +56,7 @@ def effects_add_nothing(tables: Tables) -> bool:
 def effects(tables: Tables) -> Iterator[Sheet]:
     rows = tables.effects.to_dict("records")
     for metric, name in METRICS.items():
-        if own := [row for row in rows if row["metric"] == metric]:
+        if own := list(_given_once([row for row in rows if row["metric"] == metric])):
             keys = ["protocol"] * (tables.effects["protocol"].nunique() > 1) + ["key", "from", "to", "given"]
             columns = [
                 *(_words(own, key) for key in keys),
@@ -64,7 +67,23 @@ def effects(tables: Tables) -> Iterator[Sheet]:
             caption = (
                 "A difference is the mean over pairs of cells that are otherwise equal; the range is theirs."
             )
+            if any(_text(row["given"]).startswith("but ") for row in own):
+                caption += " After “but” is what differs from the first row of that change."
             yield from_columns(f"Effects on {name}", columns, [caption, TEST])
+
+
+def _given_once(rows: Sequence[Row]) -> Iterator[Row]:
+    """A change's first row says all that is given, and the next ones only how they differ from it."""
+
+    def settings(row: Row) -> list[str]:
+        return re.split(r" (?=[\w.]+=)", _text(row["given"]))
+
+    for _, (first, *rest) in groupby(rows, itemgetter("protocol", "key", "from", "to")):
+        yield first
+        for row in rest:
+            new = [each for each in settings(row) if each not in settings(first)]
+            shorter = 0 < len(new) < len(settings(row)) == len(settings(first))
+            yield row | {"given": " ".join(["but", *new])} if shorter else row
 
 
 def orders(tables: Tables) -> Iterator[Sheet]:

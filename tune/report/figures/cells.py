@@ -123,8 +123,9 @@ def _against(
             axes.grid(axis="y", color="0.92")
     names, held = _names(lines, key, varying)
     if held:
-        figure.suptitle(wrapped(f"With {held}", 115), fontsize=8)
-        figure.set_figheight(figure.get_figheight() + 0.3)
+        title = wrapped(f"With {held}", 100)
+        figure.suptitle(title, fontsize=8)
+        figure.set_figheight(figure.get_figheight() + 0.15 * (title.count("\n") + 1))
     if len(lines) > 1:
         legend(figure, names, **({} if numeric else {"linestyle": ""}))
     name = re.sub(r"\W", "-", key)

@@ -53,7 +53,8 @@ def _matrices(scores: dict[Outcome, list[dict[str, Any]]], left_out: str, protoc
         image = axes.imshow(
             matrix, cmap="cividis", vmin=low, vmax=high, extent=(0.5, edge, edge, 0.5), aspect="auto"
         )
-        axes.set_title(wrapped(named(cell), 100 // columns, 4), fontsize=7.5)
+        # A long title has room over the rows' labels, and none over the colour bar.
+        axes.set_title(wrapped(named(cell), 100 // columns, 4), fontsize=7.5, loc="right")
         axes.tick_params(labelsize=7)
         _label(axes, cell, matrix, (low + high) / 2)
     for axes in grid[len(means) :]:
