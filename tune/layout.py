@@ -11,10 +11,10 @@ from tune.analysis.outcomes import Outcome
 from tune.display import Block, Line, blocks
 from tune.sheet import Entry, Sheet
 from tune.tables import Row, Tables
-from tune.text import count, printable, show
+from tune.text import count, label, printable, show
 
 SIDE_BY_SIDE = ("shots", "learner")
-MOST_GROUPS = 3
+MOST_GROUPS, MOST_SPARSE_KEYS = 3, 3
 RANKED = {"ACC": "acc_mean", "BWT": "bwt_mean"}
 
 Placed = dict[Hashable, tuple[Line, dict[Hashable, tuple[Line, Outcome]]]]
@@ -43,7 +43,7 @@ def plain_sheet(block: Block) -> Sheet:
 def _summary(block: Block, cells: Sequence[Outcome], rows: Sequence[Row]) -> Sheet:
     key, placed = _place(block, cells)
     groups: list[Any] = list(dict.fromkeys(cell.settings[key] if key else None for cell in cells))
-    left, labels = replace(block, lines=[line for line, _ in placed.values()]).labels()
+    left, labels = _labels(replace(block, lines=[line for line, _ in placed.values()]))
     everywhere = [
         note for note in _notes(block.lines[0]) if all(note in _notes(line) for line in block.lines)
     ]
@@ -73,6 +73,16 @@ def _summary(block: Block, cells: Sequence[Outcome], rows: Sequence[Row]) -> She
         [("", len(left)), *spans] if key else [],
         caption,
     )
+
+
+def _labels(block: Block) -> tuple[list[str], list[list[str]]]:
+    """Where each variant changes keys of its own, their columns are mostly empty, and fold into one."""
+    keys = {key for line in block.lines for key in line.keys}
+    filled = sum(len(line.keys) for line in block.lines)
+    if len(keys) > MOST_SPARSE_KEYS and 2 * filled < len(keys) * len(block.lines):
+        lines = [replace(line, keys={"settings": label(None, line.keys)}) for line in block.lines]
+        block = replace(block, lines=lines)
+    return block.labels()
 
 
 def _place(block: Block, cells: Sequence[Outcome]) -> tuple[str | None, Placed]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from tune.page_width import wrapping
 from tune.sheet import Entry, Sheet
 
 
@@ -39,8 +40,13 @@ def to_latex(sheets: Iterable[Sheet]) -> str:
 
 
 def _latex_sheet(sheet: Sheet) -> str:
+    wrap = wrapping(sheet)
+
     def cell(entry: Entry, side: str) -> str:
-        text = _latex_figure(entry.text) if side == "r" else _latex(entry.text)
+        if side == "r":
+            text = _latex_figure(entry.text)
+        else:
+            text = _latex_box(entry.text, wrap) if wrap and len(entry.text) > wrap else _latex(entry.text)
         text = rf"\textbf{{{text}}}" if entry.bold else text
         return rf"\textsuperscript{{{sheet.mark(entry)}}}\,{text}" if entry.notes else text
 
@@ -53,12 +59,13 @@ def _latex_sheet(sheet: Sheet) -> str:
         rules += [rf"\cmidrule(lr){{{first}-{first + span - 1}}}"] if name else []
         first += span
     notes = [
-        *map(_latex, sheet.caption),
+        *map(_latex, [f"{sheet.heading}.", *sheet.caption]),
         *(rf"\textsuperscript{{{number}}}{_latex(note)}." for note, number in sheet.numbers.items()),
     ]
     return "\n".join(
         [
             rf"% {sheet.title}. Needs \usepackage{{booktabs}}.",
+            *([r"\par\noindent{\footnotesize\setlength{\tabcolsep}{3pt}%"] if wrap else []),
             rf"\begin{{tabular}}{{{sheet.sides}}}",
             r"\toprule",
             *([line(spans), " ".join(rules)] if spans else []),
@@ -66,8 +73,8 @@ def _latex_sheet(sheet: Sheet) -> str:
             r"\midrule",
             *(line(map(cell, row, sheet.sides)) for row in sheet.rows),
             r"\bottomrule",
-            r"\end{tabular}",
-            *([rf"\par\smallskip{{\footnotesize {' '.join(notes)}\par}}\medskip"] if notes else []),
+            r"\end{tabular}" + "}" * bool(wrap),
+            rf"\par\smallskip{{\footnotesize {' '.join(notes)}\par}}\medskip",
             "",
         ]
     )
@@ -92,6 +99,13 @@ _LATEX = str.maketrans(
 
 def _latex(text: str) -> str:
     return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
+
+
+def _latex_box(text: str, characters: int) -> str:
+    """Wraps also within a word such as method.memory_tasks=1."""
+    pieces = map(_latex, re.split(r"(?<=[=_])|(?<=[a-z]\.)(?=[a-z])", text))
+    broken = r"\allowbreak{}".join(pieces)
+    return rf"\parbox[t]{{{characters / 2:g}em}}{{\raggedright\hangindent=0.7em {broken}\strut}}"
 
 
 def _latex_figure(text: str) -> str:

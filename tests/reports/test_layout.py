@@ -6,9 +6,18 @@ import subprocess
 import pytest
 
 from tests.reports.support import scoring
-from tests.sweeps.support import sweep_of
+from tests.sweeps.support import DOMAINS, sweep_of
 
 LEVEL = {"sequential": 14, "er": 28, "joint": 21, "ewc": 7}
+needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+
+
+def compiled(body, folder):
+    preamble = r"\documentclass{article}\usepackage{booktabs}\setlength{\textwidth}{5.5in}"
+    (folder / "t.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}", "utf-8")
+    done = subprocess.run(["pdflatex", "-halt-on-error", "t"], cwd=folder, capture_output=True, input=b"")
+    assert done.returncode == 0, done.stdout[-1500:]
+    return done.stdout.decode(errors="replace")
 
 
 def table(cli):
@@ -45,7 +54,7 @@ def test_cells_that_would_share_a_place_keep_their_own_rows(cli):
     assert len(table(cli)) == 2 + 6
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+@needs_latex
 def test_the_latex_compiles(cli, out):
     names = ["=1+1", "[a]_b|<i>*", r"50% & $x^2 #{~}\input{x} é -- “q”"]
     cli.runner.trial = scoring(lambda s: None if s["steps"] == 3 else s["steps"] * 8 + s["shots"])
@@ -57,7 +66,30 @@ def test_the_latex_compiles(cli, out):
         cli("table", "s", "--format", "latex", *flag).out for flag in ([], ["--effects"], ["--orders"])
     )
     assert all(part in body for part in (r"\cmidrule", r"\textbf", r"\textsuperscript{1}", "$<$ 0.001"))
-    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
-    (out / "t.tex").write_text(document, "utf-8")
-    done = subprocess.run(["pdflatex", "-halt-on-error", "t"], cwd=out, capture_output=True, input=b"")
-    assert done.returncode == 0, done.stdout[-1500:]
+    compiled(body, out)
+
+
+def ablation(cli):
+    cli.runner.trial = scoring(lambda s: 20 + s["method.blocks"] + s["method.memory_tasks"] + s["steps"])
+    variants = {
+        "default": {},
+        "blocks": {"grid": {"method.blocks": [1, 2], "method.offset": [0]}},
+        "memory": {"grid": {"method.memory_tasks": [1], "method.memory_bn_update": ["none"]}},
+        "orders": {"grid": {"domains": [["synthetic-colours", "synthetic-textures", "synthetic-shapes"]]}},
+    }
+    trial = DOMAINS | {"method": "block-lr"}
+    cli("sweep", sweep_of(trial, variants=variants, baseline={"variant": "default"}, seeds=3))
+
+
+def test_an_ablations_keys_share_one_column(cli):
+    ablation(cli)
+    assert table(cli)[0] == "| variant | settings | ACC | BWT | n |"
+    assert table(cli)[3].startswith("| blocks | method.blocks=1 method.offset=0 | ")
+
+
+@needs_latex
+def test_an_ablation_fits_the_page(cli, out):
+    ablation(cli)
+    body = cli("table", "s", "--format", "latex").out
+    assert "ACC minus the baseline's (variant=default). Paired" in body
+    assert r"Overfull \hbox" not in compiled(body, out)
