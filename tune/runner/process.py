@@ -143,7 +143,9 @@ def _guest_environment() -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("TUNE_")}
     # The driver has another working folder.
     paths = {name: str(Path(inherited[name]).absolute()) for name in CREDENTIAL_FILES if inherited.get(name)}
-    return {"RAY_NUM_REDIS_GET_RETRIES": "2"} | inherited | paths | NO_UPLOAD | {"PYTHONPATH": import_path()}
+    # gRPC's own resolver also waits for name servers outside, which may never answer.
+    defaults = {"RAY_NUM_REDIS_GET_RETRIES": "2", "GRPC_DNS_RESOLVER": "native"}
+    return defaults | inherited | paths | NO_UPLOAD | {"PYTHONPATH": import_path()}
 
 
 def import_path() -> str:
