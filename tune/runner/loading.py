@@ -8,9 +8,11 @@ from contextlib import contextmanager
 @contextmanager
 def for_good() -> Iterator[None]:
     """What is made here is never searched for garbage, which takes a quarter of torch's and Ray's import."""
+    outermost = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
-        gc.enable()
+        if outermost:
+            gc.enable()
