@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import httpx
 import psutil
@@ -47,6 +48,22 @@ def serving(lab, *options, port=0):
 
 def family(process):
     return psutil.Process(process.pid).children(recursive=True)
+
+
+def survey(server):
+    """The server's processes. Some end as we look: Ray's job watchdog runs `sleep 1` in a loop."""
+    found = []
+    for process in [psutil.Process(server.pid), *family(server)]:
+        with suppress(psutil.NoSuchProcess):
+            found.append(
+                SimpleNamespace(
+                    name=process.name(),
+                    command=process.cmdline(),
+                    environment=process.environ(),
+                    sockets=process.net_connections(),
+                )
+            )
+    return found
 
 
 def alive(processes):

@@ -13,7 +13,7 @@ import pytest
 import tune
 from tests.faults.support import HELD_AT, SEQML, Lab, once_each
 from tests.runner.probes import eventually
-from tests.service.support import ODD, TOKEN, Browser, alive, family, http, serving
+from tests.service.support import ODD, TOKEN, Browser, alive, family, http, serving, survey
 
 pytestmark = pytest.mark.ray
 
@@ -42,8 +42,9 @@ def story(tmp_path_factory):
         story.held = lab.held(server, 1)
         eventually(lambda: [t.fraction for s in client.statuses() for t in s.running] == [HELD_AT] * 2)
         story.shared = client.statuses()
-        story.environments = [process.environ() for process in family(server) if "ray::" in process.name()]
-        story.listeners = listeners(server)
+        surveyed = survey(server)
+        story.environments = [process.environment for process in surveyed if "ray::" in process.name]
+        story.listeners = listeners(surveyed)
         if browser:
             story.page = look_around(browser, server)
 
@@ -92,14 +93,14 @@ def story(tmp_path_factory):
     return story
 
 
-def listeners(server):
+def listeners(surveyed):
     """For each port of the server's processes: its address, and what Ray's Jobs API says there to a token."""
     found = []
-    for process in [psutil.Process(server.pid), *family(server)]:
-        for connection in process.net_connections():
+    for process in surveyed:
+        for connection in process.sockets:
             if connection.status == psutil.CONN_LISTEN:
                 codes = set()
-                if any(part.endswith("dashboard.py") for part in process.cmdline()):
+                if any(part.endswith("dashboard.py") for part in process.command):
                     for token in (None, TOKEN):
                         with http(f"http://127.0.0.1:{connection.laddr.port}", token) as client:
                             codes.add(client.get("/api/jobs/").status_code)
