@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from tune.page_width import wrapping
+from tune.page_fit import parts, wrapping
 from tune.sheet import Entry, Sheet
 
 
@@ -62,22 +62,28 @@ def _latex_sheet(sheet: Sheet) -> str:
         *map(_latex, [f"{sheet.heading}.", *sheet.caption]),
         *(rf"\textsuperscript{{{number}}}{_latex(note)}." for note, number in sheet.numbers.items()),
     ]
-    return "\n".join(
-        [
-            rf"% {sheet.title}. Needs \usepackage{{booktabs}}.",
-            *([r"\par\noindent{\footnotesize\setlength{\tabcolsep}{3pt}%"] if wrap else []),
-            rf"\begin{{tabular}}{{{sheet.sides}}}",
-            r"\toprule",
-            *([line(spans), " ".join(rules)] if spans else []),
-            line(r"$\tau$" if text == "tau" else _latex(text) for text in sheet.headings),
-            r"\midrule",
-            *(line(map(cell, row, sheet.sides)) for row in sheet.rows),
-            r"\bottomrule",
-            r"\end{tabular}" + "}" * bool(wrap),
-            rf"\par\smallskip{{\footnotesize {' '.join(notes)}\par}}\medskip",
-            "",
-        ]
-    )
+
+    def part(rows: list[list[Entry]], below: str) -> str:
+        return "\n".join(
+            [
+                rf"% {sheet.title}. Needs \usepackage{{booktabs}}.",
+                *([r"\par\noindent{\footnotesize\setlength{\tabcolsep}{3pt}%"] if wrap else []),
+                rf"\begin{{tabular}}{{{sheet.sides}}}",
+                r"\toprule",
+                *([line(spans), " ".join(rules)] if spans else []),
+                line(r"$\tau$" if text == "tau" else _latex(text) for text in sheet.headings),
+                r"\midrule",
+                *(line(map(cell, row, sheet.sides)) for row in rows),
+                r"\bottomrule",
+                r"\end{tabular}" + "}" * bool(wrap),
+                rf"\par\smallskip{{\footnotesize {below}\par}}\medskip",
+                "",
+            ]
+        )
+
+    *earlier, last = parts(sheet, wrap)
+    continued = _latex(f"{sheet.heading}. The table goes on, and its notes follow its last part.")
+    return "\n".join([*(part(rows, continued) for rows in earlier), part(last, " ".join(notes))])
 
 
 _LATEX = str.maketrans(

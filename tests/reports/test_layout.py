@@ -1,5 +1,6 @@
 """Markdown and LaTeX as the papers lay their tables out."""
 
+import re
 import shutil
 import subprocess
 
@@ -13,7 +14,7 @@ needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is 
 
 
 def compiled(body, folder):
-    preamble = r"\documentclass{article}\usepackage{booktabs}\setlength{\textwidth}{5.5in}"
+    preamble = r"\documentclass{article}\usepackage{booktabs}\textwidth=5.5in\textheight=9in"
     (folder / "t.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}", "utf-8")
     done = subprocess.run(["pdflatex", "-halt-on-error", "t"], cwd=folder, capture_output=True, input=b"")
     assert done.returncode == 0, done.stdout[-1500:]
@@ -93,3 +94,13 @@ def test_an_ablation_fits_the_page(cli, out):
     body = cli("table", "s", "--format", "latex").out
     assert "ACC minus the baseline's (variant=default). Paired" in body
     assert r"Overfull \hbox" not in compiled(body, out)
+
+
+@needs_latex
+def test_a_tall_table_comes_in_parts_that_fit_and_loses_no_row(cli, out):
+    cli.runner.trial = scoring(lambda s: 20 + s["steps"] / 10)
+    cli("sweep", sweep_of(grid={"steps": list(range(101, 171))}, seeds=1))
+    body = cli("table", "s", "--format", "latex").out
+    assert re.findall(r"^(\d+) & ", body, re.MULTILINE) == [str(steps) for steps in range(101, 171)]
+    assert body.count("\nsteps & ") == body.count(r"\begin{tabular}") == 2
+    assert r"Overfull \vbox" not in compiled(body, out)
