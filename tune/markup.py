@@ -40,7 +40,7 @@ def to_latex(sheets: Iterable[Sheet]) -> str:
 
 
 def _latex_sheet(sheet: Sheet) -> str:
-    wrap = wrapping(sheet)
+    wrap, height = wrapping(sheet)
 
     def cell(entry: Entry, side: str) -> str:
         if side == "r":
@@ -81,7 +81,7 @@ def _latex_sheet(sheet: Sheet) -> str:
             ]
         )
 
-    *earlier, last = parts(sheet, wrap)
+    *earlier, last = parts(sheet, wrap, height)
     continued = _latex(f"{sheet.heading}. The table goes on, and its notes follow its last part.")
     return "\n".join([*(part(rows, continued) for rows in earlier), part(last, " ".join(notes))])
 

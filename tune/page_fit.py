@@ -5,8 +5,8 @@ from itertools import product
 
 from tune.sheet import Entry, Sheet
 
-UPRIGHT, SIDEWAYS = 397, 650
-"""Points: a text block of 5.5 by 9 inches."""
+SHORT, LONG = 397, 650
+"""Points: the sides of a text block of 5.5 by 9 inches."""
 SLACK = 25
 """For bold figures, footnote marks and wide signs."""
 NORMAL, SMALL = (5.0, 12), (4.25, 6)
@@ -17,20 +17,30 @@ AROUND = 110
 NARROWEST, WIDEST = 12, 150
 
 
-def wrapping(sheet: Sheet) -> int | None:
-    """None if it fits as it is; else the characters to which text columns are held, in the small size."""
-    columns = _columns(sheet)
+def wrapping(sheet: Sheet) -> tuple[int | None, int]:
+    """The characters to which text columns are held in the small size, or None if the table fits as it is;
+    and the height of the page that it needs."""
+    columns = [
+        (side, len(heading), max((len(row[number].text) for row in sheet.rows), default=0))
+        for number, (side, heading) in enumerate(zip(sheet.sides, sheet.headings, strict=True))
+    ]
     longest = max(NARROWEST, *(text for _, _, text in columns))
-    if _fits(columns, longest, UPRIGHT, *NORMAL):
-        return None
-    choices = product((UPRIGHT, SIDEWAYS), range(min(longest, WIDEST), NARROWEST - 1, -1))
-    return next((most for page, most in choices if _fits(columns, most, page, *SMALL)), NARROWEST)
+
+    def fits(most: int, page: int, character: float, gap: float) -> bool:
+        widths = (max(heading, text if side == "r" else min(text, most)) for side, heading, text in columns)
+        return sum(width * character + gap for width in widths) <= page - SLACK
+
+    if fits(longest, SHORT, *NORMAL):
+        return None, LONG
+    upright, sideways = (SHORT, LONG), (LONG, SHORT)
+    choices = product((upright, sideways), range(min(longest, WIDEST), NARROWEST - 1, -1))
+    fitting = ((most, height) for (width, height), most in choices if fits(most, width, *SMALL))
+    return next(fitting, (NARROWEST, SHORT))
 
 
-def parts(sheet: Sheet, wrap: int | None) -> list[list[list[Entry]]]:
+def parts(sheet: Sheet, wrap: int | None, height: int) -> list[list[list[Entry]]]:
     """The rows, in runs that each fit the page's height."""
-    upright = wrap is None or _fits(_columns(sheet), wrap, UPRIGHT, *SMALL)
-    room = ((SIDEWAYS if upright else UPRIGHT) - AROUND) / (SMALL_LINE if wrap else NORMAL_LINE)
+    room = (height - AROUND) / (SMALL_LINE if wrap else NORMAL_LINE)
     runs: list[list[list[Entry]]] = [[]]
     used = 0
     for row in sheet.rows:
@@ -42,16 +52,3 @@ def parts(sheet: Sheet, wrap: int | None) -> list[list[list[Entry]]]:
         runs[-1].append(row)
         used += lines
     return runs
-
-
-def _columns(sheet: Sheet) -> list[tuple[str, int, int]]:
-    """Each column's side, and the characters of its heading and of its longest text."""
-    return [
-        (side, len(heading), max((len(row[number].text) for row in sheet.rows), default=0))
-        for number, (side, heading) in enumerate(zip(sheet.sides, sheet.headings, strict=True))
-    ]
-
-
-def _fits(columns: list[tuple[str, int, int]], most: int, page: int, character: float, gap: float) -> bool:
-    widths = (max(heading, text if side == "r" else min(text, most)) for side, heading, text in columns)
-    return sum(width * character + gap for width in widths) <= page - SLACK
