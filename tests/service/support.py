@@ -66,15 +66,6 @@ def survey(server):
     return found
 
 
-def alive(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
-
-
 class Browser(webdriver.Chrome):
     """Headless Chromium, which can resolve no name."""
 

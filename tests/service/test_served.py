@@ -12,8 +12,8 @@ import pytest
 
 import tune
 from tests.faults.support import HELD_AT, SEQML, Lab, once_each
-from tests.runner.probes import eventually
-from tests.service.support import ODD, TOKEN, Browser, alive, family, http, serving, survey
+from tests.runner.probes import alive, eventually
+from tests.service.support import ODD, TOKEN, Browser, family, http, serving, survey
 
 pytestmark = pytest.mark.ray
 
