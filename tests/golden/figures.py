@@ -1,0 +1,118 @@
+"""The golden figures: tiny trials in float64, and what sampling and decoding give."""
+
+import io
+import zlib
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from seqml.data.cache import uncached
+from seqml.data.episodes import Sampler
+from seqml.data.layout import seeded_split
+from seqml.data.source import Sample
+from seqml.methods.registry import BUILT_IN
+from seqml.streams import generator
+from tests import tiny
+
+QUICK = {"ewc": {"fisher_tasks": 2}, "ucb": {"samples": 2}, "mer": {"rounds": 2}, "hat": {"period": 3}}
+SHARED = {"trunk_norm": "shared_bn", "heads": "shared"}
+META_KEYS = ("length", "steps", "meta_batch")
+
+
+def _domains(method, options=None, **settings):
+    return tiny.DOMAINS | {"method": {"name": method, **QUICK.get(method, {}), **(options or {})}} | settings
+
+
+TRIALS = {
+    "tasks": tiny.TASKS,
+    "tasks final": tiny.TASKS | {"objective": "final", "dataset": "a"},
+    "tasks rotated": tiny.TASKS | {"rotations": True, "disjoint_classes": True},
+    "tasks random": {key: value for key, value in tiny.TASKS.items() if key not in META_KEYS}
+    | {"init": "random"},
+    **{
+        f"{learner} {method}{suffix}": _domains(method, learner=learner, **network)
+        for learner in ("protonet", "anil")
+        for method in BUILT_IN
+        for suffix, network in (("", {}), (" shared", SHARED))
+    },
+    "protonet transductive": _domains("er", bn_eval="batch", trunk_norm="shared_bn"),
+    "protonet rotated": _domains("er", domains=["omniglot", "a"]),
+    "anil first order": _domains("block-lr", learner="anil", first_order=True),
+    "block-lr unclipped": _domains("block-lr", {"offset": 0, "inter_weight": 1, "blocks": 2}),
+    "anil block-lr unclipped": _domains("block-lr", {"offset": 0, "inter_weight": 1}, learner="anil"),
+    "er without recalibration": _domains("er", {"memory_bn_update": "none", "memory_tasks": 1}),
+    "ewc merged": _domains("ewc", {"merge": "mean"}),
+    "hat binarized": _domains("hat", {"binarize": True}),
+    "mer by sgd": _domains("mer", {"optimizer": "sgd"}),
+}
+
+
+def trial_figures(settings):
+    """Losses, accuracies, and each weight tensor's projection on a fixed random direction."""
+    run = tiny.finish(tiny.begin(settings))
+    weights = {
+        name: float(tensor.detach().numpy().ravel() @ _direction(name, tensor.numel()))
+        for name, tensor in run.weights().items()
+    }
+    scores = {name: [x for row in run.scores()[name] for x in row] for name in ("matrix", "val_matrix")}
+    return {"loss": run.log.curves.get("loss", []), **scores, "weights": weights}
+
+
+def _direction(name, size):
+    return np.random.RandomState(zlib.crc32(name.encode())).standard_normal(size)
+
+
+def sampling_figures():
+    split = tiny.dataset("a", 4).splits["train"]
+    sampler = Sampler(split, 3, 1, 1, True, 3, torch.device("cpu"), torch.float64)
+    return {
+        name: sampler.indices(generator("evaluation", "test"), 2, disjoint).ravel().tolist()
+        for name, disjoint in (("independent", False), ("disjoint", True))
+    }
+
+
+def decoding_figures():
+    """Only lossless formats: JPEG decoders differ between builds of Pillow."""
+    rng = np.random.RandomState(0)
+    splits = seeded_split([f"class{number}" for number in range(10)], "")
+    figures = {"split": [list(pair) for pair in splits.items()]}
+    kinds = {
+        "grey": ((), np.uint8),
+        "deep": ((), np.uint16),
+        "colour": ((3,), np.uint8),
+        "clear": ((4,), np.uint8),
+    }
+    for kind, (channels, dtype) in kinds.items():
+        samples = []
+        for label, split in [*splits.items()] * 2:
+            file = io.BytesIO()
+            pixels = rng.randint(np.iinfo(dtype).max, size=(11, 7, *channels)).astype(dtype)
+            Image.fromarray(pixels).save(file, "PNG")
+            samples.append(Sample(split, label, file.getvalue(), label))
+        figures[kind] = uncached(kind, samples, 8).fingerprint
+    return figures
+
+
+CASES = {name: partial(trial_figures, settings) for name, settings in TRIALS.items()} | {
+    "sampling": sampling_figures,
+    "decoding": decoding_figures,
+}
+
+
+def moved(recorded, found):
+    """The figures that differ by more than rounding."""
+    names = [name for name in recorded.keys() - {"weights"} if found[name] != _near(recorded[name])]
+    for name, value in recorded.get("weights", {}).items():
+        # A bias under batch norm has no true gradient, so Adam amplifies its rounding, and the running mean
+        # follows it. Other kernels and thread counts moved these by 4e-7, and a real step moves them by 1e-3.
+        noisy = name.endswith((".bias", ".mean"))
+        if found["weights"].get(name) != pytest.approx(value, abs=2e-5 if noisy else 1e-8):
+            names.append(name)
+    return names
+
+
+def _near(values):
+    return pytest.approx(values, abs=1e-8) if values and isinstance(values[0], float) else values
