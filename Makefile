@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint gpu
+.PHONY: install demo test test-slow test-lowest seal lint gpu
 
 install: .venv/installed
 
@@ -19,6 +19,16 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+# The tests that start no Ray, with each dependency at its lower bound. It needs uv, and several GB for torch.
+test-lowest:
+	uv venv --clear --python 3.11 .venv-lowest
+	uv pip install --python .venv-lowest --resolution lowest-direct --editable '.[hdf5,service,test]'
+	.venv-lowest/bin/pytest --numprocesses 2 -m 'not slow and not ray'
+
+# After a change to seqml/: checks the golden figures, records those of raised revisions, and seals the code.
+seal: install
+	$(BIN)/python -m tests.golden.record
 
 # Needs no Ray. To use the environment of the python3 on your path: make gpu GPU_PYTHON=python3
 GPU_PYTHON ?= $(BIN)/python

@@ -16,15 +16,15 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
 
 import seqml
 import tune
-from tune import files
 from tune.plan import make_plan
+from tune.resultfile import contents
 from tune.store import Store
 from tune.sweepfile import open_sweep
 
@@ -160,12 +160,16 @@ def fill(folder):
 
     store, cells = Store(folder / "runs"), make_plan(open_sweep(folder / "s.yaml"), None).trials
     for number, model in enumerate(cells[0]):
-        record = store.save(run_trial(model.config, model.seed, model.datasets))
+        result = run_trial(model.config, model.seed, model.datasets)
+        store.trial(model.trial_id).save(result)
         for job in (cell[number] for cell in cells[1:]):
             copy = store.trials / job.trial_id
             copy.mkdir()
-            (copy / "result.json").write_bytes(files.encode(record | {"trial_id": job.trial_id}))
-            for name in record["sizes"]:
+            *beside, (_, record) = contents(
+                replace(result, trial_id=job.trial_id, config=job.config.nested())
+            ).items()
+            (copy / "result.json").write_bytes(record)
+            for name, _ in beside:
                 (copy / name).hardlink_to(store.trials / model.trial_id / name)
 
 

@@ -13,11 +13,20 @@ from numpy.typing import NDArray
 
 Matrix = Sequence[Sequence[float]]
 
+Array = NDArray[np.float64]
+
 TAU_RANGE = (1e-3, 1e5)
+FASTEST_TAU = 0.3
+"""With a smaller tau, the task before the latest keeps under 4% of its height above chance."""
 MEASURABLE_LENGTHS = 10
 """A tau of more than this many times the curve's length lowers it by under 5% of its height above chance."""
 LEAST_AMPLITUDE = 1.0
 """A fit that starts fewer points than this above chance has nothing to decay."""
+
+_GRID = np.log(np.geomspace(*TAU_RANGE, 200))
+_GOLDEN = (np.sqrt(5) - 1) / 2
+_ROUNDS = 32
+"""These narrow two steps of the grid to 4e-8 in log tau, past which rounding hides the slope."""
 
 
 def acc(matrix: Matrix) -> float:
@@ -52,7 +61,7 @@ def first_curve(matrix: Matrix) -> list[float]:
 class Decay:
     """A fit of F(t). `amplitude` (above chance) and `rmse` are in percent; `tau` and `bound` in tasks.
 
-    With `bound`, the decay is too slow to measure, and all that is known is that tau exceeds it.
+    With `bound`, the decay cannot be measured: tau is below it if it is `FASTEST_TAU`, and else above it.
     """
 
     tau: float | None = None
@@ -60,46 +69,66 @@ class Decay:
     rmse: float | None = None
     bound: float | None = None
 
+    def figures(self, prefix: str = "") -> dict[str, float | None]:
+        own = {"": self.tau, "_amplitude": self.amplitude, "_rmse": self.rmse, "_bound": self.bound}
+        return {f"{prefix}tau{name}": value for name, value in own.items()}
 
-def decay_curve(t: NDArray[np.float64], amplitude: float, tau: float, chance: float) -> NDArray[np.float64]:
+
+def decay_curve(t: Array, amplitude: float, tau: float | Array, chance: float) -> Array:
     """F(t), if each task's accuracy is chance + amplitude * exp(-age / tau)."""
     return chance + amplitude / t * np.expm1(-t / tau) / np.expm1(-1 / tau)
 
 
 def fit_decay(curve: Sequence[float], ways: int) -> Decay:
-    """Fit `decay_curve` to a mean-accuracy curve by unweighted least squares (trust-region reflective)."""
-    from scipy.optimize import least_squares
+    return fit_decays(np.array([curve], float), ways)[0]
 
-    if len(curve) < 3:
-        return Decay()
-    t, observed, chance = np.arange(1.0, len(curve) + 1), np.asarray(curve) / 100, 1 / ways
-    # In log tau the problem stays well scaled from instant forgetting to none at all.
-    fit = least_squares(
-        lambda p: decay_curve(t, p[0], np.exp(p[1]), chance) - observed,
-        x0=(min(0.5, 0.8 * (1 - chance)), np.log(5)),
-        bounds=((0, np.log(TAU_RANGE[0])), (1 - chance, np.log(TAU_RANGE[1]))),
-        method="trf",
-        ftol=1e-12,
-        xtol=1e-12,
-        gtol=1e-12,
-    )
-    amplitude, tau = 100 * float(fit.x[0]), float(np.exp(fit.x[1]))
-    rmse = 100 * float(np.sqrt(np.mean(fit.fun**2)))
-    bound = float(MEASURABLE_LENGTHS * len(curve))
+
+def fit_decays(curves: Array, ways: int) -> list[Decay]:
+    """Fit `decay_curve` to each of `curves`, (cells, tasks) in percent, by unweighted least squares.
+
+    For a given tau the best amplitude has a closed form, which leaves a search along log tau. It starts from
+    a grid over the whole range, since a noisy curve can have several local minima.
+    """
+    cells, length = curves.shape
+    if length < 3:
+        return [Decay()] * cells
+    t, heights, ceiling = np.arange(1.0, length + 1), curves - 100 / ways, 100 - 100 / ways
+
+    def shapes(log_tau: Array) -> Array:
+        return decay_curve(t, 1, np.exp(log_tau)[:, None], 0)
+
+    def fit(log_tau: Array) -> tuple[Array, Array]:
+        """Each curve's best amplitude at its own tau, and the mean squared error."""
+        shape = shapes(log_tau)
+        amplitude = np.clip((shape * heights).sum(1) / (shape**2).sum(1), 0, ceiling)
+        return amplitude, ((amplitude[:, None] * shape - heights) ** 2).mean(1)
+
+    on_grid = shapes(_GRID)
+    overlap, norm = heights @ on_grid.T, (on_grid**2).sum(1)
+    scale = np.clip(overlap / norm, 0, ceiling)
+    nearest = (scale * (scale * norm - 2 * overlap)).argmin(1)
+    # Golden-section search: `best` divides the bracket from `near` to `far`, whichever way round they lie.
+    near, far = _GRID[np.maximum(nearest - 1, 0)], _GRID[np.minimum(nearest + 1, len(_GRID) - 1)]
+    best = far + _GOLDEN * (near - far)
+    least = fit(best)[1]
+    for _ in range(_ROUNDS):
+        probe = near + _GOLDEN * (far - near)
+        error = fit(probe)[1]
+        better = error < least
+        near, far = np.where(better, best, probe), np.where(better, far, near)
+        best, least = np.where(better, probe, best), np.minimum(error, least)
+    figures = np.stack([np.exp(best), fit(best)[0], np.sqrt(least)], axis=1).tolist()
+    return [_judge(tau, amplitude, rmse, length) for tau, amplitude, rmse in figures]
+
+
+def _judge(tau: float, amplitude: float, rmse: float, length: int) -> Decay:
     if amplitude < LEAST_AMPLITUDE:
         return Decay(None, amplitude, rmse)
-    return Decay(None, amplitude, rmse, bound) if tau > bound else Decay(tau, amplitude, rmse)
+    measurable = min(max(tau, FASTEST_TAU), float(MEASURABLE_LENGTHS * length))
+    return Decay(tau, amplitude, rmse) if tau == measurable else Decay(None, amplitude, rmse, measurable)
 
 
 def summarise(matrix: Matrix, ways: int | None = None) -> dict[str, float | None]:
     """A trial's figures; given `ways`, the decay fit too."""
     figures = {"acc": acc(matrix), "bwt": bwt(matrix), "learning_acc": learning_acc(matrix)}
-    if ways is None:
-        return figures
-    decay = fit_decay(mean_curve(matrix), ways)
-    return figures | {
-        "tau": decay.tau,
-        "tau_amplitude": decay.amplitude,
-        "tau_rmse": decay.rmse,
-        "tau_bound": decay.bound,
-    }
+    return figures if ways is None else figures | fit_decay(mean_curve(matrix), ways).figures()

@@ -14,7 +14,10 @@ from typing import Any
 import seqml
 from seqml.config import Config, DomainsConfig
 from seqml.data.dataset import Dataset
+from seqml.fast import fast_gpu
 from seqml.identity import code_hash
+from seqml.revisions import revisions
+from seqml.seal import edits
 
 LIBRARIES = ("torch", "numpy", "scipy", "pillow", "ray")
 
@@ -24,6 +27,8 @@ def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, thr
     code = config.code if isinstance(config, DomainsConfig) else None
     return {
         "code": code_hash(),
+        "revisions": revisions(config),
+        "edits": edits(),
         "method_source": code.digest if code else None,
         "versions": dict(_versions()),
         "commit": _commit(),
@@ -32,6 +37,7 @@ def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, thr
         "processor": _processor(),
         "device": device,
         "threads": threads,
+        "fast_gpu": fast_gpu(),
         "data": {name: datasets[name].fingerprint for name in config.datasets},
         "subsets": [name for name in config.datasets if datasets[name].subset],
     }
@@ -44,7 +50,7 @@ def resumed(now: dict[str, Any], before: dict[str, Any], fraction: float) -> dic
     """
     *_, device = devices = before["device"].split(" + ")
     before = before | {"device": device}
-    different = {key: before.get(key) for key in now if before.get(key) != now[key]}
+    different = {key: before[key] for key in now if before.get(key, now[key]) != now[key]}
     return now | {
         "device": " + ".join(devices + [now["device"]] * (now["device"] != device)),
         "resumed": [*before.get("resumed", []), {"at": fraction, **different}],

@@ -50,11 +50,11 @@ class Board:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def advanced(self, trial_id: str, fraction: float) -> None:
+    def advanced(self, trial_id: str, fraction: float, stalled: float) -> None:
         self._first_trial = self._first_trial or time.monotonic()
         trial = self._running.setdefault(trial_id, {"started": time.time(), "fraction": fraction})
         self._work += fraction - trial["fraction"]
-        trial["fraction"] = fraction
+        trial.update(fraction=fraction, stalled=stalled)
 
     def ended(self, trial_id: str) -> None:
         if trial := self._running.pop(trial_id, None):
@@ -77,7 +77,7 @@ class Board:
     def state(self) -> dict[str, Any]:
         running = {trial_id: dict(trial) for trial_id, trial in self._running.copy().items()}
         left = None
-        if self._first_trial and self._work > 0:
+        if self._first_trial and self._work > 0 and not any(each.get("stalled") for each in running.values()):
             work = max(0, self.unfinished - sum(trial["fraction"] for trial in running.values()))
             left = work * (time.monotonic() - self._first_trial) / self._work
         claim = self._claim and asdict(self._claim)

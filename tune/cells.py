@@ -12,8 +12,10 @@ from seqml.methods.registry import method_class
 from tune.analysis import baseline
 from tune.analysis.outcomes import Outcome
 from tune.grid import Orders
+from tune.jobs import Job
 from tune.overrides import Place
 from tune.recipe import SWITCHES, Recipe
+from tune.records.manifest import CellEntry, TrialEntry
 from tune.search.fitting import fit
 from tune.search.spec import Search
 from tune.seeds import MAX_TRIALS
@@ -60,6 +62,16 @@ class Cell:
         first, *others = (probe.flat() for probe in self.probes)
         fixed = {key: value for key, value in first.items() if key not in self.search.space}
         return {k: v for k, v in fixed.items() if all(k in other and other[k] == v for other in others)}
+
+    def entry(self, jobs: Iterable[Job]) -> CellEntry:
+        """The cell in a manifest."""
+        return CellEntry(
+            variants=self.variants,
+            axes=list(self.axes),
+            settings=self.settings(),
+            ordered=self.ordered,
+            trials=[TrialEntry(seed=job.seed, trial_id=job.trial_id) for job in jobs],
+        )
 
     def size(self) -> int:
         """At most how many trials it has."""

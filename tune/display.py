@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tune.analysis import sheets
+from tune.records.manifest import CellEntry
 from tune.search.history import History
 from tune.search.scores import ranked
 from tune.sheet import Sheet
@@ -49,13 +50,13 @@ class Block:
 
 
 def blocks(tables: Tables) -> Iterator[Block]:
-    pairs = list(zip(tables._manifest["cells"], tables._rows, strict=True))
-    for protocol in dict.fromkeys(cell["settings"]["protocol"] for cell, _ in pairs):
+    pairs = list(zip(tables._manifest.cells, tables._rows, strict=True))
+    for protocol in dict.fromkeys(cell.settings["protocol"] for cell, _ in pairs):
         figures = ["ACC", "BWT", "tau", "n"] if protocol == "tasks" else ["ACC", "BWT", "n"]
-        own = [(cell, row) for cell, row in pairs if cell["settings"]["protocol"] == protocol]
+        own = [(cell, row) for cell, row in pairs if cell.settings["protocol"] == protocol]
         # Where one cell searches a key, the reader wants the others' values beside its choice.
-        searched = {key: None for cell, _ in own for key in cell.get("search", {}).get("space", ())}
-        lines = [_line(cell, row, figures, [*cell["axes"], *searched]) for cell, row in own]
+        searched = {key: None for cell, _ in own for key in (cell.search.space if cell.search else ())}
+        lines = [_line(cell, row, figures, [*cell.axes, *searched]) for cell, row in own]
         yield Block(f"protocol: {protocol}", figures, lines)
 
 
@@ -71,13 +72,11 @@ def point_blocks(tables: Tables) -> Iterator[Block]:
         marks = printable(tables.summary["notes"][cell])
         lines[:1] = [replace(top, notes="; ".join(filter(None, [top.notes, marks]))) for top in lines[:1]]
         best = "the chosen point" if history.finished else "the best point so far"
-        yield Block(
-            f"search: {history.title(cell)}", [*history.search["maximize"], "n"], lines, "point", best
-        )
+        yield Block(f"search: {history.title(cell)}", [*history.search.maximize, "n"], lines, "point", best)
 
 
 def _point_line(history: History, number: int) -> Line:
-    point, objectives = history.points[number], len(history.search["maximize"])
+    point, objectives = history.points[number], len(history.search.maximize)
     scores = [f"{value:z.2f}" for value in point.score] if point.score else [""] * objectives
     notes = "Pareto front" if objectives > 1 and number in history.front else ""
     return Line(
@@ -89,16 +88,16 @@ def _point_line(history: History, number: int) -> Line:
     )
 
 
-def _line(cell: dict[str, Any], row: Row, figures: list[str], axes: list[str]) -> Line:
+def _line(cell: CellEntry, row: Row, figures: list[str], axes: list[str]) -> Line:
     texts = {
         "ACC": spread(row["acc_mean"], row["acc_std"]),
         "BWT": spread(row["bwt_mean"], row["bwt_std"]),
         "tau": tau_text(row["tau"], row["tau_bound"]),
-        "n": _share(row["n"], len(cell["trials"])),
+        "n": _share(row["n"], len(cell.trials)),
     }
-    keys = {key: cell["settings"].get(key) for key in axes if key != "protocol"}
+    keys = {key: cell.settings.get(key) for key in axes if key != "protocol"}
     return Line(
-        variant=next(iter(cell["variants"]), None),
+        variant=cell.variant,
         keys={key: value for key, value in keys.items() if value is not None},
         figures=[texts[name] for name in figures],
         best=row["best"],

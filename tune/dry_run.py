@@ -29,8 +29,8 @@ def describe(plan: Plan, store: Store, stale: str | None) -> None:
         f"{bound}{count(stock.known() + unknown, 'trial')}, {len(stock.results):,} stored, "
         f"{bound}{stock.wanted + unknown:,} to run"
     )
-    if stock.stale and stale is None:
-        print(f"Stored by other seqml code: {stock.stale:,}. A run needs --stale reuse or --stale rerun.")
+    if question := stock.staleness():
+        print(question)
     for line in plan.downloads:
         print(f"Would download {printable(line)}")
     if plan.downloads:

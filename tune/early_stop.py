@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from tune.jobs import Job
-from tune.store import Record
+from tune.records.results import StoredResult
 
 FEWEST = 5
 """Failures that it takes to stop."""
@@ -31,10 +31,12 @@ class EarlyStop:
     def rule_out(self) -> None:
         self._possible = False
 
-    def ended(self, job: Job, record: Record, running: Iterable[Job], queue: Iterable[Job]) -> list[Job]:
+    def ended(
+        self, job: Job, record: StoredResult, running: Iterable[Job], queue: Iterable[Job]
+    ) -> list[Job]:
         """Note a result. Returns the jobs of the queue that should run next."""
-        error = record["error"] or ""
-        if record["status"] != "failed" or (self.failures and _kind(error) != _kind(self.error)):
+        error = record.error or ""
+        if record.status != "failed" or (self.failures and _kind(error) != _kind(self.error)):
             self.rule_out()
         if not self._possible:
             return []

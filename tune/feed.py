@@ -3,21 +3,24 @@
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 from filelock import BaseFileLock
 
 from seqml.config import DomainsConfig
 from seqml.errors import InputError
-from seqml.identity import code_hash
 from seqml.result import Checkpoint, Result
+from seqml.revisions import why_stale
 from tune.board import Board
 from tune.early_stop import EarlyStop
 from tune.errors import RayError
-from tune.jobs import Agenda, Feed, Job, Launch, Resources
+from tune.jobs import Feed, Job, Launch, Resources
 from tune.progress import Progress
+from tune.records.results import StoredResult
 from tune.sharing import Claim
-from tune.store import FINISHED, Record, Store
+from tune.stock import Stock
+from tune.store import Store
 from tune.sweepfolder import SweepFolder
 from tune.text import printable
 
@@ -31,20 +34,20 @@ def run_on_ray(feed: Feed, resources: Resources, launch: Launch) -> None:
 
 
 def run_agenda(
-    agenda: Agenda,
+    stock: Stock,
+    ended: Callable[[Job, StoredResult], None],
     store: Store,
     folder: SweepFolder,
     progress: Progress,
-    resources: Resources,
     launch: Launch,
 ) -> None:
     """Ray starts only if there is a trial for it."""
-    with Board(folder) as board, StoreFeed(agenda, store, launch.stale, progress, board) as feed:
+    with Board(folder) as board, StoreFeed(stock, ended, store, progress, board) as feed:
         try:
             if feed.wait_for_work():
                 if launch.address:
                     feed.unlock()  # or a sweep that has all the workers could wait for this one's trial
-                run_on_ray(feed, resources, launch)
+                run_on_ray(feed, stock.plan.file.resources, launch)
         except RayError as error:
             raise _with_log(error, folder) from None
         feed.explain_early_stop()
@@ -54,7 +57,7 @@ def _with_log(error: RayError, folder: SweepFolder) -> RayError:
     message = f"{error}\nFinished trials and checkpoints are kept: run the same command to go on."
     if error.log:
         with suppress(InputError):  # a full disk may be why Ray failed
-            folder.write("ray.log", error.log.encode())
+            folder.write("ray.log", error.log.encode(errors="backslashreplace"))
             message += f" Ray's log: {folder.path / 'ray.log'}"
     return RayError(message, error.log)
 
@@ -63,12 +66,17 @@ class StoreFeed:
     """The runner's `Feed`. It holds a trial's lock from offering it until its result is stored."""
 
     def __init__(
-        self, agenda: Agenda, store: Store, stale: str | None, progress: Progress, board: Board
+        self,
+        stock: Stock,
+        ended: Callable[[Job, StoredResult], None],
+        store: Store,
+        progress: Progress,
+        board: Board,
     ) -> None:
-        self._agenda = agenda
-        self._queue = deque(agenda.release())
+        self._agenda = stock
+        self._record = ended
+        self._queue = deque(stock.release())
         self._store = store
-        self._required_code = code_hash() if stale == "rerun" else None
         self._progress = progress
         self._board = board
         self._locks: dict[str, BaseFileLock] = {}
@@ -114,7 +122,9 @@ class StoreFeed:
 
     def checkpoint(self, job: Job) -> Checkpoint | None:
         try:
-            checkpoint = self._store.checkpoint(job.trial_id)
+            checkpoint = self._store.trial(job.trial_id).checkpoint()
+            if checkpoint and (reasons := "; ".join(why_stale(checkpoint.provenance, job.config))):
+                raise ValueError(f"other seqml code made it ({reasons})")
         except ValueError as error:
             self.note(f"Trial {job.trial_id} starts afresh, without its checkpoint: {error}")
             return None
@@ -122,13 +132,13 @@ class StoreFeed:
             self.note(f"Trial {job.trial_id} goes on from its checkpoint, at {checkpoint.fraction:.0%}")
         return checkpoint
 
-    def progressed(self, job: Job, fraction: float) -> None:
+    def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
         self._progress.advanced(job, fraction)
-        self._board.advanced(job.trial_id, fraction)
+        self._board.advanced(job.trial_id, fraction, stalled)
         self._count_unfinished()
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
-        self._store.save_checkpoint(job.trial_id, checkpoint)
+        self._store.trial(job.trial_id).save_checkpoint(checkpoint)
         self._checkpointed.add(job.trial_id)
 
     def lost(self, job: Job, cause: str) -> None:
@@ -148,7 +158,7 @@ class StoreFeed:
             self._store.save_method(job.config.code)
         # A failure keeps the work that led up to it. A checkpoint that led nowhere may be its cause.
         keep = result.status == "failed" and job.trial_id in self._checkpointed
-        record = self._store.save(result, keep_checkpoint=keep)
+        record = self._store.trial(job.trial_id).save(result, keep_checkpoint=keep)
         self._checkpointed.discard(job.trial_id)
         self._locks.pop(job.trial_id).release()
         del self._running[job.trial_id]
@@ -156,9 +166,9 @@ class StoreFeed:
         if scouts := self._early_stop.ended(job, record, self._running.values(), self._queue):
             self._queue = deque(dict.fromkeys([*scouts, *self._queue]))
 
-    def _ended(self, job: Job, record: Record, *, elsewhere: bool = False) -> None:
+    def _ended(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
         self._progress.finished(job, record, elsewhere=elsewhere)
-        self._agenda.ended(job, record)
+        self._record(job, record)
         self._queue.extend(self._agenda.release())
         self._board.ended(job.trial_id)
         self._count_unfinished()
@@ -172,23 +182,19 @@ class StoreFeed:
             job = self._queue[0]
             if job.trial_id in self._locks:
                 return True
-            lock = self._store.lock(job.trial_id)
+            lock = self._store.trial(job.trial_id).lock()
             if lock is None:
                 self._queue.rotate(-1)
                 continue
             self._locks[job.trial_id] = lock
-            record = self._store.result(job.trial_id)
-            if record and record["status"] == "failed":
-                # The user has seen it fail, and asks again: stopping once more would block the rest for ever.
-                self._early_stop.rule_out()
-            if record is None or not self._will_do(record):
+            found = self._agenda.look_again(job)
+            if found.result is None:
+                if found.failed:
+                    # The user has seen it fail, and asks again: stopping again would block the rest for ever.
+                    self._early_stop.rule_out()
+                if found.fault:
+                    self.note(f"Trial {job.trial_id} runs again: {found.fault}")
                 return True
             self._locks.pop(job.trial_id).release()
-            self._ended(self._queue.popleft(), record, elsewhere=True)
+            self._ended(self._queue.popleft(), found.result, elsewhere=True)
         return False
-
-    def _will_do(self, record: Record) -> bool:
-        return record["status"] in FINISHED and self._required_code in (
-            None,
-            record["provenance"].get("code"),
-        )

@@ -46,6 +46,26 @@ def encode(record: dict[str, Any]) -> bytes:
     return json.dumps({"format": FORMAT, **record}).encode() + b"\n"
 
 
+def checksum(record: dict[str, Any]) -> str:
+    """Of what it says, so that a tool may indent the file or change its line ends."""
+    said = {key: value for key, value in record.items() if key not in ("format", "checksum")}
+    return hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def encode_checked(record: dict[str, Any]) -> bytes:
+    return encode(record | {"checksum": checksum(record)})
+
+
+def read_checked(path: Path, sign: str) -> dict[str, Any] | None:
+    """Like `read`, with a `checksum` that is right. The first release wrote neither that nor `sign`."""
+    if (record := read(path)) is None:
+        return None
+    found = checksum(record)
+    if record.get("checksum", None if sign in record else found) != found:
+        return None
+    return record | {"checksum": found}
+
+
 def read_bytes(path: Path) -> bytes | None:
     """None if the file is absent."""
     try:
@@ -61,7 +81,7 @@ def read(path: Path) -> dict[str, Any] | None:
     content = read_bytes(path)
     try:
         record = json.loads(content or b"")
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         return None
@@ -91,13 +111,16 @@ def unseal(sealed: bytes) -> tuple[dict[str, Any], bytes]:
     return header, body
 
 
+def numbered(parent: Path) -> list[Path]:
+    """parent/1, parent/2 and so on."""
+    return sorted((path for path in parent.glob("*") if path.name.isdecimal()), key=lambda p: int(p.name))
+
+
 def next_folder(parent: Path) -> Path:
-    """Make parent/1, or the first number that is free. The caller holds the lock on `parent`."""
-    number = 1
-    while (parent / str(number)).exists():
-        number += 1
-    (parent / str(number)).mkdir(parents=True)
-    return parent / str(number)
+    """Make the one after those. The caller holds the lock on `parent`."""
+    folder = parent / str(max((int(path.name) for path in numbered(parent)), default=0) + 1)
+    folder.mkdir(parents=True)
+    return folder
 
 
 def try_lock(folder: Path) -> BaseFileLock | None:

@@ -60,20 +60,6 @@ class Plan:
         for jobs in itertools.zip_longest(*self.trials):
             yield from ((job, cell) for job, cell in zip(jobs, self.cells, strict=True) if job)
 
-    def manifest(self) -> dict[str, Any]:
-        """All that tables need to know of the sweep, but for its searches."""
-        cells = [
-            {
-                "variants": cell.variants,
-                "axes": list(cell.axes),
-                "settings": cell.settings(),
-                "ordered": cell.ordered,
-                "trials": [{"seed": job.seed, "trial_id": job.trial_id} for job in jobs],
-            }
-            for cell, jobs in zip(self.cells, self.trials, strict=True)
-        ]
-        return {"name": self.file.name, "varied": self.varied, "baseline": self.file.baseline, "cells": cells}
-
 
 def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
     """Check every cell. Whatever can be checked without a download is checked before one starts."""

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tune.jobs import Job
+from tune.records.results import StoredResult
 from tune.stock import Stock
-from tune.store import Record
 from tune.text import QUIET_SECONDS, count, duration, printable
 
 
@@ -61,18 +61,18 @@ class Progress:
         if not self._live.is_started and now - self._spoke >= QUIET_SECONDS:
             self._say(self._status())
 
-    def finished(self, job: Job, record: Record, *, elsewhere: bool = False) -> None:
+    def finished(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
         self._running.pop(job.trial_id, None)
         self._ended += 1
         name = self._stock.name(job)
-        notes = ["by another sweep" if elsewhere else duration(record["seconds"])]
+        notes = ["by another sweep" if elsewhere else duration(record.seconds or 0)]
         if not self._live.is_started and self._ended < self._total and (left := self._left()):
             notes.append(left)
-        line = f"[{self._ended}/{self._total}] {record['status']} {name} ({', '.join(notes)})"
-        if record["status"] == "done":
+        line = f"[{self._ended}/{self._total}] {record.status} {name} ({', '.join(notes)})"
+        if record.status == "done":
             self._say(line)
         else:
-            self._say(f"{line}: {record['error']}" if record["error"] else line, "red")
+            self._say(f"{line}: {record.error}" if record.error else line, "red")
 
     def _work(self) -> float:
         return self._ended + sum(list(self._running.values()))  # a copy: the bar is drawn from another thread

@@ -9,11 +9,12 @@ from typing import Any
 
 import seqml.data
 from seqml.checks import check_data
-from seqml.config import Config, resolve
+from seqml.config import Config, DomainsConfig, resolve
 from seqml.errors import InputError
 from seqml.result import Result
 from tune import files
-from tune.store import Record, Store
+from tune.resultfile import ResultFile, attachments
+from tune.store import Store
 from tune.text import count
 
 SHORTEST_ID = 4
@@ -29,7 +30,7 @@ class Comparison:
     """The stored files that could not be compared, as when a store was copied without its weights."""
 
 
-def find(store: Store, given: str) -> Record:
+def find(store: Store, given: str) -> ResultFile:
     """The stored result whose id is, or begins with, `given`."""
     if not re.fullmatch(rf"[0-9a-f]{{{SHORTEST_ID},16}}", given):
         raise InputError(
@@ -41,31 +42,34 @@ def find(store: Store, given: str) -> Record:
         raise InputError(f"There is no result of a trial {given} in {store.trials}.")
     if len(found) > 1:
         raise InputError(f"{given} begins the ids of {count(len(found), 'trial')}: {', '.join(found[:5])}")
-    stored = store.whole_result(found[0])
-    if stored is None or not stored.keys() >= {"config", "seed"}:
+    stored = ResultFile.read(store.trials / found[0], found[0])
+    if stored is None:
         raise InputError(f"The result in {store.trials / found[0]} is damaged. Run its sweep again.")
-    return stored | {"trial_id": found[0]}
+    return stored
 
 
-def method_copy(store: Store, stored: Record) -> Path | None:
+def method_copy(store: Store, stored: ResultFile) -> Path | None:
     """The folder with the store's copy of the user's method that the trial ran."""
-    folder = store.methods / str(stored["provenance"].get("method_source"))
+    folder = store.methods / str(stored.provenance.get("method_source"))
     return folder if folder.is_dir() else None
 
 
-def stored_config(store: Store, stored: Record, method_folder: Path | None) -> Config:
+def stored_config(store: Store, stored: ResultFile, method_folder: Path | None) -> Config:
     """A user's method is never taken from the store unasked: the store may be somebody else's."""
     try:
-        return resolve(stored["config"], method_folder)
+        config = resolve(stored.config, method_folder)
     except InputError as error:
         copy = method_copy(store, stored)
         advice = f"\nTo run the store's copy of the method, add: --method-dir {copy}" if copy else ""
         raise InputError(f"{error}{advice}") from None
+    if isinstance(config, DomainsConfig):  # in the order that it ran, whatever `joint` would now sort by
+        return config.model_copy(update={"domains": tuple(stored.config["domains"])})
+    return config
 
 
 def recompute(
     config: Config,
-    stored: Record,
+    stored: ResultFile,
     data: Path | None,
     device: str | None,
     threads: int | None,
@@ -77,10 +81,10 @@ def recompute(
 
     from seqml.trial import run_trial
 
-    origin = stored["provenance"]
+    origin = stored.provenance
     return run_trial(
         config,
-        stored["seed"],
+        stored.seed,
         datasets,
         device=device or ("cpu" if origin.get("device") == "cpu" else None),
         threads=threads or origin.get("threads", 1),
@@ -88,22 +92,25 @@ def recompute(
     )
 
 
-def compare(store: Store, stored: Record, result: Result) -> Comparison:
+def compare(stored: ResultFile, result: Result) -> Comparison:
     """Bit for bit, in everything but the time taken."""
     outcome = {"status": result.status, "error": result.error}
-    differences = list(_differences({key: stored[key] for key in outcome}, outcome))
+    differences = list(_differences({key: getattr(stored, key) for key in outcome}, outcome))
     absent = []
-    if stored["status"] == result.status:
-        differences += _differences(stored["metrics"], result.metrics)
-        for name, content in Store.attachments(result).items():
-            path = store.trials / stored["trial_id"] / name
-            if (old := files.read_bytes(path)) is None:
+    if stored.status == result.status:
+        # The first release fitted tau by another solver. The curves that it was fitted to are compared.
+        figures = [key for key in stored.metrics if stored.sha256 is not None or "tau" not in key]
+        differences += _differences(
+            {key: stored.metrics[key] for key in figures}, {key: result.metrics.get(key) for key in figures}
+        )
+        for name, content in attachments(result).items():
+            if (old := files.read_bytes(stored.folder / name)) is None:
                 absent.append(name)
             elif old != content:
                 differences.append(f"{name} differs")
-    origin = dict(stored["provenance"])
+    origin = dict(stored.provenance)
     breaks = origin.pop("resumed", [])
-    provenance = list(_differences(origin, result.provenance))
+    provenance = list(_differences(origin, {key: result.provenance.get(key) for key in origin}))
     for part in breaks:
         then = {key: value for key, value in part.items() if key != "at"}
         lines = _differences(then, {key: result.provenance.get(key) for key in then})

@@ -27,6 +27,7 @@ class Running(BaseModel):
     name: str
     fraction: float
     seconds: float
+    stalled: float = Field(default=0, description="For how many seconds it has stalled, if it has.")
 
 
 class Failure(BaseModel):
@@ -54,6 +55,7 @@ class Status(BaseModel):
     controller: Controller | None = None
     running: list[Running] = []
     failures: list[Failure] = Field(default=[], description="The first ten trials that failed or diverged.")
+    damaged: int = Field(default=0, description="How many pending trials have lost their result.")
 
 
 class Receipt(Status):
@@ -67,10 +69,16 @@ def describe(status: Status) -> Iterator[str]:
     yield f"{count(status.total - status.later, 'trial')}: {counts}"
     if status.later:
         yield f"Searches will add up to {count(status.later, 'trial')}"
+    if status.damaged:
+        yield f"Damaged or missing: {count(status.damaged, 'result')}. Running the sweep again replaces them"
     if status.seconds_left is not None:
         yield f"About {duration(status.seconds_left)} left"
     for each in status.running:
-        yield f"  {each.trial_id}  running   {each.name}: {each.fraction:.0%} after {duration(each.seconds)}"
+        state, silence = (
+            ("stalled", f", no progress for {duration(each.stalled)}") if each.stalled else ("running", "")
+        )
+        done = f"{each.fraction:.0%} after {duration(each.seconds)}"
+        yield f"  {each.trial_id}  {state:8}  {each.name}: {done}{silence}"
     for failure in status.failures:
         yield f"  {failure.trial_id}  {failure.status:8}  {failure.name}: {failure.error}"
     if more := counts.failed + counts.diverged - len(status.failures):
@@ -82,8 +90,16 @@ def listing(statuses: Sequence[Status]) -> Iterator[str]:
         yield "There are no sweeps."
     width = max((len(status.name) for status in statuses), default=0)
     for status in statuses:
-        left = "" if status.seconds_left is None else f"; about {duration(status.seconds_left)} left"
-        yield f"{status.name:{width}}  {status.state:8}  {status.fraction:4.0%}  {status.counts}{left}"
+        stalled = sum(bool(each.stalled) for each in status.running)
+        remarks = [
+            str(status.counts),
+            stalled and f"{stalled:,} stalled",
+            status.damaged and f"{status.damaged:,} damaged or missing",
+            status.seconds_left is not None and f"about {duration(status.seconds_left)} left",
+            status.error and " ".join(status.error.split()),
+        ]
+        said = "; ".join(str(remark) for remark in remarks if remark)
+        yield f"{status.name:{width}}  {status.state:8}  {status.fraction:4.0%}  {said}"
 
 
 def _headline(status: Status) -> str:

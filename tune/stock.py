@@ -1,65 +1,105 @@
-"""What the store has of a plan, and so which jobs are left: the runner's `Agenda`."""
+"""What the store has of a plan, and so which jobs are left."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
+from contextlib import suppress
 from typing import Any
 
 from seqml.errors import InputError
-from seqml.identity import code_hash
 from tune.cells import Cell
 from tune.jobs import Job
 from tune.plan import Plan
+from tune.records.manifest import Manifest
+from tune.records.results import StoredResult
+from tune.reuse import Found, look_up
 from tune.search.course import Course
-from tune.store import FINISHED, Record, Store
+from tune.store import Store
+from tune.sweepfolder import MANIFEST, Damaged
 from tune.text import count, label
+
+MOST_REASONS = 10
 
 
 class Stock:
     """Takes each search as far as stored results lead it, and then further as jobs end. It writes nothing."""
 
     def __init__(self, plan: Plan, store: Store, stale: str | None) -> None:
+        if stale not in (None, "reuse", "rerun"):
+            raise InputError(f"stale must be 'reuse' or 'rerun', not {stale!r}")
         self.plan = plan
-        self.results: dict[str, Record] = {}
+        self.earlier: Manifest | None = None
+        """What the sweep's last run left."""
+        if (store.sweep(plan.file.name).path / MANIFEST).exists():
+            with suppress(Damaged):
+                self.earlier = store.manifest(plan.file.name)
+        self.results: dict[str, StoredResult] = {}
         """By trial id: the stored results that will do, and those of this run."""
         self.stale = 0
-        """How many of the trials were finished by other code."""
+        """How many of those other code made."""
         self.wanted = 0
-        """How many have had to run so far."""
+        """How many trials have had to run so far."""
         self.revision = 0
         """Rises whenever the manifest gains trials."""
+        self.replaces = False
+        """Whether a finished result that the sweep has reported gives way to another."""
         self._store = store
         self._policy = stale
+        self._pins = self.earlier.results if self.earlier else {}
+        self._new_pins: dict[str, str] = {}
+        self._reasons: Counter[str] = Counter()
         self._asked: dict[str, tuple[Cell, dict[str, Any]]] = {}
         self._ready: list[Job] = []
         self._waiting: defaultdict[str, list[Course]] = defaultdict(list)
         for job, cell in plan.fixed():
             self._ask(job, cell, {})
-        earlier = store.sweep(plan.file.name).searches() if any(cell.search for cell in plan.cells) else {}
+        cells = self.earlier.cells if self.earlier else []
+        searches = {cell.search.id: cell.search for cell in cells if cell.search}
         self.courses = {
-            number: Course(cell, cell.search, plan.make_jobs, earlier)
+            number: Course(cell, cell.search, plan.make_jobs, searches)
             for number, cell in enumerate(plan.cells)
             if cell.search and plan.has_data(cell)
         }
         self._later = sum(course.later() for course in self.courses.values())
         self._advance(list(self.courses.values()))
+        self.new_pins()
 
     def release(self) -> list[Job]:
+        """The jobs that can run now and were not released before."""
         jobs, self._ready = self._ready, []
         return jobs
 
     def later(self) -> int:
+        """At most how many more will be released. It is 0 once every released job has ended."""
         return self._later
 
-    def ended(self, job: Job, record: Record) -> None:
-        self.results[job.trial_id] = record
+    def look_again(self, job: Job) -> Found:
+        """Another sweep may have run it meanwhile."""
+        return look_up(self._store.trial(job.trial_id), job, None, accept_stale=self._policy == "reuse")
+
+    def ended(self, job: Job, result: StoredResult) -> None:
+        self._use(result)
         self._advance(self._waiting.pop(job.trial_id, []))
-        self.refuse_stale()
+
+    def new_pins(self) -> dict[str, str]:
+        """Those since it was last asked."""
+        pins, self._new_pins = self._new_pins, {}
+        return pins
+
+    def staleness(self) -> str | None:
+        """What the user has to decide, if anything."""
+        if not self.stale or self._policy:
+            return None
+        reasons = [f"  {count(n, 'trial')}: {why}" for why, n in self._reasons.most_common(MOST_REASONS)]
+        return "\n".join(
+            [
+                f"The store has {count(self.stale, 'trial')} of this sweep from other seqml code. Add "
+                "--stale reuse to use them, or --stale rerun to compute them again (the old ones are kept).",
+                *reasons,
+            ]
+        )
 
     def refuse_stale(self) -> None:
-        if self.stale and self._policy is None:
-            raise InputError(
-                f"The store has {count(self.stale, 'trial')} of this sweep from other seqml code. Add "
-                "--stale reuse to use them, or --stale rerun to compute them again (the old ones are kept)."
-            )
+        if question := self.staleness():
+            raise InputError(question)
 
     def known(self) -> int:
         """How many distinct trials the sweep has asked for so far."""
@@ -71,11 +111,22 @@ class Stock:
         point = label(None, {key: flat.get(key) for key in values})
         return " ".join(filter(None, [str(cell), point, f"seed={job.seed}"]))
 
-    def manifest(self) -> dict[str, Any]:
-        manifest = self.plan.manifest()
-        for number, course in self.courses.items():
-            manifest["cells"][number] |= course.manifest()
-        return manifest
+    def manifest(self) -> Manifest:
+        """A trial that is to run again keeps its pin until it has, and so does a point that is ahead."""
+        plan, file = self.plan, self.plan.file
+        cells = [
+            self.courses[number].entry() if number in self.courses else cell.entry(jobs)
+            for number, (cell, jobs) in enumerate(zip(plan.cells, plan.trials, strict=True))
+        ]
+        kept = {each: pin for each, pin in self._pins.items() if each in self._asked or self._later}
+        pins = kept | {trial_id: result.checksum for trial_id, result in self.results.items()}
+        return Manifest(
+            name=file.name,
+            varied=plan.varied,
+            baseline=file.baseline,
+            cells=cells,
+            results=dict(sorted(pins.items())),
+        )
 
     def _advance(self, courses: list[Course]) -> None:
         queue = deque(courses)
@@ -96,12 +147,18 @@ class Stock:
         if job.trial_id in self._asked:
             return
         self._asked[job.trial_id] = cell, values
-        record = self._store.result(job.trial_id)
-        if record and record["status"] in FINISHED:
-            stale = record["provenance"].get("code") != code_hash()
-            self.stale += stale
-            if not (stale and self._policy == "rerun"):
-                self.results[job.trial_id] = record
-                return
-        self.wanted += 1
-        self._ready.append(job)
+        folder, pin = self._store.trial(job.trial_id), self._pins.get(job.trial_id)
+        found = look_up(folder, job, pin, accept_stale=self._policy != "rerun")
+        if pin and not (found.result and found.result.checksum == pin):
+            self.replaces |= folder.reported(pin).status != "failed"
+        if found.result:
+            self.stale += bool(found.stale)
+            self._reasons.update(found.stale)
+            self._use(found.result)
+        else:
+            self.wanted += 1
+            self._ready.append(job)
+
+    def _use(self, result: StoredResult) -> None:
+        self.results[result.trial_id] = result
+        self._new_pins[result.trial_id] = result.checksum

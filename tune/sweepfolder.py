@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -9,13 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from seqml.errors import InputError
 from tune import files
+from tune.records.manifest import Manifest
 from tune.text import choices, printable
 
 MAX_NAME_BYTES = 200
+MANIFEST = "manifest.json"
+JOURNAL = "pins.log"
+"""Pins that the manifest does not have yet. Rewriting that for each trial would be too slow."""
 
 _DERIVED = (
     *(f"{name}.csv" for name in ("trials", "summary", "points")),
@@ -41,25 +47,32 @@ def check_name(name: Any) -> str:
     return name
 
 
+class Damaged(InputError):
+    """A manifest cannot be read."""
+
+
 class SweepFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def manifest(self) -> dict[str, Any]:
-        path = self.path / "manifest.json"
-        if manifest := files.read(path):
-            return manifest
-        if path.exists():
-            raise InputError(f"{path} is damaged. Run the sweep again to rebuild it from the stored trials.")
-        names = sorted(found.parent.name for found in self.path.parent.glob("*/manifest.json"))
-        raise InputError(
-            f"There is no sweep {self.path.name!r} in {self.path.parent}. {choices(self.path.name, names)}"
-        )
-
-    def searches(self) -> dict[str, dict[str, Any]]:
-        """What the manifest, if there is one, records of each search, by the search's id."""
-        cells = (files.read(self.path / "manifest.json") or {}).get("cells", [])
-        return {cell["search"]["id"]: cell["search"] for cell in cells if "search" in cell}
+    def manifest(self) -> Manifest:
+        """As it is stored. `Store.manifest` also knows the pins of one that has none."""
+        path = self.path / MANIFEST
+        journal = files.read_bytes(self.path / JOURNAL) or b""  # first, since it goes once it is in the other
+        if not path.exists():
+            names = sorted(found.parent.name for found in self.path.parent.glob(f"*/{MANIFEST}"))
+            raise InputError(
+                f"There is no sweep {self.path.name!r} in {self.path.parent}. "
+                f"{choices(self.path.name, names)}"
+            )
+        try:
+            manifest = Manifest.model_validate(files.read_checked(path, "results"))
+        except ValidationError:
+            raise Damaged(
+                f"{path} is damaged. Run the sweep again to rebuild it from the stored trials."
+            ) from None
+        manifest.results.update(re.findall(r"(?m)^(\w+) (\w{32})$", journal.decode(errors="replace")))
+        return manifest
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -82,27 +95,41 @@ class SweepFolder:
                 holder.unlink(missing_ok=True)
             lock.release()
 
-    def begin(self, document: dict[str, Any], manifest: dict[str, Any], *, superseding: bool) -> None:
-        """Record what is about to run. If that or its results change, the old record goes to history/."""
-        files.read(self.path / "manifest.json")  # refuses a newer format
-        new = {"sweep.yaml": _yaml(document), "manifest.json": files.encode(manifest)}
-        with files.writing(self.path):
-            old = {name: (self.path / name).read_bytes() for name in new if (self.path / name).exists()}
-            if old == new and not superseding:
-                return
-            if old:
-                kept = files.next_folder(self.path / "history")
-                for name, content in old.items():
-                    files.write(kept / name, content)
-                for name in _DERIVED:
-                    if (self.path / name).exists():
-                        (self.path / name).rename(kept / name)
-        for name, content in new.items():
-            self.write(name, content)
+    def begin(self, document: dict[str, Any], manifest: Manifest, earlier: Manifest | None) -> None:
+        """Record what is about to run. `earlier` is the manifest that it replaces, if that can be read."""
+        if earlier and (self.path / JOURNAL).exists():
+            self.update(earlier)
+        self.write("sweep.yaml", _yaml(document))
+        self.update(manifest)
 
-    def update(self, manifest: dict[str, Any]) -> None:
-        """Record the points that searches have proposed since `begin`."""
-        self.write("manifest.json", files.encode(manifest))
+    def is_of(self, document: dict[str, Any]) -> bool:
+        return files.read_bytes(self.path / "sweep.yaml") == _yaml(document)
+
+    def archive(self, earlier: Manifest | None) -> None:
+        """Keep the sweep's file and manifest in history/, and move its tables and report there."""
+        with files.writing(self.path):
+            old = {name: files.read_bytes(self.path / name) for name in ("sweep.yaml", MANIFEST)}
+            if not any(old.values()):
+                return
+            old |= {MANIFEST: files.encode_checked(earlier.as_stored())} if earlier else {}
+            kept = files.next_folder(self.path / "history")
+            for name, content in old.items():
+                files.write(kept / name, content or b"")
+            for name in _DERIVED:
+                if (self.path / name).exists():
+                    (self.path / name).rename(kept / name)
+
+    def update(self, manifest: Manifest) -> None:
+        """`manifest` has every pin of the journal."""
+        content = files.encode_checked(manifest.as_stored())
+        if content != files.read_bytes(self.path / MANIFEST):
+            self.write(MANIFEST, content)
+        with files.writing(self.path):
+            (self.path / JOURNAL).unlink(missing_ok=True)
+
+    def pin(self, pins: dict[str, str]) -> None:
+        with files.writing(self.path), (self.path / JOURNAL).open("a") as journal:
+            journal.writelines(f"{trial_id} {checksum}\n" for trial_id, checksum in pins.items())
 
     def write(self, name: str, content: bytes) -> None:
         with files.writing(self.path):

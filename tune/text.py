@@ -33,6 +33,18 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in _JOINERS else ascii(c)[1:-1] for c in text)
 
 
+def valid_utf8(text: str) -> str:
+    """Python keeps the bytes of a file name that is not UTF-8 as surrogates, which no file can hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def clipped(text: str, most: int) -> str:
+    """Valid UTF-8 of about `most` characters at most, with its beginning and its end."""
+    if len(text) > most + 50:
+        text = f"{text[: most // 2]} [{len(text) - most:,} characters left out] {text[-most // 2 :]}"
+    return valid_utf8(text)
+
+
 def show(value: Any) -> str:
     """A setting's value, as tables and messages give it."""
     if isinstance(value, list | tuple):
@@ -59,7 +71,7 @@ def duration(seconds: float) -> str:
 def tau_text(tau: float | None, bound: float | None) -> str:
     if tau is not None and not math.isnan(tau):
         return f"{tau:.2f}"
-    return "" if bound is None or math.isnan(bound) else f"> {bound:g}"
+    return "" if bound is None or math.isnan(bound) else f"{'<' if bound < 1 else '>'} {bound:g}"
 
 
 def spread(mean: float, std: float) -> str:

@@ -25,7 +25,7 @@ LACKING = {
 def frame(tables: Tables, view: str) -> pd.DataFrame:
     found = getattr(tables, view)
     if not tables._histories if view == "points" else found.empty:
-        raise InputError(f"The sweep {tables._manifest['name']!r} {LACKING[view]}.")
+        raise InputError(f"The sweep {tables._folder.path.name!r} {LACKING[view]}.")
     return found
 
 

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 import tune
-from seqml.identity import code_hash
 from seqml.result import Checkpoint
+from seqml.seal import edits
 from tests.faults.support import SEQML, cut_short
 from tests.sweeps.support import scripted, sweep_of
 from tune.early_stop import FEWEST
@@ -32,8 +32,8 @@ def one_attempt(monkeypatch, status, save=None):
     return offered[0]
 
 
-def halfway(code=None):
-    return Checkpoint(b"state", 0.5, 7.0, {"code": code or code_hash()})
+def halfway(revisions=None):
+    return Checkpoint(b"state", 0.5, 7.0, {"revisions": revisions or {}, "edits": edits()})
 
 
 def test_a_failure_keeps_its_checkpoint_until_that_has_led_nowhere(out, monkeypatch):
@@ -49,7 +49,10 @@ def test_a_failure_keeps_its_checkpoint_until_that_has_led_nowhere(out, monkeypa
         ("it is damaged", cut_short),
         ("it is damaged", lambda path: path.write_bytes(b"")),
         ("it is damaged", lambda path: path.write_bytes(path.read_bytes().replace(b"state", b"stale"))),
-        ("other seqml code made it", lambda path: Store().save_checkpoint(path.parent.name, halfway("old"))),
+        (
+            "other seqml code made it (sampling had revision 9, from a newer seqml)",
+            lambda path: Store().trial(path.parent.name).save_checkpoint(halfway({"sampling": 9})),
+        ),
     ],
 )
 def test_a_checkpoint_that_cannot_be_trusted_is_not_used(out, monkeypatch, capsys, reason, spoil):
@@ -66,7 +69,8 @@ def test_a_checkpoint_that_cannot_be_trusted_is_not_used(out, monkeypatch, capsy
 def test_a_result_of_the_wrong_shape_counts_as_damaged(out, runner, change):
     tune.sweep(sweep_of())
     [path] = out.glob("trials/*/result.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    unchecked = {k: v for k, v in json.loads(path.read_text()).items() if k not in ("checksum", "sha256")}
+    path.write_text(json.dumps(unchecked | change))
     assert tune.sweep(sweep_of()).trials["status"].tolist() == ["done"]
     assert len(runner.jobs) == 2
 

@@ -10,7 +10,7 @@ import tune
 from seqml.methods.registry import BUILT_IN
 from tests.data import makers
 from tests.methods.test_contract import QUICK
-from tests.sweeps.support import DOMAINS, TASKS, real, scripted, stored, sweep_of
+from tests.sweeps.support import DOMAINS, TASKS, real, rewrite, scripted, stored, sweep_of
 
 SLOWER = """
 import seqml
@@ -31,12 +31,6 @@ def store(out, runner):
         return tune.sweep(Path(folder, "s.yaml"), **options).trials["trial_id"][0]
 
     return run
-
-
-def edit(out, trial_id, change):
-    record = stored(out, trial_id)
-    change(record)
-    (out / "trials" / trial_id / "result.json").write_text(json.dumps(record))
 
 
 TRIALS = {
@@ -78,7 +72,7 @@ def test_what_differs_in_the_figures_and_the_provenance_is_listed(cli, out, stor
 
     trial_id = store(DOMAINS)
     acc = stored(out, trial_id)["metrics"]["acc"]
-    edit(out, trial_id, elsewhere)
+    rewrite(out, trial_id, elsewhere)
     done = cli("rerun", trial_id)
     verdict, figure, heading, version, device = done.out.splitlines()
     assert (done.code, verdict) == (1, f"Trial {trial_id} is different:")
@@ -89,7 +83,7 @@ def test_what_differs_in_the_figures_and_the_provenance_is_listed(cli, out, stor
 
 def test_the_stored_number_of_threads_is_used_unless_another_is_given(cli, out, store):
     trial_id = store(DOMAINS)
-    edit(out, trial_id, lambda record: record["provenance"].update(threads=2))
+    rewrite(out, trial_id, lambda record: record["provenance"].update(threads=2))
     assert "threads" not in cli("rerun", trial_id).out
     assert "  threads: was 2, now 1" in cli("rerun", trial_id, "--threads=1").out
 

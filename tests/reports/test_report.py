@@ -1,6 +1,7 @@
 """The HTML report and its figures."""
 
 import shutil
+import tracemalloc
 from html.parser import HTMLParser
 
 import numpy as np
@@ -11,6 +12,7 @@ import tune
 from tests.reports.support import scoring
 from tests.sweeps.support import DOMAINS, TASKS, real, scripted, stored, sweep_of
 from tune.report.figures import drawings
+from tune.report.figures import trials as matrices
 from tune.report.figures.style import MOST_SERIES, SETTINGS, look
 from tune.report.writing import write_report
 
@@ -163,3 +165,18 @@ def test_the_matrix_of_joint_training_has_no_row_for_a_domain(runner):
     assert sequential.get_yticklabels()[0].get_text().endswith(" 1")
     assert [tick.get_text() for tick in joint.get_yticklabels()] == ["all at once"]
     assert {name[-18:] for name in DOMAINS["domains"]} <= {text.get_text() for text in joint.texts}
+
+
+def test_the_figures_memory_does_not_grow_with_the_trials(out, runner):
+    def peak(seeds):
+        tables = tune.sweep(sweep_of(TASKS, seeds=seeds))
+        tracemalloc.start()
+        try:
+            assert [each.name for each in matrices.draw(tables)] == ["accuracy-matrix"]
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    runner.trial = lambda job: scripted(job, [[50.5] * (t + 1) for t in range(200)])
+    peak(1)  # loads the fonts
+    assert peak(8) < 1.3 * peak(2)

@@ -101,4 +101,6 @@ def test_seeds_share_their_sequences_in_a_resample():
 def test_an_end_that_cannot_be_measured_is_open():
     slow = intervals(np.array([[curve(50, 5)], [curve(50, 1e5)]]), 5)
     assert (slow["tau_low"], slow["tau_high"]) == (pytest.approx(5), math.inf)
+    fast = intervals(np.array([[curve(50, 5)], [curve(50, 0.01)]]), 5)
+    assert (fast["tau_low"], fast["tau_high"]) == (0, pytest.approx(5))
     assert intervals(np.array([[curve(50, 5)]]), 5) == {}

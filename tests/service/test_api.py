@@ -107,7 +107,7 @@ def test_counting_again_reads_no_result_again(out, runner, monkeypatch):
     tune.sweep(SWEEP)
     census = Census(Store(out), "s")
     first = census.status()
-    monkeypatch.setattr(Store, "whole_result", None)
+    monkeypatch.setattr(Store, "trial", None)
     assert census.status() == first
 
 

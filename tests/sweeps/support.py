@@ -2,9 +2,10 @@
 
 import json
 
-from seqml.identity import code_hash
 from seqml.metrics import mean_curve, summarise
+from seqml.provenance import provenance as origin
 from seqml.result import Result
+from tune import files
 
 SMALL = {"image_size": 8, "depth": 2, "filters": 4, "shots": 1, "queries": 2, "steps": 2, "meta_batch": 1}
 TASKS = SMALL | {
@@ -30,6 +31,13 @@ def stored(out, trial_id, name="result.json"):
     return json.loads((out / "trials" / trial_id / name).read_text())
 
 
+def rewrite(out, trial_id, change):
+    """Store the result as if it had been made so."""
+    record = stored(out, trial_id)
+    change(record)
+    (out / "trials" / trial_id / "result.json").write_bytes(files.encode_checked(record))
+
+
 def real(job):
     from seqml.trial import run_trial
 
@@ -43,7 +51,7 @@ def scripted(job, matrix=((60.0,), (50.0, 70.0)), status="done", **provenance):
         "status": status,
         "config": job.config.nested(),
         "seed": job.seed,
-        "provenance": {"code": code_hash(), "device": "cpu", "subsets": []} | provenance,
+        "provenance": origin(job.config, job.datasets, "cpu", 1) | provenance,
         "seconds": 1.0,
     }
     if status != "done":

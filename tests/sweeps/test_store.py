@@ -59,7 +59,7 @@ def test_the_saved_sweep_file_runs_the_same_sweep(out, runner):
 
 
 def test_results_of_other_code(out, runner):
-    runner.trial = lambda job: scripted(job, code="older")
+    runner.trial = lambda job: scripted(job, code="older", edits="older")
     trial_id = tune.sweep(SWEEP).trials["trial_id"][0]
     ran(runner)
     runner.trial = scripted
@@ -97,7 +97,7 @@ def test_a_newer_format_is_refused_and_left_alone(out, runner, pattern):
 
 
 def test_a_full_disk_loses_nothing(out, runner, monkeypatch):
-    runner.trial = lambda job: scripted(job, code="older")
+    runner.trial = lambda job: scripted(job, code="older", edits="older")
     before = tune.sweep(SWEEP)
     write = files.write
 
@@ -151,7 +151,7 @@ def test_two_sweeps_at_once_run_no_trial_twice(out, runner):
 
 def test_a_trial_that_its_holder_gives_up_is_taken_over(out, runner, monkeypatch):
     trial_id = tune.sweep(sweep_of(), out="elsewhere").trials["trial_id"][0]
-    lock = Store().lock(trial_id)
+    lock = Store().trial(trial_id).lock()
     monkeypatch.setattr("tune.progress.Progress.waiting", lambda _: lock.release())
     assert tune.sweep(sweep_of()).trials["status"].tolist() == ["done"]
     assert not lock.is_locked

@@ -3,12 +3,15 @@
 import csv
 import io
 import math
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import tune
+from seqml.data import load
 from tests.sweeps.support import DOMAINS, TASKS, real, scripted, stored, sweep_of
 
 BOTH = {
@@ -96,6 +99,14 @@ def test_a_decay_too_slow_to_measure_is_a_bound(cli):
     assert (cell["tau"], cell["tau_mean"], float(cell["tau_bound"])) == ("", "", 300)
 
 
+def test_a_decay_too_fast_to_measure_is_a_bound(cli):
+    cli.runner.trial = lambda job: scripted(job, decaying(70, 0.01))
+    assert "< 0.3" in cli("sweep", sweep_of(TASKS, seeds=2)).out
+    assert "$<$ 0.3" in cli("table", "s", "--format", "latex").out
+    (cell,) = rows(cli("table", "s", "--format", "csv").out)
+    assert (cell["tau"], cell["tau_mean"], float(cell["tau_bound"])) == ("", "", 0.3)
+
+
 def test_a_cell_short_of_a_seed_never_wins(cli):
     def trial(job):
         crashed = job.config.lr == 0.1 and job.seed > 0
@@ -136,8 +147,82 @@ def test_cells_compete_only_on_the_same_problem(out, runner):
     assert summary["best"].tolist() == [False, True, False, True]
 
 
+@pytest.mark.parametrize(
+    "axis",
+    [
+        {"queries": [1, 2]},
+        {"rotations": [False, True]},
+        {"disjoint_classes": [False, True]},
+        {"eval_runs": [1, 2]},
+    ],
+)
+def test_cells_on_other_problems_do_not_compete_and_their_comparison_says_so(cli, axis):
+    [(key, (first, _))] = axis.items()
+    cli.runner.trial = lambda job: scripted(job, level(50 + job.seed * (1 + getattr(job.config, key))))
+    said = cli("sweep", sweep_of(TASKS | {"ways": 2}, grid=axis, baseline={key: first}, seeds=3)).out
+    tables = tune.load("s")
+    assert not tables.summary["best"].any()
+    assert {tables.summary["caveats"][1], *tables.effects["caveats"]} == {f"another problem ({key})"}
+    assert "another" in said
+
+
+def test_two_spellings_of_one_data_set_are_one_problem(out, runner):
+    pixels = load("synthetic-shapes", 8)
+    variants = {
+        "a": {"dataset": "a"},
+        "b": {"dataset": "./a", "lr": 0.1},
+        "c": {"dataset": "synthetic-colours"},
+    }
+    runner.trial = lambda job: scripted(job, level(50 + job.config.lr))
+    tables = tune.sweep(sweep_of(TASKS, variants=variants), data={"a": pixels, "./a": pixels})
+    assert tables.summary["best"].tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("other", "mark"),
+    [
+        ({"threads": 2}, "mixed devices"),
+        ({"processor": "Xeon"}, "mixed devices"),
+        ({"resumed": [{"at": 0.5, "threads": 2}]}, "mixed devices"),
+        ({"device": "H100"}, "mixed devices"),
+        ({"revisions": {"sampling": 2}}, "mixed code"),
+        ({"edits": "mine"}, "mixed code"),
+        ({"code": "a comment later", "fast_gpu": True, "revisions": {"method ewc": 2}}, None),
+    ],
+)
+def test_a_comparison_between_cells_of_other_code_or_devices_is_marked(cli, other, mark):
+    cli.runner.trial = lambda job: scripted(job, **other if job.config.lr == 0.2 else {})
+    cli("sweep", sweep_of(grid={"lr": [0.1, 0.2, 0.3]}, baseline={"lr": 0.1}, seeds=3))
+    tables = tune.load("s")
+    for column in (tables.summary["caveats"][1:], tables.effects.query("metric == 'acc'")["caveats"]):
+        assert column.fillna("").tolist() == [mark or "", ""]
+    assert tables.summary["notes"].fillna("")[0] == (f"{mark} across cells" if mark else "")
+    assert ("caveats" in cli("table", "s", "--format", "latex").out) == bool(mark)
+
+
+def test_the_fast_paths_count_on_a_gpu_and_the_hosts_threads_do_not(out, runner, monkeypatch):
+    def trial(job):
+        monkeypatch.setenv("SEQML_FAST_GPU", str(job.seed * (job.config.lr == 0.2)))
+        return scripted(job, device="H100", threads=1 + job.seed)
+
+    runner.trial = trial
+    notes = tune.sweep(sweep_of(grid={"lr": [0.1, 0.2]}, seeds=2)).summary["notes"]
+    assert notes.tolist() == ["mixed devices across cells", "mixed devices"]
+
+
+@pytest.mark.parametrize("error", ["No such file: caf\udce9.png", "x" * 2_000_000], ids=["latin-1", "2 MB"])
+def test_no_error_text_spoils_a_command(cli, error):
+    cli.runner.trial = lambda job: replace(scripted(job, status="failed"), error=error, traceback=error)
+    runs = [cli("sweep", sweep_of())]
+    runs += [cli(*each, "s") for each in (["status"], ["report"], ["table", "--format=parquet"])]
+    assert [run.code for run in runs] == [1, 0, 0, 0]
+    assert all(len(run.out + run.err) < 3000 for run in runs)
+    assert error[:17] in runs[1].out
+    assert len(Path(runs[2].out.strip()).read_bytes()) < 50_000
+
+
 def test_marks_are_in_every_export(cli):
-    origins = [{}, {"code": "older", "device": "a GPU", "subsets": ["cub"]}, {"status": "failed"}]
+    origins = [{}, {"edits": "older", "device": "a GPU", "subsets": ["cub"]}, {"status": "failed"}]
     cli.runner.trial = lambda job: scripted(job, **origins[job.seed])
     cli("sweep", sweep_of(seeds=3))
     note = "incomplete: 1 failed; mixed code; mixed devices; data subset: cub"

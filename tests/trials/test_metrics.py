@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy.optimize import curve_fit
+from scipy.optimize import curve_fit, least_squares
 
 from seqml import metrics
 
@@ -62,3 +62,24 @@ def test_a_curve_that_does_not_fall_gives_a_bound(curve):
 def test_a_curve_at_chance_has_neither_tau_nor_bound(level):
     decay = metrics.fit_decay([level] * 30, 5)
     assert (decay.tau, decay.bound) == (None, None)
+
+
+@pytest.mark.parametrize("tau", [1e-6, 0.05, 0.29])
+def test_a_decay_too_fast_to_measure_gives_a_bound(tau):
+    decay = metrics.fit_decay(metrics.mean_curve(decaying_matrix(60, tau, 30)), 5)
+    assert (decay.tau, decay.bound, decay.amplitude) == (None, 0.3, pytest.approx(60))
+
+
+@pytest.mark.parametrize(("length", "ways"), [(3, 5), (10, 2), (30, 5), (100, 20)])
+def test_no_start_of_a_general_solver_finds_a_better_fit_of_a_noisy_curve(length, ways):
+    def model(t, amplitude, log_tau):
+        return 100 / ways + amplitude * np.cumsum(np.exp(-(t - 1) / np.exp(log_tau))) / t
+
+    rng, t = np.random.default_rng(length), np.arange(1.0, length + 1)
+    bounds = ((0, np.log(1e-3)), (100 - 100 / ways, np.log(1e5)))
+    curves = [model(t, rng.uniform(-5, 90), rng.uniform(-4, 8)) + rng.normal(0, 3, length) for _ in range(8)]
+    for curve, decay in zip(curves, metrics.fit_decays(np.array(curves), ways), strict=True):
+        assert decay == metrics.fit_decay(curve, ways)
+        for start in (-2, 1, 5):
+            fit = least_squares(lambda p, curve=curve: model(t, *p) - curve, (20, start), bounds=bounds)
+            assert decay.rmse <= np.sqrt(np.mean(fit.fun**2)) + 1e-7

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from seqml.errors import InputError
-from tune.analysis.outcomes import METRICS, ORDER, Matcher, Outcome, values_of
+from tune.analysis.outcomes import METRICS, ORDER, Matcher, Outcome, caveats, values_of
 from tune.analysis.statistics import paired
 from tune.text import choices, label
 
@@ -14,6 +14,7 @@ COLUMNS: dict[str, Any] = {"baseline": str, "paired_n": "Int64"} | {
     for metric in METRICS
     for part in (*FIGURES, "verdict")
 }
+COLUMNS["caveats"] = str
 
 
 def selected(cells: Sequence[Outcome], selector: Mapping[str, Any]) -> list[Outcome]:
@@ -66,7 +67,7 @@ def differences(cells: Sequence[Outcome], selector: Mapping[str, Any]) -> list[d
             continue
         row |= {"baseline": found[0].name, "acc_verdict": "incomplete"}
         if cell.complete and found[0].complete:
-            row["acc_verdict"] = "no seeds in common"
+            row |= {"acc_verdict": "no seeds in common", "caveats": caveats([(cell, found[0])])}
             pairs.append((cell, found[0]))
     for metric in METRICS:
         family = paired([(cell.scores(metric), other.scores(metric)) for cell, other in pairs])

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from seqml.metrics import FASTEST_TAU, Array, fit_decays
 from tune.analysis.outcomes import Outcome
-from tune.pooling import Array, fit_decays
 from tune.store import Store
 
 RESAMPLES = 1000
@@ -19,12 +19,16 @@ COLUMNS: dict[str, Any] = {
 
 def run_curves(store: Store, cell: Outcome, name: str) -> Array | None:
     """(seeds, runs, tasks), or None if the store was copied without its scores."""
-    runs = [(store.attachment(trial_id, "scores.json") or {}).get("runs") for trial_id in cell.trial_ids]
-    return np.array([[run[name] for run in own] for own in runs if own]) if runs and all(runs) else None
+    seeds = []
+    for result in cell.done.values():
+        if not (runs := store.attachment(result, "scores.json").get("runs")):
+            return None
+        seeds.append(np.array([run[name] for run in runs]))
+    return np.array(seeds) if seeds else None
 
 
 def intervals(curves: Array, ways: int) -> dict[str, float]:
-    """95% percentile intervals. An end that is too slow to measure is infinite.
+    """95% percentile intervals. An end that is too slow to measure is infinite, and one too fast is 0.
 
     Every seed met the same sequences, so a resample is some seeds crossed with some sequences.
     """
@@ -37,7 +41,7 @@ def intervals(curves: Array, ways: int) -> dict[str, float]:
     if fits[0].amplitude is None:
         return {}
     # A resample in which nothing was learned has no tau, and counts against both ends.
-    taus = np.array([fit.tau or (np.inf if fit.bound else np.nan) for fit in fits])
+    taus = np.array([fit.tau or {None: np.nan, FASTEST_TAU: 0.0}.get(fit.bound, np.inf) for fit in fits])
     low, high = np.quantile([fit.amplitude or 0.0 for fit in fits], [0.025, 0.975]).tolist()
     return {
         "tau_low": np.quantile(np.where(np.isnan(taus), 0, taus), 0.025, method="lower"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
-from tune.analysis.outcomes import METRICS, ORDER, Matcher, Outcome, values_of
+from tune.analysis.outcomes import METRICS, ORDER, Matcher, Outcome, caveats, values_of
 from tune.analysis.statistics import BySeed, paired
 from tune.text import label, show
 
@@ -14,12 +14,12 @@ EFFECT_COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("protocol", "key", "from", "to", "given", "metric"), str),
     **{"pairs": int, "n": int},
     **dict.fromkeys(("diff", "low", "high", "p", "p_holm", "least", "most"), float),
-    "verdict": str,
+    **{"verdict": str, "caveats": str},
 }
 ORDER_COLUMNS: dict[str, Any] = {
     **{"cells": str, "metric": str, "orders": int},
     **dict.fromkeys(("mean", "std", "least", "most", "seed_std"), float),
-    **{"worst_order": str, "best_order": str},
+    **{"worst_order": str, "best_order": str, "caveats": str},
 }
 
 
@@ -71,6 +71,7 @@ def effects(cells: Sequence[Outcome], reference: Outcome | None) -> list[dict[st
                     | {"given": label(None, dict(change.given)) or None}
                     | vars(result)
                     | {"least": min(each), "most": max(each), "verdict": result.verdict}
+                    | {"caveats": caveats(found[change])}
                 )
     return [row for own in rows.values() for row in own]
 
@@ -104,4 +105,5 @@ def order_spreads(cells: Sequence[Outcome]) -> Iterator[dict[str, Any]]:
                 **{"mean": fmean(means.values()), "std": stdev(means.values())},
                 **{"least": means[worst], "most": means[best], "worst_order": worst, "best_order": best},
                 "seed_std": fmean(variances) ** 0.5 if variances else None,
+                "caveats": caveats([group]),
             }

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tune.store import Record
+from tune.records.manifest import PROBLEM_KEYS
+from tune.records.results import StoredResult, mixed
 from tune.text import label
 
 METRICS = {"acc": "ACC", "bwt": "BWT", "tau": "tau"}
-PROBLEM = ("protocol", "dataset", "ways", "shots", "eval_length")
-"""With the set of domains, what two cells must share for one to beat the other."""
 
 SEARCHED = "searched"
 """The value of a key that the cell tunes for itself."""
@@ -30,34 +29,11 @@ class Outcome:
     varied: list[str]
     searched: Collection[str] = ()
     ordered: bool = True
-    done: dict[int, Record] = field(default_factory=dict)
+    done: dict[int, StoredResult] = field(default_factory=dict)
     """By seed."""
-    trial_ids: list[str] = field(default_factory=list)
-    """Of those that are done."""
     complete: bool = False
-
-    @classmethod
-    def of(
-        cls,
-        number: int,
-        cell: dict[str, Any],
-        varied: list[str],
-        results: Mapping[str, Record],
-        complete: bool,
-    ) -> "Outcome":
-        done = [trial for trial in cell["trials"] if results[trial["trial_id"]]["status"] == "done"]
-        return cls(
-            number,
-            cell["variants"],
-            cell["axes"],
-            cell["settings"],
-            varied,
-            searched=tuple(cell.get("search", {}).get("space", ())),
-            ordered=cell.get("ordered", True),
-            done={trial["seed"]: results[trial["trial_id"]] for trial in done},
-            trial_ids=[trial["trial_id"] for trial in done],
-            complete=complete,
-        )
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """For each spelling of a data set's name or path, the sweep's first spelling of it."""
 
     @property
     def variant(self) -> str | None:
@@ -67,9 +43,12 @@ class Outcome:
     def protocol(self) -> str:
         return str(self.settings["protocol"])
 
-    @property
-    def problem(self) -> Hashable:
-        return (*map(self.settings.get, PROBLEM), *sorted(self.settings.get("domains", ())))
+    @cached_property
+    def problem(self) -> tuple[Hashable, ...]:
+        """Its value for each of the `PROBLEM_KEYS`. Only cells on one problem compete."""
+        data = tuple(sorted(self.aliases.get(name, name) for name in data_names(self.settings)))
+        own = self.settings | {key: data for key in ("dataset", "domains") if key in self.settings}
+        return tuple(map(own.get, PROBLEM_KEYS))
 
     @cached_property
     def name(self) -> str:
@@ -94,8 +73,24 @@ class Outcome:
 
     def scores(self, metric: str) -> dict[int, float]:
         """By seed. Empty if any seed lacks the metric, since the rest would be a biased sample."""
-        values = {seed: record["metrics"].get(metric) for seed, record in self.done.items()}
-        return {} if None in values.values() else values
+        values = {seed: record.metrics.get(metric) for seed, record in self.done.items()}
+        known = {seed: value for seed, value in values.items() if value is not None}
+        return known if len(known) == len(values) else {}
+
+
+def data_names(settings: Mapping[str, Any]) -> list[str]:
+    return [settings["dataset"]] if "dataset" in settings else list(settings.get("domains", ()))
+
+
+def caveats(pairs: Iterable[Iterable[Outcome]]) -> str | None:
+    """What else differs between the cells that are compared, and may explain the difference."""
+    keys: dict[str, None] = {}
+    marks: set[str] = set()
+    for cells in map(list, pairs):
+        columns = zip(PROBLEM_KEYS, *(cell.problem for cell in cells), strict=True)
+        keys |= {key: None for key, *values in columns if len({*values}) > 1}
+        marks.update(mixed(result for cell in cells for result in cell.done.values()))
+    return "; ".join([f"another problem ({', '.join(keys)})"] * bool(keys) + sorted(marks)) or None
 
 
 def values_of(outcomes: Iterable[Outcome]) -> dict[str, list[Hashable]]:

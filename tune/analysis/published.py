@@ -55,7 +55,7 @@ def beside(cell: Outcome) -> dict[str, Any]:
         allowed = STRENGTHS if key == "method.strength" else [value]
         if settings.get(key) not in allowed:
             reasons[KINDS.get(key, "settings")].append(key)
-    if any(record["provenance"].get("subsets") for record in cell.done.values()):
+    if any(record.origin.subsets for record in cell.done.values()):
         reasons["data"].append("subsets")
     return {
         "published_table": int(row["table"]),

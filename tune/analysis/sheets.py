@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from seqml.metrics import FASTEST_TAU, MEASURABLE_LENGTHS
 from tune.analysis.decay import RESAMPLES
 from tune.analysis.outcomes import METRICS
 from tune.analysis.published import CREDIT, REASONS, reasons_in, reasons_text
@@ -37,7 +38,7 @@ def differences(tables: Tables) -> Iterator[Sheet]:
         ]
         if own:
             columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several, *_test(own)]
-            title = f"{name} minus the baseline's ({label(None, tables._manifest['baseline'])})"
+            title = f"{name} minus the baseline's ({label(None, tables._manifest.baseline)})"
             yield from_columns(title, columns, [TEST, *["Each seed has its own fit."] * (metric == "tau")])
 
 
@@ -96,6 +97,7 @@ def orders(tables: Tables) -> Iterator[Sheet]:
             _figures(rows, "range", lambda row: _range(row, "least", "most")),
             _figures(rows, "seed spread", lambda row: spread(row["seed_std"], math.nan)),
             _words(rows, "worst order", "worst_order"),
+            _words(rows, "caveats"),
         ]
         caption = (
             "Mean ± sample standard deviation of the orders' means. The seed spread is the standard "
@@ -106,11 +108,14 @@ def orders(tables: Tables) -> Iterator[Sheet]:
 
 def decay(tables: Tables, rows: Sequence[Row]) -> Iterator[Sheet]:
     def taus(row: Row) -> str:
-        bound = 10 * tables._outcomes[row["cell"]].settings["eval_length"]
+        slowest = MEASURABLE_LENGTHS * tables._outcomes[row["cell"]].settings["eval_length"]
         ends = [row.get("tau_low", math.nan), row.get("tau_high", math.nan)]
         if any(map(math.isnan, ends)):
             return ""
-        return "[{}, {}]".format(*(tau_text(None if math.isinf(end) else end, bound) for end in ends))
+        bounds = {0: FASTEST_TAU, math.inf: slowest}
+        return "[{}, {}]".format(
+            *(tau_text(None, bounds[end]) if end in bounds else f"{end:.2f}" for end in ends)
+        )
 
     if rows:
         columns = [
@@ -167,6 +172,7 @@ def _test(rows: Sequence[Row]) -> list[tuple[str, str, list[str]]]:
         _figures(rows, "p", lambda row: p_text(row["p_holm"])),
         _figures(rows, "n", lambda row: _text(row["n"])),
         _words(rows, "verdict"),
+        _words(rows, "caveats"),
     ]
 
 

@@ -40,8 +40,8 @@ def rerun(
         store = Store(out)
         stored = find(store, trial_id)
         config = stored_config(store, stored, method_dir)
-        title = f"Trial {stored['trial_id']}"
-        was = f"{title} was {stored['status']} after {duration(stored['seconds'])}. Running it again"
+        title = f"Trial {stored.trial_id}"
+        was = f"{title} was {stored.status} after {duration(stored.seconds)}. Running it again"
         print(printable(was), file=sys.stderr, flush=True)
         try:
             with trial_bar() as progress:
@@ -51,10 +51,10 @@ def rerun(
         except Exception:
             # The trial's own error, whose traceback is what somebody who reruns a failure is after.
             traceback.print_exc()
-            before = f"failed with {stored['error']}" if stored["status"] == "failed" else "did not"
+            before = f"failed with {stored.error}" if stored.status == "failed" else "did not"
             print(printable(f"{title} fails. The stored one {before}"))
             raise typer.Exit(1) from None
-    comparison = compare(store, stored, result)
+    comparison = compare(stored, result)
     _say(f"{title} is {'different' if comparison.result else 'identical'}", comparison.result)
     if comparison.absent:
         _say("Not in the store, so not compared", comparison.absent)

@@ -16,7 +16,7 @@ def status(
     server: Server = None,
 ) -> None:
     """Say how far a sweep is, which trials are running, and how long the rest will take."""
-    from tune.census import Census
+    from tune.census import Census, each_status
     from tune.status import describe, listing
     from tune.store import Store
 
@@ -24,6 +24,8 @@ def status(
     if name is not None:
         lines = describe(client.status(name) if client else Census(store, name).status())
     else:
-        lines = listing(client.statuses() if client else [Census(store, n).status() for n in store.names()])
+        lines = listing(
+            client.statuses() if client else each_status(store.names(), lambda n: Census(store, n).status())
+        )
     for line in lines:
         print(printable(line))

@@ -35,7 +35,7 @@ def cautions(tables: Tables) -> Iterator[str]:
         yield f"With {count(min(few), 'seed')} there are too few to tell a difference from chance."
     notes = {note for row in tables._rows if pd.notna(row["notes"]) for note in row["notes"].split("; ")}
     for note in sorted(notes):
-        if note.startswith(("mixed ", "data subset", "search changes")):
+        if note.startswith(("mixed ", "damaged", "data subset", "search changes")):
             yield f"{note[0].upper()}{note[1:]}."
     names = {name for c in cells for name in (c.settings.get("dataset", ""), *c.settings.get("domains", ()))}
     if any(name.startswith("synthetic-") for name in names):
@@ -67,7 +67,7 @@ def _against_baseline(tables: Tables) -> Iterator[str]:
         return
     for metric, name in METRICS.items():
         rows = [
-            (row[f"{metric}_verdict"], cell.name, row[f"{metric}_diff"])
+            (row[f"{metric}_verdict"], cell.name, row[f"{metric}_diff"], _caveats(row))
             for cell, row in zip(tables._outcomes, tables._rows, strict=True)
             if pd.notna(row[f"{metric}_diff"])
         ]
@@ -75,13 +75,13 @@ def _against_baseline(tables: Tables) -> Iterator[str]:
         parts = [
             f"{verdict} for {_some(named)}"
             for verdict in (HIGHER, LOWER)
-            if (named := [f"{cell} ({diff:+.2f})" for own, cell, diff in rows if own == verdict])
+            if (named := [f"{cell} ({diff:+.2f}{but})" for own, cell, diff, but in rows if own == verdict])
         ]
-        counts = Counter(verdict for verdict, _, _ in rows)
+        counts = Counter(verdict for verdict, *_ in rows)
         parts += [f"{own} for {count(counts[own], 'cell')}" for own in (UNCLEAR, FEW_SEEDS) if counts[own]]
         parts += [f"no spread to test for {count(counts[CONSTANT], 'cell')}"] if counts[CONSTANT] else []
         if parts:
-            baseline = label(None, tables._manifest["baseline"])
+            baseline = label(None, tables._manifest.baseline)
             yield f"{name} against the baseline ({baseline}): {'; '.join(parts)}."
 
 
@@ -98,10 +98,14 @@ def _effects(rows: Sequence[Row]) -> Iterator[str]:
                 f"The largest clear effect on {name} is of {top['key']}, "
                 f"from {top['from']} to {top['to']}{given}: "
                 f"{top['diff']:+.2f}, with a 95% interval of {top['low']:.2f} to {top['high']:.2f} "
-                f"(corrected p: {p_text(top['p_holm'])})."
+                f"(corrected p: {p_text(top['p_holm'])}{_caveats(top)})."
             )
         elif own:
             yield f"No swept key has a clear effect on {name}, which does not show that none has one."
+
+
+def _caveats(row: Row) -> str:
+    return f"; {row['caveats']}" if pd.notna(row["caveats"]) else ""
 
 
 def _some(names: Sequence[str]) -> str:

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from seqml.revisions import edits_in
+from tune.resultfile import ResultFile
 from tune.tables import Tables
 from tune.text import count, printable
 
@@ -30,8 +32,12 @@ def failures(tables: Tables) -> list[Failure]:
     found = []
     for (status, error), trials in sorted(alike.items(), key=lambda item: -len(item[1]))[:MOST_LISTED]:
         lines = [f"{trial_id}: {name}" for trial_id, name in trials[:MOST_LISTED]]
-        first = tables._store.whole_result(trials[0][0]) or {}
-        found.append(Failure(f"{count(len(trials), 'trial')} {status}", error, lines, first.get("traceback")))
+        first = _file(tables, trials[0][0])
+        found.append(
+            Failure(
+                f"{count(len(trials), 'trial')} {status}", error, lines, first.traceback if first else None
+            )
+        )
     return found
 
 
@@ -39,7 +45,8 @@ def provenance(tables: Tables) -> dict[str, list[str]]:
     """For each fact, the values that the finished trials recorded, with counts where they differ."""
     seen: dict[str, Counter[str]] = defaultdict(Counter)
     for trial_id in tables.trials["trial_id"][tables.trials["status"] == "done"].unique():
-        for fact, value in _facts((tables._store.whole_result(trial_id) or {}).get("provenance", {})).items():
+        file = _file(tables, trial_id)
+        for fact, value in _facts(file.provenance if file else {}).items():
             if value is not None:
                 seen[printable(fact)][printable(str(value))] += 1
     return {
@@ -51,13 +58,20 @@ def provenance(tables: Tables) -> dict[str, list[str]]:
     }
 
 
+def _file(tables: Tables, trial_id: str) -> ResultFile | None:
+    return tables._store.trial(trial_id).result(tables._manifest.results[trial_id])
+
+
 def _facts(origin: dict[str, Any]) -> dict[str, Any]:
     versions = ", ".join(f"{name} {version}" for name, version in origin.get("versions", {}).items())
     plain = ("commit", "image", "platform", "processor", "device", "threads")
     return {
         "Versions": versions or None,
         "Hash of seqml's code": origin.get("code"),
+        "Edits to seqml's code": edits_in(origin),
+        **{f"Revision of {part}": number for part, number in origin.get("revisions", {}).items()},
         "Hash of your method": origin.get("method_source"),
         **{key.capitalize(): origin.get(key) for key in plain},
+        "Fast GPU paths": origin.get("fast_gpu") or None,
         **{f"Fingerprint of {name}": digest for name, digest in origin.get("data", {}).items()},
     }

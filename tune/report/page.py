@@ -33,7 +33,7 @@ def render(tables: Tables, pictures: Sequence[Picture], sweep_file: str) -> str:
     statuses = tables.trials["status"].value_counts()
     return fill(
         "report/page.html",
-        name=tables._manifest["name"],
+        name=tables._folder.path.name,
         cells=count(len(tables.summary), "cell"),
         trials=count(len(tables.trials), "trial"),
         statuses=", ".join(f"{number:,} {status}" for status, number in statuses.items()),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def write_report(tables: Tables, *, unless_current: bool = False) -> Path:
     """The page's path. Drawing takes seconds, which a sweep with nothing new should not spend."""
-    folder = tables._store.sweep(tables._manifest["name"])
+    folder = tables._folder
     path = folder.path / "report.html"
     if unless_current and current_report(tables):
         return path
@@ -50,4 +50,4 @@ def _stamp(tables: Tables) -> bytes:
 
 
 def _stored(tables: Tables, name: str) -> bytes:
-    return files.read_bytes(tables._store.sweep(tables._manifest["name"]).path / name) or b""
+    return files.read_bytes(tables._folder.path / name) or b""

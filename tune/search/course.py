@@ -5,17 +5,19 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from pydantic import InstanceOf
 
 from seqml.config import Config
 from seqml.errors import InputError
 from tune.cells import Cell
 from tune.jobs import Job
+from tune.records.manifest import CellEntry, PointEntry, SearchEntry, TrialEntry
+from tune.records.results import StoredResult
 from tune.search.scores import Score, ranked, score
 from tune.search.space import Values, describe, size, walk
 from tune.search.spec import Search
-from tune.store import Record
 
 if TYPE_CHECKING:
     from tune.search.samplers import Sampler
@@ -26,16 +28,8 @@ MAX_REFUSED = 10_000
 MakeJobs = Callable[[Config, Sequence[int]], list[Job]]
 
 
-@dataclass
-class Point:
-    values: Values
-    settings: dict[str, Any]
-    """Those of its config that the cell's points do not all share."""
-    jobs: list[Job]
-    skipped: str | None
-    """What was wrong with the first invalid point that was passed over on the way to this one."""
-    outcome: Score | str | None = None
-    """What later points are proposed from: a score, "unscored", or None if a trial failed or is to come."""
+class Point(PointEntry):
+    jobs: list[InstanceOf[Job]]
 
 
 def course_id(cell: Cell, search: Search) -> str:
@@ -51,15 +45,15 @@ class Course:
     """
 
     def __init__(
-        self, cell: Cell, search: Search, make_jobs: MakeJobs, earlier: Mapping[str, dict[str, Any]]
+        self, cell: Cell, search: Search, make_jobs: MakeJobs, earlier: Mapping[str, SearchEntry]
     ) -> None:
         self.cell = cell
         self.search = search
         self.points: list[Point] = []
         self._id = course_id(cell, search)
         self._make_jobs = make_jobs
-        before = earlier.get(self._id, {})
-        self._recorded: list[dict[str, Any]] = before.get("points", []) + before.get("ahead", [])
+        before = earlier.get(self._id)
+        self._recorded = before.points + before.ahead if before else []
         self._shared = cell.settings()
         self._budget = search.budget
         self._scores: list[Score | None] = []
@@ -71,7 +65,7 @@ class Course:
         self._final: list[Job] = []
         self._closed = False
 
-    def advance(self, ended: Mapping[str, Record]) -> list[tuple[Job, Point]]:
+    def advance(self, ended: Mapping[str, StoredResult]) -> list[tuple[Job, Point]]:
         """The jobs that the results so far call for, and that were not returned before."""
         self._score(ended)
         new: list[tuple[Job, Point]] = []
@@ -98,31 +92,30 @@ class Course:
     def jobs(self) -> list[Job]:
         return [job for point in self.points for job in point.jobs] + self._final
 
-    def manifest(self) -> dict[str, Any]:
-        """The cell's `trials` and `search`."""
-        trials = [_trial(job, number) for number, point in enumerate(self.points) for job in point.jobs]
-        points = [
-            {"values": p.values, "settings": p.settings, "skipped": p.skipped, "outcome": p.outcome}
-            for p in self.points
-        ]
+    def entry(self) -> CellEntry:
+        """The cell in a manifest."""
+        points = [PointEntry.model_validate(dict(point)) for point in self.points]
         for number in range(len(self._scores), min(len(points), len(self._recorded))):
-            points[number]["outcome"] = self._recorded[number]["outcome"]
-        search = {
-            "id": self._id,
-            "sampler": self.search.sampler,
-            "space": describe(self.search.space),
-            "maximize": list(self.search.maximize),
-            "final_seeds": list(self.search.final_seeds),
-            "budget": self._budget,
-            "later": self.later(),
-            "spent": self._budget < self.search.budget,
-            "skipped": next(filter(None, [*(point.skipped for point in self.points), self._skipped]), None),
-            "points": points,
-            "ahead": self._recorded[len(points) :],
-        }
-        return {"trials": trials + [_trial(job, self._chosen) for job in self._final], "search": search}
+            points[number].outcome = self._recorded[number].outcome
+        cell = self.cell.entry([])
+        cell.trials += [_trial(job, number) for number, point in enumerate(self.points) for job in point.jobs]
+        cell.trials += [_trial(job, self._chosen) for job in self._final]
+        cell.search = SearchEntry(
+            id=self._id,
+            sampler=self.search.sampler,
+            space=describe(self.search.space),
+            maximize=list(self.search.maximize),
+            final_seeds=list(self.search.final_seeds),
+            budget=self._budget,
+            later=self.later(),
+            spent=self._budget < self.search.budget,
+            skipped=next(filter(None, [*(point.skipped for point in self.points), self._skipped]), None),
+            points=points,
+            ahead=self._recorded[len(points) :],
+        )
+        return cell
 
-    def _score(self, ended: Mapping[str, Record]) -> None:
+    def _score(self, ended: Mapping[str, StoredResult]) -> None:
         """Score the points that have ended, in order, up to the first that has not."""
         while (number := len(self._scores)) < len(self.points):
             point = self.points[number]
@@ -130,9 +123,9 @@ class Course:
                 return
             records = [ended[job.trial_id] for job in point.jobs]
             self._scores.append(score(records, self.search.maximize))
-            if all(record["status"] != "failed" for record in records):
+            if all(record.status != "failed" for record in records):
                 point.outcome = self._scores[-1] or "unscored"
-            before = self._recorded[number]["outcome"] if number < len(self._recorded) else None
+            before = self._recorded[number].outcome if number < len(self._recorded) else None
             if before not in (None, point.outcome):  # so the points that it led to no longer follow
                 basis = self.search.basis
                 self._recorded = [each for n, each in enumerate(self._recorded) if basis(n) <= number]
@@ -140,7 +133,7 @@ class Course:
     def _next(self) -> Point | None:
         """The next point that is valid and new, or None if the space is spent."""
         number = len(self.points)
-        self._skipped = self._recorded[number]["skipped"] if number < len(self._recorded) else None
+        self._skipped = self._recorded[number].skipped if number < len(self._recorded) else None
         for _, values in zip(range(MAX_REFUSED), self._candidates(number), strict=False):
             try:
                 config = self.cell.recipe.config(values)[0]
@@ -151,13 +144,13 @@ class Course:
             if jobs[0].trial_id not in self._seen:
                 self._seen.add(jobs[0].trial_id)
                 own = dict(item for item in config.flat().items() if item not in self._shared.items())
-                return Point(values, own, jobs, self._skipped)
+                return Point(values=values, settings=own, skipped=self._skipped, outcome=None, jobs=jobs)
         return None
 
     def _candidates(self, number: int) -> Iterator[Values]:
         if self.search.sampler != "grid":
             if number < len(self._recorded):
-                yield self._recorded[number]["values"]
+                yield self._recorded[number].values
                 del self._recorded[number:]  # it was refused, so the data has changed
             if self._sampler is None:
                 from tune.search.samplers import Sampler
@@ -168,5 +161,5 @@ class Course:
             yield values
 
 
-def _trial(job: Job, point: int | None) -> dict[str, Any]:
-    return {"seed": job.seed, "trial_id": job.trial_id, "point": point}
+def _trial(job: Job, point: int | None) -> TrialEntry:
+    return TrialEntry(seed=job.seed, trial_id=job.trial_id, point=point)

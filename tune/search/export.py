@@ -29,12 +29,12 @@ def to_sqlite(histories: dict[int, History]) -> bytes:
 
 def _add_study(storage: RDBStorage, name: str, history: History) -> None:
     search = history.search
-    study = create_study(len(search["maximize"]), storage=storage, study_name=name)
+    study = create_study(len(search.maximize), storage=storage, study_name=name)
     with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-        study.set_metric_names(search["maximize"])
-    study.set_user_attr("sampler", search["sampler"])
+        study.set_metric_names(search.maximize)
+    study.set_user_attr("sampler", search.sampler)
     study.set_user_attr("notes", "; ".join(history.notes()))
-    space = restore(search["space"])
+    space = restore(search.space)
     shapes = distributions(space)
     study.add_trials(
         optuna.create_trial(
@@ -45,7 +45,7 @@ def _add_study(storage: RDBStorage, name: str, history: History) -> None:
             user_attrs={
                 "status": point.status,
                 "chosen": number == history.chosen,
-                "trial_ids": [trial["trial_id"] for trial in point.trials],
+                "trial_ids": [trial.trial_id for trial in point.trials],
             },
         )
         for number, point in enumerate(history.points)

@@ -5,98 +5,92 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tune.records.manifest import PROBLEM_KEYS, CellEntry, SearchEntry, TrialEntry
+from tune.records.results import StoredResult
 from tune.search.scores import Score, front, score
 from tune.search.space import restore, size
-from tune.store import Record
 from tune.text import count, label
-
-PROBLEM_KEYS = (
-    *("dataset", "domains", "ways", "shots", "queries", "rotations", "disjoint_classes"),
-    *("eval_length", "eval_runs", "eval_tasks"),
-)
-"""A search of one of these chooses its own test, and favours the easiest."""
 
 
 @dataclass(frozen=True)
 class Tried:
     settings: dict[str, Any]
     values: dict[str, Any]
-    trials: list[dict[str, Any]]
-    records: list[Record]
+    trials: list[TrialEntry]
+    records: list[StoredResult]
     score: Score | None
 
     @property
     def status(self) -> str:
-        statuses = {record["status"] for record in self.records}
+        statuses = {record.status for record in self.records}
         worst = next((each for each in ("pending", "failed", "diverged") if each in statuses), None)
         return worst or ("done" if self.score else "unscored")
 
     @property
     def seeds_done(self) -> int:
-        return sum(record["status"] == "done" for record in self.records)
+        return sum(record.status == "done" for record in self.records)
 
 
 class History:
-    def __init__(self, cell: dict[str, Any], results: Mapping[str, Record]) -> None:
+    def __init__(self, cell: CellEntry, search: SearchEntry, results: Mapping[str, StoredResult]) -> None:
         self._cell = cell
-        self.search = search = cell["search"]
-        self._final = [trial for trial in cell["trials"] if trial["seed"] in search["final_seeds"]]
-        groups: list[list[dict[str, Any]]] = [[] for _ in search["points"]]
-        for trial in cell["trials"][: len(cell["trials"]) - len(self._final)]:
-            groups[trial["point"]].append(trial)
+        self.search = search
+        self._final = [trial for trial in cell.trials if trial.seed in search.final_seeds]
+        groups: list[list[TrialEntry]] = [[] for _ in search.points]
+        for trial in cell.trials[: len(cell.trials) - len(self._final)]:
+            groups[trial.point or 0].append(trial)
         self.points: list[Tried] = []
-        for point, trials in zip(search["points"], groups, strict=True):
-            records = [results[trial["trial_id"]] for trial in trials]
-            settings = cell["settings"] | point["settings"]
+        for point, trials in zip(search.points, groups, strict=True):
+            records = [results[trial.trial_id] for trial in trials]
+            settings = cell.settings | point.settings
             self.points.append(
-                Tried(settings, point["values"], trials, records, score(records, search["maximize"]))
+                Tried(settings, point.values, trials, records, score(records, search.maximize))
             )
         self._statuses = Counter(point.status for point in self.points)
         self.ended = len(self.points) - self._statuses["pending"]
         self.front = front([point.score for point in self.points])
         best = next(iter(self.front), None)
-        self.chosen: int | None = self._final[0]["point"] if self._final else best
-        # Another sweep may have stored results since the manifest named the trials on the final seeds.
-        confirmed = best is None or not search["final_seeds"] or (bool(self._final) and self.chosen == best)
-        self.finished = self.ended == search["budget"] and confirmed
+        self.chosen: int | None = self._final[0].point if self._final else best
+        # A failed point may have run again since the manifest named the trials on the final seeds.
+        confirmed = best is None or not search.final_seeds or (bool(self._final) and self.chosen == best)
+        self.finished = self.ended == search.budget and confirmed
 
     def title(self, number: int) -> str:
         """Given the cell's row in the summary."""
         cell = self._cell
-        axes = {key: cell["settings"].get(key) for key in cell["axes"]}
-        return f"cell {number} {label(next(iter(cell['variants']), None), axes)}".strip()
+        axes = {key: cell.settings.get(key) for key in cell.axes}
+        return f"cell {number} {label(cell.variant, axes)}".strip()
 
-    def reported(self) -> dict[str, Any]:
+    def reported(self) -> CellEntry:
         """The cell as if the chosen point, or the best so far, had been written into the sweep file."""
-        cell: dict[str, Any] = self._cell | {"trials": []}
         if self.chosen is None:
-            return cell
+            return self._cell.model_copy(update={"trials": []})
         best = self.points[self.chosen]
-        trials = self._final if self.search["final_seeds"] else best.trials
-        return cell | {"settings": best.settings, "trials": trials}
+        trials = self._final if self.search.final_seeds else best.trials
+        return self._cell.model_copy(update={"settings": best.settings, "trials": trials})
 
     def notes(self) -> list[str]:
         search = self.search
         if not self.finished:
-            notes = [f"searching: {self.ended:,} of {count(search['budget'], 'point')}"]
+            notes = [f"searching: {self.ended:,} of {count(search.budget, 'point')}"]
         elif self.chosen is None:
             notes = [f"none of {count(self.ended, 'point')} has a score"]
         else:
-            notes = [f"best of {count(self.ended, 'point')} by {search['maximize'][0]}"]
-        if len(search["maximize"]) > 1 and self.front:
+            notes = [f"best of {count(self.ended, 'point')} by {search.maximize[0]}"]
+        if len(search.maximize) > 1 and self.front:
             notes.append(f"{len(self.front):,} on the Pareto front")
         notes += [
             f"{count(n, 'point')} {status}"
             for status in ("diverged", "failed", "unscored")
             if (n := self._statuses[status])
         ]
-        whole = size(restore(search["space"]))
-        if search["sampler"] == "grid" and search["budget"] < (whole or 0) and not search["spent"]:
+        whole = size(restore(search.space))
+        if search.sampler == "grid" and search.budget < (whole or 0) and not search.spent:
             notes.append(f"only the start of a grid of {whole:,}")
         if self._final:
             notes.append("reported on final seeds")
-        if keys := [key for key in search["space"] if key in PROBLEM_KEYS]:
+        if keys := [key for key in search.space if key in PROBLEM_KEYS]:
             notes.append("search changes the problem: " + ", ".join(keys))
-        if search["skipped"]:
-            notes.append(f"invalid points skipped ({search['skipped']})")
+        if search.skipped:
+            notes.append(f"invalid points skipped ({search.skipped})")
         return notes

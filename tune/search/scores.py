@@ -3,25 +3,25 @@
 import math
 from collections.abc import Sequence
 
-from tune.store import Record
+from tune.records.results import StoredResult
 
 Score = list[float]
 """For each objective, the mean over all the seeds."""
 
 
-def score(records: Sequence[Record], maximize: Sequence[str]) -> Score | None:
+def score(records: Sequence[StoredResult], maximize: Sequence[str]) -> Score | None:
     """None unless every seed is done and has every figure: the mean of the rest would be biased."""
-    if any(record["status"] != "done" for record in records):
+    if any(record.status != "done" for record in records):
         return None
     columns = [[_figure(record, name) for record in records] for name in maximize]
     known = [[value for value in column if value is not None] for column in columns]
     return [math.fsum(column) / len(column) for column in known] if known == columns else None
 
 
-def _figure(record: Record, name: str) -> float | None:
-    """A tau too slow to measure counts as its bound."""
-    value = record["metrics"].get(name)
-    return record["metrics"].get(f"{name}_bound") if value is None else value
+def _figure(record: StoredResult, name: str) -> float | None:
+    """A tau too slow or too fast to measure counts as its bound."""
+    value = record.metrics.get(name)
+    return record.metrics.get(f"{name}_bound") if value is None else value
 
 
 def ranked(scores: Sequence[Score | None]) -> list[int]:

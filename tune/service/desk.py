@@ -8,7 +8,7 @@ from typing import Any
 
 from seqml.errors import InputError
 from tune.board import read_board
-from tune.census import Census, version
+from tune.census import Census, each_status, version
 from tune.service.checking import Checked
 from tune.service.site import Site
 from tune.service.tickets import LOG, TICKET, Ticket
@@ -124,16 +124,7 @@ class Desk:
         return status.model_copy(update={"state": "failed"}) if status.counts.failed else status
 
     def statuses(self) -> list[Status]:
-        """One damaged sweep does not hide the others."""
-        found = []
-        for name in self.names():
-            try:
-                found.append(self.status(name))
-            except InputError as error:
-                found.append(
-                    Status(name=name, state="failed", error=str(error), counts=Counts(), total=0, fraction=0)
-                )
-        return found
+        return each_status(self.names(), self.status)
 
     def revision(self, name: str) -> int:
         """Rises whenever the sweep's tables would change. It is 0 until the sweep has begun."""

@@ -47,7 +47,7 @@ def _run(site: Site, name: str, address: str) -> str:
     ticket = Ticket.read(site.store.sweep(name))
     if ticket is None:
         raise InputError("The record of its submission is damaged. Submit it again.")
-    file = read_sweep(ticket.document, name)
+    file = read_sweep(ticket.document, name, name=name)
     plan = site.plan(replace(file, resources=replace(file.resources, gpus=ticket.gpus)), download=True)
     launch = Launch(ticket.stale, address, site.wait_for_nodes, site.checkpoint_seconds, patient=True)
     statuses = run_sweep(plan, site.store, launch).trials.drop_duplicates("trial_id")["status"]

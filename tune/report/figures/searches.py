@@ -34,7 +34,7 @@ def draw(tables: Tables) -> Iterator[Drawing]:
             "point reported, and a cross on the axis a point that ended without a score."
         )
         yield Drawing("search-history", "Search history", caption + left_out, figure)
-    if several := {name: history for name, history in scored.items() if len(history.search["maximize"]) > 1}:
+    if several := {name: history for name, history in scored.items() if len(history.search.maximize) > 1}:
         figure, grid, left_out = _grid(several)
         for axes, history in grid:
             _front(axes, history)
@@ -67,7 +67,7 @@ def _history(axes: Axes, history: History) -> None:
     lost = [n for n, point in enumerate(history.points) if not point.score and point.status != "pending"]
     if lost:
         axes.plot(lost, [0] * len(lost), "kx", transform=axes.get_xaxis_transform(), clip_on=False)
-    axes.set(xlabel="Point", ylabel=history.search["maximize"][0])
+    axes.set(xlabel="Point", ylabel=history.search.maximize[0])
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
 
@@ -77,4 +77,4 @@ def _front(axes: Axes, history: History) -> None:
     axes.plot(*np.array(sorted(scores[history.front].tolist())).T, "ks", markersize=4.5)
     if history.chosen is not None:
         axes.plot(*scores[history.chosen], **CHOSEN)
-    axes.set(xlabel=history.search["maximize"][1], ylabel=history.search["maximize"][0])
+    axes.set(xlabel=history.search.maximize[1], ylabel=history.search.maximize[0])

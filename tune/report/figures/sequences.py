@@ -8,13 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from seqml.metrics import decay_curve
+from seqml.metrics import FASTEST_TAU, Array, decay_curve
 from tune.analysis.decay import RESAMPLES, decays, run_curves
 from tune.analysis.outcomes import Outcome, values_of
-from tune.pooling import Array
 from tune.report.figures.style import AXIS, Drawing, leading, legend, logarithmic, look, named, panels
 from tune.tables import Tables
-from tune.text import label
+from tune.text import label, tau_text
 
 MOST_CURVES = 12
 
@@ -69,8 +68,8 @@ def _fits(curves: dict[Outcome, Array], fits: dict[Outcome, dict[str, Any]], lef
         if fit["tau"] > 0:
             fitted = decay_curve(t, fit["tau_amplitude"], fit["tau"], 100 / cell.settings["ways"])
             axes.plot(t, fitted, **look(number, marker=""))
-        tau = f"tau {fit['tau']:.2f}" if fit["tau"] > 0 else "no measurable decay"
-        names.append(f"{named(cell)}: {tau}")
+        tau = tau_text(fit["tau"], fit["tau_bound"])
+        names.append(f"{named(cell)}: " + (f"tau {tau}" if tau else "nothing learned"))
     _sequence_axes(axes, fits)
     axes.set_ylabel("Mean accuracy (%)")
     legend(figure, names)
@@ -109,11 +108,15 @@ def _against_length(fits: dict[Outcome, dict[str, Any]], left_out: str) -> Drawi
         left.plot(x, tau, **style)
         shown = np.isfinite(np.fmin(tau, bound))
         left.vlines(
-            x[shown], low.clip(0.1, ceiling)[shown], np.minimum(high, ceiling)[shown], style["color"], lw=1
+            x[shown],
+            low.clip(FASTEST_TAU, ceiling)[shown],
+            high.clip(FASTEST_TAU, ceiling)[shown],
+            style["color"],
+            lw=1,
         )
-        left.plot(
-            x, np.where(np.isinf(high) & shown, ceiling, bound), ls="", marker="2", ms=9, c=style["color"]
-        )
+        for marker, end, past in (("2", ceiling, np.isinf(high)), ("1", FASTEST_TAU, low == 0)):
+            beyond = np.where((past & shown) | (bound == end), end, np.nan)
+            left.plot(x, beyond, ls="", marker=marker, ms=9, c=style["color"])
         right.plot(x, amplitude, **style)
         right.vlines(x, least, most, style["color"], lw=1)
     for axes, name in ((left, AXIS["tau"]), (right, "Amplitude (points above chance)")):
@@ -131,7 +134,7 @@ def _against_length(fits: dict[Outcome, dict[str, Any]], left_out: str) -> Drawi
         legend(figure, names_of)
     caption = (
         f"Bars are 95% intervals from {RESAMPLES:,} resamples of the seeds and the sequences. "
-        "A three-pointed star marks a bound that tau, or its interval, exceeds. Read tau with its "
+        "A three-pointed star marks a bound that tau, or its interval, lies beyond. Read tau with its "
         "amplitude: a network that learns little has little to forget."
     )
     return Drawing("tau-against-length", "tau against L", caption + left_out, figure)

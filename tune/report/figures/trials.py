@@ -1,6 +1,6 @@
 """What happened inside the trials: accuracy matrices, and the learned block rates."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from pathlib import PurePath
 from typing import Any
@@ -9,9 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from seqml.metrics import Array
 from tune.analysis.outcomes import Outcome
-from tune.pooling import Array
 from tune.report.figures.style import Drawing, leading, legend, look, named, panels, wrapped
+from tune.resultfile import Attachment
 from tune.tables import Tables
 from tune.text import printable
 
@@ -24,17 +25,28 @@ def draw(tables: Tables) -> Iterator[Drawing]:
     protocols = dict.fromkeys(cell.protocol for cell in tables._outcomes)
     for protocol in protocols:
         cells, left_out = leading([c for c in tables._outcomes if c.protocol == protocol], MOST_MATRICES)
-        if matrices := _gather(tables, cells, "scores.json", "matrix"):
+        if matrices := _means(tables, cells, "scores.json", "matrix", _square):
             yield _matrices(matrices, left_out, protocol if len(protocols) > 1 else "")
     cells, left_out = leading([c for c in tables._outcomes if "method.blocks" in c.settings], MOST_RATES)
-    if curves := _gather(tables, cells, "curves.json", "rates"):
-        yield _rates(curves, left_out)
+    if rates := _means(tables, cells, "curves.json", "rates", np.array):
+        yield _rates(tables, rates, left_out)
 
 
-def _gather(tables: Tables, cells: list[Outcome], file: str, key: str) -> dict[Outcome, list[dict[str, Any]]]:
-    """Each seed's file, for the cells in which all of them hold `key`."""
-    found = {c: [tables._store.attachment(each, file) or {} for each in c.trial_ids] for c in cells}
-    return {cell: files for cell, files in found.items() if all(key in file for file in files)}
+def _means(
+    tables: Tables, cells: list[Outcome], file: Attachment, key: str, as_array: Callable[[Any], Array]
+) -> dict[Outcome, Array]:
+    """The mean over seeds, for the cells whose files all hold `key`. One file is in memory at a time."""
+    means = {}
+    for cell in cells:
+        total: Any = 0
+        for result in cell.done.values():
+            values = tables._store.attachment(result, file).get(key)
+            if values is None or None in values:
+                break
+            total, values = total + as_array(values), None
+        else:
+            means[cell] = total / len(cell.done)
+    return means
 
 
 def _square(matrix: list[list[float]]) -> Array:
@@ -43,8 +55,7 @@ def _square(matrix: list[list[float]]) -> Array:
     return np.array(unlearned + [row + [np.nan] * (size - len(row)) for row in matrix])
 
 
-def _matrices(scores: dict[Outcome, list[dict[str, Any]]], left_out: str, protocol: str) -> Drawing:
-    means = {cell: np.mean([_square(own["matrix"]) for own in files], 0) for cell, files in scores.items()}
+def _matrices(means: dict[Outcome, Array], left_out: str, protocol: str) -> Drawing:
     columns = 2 if len(means) in (1, 2, 4) else 3
     figure, grid = panels(-(-len(means) // columns), columns, 2.7 if columns == 2 else 2.0)
     low, high = min(map(np.nanmin, means.values())), max(map(np.nanmax, means.values()))
@@ -90,13 +101,14 @@ def _label(axes: Axes, cell: Outcome, matrix: Array, middle: float) -> None:
             axes.text(i + 1, t + 1, f"{value:.0f}", ha="center", va="center", fontsize=7, color=colour)
 
 
-def _rates(curves: dict[Outcome, list[dict[str, Any]]], left_out: str) -> Drawing:
+def _rates(tables: Tables, curves: dict[Outcome, Array], left_out: str) -> Drawing:
     figure, grid = panels(len(curves), 1, 2.2 if len(curves) == 1 else 1.5)
     depth = 0
-    for axes, (cell, files) in zip(grid, curves.items(), strict=True):
+    for axes, (cell, mean) in zip(grid, curves.items(), strict=True):
         steps = cell.settings["steps"]
-        at = np.array(files[0]["domain"]) * steps + files[0]["step"]
-        rates = np.mean([own["rates"] for own in files], 0) / cell.settings["lr"]  # (time, layers, blocks)
+        first = tables._store.attachment(next(iter(cell.done.values())), "curves.json")
+        at = np.array(first["domain"]) * steps + first["step"]
+        rates = mean / cell.settings["lr"]  # (time, layers, blocks)
         depth = max(depth, rates.shape[1])
         for layer, blocks in enumerate(rates.transpose(1, 0, 2)):
             style = look(layer, markersize=4, linewidth=0.9)

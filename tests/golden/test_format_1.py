@@ -1,0 +1,142 @@
+"""A store that the first release wrote, with its sweep files and what it computed from them.
+
+`methods` has a user's method and a superseded failure, `tuned` a search, `diverged` two diverged trials, and
+`interrupted` three checkpoints. The archive is never made again.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import tune
+from seqml import revisions
+from seqml.metrics import summarise
+from seqml.result import Result
+from seqml.trial import Checkpoints, run_trial
+from tests.golden.images import write_images
+from tests.sweeps.support import real, stored
+from tune.rerun import compare, find
+from tune.store import Store
+
+FINISHED = ("methods", "tuned", "diverged")
+
+
+@pytest.fixture(autouse=True)
+def released(out, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as archive:
+        archive.extractall(out.parent, filter="data")
+    write_images(out.parent / "data")
+    monkeypatch.setenv("SEQML_DATA", "data")
+    monkeypatch.setattr("seqml.revisions.edits", lambda: None)  # another test asks for the seal
+    monkeypatch.setattr("seqml.provenance.edits", lambda: None)
+
+
+def assert_same(frame, path, but=()):
+    old = pd.read_csv(path, dtype={"trial_id": str, "code": str})
+    for column in old.columns.difference(but):
+        was, now = (
+            each[column].astype(object).where(each[column].notna(), None).tolist() for each in (old, frame)
+        )
+        assert now == pytest.approx(was, rel=1e-5), column
+
+
+def trial_files(out):
+    return {path: path.read_bytes() for path in out.glob("trials/**/*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", [*FINISHED, "interrupted"])
+def test_its_tables_open_as_they_were_written(out, name):
+    tables, folder = tune.load(name), out / "sweeps" / name
+    corrected = [column for column in tables.summary if "tau" in column and name == "tuned"]
+    assert_same(tables.trials, folder / "trials.csv", corrected)
+    assert_same(tables.summary, folder / "summary.csv", corrected)
+    if name == "tuned":
+        assert_same(tables.points, folder / "points.csv")
+
+
+def test_its_comparisons_and_report(cli, out):
+    assert_same(tune.load("methods").effects, "expected/methods-effects.csv")
+    assert_same(tune.load("diverged").decay, "expected/diverged-decay.csv", ["tau_low"])
+    assert cli("report", "diverged").code == 0
+    assert [line.split()[:2] for line in cli("status").out.splitlines()] == [
+        ["diverged", "finished"],
+        ["interrupted", "stopped"],
+        ["methods", "finished"],
+        ["tuned", "finished"],
+    ]
+
+
+def test_only_its_taus_that_were_too_fast_to_measure_are_corrected(out):
+    old, new = pd.read_csv(out / "sweeps/tuned/trials.csv"), tune.load("tuned").trials
+    for tau in ("tau", "val_tau"):
+        fast = old[tau] < 0.3
+        assert fast.any() and new[tau][fast].isna().all() and (new[f"{tau}_bound"][fast] == 0.3).all()
+        assert new[tau][~fast].tolist() == pytest.approx(old[tau][~fast].tolist(), rel=1e-12)
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_its_sweeps_run_with_no_question_and_nothing_is_computed_or_moved(cli, out, name):
+    before, tables = trial_files(out), tune.load(name)
+    assert cli("sweep", f"{name}.yaml").code == (name == "diverged")
+    assert (cli.runner.starts, trial_files(out)) == (0, before)
+    assert tune.load(name).summary.equals(tables.summary)
+    assert not (out / "sweeps" / name / "history").exists()
+
+
+def test_its_search_goes_on_from_its_points(cli):
+    before, cli.runner.trial = tune.load("tuned").points, real
+    assert cli("sweep", "tuned.yaml", "search.trials=15").code == 0
+    assert tune.load("tuned").points["lr"][:14].equals(before["lr"])
+    assert sum(job.seed == 0 for job in cli.runner.jobs) == 1
+
+
+def test_its_checkpoints_are_gone_on_from(cli, out, monkeypatch):
+    def resume(feed, resources, launch):
+        while job := feed.take():
+            saving = Checkpoints(60, lambda _: None, pytest.fail, feed.checkpoint(job))
+            feed.finished(job, run_trial(job.config, job.seed, job.datasets, checkpoints=saving))
+
+    monkeypatch.setattr("tune.feed.run_on_ray", resume)
+    done = cli("sweep", "interrupted.yaml")
+    assert (done.code, done.err.count("goes on from its checkpoint")) == (0, 3)
+    for trial_id, losses in json.loads(Path("expected/unbroken-losses.json").read_text()).items():
+        assert stored(out, trial_id, "curves.json")["loss"] == pytest.approx(losses, rel=1e-2)
+        assert stored(out, trial_id)["provenance"]["resumed"][0]["code"] == revisions.FIRST_RELEASE
+
+
+def test_a_correction_makes_stale_only_what_used_the_part_and_another_sweep_keeps_its_table(cli, monkeypatch):
+    monkeypatch.setitem(revisions.CORRECTIONS, "method block-lr", ["its rates were too large"])
+    before, cli.runner.trial = tune.load("methods").trials, real
+    done = cli("sweep", "methods.yaml", "--name=other")
+    assert done.code == 2
+    assert "3 trials: method block-lr is corrected in revision 2: its rates were too large" in done.err
+    assert cli("sweep", "methods.yaml", "--name=other", "--stale=rerun").code == 0
+    assert [job.config.method for job in cli.runner.jobs] == ["block-lr"] * 3
+    assert tune.load("methods").trials.equals(before)
+
+
+@pytest.mark.parametrize("damage", ["digit", "scores.json", "curves.json", "weights.safetensors"])
+def test_damage_is_seen_although_it_has_no_checksums(cli, out, damage):
+    trial_id, cli.runner.trial = tune.load("methods").trials["trial_id"][0], real
+    path = out / "trials" / trial_id / damage.replace("digit", "result.json")
+    content = path.read_bytes()
+    path.write_bytes(
+        content.replace(b'"acc": 4', b'"acc": 9').replace(b'"acc": 5', b'"acc": 9')
+        if damage == "digit"
+        else bytes(len(content))
+    )
+    assert path.read_bytes() != content
+    assert "runs again" in cli("sweep", "methods.yaml").err
+    assert [job.trial_id for job in cli.runner.jobs] == [trial_id]
+
+
+def test_rerun_does_not_take_the_other_solver_of_tau_for_a_difference(out):
+    file = find(Store(), tune.load("diverged").trials["trial_id"][0])
+    scores = json.loads(file.attachment("scores.json"))
+    figures = {p + k: v for p in ("", "val_") for k, v in summarise(scores[f"{p}matrix"], 3).items()}
+    assert figures != file.metrics
+    again = Result(file.trial_id, "done", file.config, file.seed, figures, provenance=file.provenance)
+    assert compare(file, again).result == []

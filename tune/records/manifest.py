@@ -1,0 +1,81 @@
+"""A sweep's manifest: all that its tables need to know, and which results they report."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+PROBLEM_KEYS = (
+    *("protocol", "dataset", "domains", "ways", "shots", "queries", "rotations", "disjoint_classes"),
+    *("eval_length", "eval_runs", "eval_tasks"),
+)
+"""They set the test that a cell faces. The order of `domains` does not count."""
+
+
+class TrialEntry(BaseModel):
+    seed: int
+    trial_id: Annotated[str, Field(pattern="^[0-9a-f]+$")]
+    point: int | None = None
+
+
+class PointEntry(BaseModel):
+    values: dict[str, Any]
+    settings: dict[str, Any]
+    """Those of its config that the cell's points do not all share."""
+    skipped: str | None
+    """What was wrong with the first invalid point that was passed over on the way to this one."""
+    outcome: list[float] | Literal["unscored"] | None
+    """What later points are proposed from. It is None if a trial failed or is to come."""
+
+
+class SearchEntry(BaseModel):
+    id: str
+    sampler: str
+    space: dict[str, Any]
+    maximize: list[str]
+    final_seeds: list[int]
+    budget: int
+    later: int
+    """At most how many more trials it will ask for."""
+    spent: bool
+    skipped: str | None
+    points: list[PointEntry]
+    ahead: list[PointEntry]
+    """Points of an earlier run, which this one has not reached."""
+
+
+class CellEntry(BaseModel):
+    variants: list[str]
+    axes: list[str]
+    settings: dict[str, Any]
+    ordered: bool = True
+    trials: list[TrialEntry]
+    search: SearchEntry | None = None
+
+    @property
+    def variant(self) -> str | None:
+        return next(iter(self.variants), None)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.settings.get("protocol") not in ("tasks", "domains"):
+            raise ValueError("a cell has no protocol")
+        if self.search and any(trial.point not in range(len(self.search.points)) for trial in self.trials):
+            raise ValueError("a trial belongs to no point")
+        return self
+
+
+class Manifest(BaseModel):
+    name: str
+    varied: list[str]
+    """The keys that get a column in the tables."""
+    baseline: dict[str, Any]
+    cells: list[CellEntry]
+    results: dict[str, str] = {}
+    """The pins: for each trial that has ended, the checksum of the result that the sweep reports."""
+
+    def trial_ids(self) -> list[str]:
+        return list(dict.fromkeys(trial.trial_id for cell in self.cells for trial in cell.trials))
+
+    def as_stored(self) -> dict[str, Any]:
+        """Without the `search` and `point` of a cell that is not searched, as format 1 has it."""
+        return self.model_dump(exclude_unset=True)

@@ -1,0 +1,89 @@
+"""A stored result as sweeps and tables see it, and what keeps results from being compared."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal, Self
+
+from seqml.revisions import edits_in, parts
+
+MIXED_CODE, MIXED_DEVICES = "mixed code", "mixed devices"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The part of a provenance that tables need."""
+
+    code: str | None = None
+    device: str | None = None
+    edits: str | None = None
+    revisions: tuple[tuple[str, int], ...] = ()
+    hardware: frozenset[tuple[Any, ...]] = frozenset()
+    """What decided its rounding. A trial that was resumed elsewhere has several entries."""
+    subsets: tuple[str, ...] = ()
+    fingerprints: tuple[str, ...] = ()
+    """Of its data sets, in their order."""
+
+    @classmethod
+    def of(cls, provenance: Mapping[str, Any], settings: Mapping[str, Any]) -> Self:
+        revisions = provenance.get("revisions") or dict.fromkeys(parts(settings), 1)
+        stretch = {**provenance, "device": str(provenance.get("device")).split(" + ")[-1]}
+        hardware = {_hardware(stretch)}
+        for earlier in reversed(provenance.get("resumed", ())):
+            hardware.add(_hardware(stretch := stretch | earlier))
+        return _shared(
+            cls(
+                provenance.get("code"),
+                provenance.get("device"),
+                edits_in(provenance),
+                tuple(revisions.items()),
+                frozenset(hardware),
+                tuple(provenance.get("subsets", ())),
+                tuple(provenance.get("data", {}).values()),
+            )
+        )
+
+
+def _hardware(provenance: Mapping[str, Any]) -> tuple[Any, ...]:
+    if provenance["device"] == "cpu":
+        return "cpu", provenance.get("processor"), provenance.get("threads")
+    return provenance["device"], bool(provenance.get("fast_gpu"))
+
+
+@cache
+def _shared(origin: Any) -> Any:
+    """One object for all equal ones."""
+    return origin
+
+
+@dataclass(frozen=True, slots=True)
+class StoredResult:
+    """It takes little memory, since a sweep may hold 100,000."""
+
+    trial_id: str
+    status: Literal["done", "diverged", "failed", "pending"] = "pending"
+    checksum: str = ""
+    """Tells it from the trial's other results. A manifest pins it by this."""
+    metrics: Mapping[str, float | None] = field(default_factory=dict)
+    seconds: float | None = None
+    error: str | None = None
+    origin: Origin = Origin()
+    mean_curves: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """For `protocol: tasks`, under "" for test classes and "val_" for validation classes."""
+    first_release: bool = False
+
+    @property
+    def damaged(self) -> bool:
+        """Whether it stands for a result that its sweep has pinned, and that cannot be read."""
+        return self.status == "pending" and self.error is not None
+
+
+def mixed(results: Iterable[StoredResult]) -> list[str]:
+    """The marks of a figure that is made from these results."""
+    origins = {result.origin for result in results if result.status == "done"}
+    revisions = {item for origin in origins for item in origin.revisions}
+    found = {
+        MIXED_CODE: len({origin.edits for origin in origins}) > 1 or len(dict(revisions)) < len(revisions),
+        MIXED_DEVICES: len({each for origin in origins for each in origin.hardware}) > 1,
+    }
+    return [mark for mark, applies in found.items() if applies]
