@@ -15,7 +15,9 @@ def check_data(config: Config, datasets: Mapping[str, Dataset]) -> None:
             if part == "train" and isinstance(config, TasksConfig) and not isinstance(config, MetaConfig):
                 continue
             split, where = datasets[name].splits[part], f"the {part} split of {name}"
-            _check_classes(config, part, where, len(split.counts) * (TURNS if config.rotates(name) else 1))
+            _check_classes(
+                config, part, where, len(split.counts) * (TURNS if config.rotates(datasets[name]) else 1)
+            )
             fewest = min(split.counts)
             if fewest < needed:
                 raise InputError(

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
+from seqml.data.dataset import Dataset
+from seqml.data.names import sort_key
 from seqml.errors import InputError
 from seqml.fields import Count, NonNegative, Positive, Settings, suggestion, validate
 from seqml.methods.base import MethodOptions
@@ -71,7 +73,7 @@ class TasksConfig(Common):
     def datasets(self) -> tuple[str, ...]:
         return (self.dataset,)
 
-    def rotates(self, dataset: str) -> bool:
+    def rotates(self, dataset: Dataset) -> bool:
         return self.rotations
 
     @model_validator(mode="after")
@@ -126,9 +128,9 @@ class DomainsConfig(Common):
     def datasets(self) -> tuple[str, ...]:
         return self.domains
 
-    def rotates(self, dataset: str) -> bool:
+    def rotates(self, dataset: Dataset) -> bool:
         """Among domains, only Omniglot gains rotated classes."""
-        return self.rotations and dataset == "omniglot"
+        return self.rotations and dataset.published == "omniglot"
 
     def flat(self) -> dict[str, Any]:
         options = self.options.model_dump(mode="json")
@@ -189,6 +191,8 @@ def resolve_cell(settings: Mapping[str, Any], folder: Path | None = None) -> tup
     config = _without_options(flat)
     if isinstance(config, DomainsConfig):
         config = _with_options(config, flat, *find_method(config.method, folder))
+        if not method_class(config.method, config.code).ordered:
+            config = config.model_copy(update={"domains": tuple(sorted(config.domains, key=sort_key))})
     return config, flat.keys() - config.flat().keys()
 
 
@@ -243,8 +247,7 @@ def _with_options(
     given = {field: flat[key] for field in method.Options.model_fields if (key := f"method.{field}") in flat}
     options = validate(method.Options, method.Options.defaults(config) | given, "method.")
     options.check(config)
-    domains = config.domains if method.ordered else tuple(sorted(config.domains))
-    return config.model_copy(update={"method": name, "options": options, "code": code, "domains": domains})
+    return config.model_copy(update={"method": name, "options": options, "code": code})
 
 
 def _restore(flat: Mapping[str, Any], code: UserCode | None) -> DomainsConfig:

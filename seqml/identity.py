@@ -15,7 +15,7 @@ def trial_id(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> str:
     settings = {k: v for k, v in changed(config).items() if k not in ("dataset", "domains", "rotations")}
     if isinstance(config, DomainsConfig) and config.code:
         settings["method source"] = config.code.digest
-    data = [[datasets[name].fingerprint, config.rotates(name)] for name in config.datasets]
+    data = [[datasets[name].fingerprint, config.rotates(datasets[name])] for name in config.datasets]
     described = json.dumps({"settings": settings, "seed": seed, "data": data}, sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]
 

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks import plain
 from seqml.config import resolve
+from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.trial import run_trial, start
 
@@ -43,7 +44,7 @@ def dataset(name, side, classes=7, images=8):
         pixels = pixels.astype(np.uint8).reshape(-1, *shape)
         pixels.flags.writeable = False
         splits[part] = Split(pixels, (images,) * classes, tuple(f"{part}{k}" for k in range(classes)))
-    return Dataset(name, f"{name}-{side}", splits)
+    return Dataset(name, f"{name}-{side}", splits, published=name if name in PUBLISHED else None)
 
 
 def data_for(config):

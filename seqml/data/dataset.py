@@ -26,4 +26,6 @@ class Dataset:
     fingerprint: str
     splits: Mapping[str, Split]
     subset: bool = False
-    """Whether it is smaller than the published set of its name."""
+    """Whether it is smaller than the published set that it is."""
+    published: str | None = None
+    """Which published set it is, under whatever name or path it was asked for."""

@@ -11,7 +11,7 @@ from seqml.data.dataset import Dataset
 from seqml.data.download import download
 from seqml.data.locate import Location, at_path, locate
 from seqml.data.synthetic import SYNTHETIC, synthetic_source
-from seqml.data.torchmeta import class_datasets, read_objects
+from seqml.data.torchmeta import class_datasets, published_set, read_objects
 from seqml.errors import InputError
 
 Root = str | os.PathLike[str] | Mapping[str, object] | None
@@ -50,10 +50,11 @@ def pending_download(name: str, root: Root = None) -> str | None:
 def from_object(name: str, obj: object, image_size: int) -> Dataset:
     """A data set from a torchmeta ClassDataset or CombinationMetaDataset, or from one for each split."""
     if not isinstance(obj, Dataset):
-        return _marked(uncached(name, read_objects(name, obj), image_size), name)
+        dataset = uncached(name, read_objects(name, obj), image_size)
+        return _marked(dataset, name if name in PUBLISHED else published_set(name, obj))
     if (size := obj.splits["train"].images.shape[1]) != image_size:
         raise InputError(f"The data set {name} was loaded at {size} pixels, but image_size is {image_size}.")
-    return replace(obj, name=name)
+    return _marked(replace(obj, name=name), name)
 
 
 def _find(name: str, root: Root) -> object:
@@ -95,4 +96,4 @@ def _marked(dataset: Dataset, known: str | None) -> Dataset:
         return dataset
     counts = [count for split in dataset.splits.values() for count in split.counts]
     full = PUBLISHED[known]
-    return replace(dataset, subset=len(counts) < full.classes or sum(counts) < full.images)
+    return replace(dataset, published=known, subset=len(counts) < full.classes or sum(counts) < full.images)

@@ -10,6 +10,7 @@ from seqml.data.catalog import PUBLISHED, Archive
 from seqml.data.download import download_path
 from seqml.data.files import ARCHIVE_ENDINGS, is_hidden, listing, reading, stamp
 from seqml.data.layout import read_folders
+from seqml.data.names import published_at, stem
 from seqml.data.published import MINIIMAGENET_PICKLES, read_published
 from seqml.data.source import Sample, Source
 from seqml.data.synthetic import SYNTHETIC
@@ -72,13 +73,13 @@ def check_root(root: Path | None) -> None:
 
 
 def at_path(path: Path, name: str | None = None) -> Location:
-    """The data set at `path`. It is a published one if `name`, or else the path's own name, says so."""
+    """The data set at `path`. It is a published one if `name`, or else the path or its links, say so."""
     with reading(path):
         if not path.exists():
             raise InputError(f"The data set {path} does not exist.")
         if not (path.is_dir() or path.name.lower().endswith(ARCHIVE_ENDINGS)):
             raise InputError(f"{path} is not a folder or an archive ({', '.join(ARCHIVE_ENDINGS)}).")
-        known = name if name in PUBLISHED else _known_as(_stem(path))
+        known, path = (name, path) if name in PUBLISHED else published_at(path)
         if known in _DOWNLOADABLE and path.is_dir() and (found := _find_published(known, path)):
             return found
     return Location((path,), known)
@@ -89,19 +90,7 @@ def names_under(root: Path) -> list[str]:
     parts = {a.folder for published in PUBLISHED.values() for a in published.archives} | {"cifar100"}
     with reading(root):
         paths = [p for p in root.iterdir() if p.is_dir() or p.name.lower().endswith(ARCHIVE_ENDINGS)]
-    return sorted({_stem(path) for path in paths if not is_hidden(path.name)} - parts - PUBLISHED.keys())
-
-
-def _stem(path: Path) -> str:
-    ending = next((ending for ending in ARCHIVE_ENDINGS if path.name.lower().endswith(ending)), "")
-    return path.name[: len(path.name) - len(ending)]
-
-
-def _known_as(stem: str) -> str | None:
-    for name, published in PUBLISHED.items():
-        if stem == name or [stem] == [archive.folder for archive in published.archives]:
-            return name
-    return None
+    return sorted({stem(path) for path in paths if not is_hidden(path.name)} - parts - PUBLISHED.keys())
 
 
 def _first(paths: Iterable[Path]) -> Path | None:
@@ -147,7 +136,7 @@ def _unknown(name: str, root: Path | None) -> InputError:
             f"{root or 'a folder that you give as --data'}."
         )
     names = {known.lower(): known for known in [*SYNTHETIC, *PUBLISHED, *(names_under(root) if root else [])]}
-    nearest = difflib.get_close_matches(_stem(Path(name)).lower(), names, n=1)
+    nearest = difflib.get_close_matches(stem(Path(name)).lower(), names, n=1)
     hint = f"Did you mean {names[nearest[0]]}?" if nearest else "`seqml data list` shows the names."
     under = f", nothing in {root} has that name," if root else ","
     return InputError(f"There is no data set {name}: it is not a known name{under} and not a path. {hint}")

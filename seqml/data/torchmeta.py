@@ -21,6 +21,12 @@ _FILES = {
     "miniimagenet": ("miniimagenet", "{}_data.hdf5", "{}_labels.json"),
     "cub": ("cub", "{}_data.hdf5", "{}_labels.json"),
 }
+_CLASSES = {
+    "OmniglotClassDataset": "omniglot",
+    "CIFARFSClassDataset": "cifar-fs",
+    "MiniImagenetClassDataset": "miniimagenet",
+    "CUBClassDataset": "cub",
+}
 
 
 def torchmeta_files(name: str, root: Path) -> list[Path]:
@@ -73,6 +79,12 @@ def class_datasets(name: str, source: object) -> dict[str | None, Any]:
                 "ClassDataset or CombinationMetaDataset, or a mapping of train, val and test to those."
             )
     return found
+
+
+def published_set(name: str, source: object) -> str | None:
+    """The published set that all of its objects are torchmeta's classes for, if any."""
+    datasets = class_datasets(name, source).values()
+    return next((known for kind, known in _CLASSES.items() if all(_is_a(d, kind) for d in datasets)), None)
 
 
 def read_objects(name: str, source: object) -> Iterator[Sample]:

@@ -29,7 +29,7 @@ class DomainsRun:
         self.config, self.streams = config, streams
 
         def sampler(name: str, part: str) -> Sampler:
-            shape = (config.ways, config.shots, config.queries, config.rotates(name), CHANNELS)
+            shape = (config.ways, config.shots, config.queries, config.rotates(datasets[name]), CHANNELS)
             return Sampler(datasets[name].splits[part], *shape, streams.device, streams.dtype)
 
         self.samplers = {part: [sampler(name, part) for name in config.domains] for part in SPLITS}
