@@ -11,13 +11,13 @@ from seqml.checks import check_data
 from seqml.config import resolve
 from seqml.data import load
 from seqml.errors import InputError
-from seqml.fields import Count, Settings, validate
+from seqml.fields import Settings, validate
 from seqml.result import Result
 
 
 class _Arguments(Settings):
-    seed: Annotated[int, Field(ge=0)]
-    threads: Count
+    seed: Annotated[int, Field(ge=0, lt=2**128)]
+    threads: Annotated[int, Field(ge=1, le=4096)]
 
 
 def train(

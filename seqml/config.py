@@ -11,7 +11,8 @@ from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 from seqml.data.dataset import Dataset
 from seqml.data.names import sort_key
 from seqml.errors import InputError
-from seqml.fields import Count, NonNegative, Positive, Settings, suggestion, validate
+from seqml.fields import MOST_SIZE, Count, NonNegative, Positive, Settings, Size, suggestion, validate
+from seqml.limits import check_sizes
 from seqml.methods.base import MethodOptions
 from seqml.methods.registry import BUILT_IN, find_method, method_class
 from seqml.methods.user_code import UserCode
@@ -22,11 +23,12 @@ Name = Annotated[
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
 ]
 Side = Annotated[int, Field(ge=2, le=1024)]
+Filters = Annotated[int, Field(ge=1, le=2**15)]
 Depth = Annotated[int, Field(ge=1, le=10)]
 
 
 class Common(Settings):
-    ways: Annotated[int, Field(ge=2)] = 5
+    ways: Annotated[int, Field(ge=2, le=MOST_SIZE)] = 5
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
 
     def __hash__(self) -> int:
@@ -57,16 +59,16 @@ class TasksConfig(Common):
     protocol: Literal["tasks"] = "tasks"
     init: Literal["meta", "random"] = "random"
     dataset: Name = "omniglot"
-    shots: Count = 10
-    queries: Count = 10
+    shots: Size = 10
+    queries: Size = 10
     image_size: Side = 28
-    filters: Count = 64
+    filters: Filters = 64
     depth: Depth = 4
     rotations: bool = False
-    inner_steps: Count = 5
+    inner_steps: Size = 5
     inner_lr: NonNegative = 0.01
     disjoint_classes: bool = False
-    eval_length: Count = 100
+    eval_length: Size = 100
     eval_runs: Count = 20
 
     @property
@@ -86,10 +88,10 @@ class MetaConfig(TasksConfig):
     """SeqFOMAML."""
 
     init: Literal["meta", "random"] = "meta"
-    length: Count = 10
+    length: Size = 10
     objective: Literal["both", "final"] = "both"
     steps: Count = 10_000
-    meta_batch: Count = 5
+    meta_batch: Size = 5
     lr: Positive = 1e-3
 
 
@@ -99,21 +101,21 @@ class DomainsConfig(Common):
     protocol: Literal["domains"] = "domains"
     domains: Annotated[
         tuple[Name, ...],
-        Field(min_length=1),
+        Field(min_length=1, max_length=10_000),
         BeforeValidator(lambda value: [value] if isinstance(value, str | os.PathLike) else value),
     ] = ("miniimagenet", "cifar-fs", "omniglot", "aircraft", "cub")
     learner: Literal["protonet", "anil"] = "protonet"
-    shots: Count = 5
-    queries: Count = 10
+    shots: Size = 5
+    queries: Size = 10
     image_size: Side = 84
-    filters: Count = 64
+    filters: Filters = 64
     depth: Depth = 4
     rotations: bool = True
     heads: Literal["per_domain", "shared"] = "per_domain"
     trunk_norm: Literal["none", "shared_bn"] = "none"
     bn_eval: Literal["running", "batch"] = "running"
     steps: Count = 8000
-    meta_batch: Count = 3
+    meta_batch: Size = 3
     lr: Positive = 1e-3
     eval_tasks: Count = 750
     method: str = "sequential"
@@ -147,11 +149,11 @@ class DomainsConfig(Common):
 
 class AnilConfig(DomainsConfig):
     learner: Literal["protonet", "anil"] = "anil"
-    queries: Count = 15
-    filters: Count = 48
+    queries: Size = 15
+    filters: Filters = 48
     depth: Depth = 3
     bn_eval: Literal["running", "batch"] = "batch"
-    inner_steps: Count = 5
+    inner_steps: Size = 5
     inner_lr: NonNegative = 0.01
     first_order: bool = False
 
@@ -193,6 +195,7 @@ def resolve_cell(settings: Mapping[str, Any], folder: Path | None = None) -> tup
         config = _with_options(config, flat, *find_method(config.method, folder))
         if not method_class(config.method, config.code).ordered:
             config = config.model_copy(update={"domains": tuple(sorted(config.domains, key=sort_key))})
+    check_sizes(config)
     return config, flat.keys() - config.flat().keys()
 
 

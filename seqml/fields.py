@@ -8,7 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from seqml.errors import InputError
 
-Count = Annotated[int, Field(ge=1)]
+MOST_COUNT, MOST_SIZE = 10**9, 10**5
+
+Count = Annotated[int, Field(ge=1, le=MOST_COUNT)]
+"""How often something is done or drawn in a trial."""
+Size = Annotated[int, Field(ge=1, le=MOST_SIZE)]
+"""How much goes into one step, episode or sequence."""
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from seqml.deferred import torch
-from seqml.fields import Count
+from seqml.fields import Size
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions, replay_loss
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class AGEM(Method):
     class Options(MemoryOptions):
-        replay_tasks: Count = 3
+        replay_tasks: Size = 3
 
     def step(self) -> Tensor:
         loss = self.loss(self.sample())

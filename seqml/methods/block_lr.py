@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from seqml.data.episodes import Episodes
 from seqml.deferred import torch
 from seqml.errors import InputError
-from seqml.fields import Count, NonNegative, Positive
+from seqml.fields import NonNegative, Positive, Size
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions
 
@@ -21,7 +21,7 @@ EPISODES_PER_DOMAIN = 3
 
 class BlockLR(Method):
     class Options(MemoryOptions):
-        blocks: Count = 4
+        blocks: Size = 4
         hyper_lr: NonNegative
         clip: Positive = 10.0
         offset: NonNegative = 2.0

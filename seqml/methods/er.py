@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from seqml.fields import Count, NonNegative
+from seqml.fields import NonNegative, Size
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions, replay_loss
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 class ER(Method):
     class Options(MemoryOptions):
-        replay_tasks: Count = 3
+        replay_tasks: Size = 3
         replay_weight: NonNegative = 1.0
 
     def loss(self, batch: Episodes) -> Tensor:

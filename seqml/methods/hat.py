@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from seqml.deferred import torch
-from seqml.fields import NonNegative
+from seqml.fields import MOST_COUNT, NonNegative
 from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class HAT(Method):
     class Options(MethodOptions):
         s_max: Annotated[float, Field(ge=1)] = 400.0
         sparsity: NonNegative = 0.75
-        period: Annotated[int, Field(ge=2)] = 200
+        period: Annotated[int, Field(ge=2, le=MOST_COUNT)] = 200
         binarize: bool = False
 
     def setup(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-from seqml.fields import Count, NonNegative
+from seqml.fields import NonNegative, Size
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions, replay_loss
 
@@ -16,7 +16,7 @@ class MER(Method):
     class Options(MemoryOptions):
         beta: NonNegative = 0.03
         gamma: NonNegative = 1.0
-        rounds: Count = 5
+        rounds: Size = 5
         optimizer: Literal["adam", "sgd"] = "adam"
 
     def step(self) -> Tensor:

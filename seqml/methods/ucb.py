@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from seqml.deferred import torch
-from seqml.fields import Count, NonNegative
+from seqml.fields import NonNegative, Size
 from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class UCB(Method):
     """Each trunk weight is Normal(mu, softplus(rho)^2). The network's trunk holds mu, which scoring uses."""
 
     class Options(MethodOptions):
-        samples: Count = 10
+        samples: Size = 10
         rate_scale: NonNegative = 1.0
         kl_weight: NonNegative = 1e-5
 
