@@ -1,5 +1,6 @@
 """Tiny data sets and trials, for the tests of the mathematics."""
 
+import textwrap
 from functools import cache
 
 import numpy as np
@@ -138,3 +139,10 @@ class Operations(TorchDispatchMode):
         reals = [x for x in tree_leaves(out) if isinstance(x, torch.Tensor) and x.is_floating_point()]
         self.largest = max([self.largest, *(x.numel() for x in reals)])
         return out
+
+
+def own_method(folder, text):
+    """The settings of a trial of `Mine`, whose file is written to `folder`, the working folder."""
+    imports = "import collections, enum, functools, random, numpy as np, torch, seqml\n"
+    (folder / "mine.py").write_text(imports + textwrap.dedent(text))
+    return DOMAINS | {"method": "mine:Mine"}

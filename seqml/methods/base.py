@@ -96,7 +96,7 @@ class Method:
         return domain, None
 
     def report(self) -> dict[str, Tensor]:
-        """Values to log beside the loss in the training curves."""
+        """Values to log beside the loss in the training curves. A key may be left out at any point."""
         return {}
 
     # What a method may use.

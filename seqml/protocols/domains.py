@@ -16,6 +16,7 @@ from seqml.methods.base import Context
 from seqml.methods.memory import Memory
 from seqml.methods.registry import BUILT_IN, method_class
 from seqml.networks.trunk_heads import CHANNELS, TrunkHeads
+from seqml.protocols.curves import reported
 from seqml.protocols.run import TrainingLog
 from seqml.protocols.scoring import accuracy
 from seqml.streams import Streams
@@ -82,7 +83,7 @@ class DomainsRun:
         self._replay = Replay(self.streams)
 
     def _log_point(self) -> dict[str, Any]:
-        return {"domain": self.method.domain, **self.method.report()}
+        return {"domain": self.method.domain, **reported(self.method.report())}
 
     def scores(self) -> dict[str, Any]:
         return dict(self.matrices)

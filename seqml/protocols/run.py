@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from seqml.data.episodes import labels
+from seqml.protocols.curves import append
 
 
 class Diverged(Exception):
@@ -62,8 +63,7 @@ class TrainingLog:
         if not all(torch.isfinite(tensor).all() for tensor in (self.total, *weights)):
             place = f" of domain {where['domain'] + 1}" if "domain" in where else ""
             raise Diverged(f"the loss or the weights were no longer finite by step {step}{place}")
-        for name, value in ({"step": step, "loss": self.total / self.count} | where).items():
-            self.curves.setdefault(name, []).append(value.tolist() if isinstance(value, Tensor) else value)
+        append(self.curves, {"step": step, "loss": (self.total / self.count).item()} | where)
         self.total.zero_()
         self.count = 0
 
