@@ -45,7 +45,10 @@ def run_trial(
     progress: Callable[[float], None] | None = None,
     checkpoints: Checkpoints | None = None,
 ) -> Result:
-    """Divergence is a result; any other error is raised. `device=None` takes a GPU if there is one."""
+    """Divergence is a result; any other error is raised. `device=None` takes a GPU if there is one.
+
+    `progress` gets the share of the work done after each step, and again, unchanged, during long work.
+    """
     began, place = time.perf_counter(), choose_device(device)
     name = torch.cuda.get_device_name(place) if place.type == "cuda" else place.type
     origin = provenance(config, datasets, name, threads)
@@ -59,12 +62,18 @@ def run_trial(
         seed=seed,
         provenance=origin,
     )
+    fraction = last.fraction if last else 0.0
+
+    def alive() -> None:
+        if progress:
+            progress(fraction)
+
     code = config.code if isinstance(config, DomainsConfig) else None
     with (
         torch_settings(threads, tf32=config.precision != "fp32"),
         code.importable() if code else nullcontext(),
     ):
-        run = start(config, seed, datasets, place)
+        run = start(config, seed, datasets, place, alive=alive)
         if last:
             run.load(checkpoint.loads(last.state, place))
         saver = _Saver(run, checkpoints, began, origin) if checkpoints else None
@@ -73,8 +82,8 @@ def run_trial(
                 run.advance()
                 if saver:
                     saver.save_if_due()
-                if progress:
-                    progress(run.fraction)
+                fraction = run.fraction
+                alive()
         except Diverged as error:
             return result(
                 status="diverged",
@@ -125,12 +134,14 @@ def start(
     datasets: Mapping[str, Dataset],
     device: torch.device | str = "cpu",
     dtype: torch.dtype = torch.float32,
+    alive: Callable[[], None] = lambda: None,
 ) -> Run:
+    """`alive` is called often within work that one `advance` may take long over."""
     keep_freed_memory()
     streams = Streams(seed, torch.device(device), dtype)
     if isinstance(config, TasksConfig):
-        return TasksRun(config, datasets, streams)
-    return DomainsRun(config, datasets, streams)
+        return TasksRun(config, datasets, streams, alive)
+    return DomainsRun(config, datasets, streams, alive)
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -16,7 +16,11 @@ TABLE_BYTES = 640 * 2**20
 
 
 def looked_up(
-    sampler: Sampler, index: NDArray[np.int64], stages: Sequence[Callable[[Tensor], Tensor]], domain: int
+    sampler: Sampler,
+    index: NDArray[np.int64],
+    stages: Sequence[Callable[[Tensor], Tensor]],
+    domain: int,
+    alive: Callable[[], None],
 ) -> Iterator[Episodes]:
     """The episodes of `index`, a few at a time, after `stages`, which must treat each image by itself."""
 
@@ -41,6 +45,7 @@ def looked_up(
         table = like.new_empty(len(images), *like.shape[1:])
         for own, part in zip(send(images).split(IMAGES_AT_ONCE), table.split(IMAGES_AT_ONCE), strict=True):
             part.copy_(embed(own))
+            alive()
         for chunk in send(rows.reshape(served.shape)).split(EPISODES_AT_ONCE):
             parts = chunk.split([sampler.shots, sampler.queries], dim=2)
             support, query = (table[part.flatten(1)].movedim(-1, 2) for part in parts)

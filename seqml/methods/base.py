@@ -42,6 +42,8 @@ class Context:
     samplers: Sequence[Sampler]
     memory: Memory
     streams: Streams
+    alive: Callable[[], None]
+    """Says that the trial is not stalled."""
 
 
 class Method:
@@ -138,6 +140,8 @@ class Method:
 
         Draw extra episodes from the stream "method", which leaves those that all methods share as they are.
         """
+        if stream != "episodes":  # Hundreds may be worked through between two steps, as by EWC.
+            self.context.alive()
         domain = self.domain if domain is None else domain
         sampler = self.context.samplers[domain]
         index = self.draw(lambda rng: sampler.indices(rng, count or self.config.meta_batch), stream)

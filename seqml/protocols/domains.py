@@ -1,6 +1,6 @@
 """`protocol: domains`: train on one domain after another, and after each, score all domains so far."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -26,8 +26,14 @@ MATRICES = {"test": "matrix", "val": "val_matrix"}
 
 
 class DomainsRun:
-    def __init__(self, config: DomainsConfig, datasets: Mapping[str, Dataset], streams: Streams) -> None:
-        self.config, self.streams = config, streams
+    def __init__(
+        self,
+        config: DomainsConfig,
+        datasets: Mapping[str, Dataset],
+        streams: Streams,
+        alive: Callable[[], None],
+    ) -> None:
+        self.config, self.streams, self._alive = config, streams, alive
 
         def sampler(name: str, part: str) -> Sampler:
             shape = (config.ways, config.shots, config.queries, config.rotates(datasets[name]), CHANNELS)
@@ -38,7 +44,7 @@ class DomainsRun:
         self.learner = LEARNERS[config.learner](config, self.network)
         memory = Memory(self.samplers["train"], streams, getattr(config.options, "memory_tasks", 0))
         self.method = method_class(config.method, config.code)(
-            Context(config, self.learner, self.samplers["train"], memory, streams)
+            Context(config, self.learner, self.samplers["train"], memory, streams, alive)
         )
         self.log = TrainingLog(self.network.trunk)
         self.matrices: dict[str, list[list[float]]] = {name: [] for name in MATRICES.values()}
@@ -74,7 +80,8 @@ class DomainsRun:
             self._begin_stage()
 
     def accuracy(self, part: str, domain: int) -> float:
-        return accuracy(self.learner, self.samplers[part][domain], part, *self.method.scoring(domain))
+        head, gates = self.method.scoring(domain)
+        return accuracy(self.learner, self.samplers[part][domain], part, head, gates, self._alive)
 
     def _begin_stage(self) -> None:
         method = self.method

@@ -1,5 +1,6 @@
 """A domain's accuracy on its fixed evaluation episodes."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -14,7 +15,9 @@ from seqml.streams import generator
 
 
 @torch.no_grad()
-def accuracy(learner: Learner, sampler: Sampler, part: str, head: int, gates: Tensor | None = None) -> float:
+def accuracy(
+    learner: Learner, sampler: Sampler, part: str, head: int, gates: Tensor | None, alive: Callable[[], None]
+) -> float:
     """In percent. The episodes depend on the split and their shape alone; each is normalised apart."""
     config, network = learner.config, learner.network
     norm = Norm.RUNNING if config.bn_eval == "running" else Norm.BATCH
@@ -26,10 +29,11 @@ def accuracy(learner: Learner, sampler: Sampler, part: str, head: int, gates: Te
     alike = 2 if norm is Norm.RUNNING else 0 if network.normalised else 1
     index = sampler.indices(generator("evaluation", part), config.eval_tasks)
     right = torch.zeros((), dtype=torch.float64, device=sampler.device)
-    for episodes in looked_up(sampler, index, stages[:alike], head):
+    for episodes in looked_up(sampler, index, stages[:alike], head, alive):
         for stage in stages[alike:]:
             episodes = through(episodes, partial(stage, batches=len(episodes)))
         right += correct(learner.logits(episodes)).sum()
+        alive()
     if right.isnan():
         raise Diverged(f"predictions on {part} episodes were not finite")
     return 100 * right.item() / (config.eval_tasks * config.ways * config.queries)

@@ -1,6 +1,6 @@
 """`protocol: tasks`: meta-train an initialisation, then learn long task sequences from it by plain SGD."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,14 @@ GPU_VALUES = 2**28
 
 
 class TasksRun:
-    def __init__(self, config: TasksConfig, datasets: Mapping[str, Dataset], streams: Streams) -> None:
-        self.config, self.streams = config, streams
+    def __init__(
+        self,
+        config: TasksConfig,
+        datasets: Mapping[str, Dataset],
+        streams: Streams,
+        alive: Callable[[], None],
+    ) -> None:
+        self.config, self.streams, self._alive = config, streams, alive
         splits = datasets[config.dataset].splits
         channels = splits["test"].images.shape[3]
         shape = (config.ways, config.shots, config.queries, config.rotations, channels)
@@ -113,6 +119,7 @@ class TasksRun:
                 self.network.gradient, phi, support[:, t : t + 1], config.inner_steps, config.inner_lr
             )
             right[:, t, : t + 1] = correct(self.network.logits(phi, query[:, : t + 1]))
+            self._alive()
         if right.isnan().any():
             raise Diverged(f"predictions were no longer finite while learning a sequence of {part} tasks")
         return list(right.to("cpu", torch.int32))

@@ -1,5 +1,6 @@
 import json
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -97,3 +98,26 @@ def test_train_learns_on_generated_data():
 def test_train_refuses_bad_arguments(settings, options, named):
     with pytest.raises(seqml.InputError, match=f"^{named}: "):
         seqml.train({"dataset": "synthetic-glyphs", "image_size": 16} | settings, **options)
+
+
+def test_progress_is_heard_for_each_task_of_an_evaluation_run():
+    shares = []
+    tiny.result(TASKS | {"eval_length": 7}, progress=shares.append)
+    assert list(Counter(shares).values()) == [1, *[1 + 7] * 4, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "heard"),
+    [
+        ({}, 2 * (3 + 4)),
+        ({"bn_eval": "batch", "trunk_norm": "shared_bn"}, 2 * 3),
+        ({"method": "ewc", "method.fisher_tasks": 5}, 5 + 2 * (3 + 4)),
+    ],
+)
+def test_progress_is_heard_for_each_chunk_of_the_work_that_ends_a_domain(monkeypatch, settings, heard):
+    # A split's 24 episodes are three chunks, and its 56 images four.
+    monkeypatch.setattr("seqml.fast.lookup.IMAGES_AT_ONCE", 16)
+    settings, shares = DOMAINS | {"eval_tasks": 24} | settings, []
+    result = tiny.result(settings, progress=shares.append)
+    assert shares[: 3 + heard + 1] == [1 / 12, 2 / 12, *[3 / 12] * (1 + heard), 1 / 3]
+    assert result.scores == tiny.result(settings).scores
