@@ -1,15 +1,17 @@
 """`seqml.train`."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from seqml.checks import check_data
-from seqml.config import resolve
+from seqml.config import flatten, resolve
 from seqml.data import load
+from seqml.deferred import torch
 from seqml.errors import InputError
 from seqml.fields import Settings, validate
 from seqml.result import Result
@@ -38,14 +40,27 @@ def train(
     if not isinstance(settings, Mapping):
         raise InputError(f"settings: should be a mapping of trial keys; got {settings!r:.80}")
     arguments = validate(_Arguments, {"seed": settings.get("seed", 0), "threads": threads})
-    config = resolve({key: value for key, value in settings.items() if key != "seed"})
-    data = data or os.environ.get("SEQML_DATA") or None
-    root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
-    datasets = {name: load(name, config.image_size, root) for name in config.datasets}
-    check_data(config, datasets)
+    with _process_kept(settings):
+        config = resolve({key: value for key, value in settings.items() if key != "seed"})
+        data = data or os.environ.get("SEQML_DATA") or None
+        root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
+        datasets = {name: load(name, config.image_size, root) for name in config.datasets}
+        check_data(config, datasets)
 
-    from seqml.trial import run_trial
+        from seqml.trial import run_trial
 
-    return run_trial(
-        config, arguments.seed, datasets, device=device, threads=arguments.threads, progress=progress
-    )
+        return run_trial(
+            config, arguments.seed, datasets, device=device, threads=arguments.threads, progress=progress
+        )
+
+
+@contextmanager
+def _process_kept(settings: Mapping[str, Any]) -> Iterator[None]:
+    """A user's module may flip torch's switches or seed its generators on import, before the trial."""
+    if ":" not in str(flatten(settings).get("method")):
+        yield
+        return
+    from seqml import generators, switches
+
+    with switches.kept(), generators.kept(torch.device("cpu")):
+        yield

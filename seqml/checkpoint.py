@@ -1,57 +1,97 @@
 """A run's state as bytes: a safetensors file, one of whose tensors is JSON that refers to the others."""
 
 import json
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from seqml import packing
+from seqml.errors import Unsavable
+
 TREE = "tree"
+DEEPEST = 64
+CHANGEABLE = Tensor | np.ndarray | list | dict
 
 
-class Unsavable(TypeError):
-    """Part of a state would not come back as it is."""
+def dumps(
+    state: Any,
+    *,
+    unshared: bool = False,
+    device: torch.device | str = "cpu",
+    named: Mapping[str, Any] | None = None,
+) -> bytes:
+    """`state` is tensors, NumPy values, numbers, strings and None, in lists, tuples and dicts.
 
-
-def dumps(state: Any, *, unshared: bool = False) -> bytes:
-    """`state` is tensors, numbers, strings and None, in lists, tuples and dicts.
-
-    Each part comes back as a copy of its own. `unshared` refuses a state in which that would cut a tie.
+    Each part comes back as a copy of its own. `unshared` refuses a state in which that would cut a tie. A
+    part that is one of `named` is saved by its name, and comes back as what has that name then. Unless
+    `device`, the trial's, is the host, a tensor on the host comes back there.
     """
-    tensors: dict[str, Tensor] = {}
-    changeable: list[tuple[Any, str]] = []
+    try:
+        encoder = _Encoder(torch.device(device), named or {})
+        tree = bytearray(json.dumps(encoder.encode(state, "", 0)).encode())
+        if unshared:
+            _refuse_ties(encoder.changeable)
+        return safetensors.torch.save(encoder.tensors | {TREE: torch.frombuffer(tree, dtype=torch.uint8)})
+    except Unsavable:
+        raise
+    except Exception as error:
+        raise Unsavable(f"Its state cannot be checkpointed: {type(error).__name__}: {error}") from error
 
-    def encode(value: Any, where: str) -> Any:
-        if isinstance(value, Tensor | list | dict):
-            changeable.append((value, where[1:]))
-        if isinstance(value, Tensor) and value.layout == torch.strided:
-            key = str(len(tensors))
-            tensors[key] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-            return {"tensor": key, "trained": value.requires_grad and value.is_leaf}
-        if type(value) is dict:  # a subclass, such as defaultdict, would lose its behaviour
-            return {
-                "dict": [[encode(key, where), encode(item, f"{where}.{key}")] for key, item in value.items()]
-            }
-        if type(value) in (list, tuple):
-            items = [encode(item, f"{where}[{number}]") for number, item in enumerate(value)]
-            return items if isinstance(value, list) else {"tuple": items}
-        if value is None or isinstance(value, int | float | str):
+
+class _Encoder:
+    def __init__(self, device: torch.device, named: Mapping[str, Any]) -> None:
+        self._device = device
+        self._names = {id(value): name for name, value in named.items() if isinstance(value, CHANGEABLE)}
+        self.tensors: dict[str, Tensor] = {}
+        self.changeable: list[tuple[Any, str]] = []
+
+    def encode(self, value: Any, path: str, depth: int) -> Any:
+        # Types must be exact: a subclass, such as a defaultdict or an IntEnum, would lose its behaviour.
+        if value is None or type(value) in (bool, int, float, str):
             return value
+        if id(value) in self._names:
+            return {"named": self._names[id(value)]}
+        where = path.removeprefix(".")
+        if depth > DEEPEST:
+            raise Unsavable(f"{where:.60} holds itself, or is nested too deeply to be checkpointed.")
+        if isinstance(value, CHANGEABLE):
+            self.changeable.append((value, where))
+
+        def inner(item: Any, step: str) -> Any:
+            return self.encode(item, path + step, depth + 1)
+
+        if isinstance(value, Tensor):
+            packed = self._keep("tensor", *packing.pack_tensor(value, where))
+            host = value.is_cpu and self._device.type != "cpu"
+            return packed | {"host": host, "grad": inner(value.grad, ".grad")}
+        if isinstance(value, np.ndarray | np.generic):
+            return self._keep("numpy", *packing.pack_numpy(value, where))
+        if type(value) is dict:
+            return {"dict": [[inner(key, "'s key"), inner(item, f".{key}")] for key, item in value.items()]}
+        if type(value) in (list, tuple):
+            items = [inner(item, f"[{number}]") for number, item in enumerate(value)]
+            return items if isinstance(value, list) else {"tuple": items}
         raise Unsavable(
-            f"{where[1:]} is a {type(value).__name__}, which cannot be checkpointed. Keep state to tensors, "
-            "numbers and strings, in lists, tuples and dicts."
+            f"{where} is a {type(value).__name__}, which cannot be checkpointed. Keep state to tensors, "
+            "arrays, numbers and strings, in lists, tuples and dicts."
         )
 
-    tree = json.dumps(encode(state, "")).encode()
-    if unshared:
-        _refuse_ties(changeable)
-    return safetensors.torch.save(tensors | {TREE: torch.frombuffer(bytearray(tree), dtype=torch.uint8)})
+    def _keep(self, kind: str, content: Tensor, form: dict[str, Any]) -> dict[str, Any]:
+        key = str(len(self.tensors))
+        self.tensors[key] = content
+        return {kind: key, **form}
 
 
 def _refuse_ties(parts: list[tuple[Any, str]]) -> None:
-    spans = sorted((*_span(part), where) for part, where in parts)
+    def span(part: Any) -> tuple[int, int]:
+        return packing.span(part) if isinstance(part, packing.Array) else (id(part), id(part) + 1)
+
+    spans = sorted((*span(part), where) for part, where in parts)
     for (_, end, one), (start, _, other) in pairwise(span for span in spans if span[0] < span[1]):
         if start < end:
             raise Unsavable(
@@ -60,21 +100,19 @@ def _refuse_ties(parts: list[tuple[Any, str]]) -> None:
             )
 
 
-def _span(part: Any) -> tuple[int, int]:
-    """The addresses from its first byte to past its last."""
-    if not isinstance(part, Tensor):
-        return id(part), id(part) + 1
-    last = sum((size - 1) * stride for size, stride in zip(part.shape, part.stride(), strict=True))
-    return part.data_ptr(), part.data_ptr() + (last + 1) * part.element_size() * bool(part.numel())
-
-
-def loads(saved: bytes, device: torch.device | str) -> Any:
+def loads(saved: bytes, device: torch.device | str, named: Mapping[str, Any] | None = None) -> Any:
     tensors = safetensors.torch.load(saved)
 
     def decode(value: Any) -> Any:
         match value:
-            case {"tensor": key, "trained": trained}:
-                return tensors[key].to(device, copy=True).requires_grad_(trained)
+            case {"tensor": key}:
+                tensor = packing.unpack_tensor(tensors[key], value, "cpu" if value.get("host") else device)
+                tensor.grad = decode(value.get("grad"))
+                return tensor
+            case {"numpy": key}:
+                return packing.unpack_numpy(tensors[key], value)
+            case {"named": name}:
+                return (named or {})[name]
             case {"dict": items}:
                 return {decode(key): decode(item) for key, item in items}
             case {"tuple": items}:

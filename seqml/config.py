@@ -35,6 +35,11 @@ class Common(Settings):
         # A user's options may hold lists.
         return hash(json.dumps(self.flat(), sort_keys=True))
 
+    def __eq__(self, other: object) -> bool:
+        # Each import of a user's method has an Options class of its own.
+        same_code = getattr(self, "code", None) == getattr(other, "code", None)
+        return isinstance(other, Common) and same_code and self.flat() == other.flat()
+
     def flat(self) -> dict[str, Any]:
         """Every setting that applies, as JSON values under dotted keys."""
         values = self.model_dump(mode="json")
@@ -125,6 +130,10 @@ class DomainsConfig(Common):
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker can build a user's options only once it has their code.
         return _restore, (self.flat(), self.code)
+
+    def rebuilt(self) -> "DomainsConfig":
+        """The same settings, with new options whose classes are those of the method's present import."""
+        return _restore(self.flat(), self.code)
 
     @property
     def datasets(self) -> tuple[str, ...]:

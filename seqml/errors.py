@@ -1,5 +1,9 @@
-"""The error that bad input raises."""
+"""The errors that are a user's to mend."""
 
 
 class InputError(ValueError):
     """A setting, file or data set cannot be used. The message names it, and is shown as it is."""
+
+
+class Unsavable(TypeError):
+    """Part of a trial's state would not come back from a checkpoint as it is."""

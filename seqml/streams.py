@@ -1,6 +1,6 @@
 """A trial's random numbers: a named NumPy stream for each purpose, so that no purpose disturbs another.
 
-Nothing reads torch's or NumPy's global generators, and a seed gives the same draws on every device.
+No built-in method reads a global generator, and a seed gives the same draws on every device.
 """
 
 from __future__ import annotations

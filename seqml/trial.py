@@ -2,37 +2,28 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import safetensors.torch
 import torch
 
-from seqml import checkpoint, metrics
+from seqml import generators, metrics, switches
 from seqml.config import Config, DomainsConfig, TasksConfig
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.fast.heap import keep_freed_memory
 from seqml.identity import trial_id
+from seqml.methods.registry import used_once
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Diverged, Run
 from seqml.protocols.tasks import TasksRun
 from seqml.provenance import provenance, resumed
-from seqml.result import Checkpoint, Result
+from seqml.result import Result
+from seqml.saving import Checkpoints, Saver
 from seqml.streams import Streams
-
-
-@dataclass(frozen=True)
-class Checkpoints:
-    """A trial goes on from `last`, and calls `save` every `seconds` and at the end of each domain."""
-
-    seconds: float
-    save: Callable[[Checkpoint], None]
-    warn: Callable[[str], None]
-    """Told, once, why the trial's state cannot be saved. The trial goes on."""
-    last: Checkpoint | None = None
+from seqml.switches import torch_settings
 
 
 def run_trial(
@@ -68,15 +59,9 @@ def run_trial(
         if progress:
             progress(fraction)
 
-    code = config.code if isinstance(config, DomainsConfig) else None
-    with (
-        torch_settings(threads, tf32=config.precision != "fp32"),
-        code.importable() if code else nullcontext(),
-    ):
+    with _apart(config, seed, place) as config, torch_settings(threads, tf32=config.precision != "fp32"):
         run = start(config, seed, datasets, place, alive=alive)
-        if last:
-            run.load(checkpoint.loads(last.state, place))
-        saver = _Saver(run, checkpoints, began, origin) if checkpoints else None
+        saver = Saver(run, place, checkpoints, began, origin) if checkpoints else None
         try:
             while not run.finished:
                 run.advance()
@@ -103,29 +88,16 @@ def run_trial(
     )
 
 
-class _Saver:
-    def __init__(self, run: Run, checkpoints: Checkpoints, began: float, origin: dict[str, Any]) -> None:
-        self._run, self._checkpoints, self._began, self._origin = run, checkpoints, began, origin
-        self._saved_at, self._saved_stage = time.perf_counter(), self._stage()
-        self._warned = False
-
-    def save_if_due(self) -> None:
-        run, now = self._run, time.perf_counter()
-        due = now - self._saved_at >= self._checkpoints.seconds or self._stage() != self._saved_stage
-        if not due or run.finished:
-            return
-        try:
-            state = checkpoint.dumps(run.state(), unshared=bool(self._origin["method_source"]))
-        except checkpoint.Unsavable as error:
-            if not self._warned:
-                self._warned = True
-                self._checkpoints.warn(str(error))
-        else:
-            self._checkpoints.save(Checkpoint(state, run.fraction, now - self._began, self._origin))
-        self._saved_at, self._saved_stage = time.perf_counter(), self._stage()
-
-    def _stage(self) -> int:
-        return self._run.stages_done if isinstance(self._run, DomainsRun) else 0
+@contextmanager
+def _apart(config: Config, seed: int, device: torch.device) -> Iterator[Config]:
+    """Gives a user's method its own import and seeded global generators, and the config that suits them."""
+    if not (isinstance(config, DomainsConfig) and config.code):
+        yield config
+        return
+    with switches.kept(), generators.kept(device), used_once(config.code):
+        config = config.rebuilt()
+        generators.seed_all(seed, device)  # After the import, which may have come before the trial.
+        yield config
 
 
 def start(
@@ -153,23 +125,6 @@ def choose_device(name: str | None) -> torch.device:
     if str(name) not in available:
         raise InputError(f"device: {name!r} is not available; this machine has {', '.join(available)}")
     return torch.device(name)
-
-
-@contextmanager
-def torch_settings(threads: int, tf32: bool) -> Iterator[None]:
-    """Set the process-wide switches that a trial's numbers depend on, and put them back afterwards."""
-    switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
-    threads_before, before = torch.get_num_threads(), [switch.fp32_precision for switch in switches]
-    torch.set_num_threads(threads)
-    for switch in switches:
-        switch.fp32_precision = "tf32" if tf32 else "ieee"
-    try:
-        with torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(threads_before)
-        for switch, precision in zip(switches, before, strict=True):
-            switch.fp32_precision = precision
 
 
 def _metrics(config: Config, scores: Mapping[str, Any]) -> dict[str, float | None]:

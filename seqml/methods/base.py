@@ -49,8 +49,8 @@ class Context:
 class Method:
     """Trains a network on one domain after another.
 
-    Every attribute that a method sets is its state, and is checkpointed: keep them to tensors, numbers,
-    strings, and lists and dicts of those.
+    Every attribute that a method sets is its state, and is checkpointed: keep them to tensors, arrays,
+    numbers, strings, and lists and dicts of those.
     """
 
     Options: ClassVar[type[MethodOptions]] = MethodOptions

@@ -1,6 +1,8 @@
 """Finds a method's class by its name: one of ours, or a user's `module:Class`."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -42,6 +44,17 @@ def find_method(name: str, folder: Path | None = None) -> tuple[str, UserCode | 
     if not all(part.isidentifier() for part in (*module.split("."), attribute)):
         raise InputError(f"method: {name!r} should be module:Class, as in my_module:MyMethod")
     return f"{module}:{attribute}", snapshot(module, folder)
+
+
+@contextmanager
+def used_once(code: UserCode) -> Iterator[None]:
+    """Makes the code importable for one trial. Whatever needs it afterwards imports it afresh."""
+    try:
+        with code.importable():
+            yield
+    finally:
+        code.forget()
+        method_class.cache_clear()
 
 
 @cache

@@ -8,7 +8,7 @@ import ast
 import hashlib
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -44,6 +44,9 @@ class UserCode:
     def importable(self) -> Iterator[None]:
         """Within this, its module names mean the snapshot; afterwards, whatever they meant before."""
         importer = _importer(self)
+        if importer in sys.meta_path:
+            yield
+            return
         hidden = {name: sys.modules.pop(name) for name in importer.sources if name in sys.modules}
         sys.modules.update(importer.modules)
         sys.meta_path.insert(0, importer)
@@ -55,6 +58,19 @@ class UserCode:
                 name: sys.modules.pop(name) for name in importer.sources if name in sys.modules
             }
             sys.modules.update(hidden)
+
+    def imported(self) -> list[ModuleType]:
+        """Within `importable`, its modules that have been imported."""
+        return [sys.modules[source.name] for source in self.sources if source.name in sys.modules]
+
+    def after_import(self, listener: Callable[[ModuleType], None]) -> None:
+        """Tell `listener` of each further module as soon as it has run, until `forget`."""
+        _importer(self).listeners.append(listener)
+
+    def forget(self) -> None:
+        """Drop its imported modules, with whatever they have come to hold."""
+        importer = _importer(self)
+        importer.modules, importer.listeners = {}, []
 
 
 def snapshot(module: str, folder: Path | None) -> UserCode:
@@ -126,6 +142,7 @@ class _Importer(MetaPathFinder, Loader):
     def __init__(self, code: UserCode) -> None:
         self.sources = {source.name: source for source in code.sources}
         self.modules: dict[str, ModuleType] = {}
+        self.listeners: list[Callable[[ModuleType], None]] = []
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -137,6 +154,8 @@ class _Importer(MetaPathFinder, Loader):
         source = self.sources[module.__name__]
         module.__file__ = source.file or None
         exec(compile(source.text, source.file, "exec", dont_inherit=True), vars(module))
+        for listener in self.listeners:
+            listener(module)
 
     def get_source(self, name: str) -> str:
         """For tracebacks on a worker that lacks the file."""

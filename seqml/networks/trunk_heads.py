@@ -139,9 +139,13 @@ class TrunkHeads:
         parts = [part.reshape(self.filters, -1).sum(1) for part in self.trunk_layout.split(vector).values()]
         return torch.stack(parts).view(self.depth, -1, self.filters).sum(1)
 
+    def trained(self) -> list[Tensor]:
+        """The weights themselves, which may hold gradients."""
+        return [self.trunk, *self.heads]
+
     def tensors(self) -> list[Tensor]:
         """Everything that training changes, to be changed in place."""
-        return [tensor.detach() for tensor in (self.trunk, *self.heads, self.trunk_stats, self.head_stats)]
+        return [tensor.detach() for tensor in (*self.trained(), self.trunk_stats, self.head_stats)]
 
     def named_tensors(self) -> dict[str, Tensor]:
         named = {f"trunk.{name}": part for name, part in self.trunk_layout.split(self.trunk).items()}

@@ -102,6 +102,7 @@ class DomainsRun:
     def state(self) -> dict[str, Any]:
         return {
             "network": self.network.tensors(),
+            "gradients": [(weights.requires_grad, weights.grad) for weights in self.network.trained()],
             "method": {name: value for name, value in vars(self.method).items() if name != "context"},
             "matrices": self.matrices,
             "log": vars(self.log),
@@ -111,7 +112,14 @@ class DomainsRun:
     def load(self, state: dict[str, Any]) -> None:
         for tensor, saved in zip(self.network.tensors(), state["network"], strict=True):
             tensor.copy_(saved)
-        vars(self.method).update(state["method"])
+        # Release 0.1.0 saved none.
+        for weights, (trained, gradient) in zip(
+            self.network.trained(), state.get("gradients", ()), strict=False
+        ):
+            weights.requires_grad_(trained).grad = gradient
+        context = self.method.context
+        vars(self.method).clear()
+        vars(self.method).update({"context": context, **state["method"]})
         self.matrices = state["matrices"]
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
