@@ -104,7 +104,8 @@ def fit_decays(curves: Array, ways: int) -> list[Decay]:
         return amplitude, ((amplitude[:, None] * shape - heights) ** 2).mean(1)
 
     on_grid = shapes(_GRID)
-    overlap, norm = heights @ on_grid.T, (on_grid**2).sum(1)
+    # Not a matrix product, whose rounding would depend on the other curves.
+    overlap, norm = np.einsum("ct,gt->cg", heights, on_grid), (on_grid**2).sum(1)
     scale = np.clip(overlap / norm, 0, ceiling)
     nearest = (scale * (scale * norm - 2 * overlap)).argmin(1)
     # Golden-section search: `best` divides the bracket from `near` to `far`, whichever way round they lie.

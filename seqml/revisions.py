@@ -1,24 +1,15 @@
-"""Which code computes which numbers: a revision for each part of a trial, and what each one corrected.
-
-A change that moves a trial's numbers adds a line to `CORRECTIONS`. Any other change keeps stored results.
-"""
+"""Which revisions a trial uses, and whether this code would still give a stored result's numbers."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from seqml.config import Config, DomainsConfig
+from seqml.corrections import CORRECTIONS, revision
 from seqml.methods.registry import BUILT_IN, method_class
 from seqml.seal import edits
 
-CORRECTIONS: dict[str, list[str]] = {}
-"""For a part such as "method er", what its revisions 2, 3 and so on corrected."""
-
 FIRST_RELEASE = "293eccb89a7e8b67"
 """The code hash of the release that recorded no revisions. All its parts have revision 1."""
-
-
-def revision(part: str) -> int:
-    return 1 + len(CORRECTIONS.get(part, ()))
 
 
 def parts(settings: Mapping[str, Any]) -> list[str]:

@@ -36,12 +36,13 @@ def contents(result: Result) -> dict[str, bytes]:
     """All its files. result.json comes last, since it is what says that the rest is there."""
     beside = attachments(result)
     own = ("trial_id", "status", "config", "seed", "metrics", "seconds", "error", "traceback", "provenance")
-    record = {key: getattr(result, key) for key in own} | {
+    record: dict[str, Any] = {key: getattr(result, key) for key in own}
+    record |= {
         "sizes": {name: len(content) for name, content in beside.items()},
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in beside.items()},
-        # Repeated from scores.json, so that tables can pool them without opening that far larger file.
-        **{key: result.scores[key] for key in ("mean_curve", "val_mean_curve") if key in result.scores},
     }
+    # Repeated from scores.json, so that tables can pool them without opening that far larger file.
+    record |= {key: result.scores[key] for key in ("mean_curve", "val_mean_curve") if key in result.scores}
     return beside | {RESULT: files.encode_checked(record)}
 
 

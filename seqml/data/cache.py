@@ -19,14 +19,14 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from seqml.corrections import revision
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.data.pixels import decode, squeeze
 from seqml.data.progress import meter
 from seqml.data.source import Sample, Source
 from seqml.errors import InputError
 
-VERSION = 1
-"""Raise it when the same source would decode to other pixels, classes or order."""
+VERSION = revision("decoding")
 _LENGTH_BYTES = 8
 
 # For each split and class, its images as (sort key, row in the spool file).

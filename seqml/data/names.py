@@ -16,9 +16,12 @@ def stem(path: Path) -> str:
 
 
 def published_at(path: Path) -> tuple[str | None, Path]:
-    """The published set that `path` is named for, or a link on the way from it, and the path so named."""
-    for alias in _aliases(path):
-        if known := _known_as(stem(alias)):
+    """The published set that `path` is named for, and the path so named.
+
+    Another name is how a set gets a split of the user's own, so only Omniglot is known through a link.
+    """
+    for links, alias in enumerate(_aliases(path)):
+        if (known := _known_as(stem(alias))) and (not links or known == "omniglot"):
             return known, alias
     return None, path
 

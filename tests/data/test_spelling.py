@@ -10,7 +10,7 @@ from seqml.data import load
 from seqml.identity import trial_id
 from seqml.trial import start
 from tests import tiny
-from tests.data.makers import SPLITS, archives, published_images, split_files, write
+from tests.data.makers import SPLITS, archives, class_files, published_images, split_files, write
 from tests.data.test_torchmeta import write_torchmeta
 
 
@@ -94,3 +94,9 @@ def test_an_order_that_was_set_survives_pickling_and_is_run():
     config = pickle.loads(pickle.dumps(joint("a", "b").model_copy(update={"domains": ("b", "a")})))
     assert config.domains == ("b", "a")
     assert tiny.run_trial(config, 0, tiny.data_for(config)).config["domains"] == ["b", "a"]
+
+
+def test_a_link_with_another_name_still_gives_a_set_the_users_own_split(tmp_path):
+    write(tmp_path / "cub", class_files([f"bird{number}" for number in range(6)]))
+    (tmp_path / "birds").symlink_to("cub")
+    assert sum(len(split.classes) for split in load("birds", 8, tmp_path).splits.values()) == 6

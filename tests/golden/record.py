@@ -32,9 +32,7 @@ def update(recorded, cases):
 if __name__ == "__main__":
     record, refused = update(json.loads(FILE.read_text()), CASES)
     if refused:
-        sys.exit(
-            f"The figures of {', '.join(refused)} have moved. Say why in CORRECTIONS, in seqml/revisions.py."
-        )
+        sys.exit(f"The figures of {', '.join(refused)} have moved. Say why in seqml/corrections.py.")
     FILE.write_text(
         "{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in record.items()) + "\n}\n"
     )

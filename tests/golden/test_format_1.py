@@ -40,7 +40,7 @@ def assert_same(frame, path, but=()):
         was, now = (
             each[column].astype(object).where(each[column].notna(), None).tolist() for each in (old, frame)
         )
-        assert now == pytest.approx(was, rel=1e-5), column
+        assert now == [pytest.approx(x, rel=1e-5) if isinstance(x, float) else x for x in was], column
 
 
 def trial_files(out):

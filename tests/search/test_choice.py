@@ -90,13 +90,13 @@ def test_a_failure_put_right_costs_only_its_own_trials_and_may_change_the_choice
     assert before.summary["point"][0] != after.summary["point"][0] == 2
 
 
-def test_a_choice_that_another_sweep_has_overtaken_is_not_complete(out, runner):
+def test_a_point_that_another_sweep_has_mended_wins_only_when_this_one_runs(out, runner):
     runner.trial = lambda job: scripted(job, status="failed") if job.config.lr == 0.001 else hill(job)
     sweep = search_of(RATES, final_seeds=[5])
     assert tune.sweep(sweep).summary[["lr", "complete"]].to_numpy().tolist() == [[0.01, True]]
     runner.trial = hill
     tune.sweep(sweep_of(DOMAINS | {"lr": 0.001}), name="other")
-    assert not tune.load("s").summary["complete"][0]
+    assert tune.load("s").summary[["lr", "complete"]].to_numpy().tolist() == [[0.01, True]]
     assert tune.sweep(sweep).summary[["lr", "complete"]].to_numpy().tolist() == [[0.001, True]]
 
 
@@ -230,7 +230,7 @@ def test_an_unfinished_search_is_marked_and_never_best(out, runner):
 def test_stale_points_are_run_again_and_the_search_follows_their_new_scores(cli, out):
     def old(job):
         result = scored(job, val_acc=job.config.lr)
-        result.provenance["code"] = "old"
+        result.provenance["edits"] = "old"
         return result
 
     cli.runner.trial = old

@@ -1,0 +1,8 @@
+"""Each part that decides a trial's numbers has a revision. A change that moves them adds a line here."""
+
+CORRECTIONS: dict[str, list[str]] = {}
+"""For a part such as "method er", what its revisions 2, 3 and so on corrected."""
+
+
+def revision(part: str) -> int:
+    return 1 + len(CORRECTIONS.get(part, ()))
