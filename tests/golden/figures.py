@@ -75,7 +75,7 @@ def sampling_figures():
 
 
 def decoding_figures():
-    """Only lossless formats: JPEG decoders differ between builds of Pillow."""
+    """Releases of Pillow agree on these. They may differ on JPEG, and 13 resizes narrow images otherwise."""
     rng = np.random.RandomState(0)
     splits = seeded_split([f"class{number}" for number in range(10)], "")
     figures = {"split": [list(pair) for pair in splits.items()]}
@@ -89,7 +89,7 @@ def decoding_figures():
         samples = []
         for label, split in [*splits.items()] * 2:
             file = io.BytesIO()
-            pixels = rng.randint(np.iinfo(dtype).max, size=(11, 7, *channels)).astype(dtype)
+            pixels = rng.randint(np.iinfo(dtype).max, size=(7, 11, *channels)).astype(dtype)
             Image.fromarray(pixels).save(file, "PNG")
             samples.append(Sample(split, label, file.getvalue(), label))
         figures[kind] = uncached(kind, samples, 8).fingerprint
