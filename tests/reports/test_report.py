@@ -90,7 +90,7 @@ def test_the_figures_show_the_stored_numbers(out, runner):
     point = drawn["acc-against-bwt"].axes[0].containers[1][0].get_xydata()[0]
     assert point == pytest.approx(tables.summary[["bwt_mean", "acc_mean"]].iloc[1].to_numpy())
     line = drawn["by-length"].axes[0].containers[0][0]
-    assert line.get_ydata() == pytest.approx(tables.summary["acc_mean"].to_numpy())
+    assert list(line.get_ydata()) == pytest.approx(tables.summary["acc_mean"].to_numpy())
     amplitudes = drawn["tau-against-length"].axes[1].lines[0].get_ydata()
     assert amplitudes == pytest.approx(tables.decay["tau_amplitude"].to_numpy())
 
