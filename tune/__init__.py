@@ -33,13 +33,15 @@ def sweep(
     """
     from tune.controller import run_sweep
     from tune.jobs import Launch
+    from tune.output import expendable
     from tune.plan import make_plan
     from tune.store import Store
     from tune.sweepfile import open_sweep
 
     launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds)
     file = open_sweep(source, [overrides] if isinstance(overrides, str) else overrides, name)
-    return run_sweep(make_plan(file, data), Store(out), launch)
+    with expendable("stderr"):
+        return run_sweep(make_plan(file, data), Store(out), launch)
 
 
 def load(name: str, out: str | os.PathLike[str] | None = None) -> Tables:

@@ -133,7 +133,7 @@ class StoreFeed:
         return checkpoint
 
     def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
-        self._progress.advanced(job, fraction)
+        self._progress.advanced(job, fraction, stalled)
         self._board.advanced(job.trial_id, fraction, stalled)
         self._count_unfinished()
 

@@ -28,6 +28,8 @@ class Resources:
 
     cpus: float = 1
     gpus: float | None = None
+    time_limit: float | None = None
+    """In seconds, for each attempt."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,11 @@ class Feed(Protocol):
     def checkpoint(self, job: Job) -> Checkpoint | None:
         """What the job goes on from, if anything. Asked each time that a worker is given it."""
 
-    def progressed(self, job: Job, fraction: float) -> None:
-        """This share of the job is done: said when a worker starts on it, then about once a second."""
+    def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
+        """This share of the job is done: said when a worker starts on it, then about once a second.
+
+        `stalled` is the seconds since its last sign of life while that counts as a stall, and else 0.
+        """
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
         """The job's worker has sent a checkpoint."""

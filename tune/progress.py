@@ -19,6 +19,7 @@ class Progress:
         self._stock = stock
         self._ended = 0
         self._running: dict[str, float] = {}
+        self._stalled: set[str] = set()
         self._started: float | None = None
         self._done_before_start = 0
         self._waiting = False
@@ -36,7 +37,7 @@ class Progress:
     def __enter__(self) -> "Progress":
         stock, plan = self._stock, self._stock.plan
         bound = "up to " if stock.later() else ""
-        self._say(
+        self.say(
             f"{plan.file.name}: {count(len(plan.cells), 'cell')}, "
             f"{bound}{count(stock.known() + stock.later(), 'trial')}, "
             f"{len(stock.results):,} stored, {bound}{self._total:,} to run"
@@ -48,18 +49,24 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
+    def say(self, line: str, style: str = "") -> None:
+        """Print one line, above the bar if there is one."""
+        self._spoke = time.monotonic()
+        self._console.print(Text(printable(line), style), soft_wrap=True)
+
     def waiting(self) -> None:
         if not self._waiting:
             self._waiting = True
-            self._say("Waiting for another sweep, which is running the trials that are left")
+            self.say("Waiting for another sweep, which is running the trials that are left")
 
-    def advanced(self, job: Job, fraction: float) -> None:
+    def advanced(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
         now = time.monotonic()
         if self._started is None:
             self._started, self._done_before_start = now, self._ended
         self._running[job.trial_id] = fraction
+        self._stalled = self._stalled | {job.trial_id} if stalled else self._stalled - {job.trial_id}
         if not self._live.is_started and now - self._spoke >= QUIET_SECONDS:
-            self._say(self._status())
+            self.say(self._status())
 
     def finished(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
         self._running.pop(job.trial_id, None)
@@ -70,17 +77,20 @@ class Progress:
             notes.append(left)
         line = f"[{self._ended}/{self._total}] {record.status} {name} ({', '.join(notes)})"
         if record.status == "done":
-            self._say(line)
+            self.say(line)
         else:
-            self._say(f"{line}: {record.error}" if record.error else line, "red")
+            self.say(f"{line}: {record.error}" if record.error else line, "red")
 
     def _work(self) -> float:
         return self._ended + sum(list(self._running.values()))  # a copy: the bar is drawn from another thread
 
+    def _stalls(self) -> int:
+        return sum(trial_id in self._running for trial_id in self._stalled)
+
     def _left(self) -> str | None:
         """The time that the rest takes at the pace since the first trial began."""
         work = self._work()
-        if self._started is None or work <= self._done_before_start:
+        if self._started is None or work <= self._done_before_start or self._stalls():
             return None
         pace = (time.monotonic() - self._started) / (work - self._done_before_start)
         return f"about {duration(pace * (self._total - work))} left"
@@ -89,7 +99,8 @@ class Progress:
         if self._started is None:
             doing = "waiting" if self._waiting else "starting workers"
         else:
-            doing = f"{len(self._running)} running"
+            stalls = self._stalls()
+            doing = f"{len(self._running) - stalls} running" + (f", {stalls} stalled" if stalls else "")
         return ", ".join(filter(None, [f"{self._ended}/{self._total} finished", doing, self._left()]))
 
     def _bar(self) -> Table:
@@ -97,7 +108,3 @@ class Progress:
         bar = ProgressBar(self._total, self._work(), width=20, pulse=self._started is None)
         row.add_row(bar, Text(self._status()))
         return row
-
-    def _say(self, line: str, style: str = "") -> None:
-        self._spoke = time.monotonic()
-        self._console.print(Text(printable(line), style), soft_wrap=True)

@@ -2,8 +2,9 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ from tune.sweepfolder import check_name
 from tune.text import choices, printable
 
 MAX_FACTOR = 1e6
+RESOURCES = ("cpus", "gpus", "time_limit")
+SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+MAX_TIME_LIMIT = 366 * SECONDS_IN["d"]
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -211,12 +215,28 @@ def _factor(value: Any, where: str) -> float:
 
 def _resources(resources: dict[str, Any]) -> Resources:
     for key, value in resources.items():
-        if key not in ("cpus", "gpus"):
-            raise InputError(f"resources has an unknown key {key!r}. {choices(key, ['cpus', 'gpus'])}")
+        if key not in RESOURCES:
+            raise InputError(f"resources has an unknown key {key!r}. {choices(key, RESOURCES)}")
+        if key == "time_limit":
+            continue
         if type(value) not in (int, float) or not 0 <= value < math.inf:
             raise InputError(f"resources.{key} must be a number of 0 or more, not {value!r:.60}")
         if value > 1 and value != int(value):
             raise InputError(f"resources.{key} must be a whole number when it is above 1, not {value}")
     if resources.get("cpus") == resources.get("gpus") == 0:
         raise InputError("resources.cpus and resources.gpus are both 0: a trial needs a share of one of them")
-    return Resources(**resources)
+    return replace(Resources(**resources), time_limit=_time_limit(resources.get("time_limit")))
+
+
+def _time_limit(value: Any) -> float | None:
+    if value is None:
+        return None
+    seconds = value
+    if isinstance(value, str) and (parts := re.fullmatch(r"([0-9]*\.?[0-9]+) ?([smhd]?)", value)):
+        seconds = float(parts[1]) * SECONDS_IN[parts[2]]
+    if type(seconds) not in (int, float) or not 0 < seconds <= MAX_TIME_LIMIT:
+        raise InputError(
+            "resources.time_limit must be a number of seconds, or a time such as 90s, 30m, 12h or 2d, "
+            f"above 0 and up to a year, not {value!r:.60}"
+        )
+    return float(seconds)

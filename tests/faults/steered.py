@@ -11,11 +11,15 @@ from seqml.methods.er import ER
 
 
 class Steered(ER):
+    SETUPS = []  # noqa: RUF012
+    """State that is not an instance's, which must not reach the next trial."""
+
     class Options(ER.Options):
         fault: str = "none"
 
     def setup(self):
         super().setup()
+        self.SETUPS.append(None)
         if self.options.fault == "unsavable":
             self.layer = torch.nn.Identity()
 
@@ -24,6 +28,8 @@ class Steered(ER):
             self.obey(Path(os.environ["STEERING"]))
         if self.options.fault == "raises":
             raise KeyError("no such block")
+        if self.options.fault == "hangs" and self.domain == 1:
+            time.sleep(3600)
         if self.options.fault == "memory":
             torch.empty(2**60, dtype=torch.uint8)
         return super().step() * (torch.nan if self.options.fault == "nan" else 1)
@@ -35,6 +41,7 @@ class Steered(ER):
             "fault": self.options.fault,
             "place": [self.domain, self.steps_done],
             "pid": os.getpid(),
+            "setups": len(self.SETUPS),
             "node": os.environ.get("NODE"),
             "sees": os.listdir(os.environ["PRIVATE"]) if "PRIVATE" in os.environ else None,  # noqa: PTH208
         }

@@ -93,7 +93,7 @@ class Lab:
 
         def ready():
             assert process.poll() is None, process.said()
-            saved = [self.store.checkpoint(path.parent.name) for path in self.checkpoints()]
+            saved = [self.store.trial(path.parent.name).checkpoint() for path in self.checkpoints()]
             fractions = [checkpoint.fraction for checkpoint in saved if checkpoint]
             return len(self.log("held")) >= count and fractions.count(HELD_AT) >= count
 

@@ -104,7 +104,7 @@ def test_a_sweep_that_loses_its_last_fitting_node_stops_and_keeps_its_checkpoint
         kill()
         assert process.wait(300) == 1
     assert "error: Ray has lost every node that has 2 CPUs and 0 GPUs" in process.said()
-    assert lab.store.checkpoint(*lab.ids("last")).fraction == HELD_AT
+    assert lab.store.trial(*lab.ids("last")).checkpoint().fraction == HELD_AT
 
 
 def test_a_gpu_that_no_node_has_is_refused_at_once(site):
@@ -132,7 +132,7 @@ def test_a_sweep_waits_for_a_node_then_packs_its_gpus_and_keeps_one_copy_of_the_
     assert feed.notes[0] == "Waiting for a node that has 1 CPU and 0.5 GPUs for a trial"
     assert [result.status for result in feed.results.values()] == ["done"] * 12
     trials = [result.provenance for result in feed.results.values()]
-    assert Counter({trial["pid"]: trial["card"] for trial in trials}.values()) == {"0": 2, "1": 2}
+    assert Counter({trial["worker"]: trial["card"] for trial in trials}.values()) == {"0": 2, "1": 2}
     assert {trial["device"] for trial in trials} == {"cuda"}
     [(file, _)] = {trial["place"] for trial in trials}
     assert "plasma" in file

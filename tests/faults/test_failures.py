@@ -59,6 +59,10 @@ def test_an_error_fails_its_trial_alone_is_not_retried_and_keeps_its_traceback(p
     assert "Traceback" not in pair.said
 
 
+def test_every_trial_loads_a_users_method_afresh(pair):
+    assert {step["setups"] for step in pair.lab.log()} == {1}
+
+
 def test_a_nan_loss_stops_early_is_labelled_and_never_wins(pair):
     assert pair.trials["nan"]["status"].tolist() == ["diverged"] * 3
     assert {step["place"][0] for step in pair.lab.log() if step["fault"] == "nan"} == {0}

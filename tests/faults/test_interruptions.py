@@ -52,7 +52,7 @@ def story(tmp_path_factory):
         cut_short(lab.store.trials / ids[seed] / file)
     lab.hold(16)
     with lab.sweep() as process:
-        eventually(lambda: (lab.log("held") and lab.store.result(ids[14])) or process.poll())
+        eventually(lambda: (lab.log("held") and any(lab.store.trial(ids[14]).results())) or process.poll())
         story.killed = lab.held(process, 1)[16]["pid"]
         os.kill(story.killed, signal.SIGKILL)
         eventually(lambda: "lost its worker" in process.said())

@@ -18,7 +18,7 @@ def noisy_trials():
 
 
 class Announcing(ScriptedFeed):
-    def progressed(self, job, fraction):
+    def progressed(self, job, fraction, stalled=0.0):
         if fraction and not self.fractions:
             self.fractions[job.trial_id].append(fraction)
             print("running", flush=True)

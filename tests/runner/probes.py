@@ -1,11 +1,15 @@
 """Jobs that look around in their worker or misbehave there, and a feed that records what it hears."""
 
+import ctypes
 import os
+import resource
 import signal
+import subprocess
 import sys
 import threading
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +18,7 @@ import psutil
 
 from seqml.config import resolve
 from seqml.data.dataset import SPLITS, Dataset, Split
-from seqml.result import Result
+from seqml.result import Checkpoint, Result
 from tune.jobs import Job
 
 TINY = {
@@ -69,17 +73,16 @@ class Probe:
 
 
 def take_over(action, arguments):
-    """Runs as a worker unpickles a probe, and replaces its next call of run_trial."""
+    """Runs as a trial's process unpickles a probe, and replaces its call of run_trial."""
     from seqml import trial
 
     original = trial.run_trial
 
     def once(config, seed, datasets, **options):
-        trial.run_trial = original
         start = time.time()
         result = Result("", "done", {}, seed)
-        seen = action({"datasets": datasets, **options}, *arguments) or {}
-        provenance = {"pid": os.getpid(), "start": start, "end": time.time(), **seen}
+        seen = action({"datasets": datasets, "original": original, **options}, *arguments) or {}
+        provenance = {"pid": os.getpid(), "worker": os.getppid(), "start": start, "end": time.time(), **seen}
         return replace(result, weights=provenance.pop("weights", None), provenance=provenance)
 
     trial.run_trial = once
@@ -103,6 +106,37 @@ def share_a_node(trial, folder, count):
 
 def look(trial):
     return {"device": trial["device"], "threads": trial["threads"], "home": os.environ["HOME"]}
+
+
+def leave_traces(trial):
+    """Say what earlier trials have left in this process, and leave the same."""
+    import torch
+
+    found = [torch.get_default_dtype() != torch.float32, hasattr(torch, "patched"), "TRACE" in os.environ]
+    torch.set_default_dtype(torch.float64)
+    torch.patched, os.environ["TRACE"] = True, "1"
+    return {"found": found, "draws": (np.random.rand(), torch.rand(()).item())}
+
+
+def train(trial, settings):
+    """A real trial, and the modules that it had to load."""
+    before = set(sys.modules)
+    trial["original"](resolve(settings), 0, trial["datasets"], threads=trial["threads"])
+    return {"loaded": set(sys.modules) - before}
+
+
+def hang(trial, log):
+    """Start a program, save a checkpoint, and never come back from native code that holds the GIL."""
+    log.write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '3600']).pid}")
+    trial["checkpoints"].save(Checkpoint(b"state", 0.5, 1.0, {}))
+    trial["progress"](0.5)
+    ctypes.PyDLL(None).system(b"sleep 3600")
+
+
+def stall(trial, folder):
+    while not (folder / "noticed").exists():
+        time.sleep(0.05)
+    eventually(lambda: trial["progress"](0.5) or (folder / "recovered").exists())
 
 
 def locate_images(trial):
@@ -130,6 +164,17 @@ def fail(trial, error):
     raise error
 
 
+class Unspeakable(Exception):
+    def __str__(self):
+        raise RuntimeError("no words")
+
+
+def ramble(trial):
+    text = "head caf\udce9.png " + "x" * 2**21 + " tail"
+    trial["checkpoints"].warn(text)
+    raise OSError(text)
+
+
 def exhaust_memory(trial):
     import torch
 
@@ -141,6 +186,29 @@ def die(trial, log, times):
         file.write("x")
     if len(log.read_text()) <= times:
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def crash(trial, log):
+    with log.open("a") as file:
+        file.write("x")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ctypes.string_at(0)
+
+
+def kill_the_worker_once(trial, log):
+    if not log.exists():
+        log.write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '3600']).pid}")
+        os.kill(os.getppid(), signal.SIGKILL)
+        ctypes.PyDLL(None).system(b"sleep 3600")
+
+
+def survivors(log):
+    """Those of the processes named in the file that are still alive."""
+    found = []
+    for pid in log.read_text().split():
+        with suppress(psutil.NoSuchProcess):
+            found.append(psutil.Process(int(pid)))
+    return alive(found)
 
 
 class Unreadable:
@@ -187,7 +255,7 @@ class ScriptedFeed:
                 self.closed_until = time.monotonic() + step
         return None
 
-    def progressed(self, job, fraction):
+    def progressed(self, job, fraction, stalled=0.0):
         self.threads.add(threading.current_thread())
         self.fractions[job.trial_id].append(fraction)
 

@@ -5,6 +5,7 @@ from tests.runner.probes import ScriptedFeed, fail, look, probe
 from tune.jobs import Resources
 from tune.runner import run
 from tune.runner.resources import Share, allot
+from tune.sweepfile import open_sweep
 
 LAPTOP = {"CPU": 8.0}
 SERVER = {"CPU": 16.0, "GPU": 2.0}
@@ -61,9 +62,27 @@ def test_impossible_amounts_are_refused_before_ray_starts(key, amount):
         run(ScriptedFeed(), Resources(**{key: amount}))
 
 
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90", 90), ("0.5", 0.5), ("1e3", 1000), ("90s", 90), ("30m", 1800), ("1.5 h", 5400), ("2d", 172_800)],
+)
+def test_a_time_limit_is_seconds_or_has_a_unit(text, seconds):
+    file = open_sweep({}, [f"resources.time_limit={text}"])
+    assert file.resources == Resources(time_limit=seconds)
+    assert open_sweep(file.document).resources == file.resources  # as the service reads it again
+
+
+@pytest.mark.parametrize(
+    "text", ["0", "-1", "0s", "true", ".inf", ".nan", "5x", "m", "1:30", "[1]", "9" * 400]
+)
+def test_any_other_time_limit_is_refused(text):
+    with pytest.raises(InputError, match=r"resources\.time_limit must be .* such as 90s"):
+        open_sweep({}, [f"resources.time_limit={text}"])
+
+
 @pytest.mark.ray
 @pytest.mark.slow
-def test_a_gpu_is_used_where_ray_counts_one_and_a_worker_that_failed_on_it_is_replaced(monkeypatch):
+def test_a_gpu_is_used_where_ray_counts_one_and_no_process_uses_it_twice(monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
     error = RuntimeError("CUDA error: device-side assert triggered")
     feed = ScriptedFeed(probe("first", look), probe("fails", fail, error), probe("last", look))
@@ -72,3 +91,4 @@ def test_a_gpu_is_used_where_ray_counts_one_and_a_worker_that_failed_on_it_is_re
     assert (first["device"], first["threads"]) == ("cuda", 2)
     assert feed.results["fails"].error == f"RuntimeError: {error}"
     assert last["pid"] != first["pid"]
+    assert last["worker"] == first["worker"]

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import seqml
+from tests.faults.support import STEERED, Lab
 from tests.sweeps.support import DOMAINS, TASKS, stored
 
 pytestmark = pytest.mark.ray
@@ -41,6 +42,17 @@ def test_a_sweep_stores_the_same_bits_as_train(out):
         assert stored(out, trial.trial_id)["metrics"] == result.metrics
         assert stored(out, trial.trial_id, "scores.json") == {"format": 1, **result.scores}
         assert (out / "trials" / trial.trial_id / "weights.safetensors").read_bytes() == result.weights
+
+
+@pytest.mark.slow
+def test_a_trial_past_the_time_limit_fails_and_keeps_its_checkpoint(tmp_path):
+    lab = Lab(tmp_path)
+    lab.write(trial=STEERED | {"method.fault": "hangs"})
+    done = lab.run("sweep", "s.yaml", "resources.time_limit=5s", "resources.gpus=0")
+    assert (done.code, "it ran past resources.time_limit (5 s)" in done.err) == (1, True), done.err
+    [trial_id] = lab.ids()
+    assert "in step\n    time.sleep(3600)" in stored(lab.store.root, trial_id)["traceback"]
+    assert lab.store.checkpoint(trial_id).fraction == 0.5
 
 
 @pytest.mark.slow

@@ -13,15 +13,20 @@ from tune.cli.remote import logs, stop, submit
 from tune.cli.report import report
 from tune.cli.rerun import rerun
 from tune.cli.serve import serve
+from tune.cli.signals import outliving_the_terminal
 from tune.cli.status import status
 from tune.cli.sweep import sweep
 from tune.cli.table import table
 from tune.cli.train import train
 from tune.errors import RayError
+from tune.openmp import limit_spinning
+from tune.output import discard, expendable
 from tune.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (sweep, status, train, rerun, table, report, presets, serve, submit, logs, stop):
+# A sweep is run for what it stores, so it goes on when nobody reads it.
+app.command()(outliving_the_terminal()(expendable("stdout")(sweep)))
+for command in (status, train, rerun, table, report, presets, serve, submit, logs, stop):
     app.command()(command)
 app.add_typer(data.app, name="data")
 
@@ -41,10 +46,18 @@ def _options(
     """Sweeps for research on meta-learning without forgetting. Try: seqml sweep quickstart"""
 
 
+@expendable("stderr")
 def main() -> None:
+    limit_spinning()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="seqml")
+        try:
+            app(prog_name="seqml")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        discard(sys.stdout)
+        sys.exit(1)
     except (InputError, RayError) as error:
         print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,19 +1,24 @@
-"""Ctrl-C and SIGTERM both unwind the command, and give the exit codes that a shell expects."""
+"""Signals that unwind a command, and give the exit codes that a shell expects."""
 
+import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import typer
 
+HANGUP_SECONDS = 2.0
+"""A terminal that closes may send SIGHUP several times, up to this long before or after it has gone."""
+
 
 class Terminated(BaseException):
-    """SIGTERM arrived."""
+    """The signal of this number arrived."""
 
 
-def _terminate(*_: object) -> None:
-    raise Terminated
+def _terminate(number: int, _frame: object) -> None:
+    raise Terminated(number)
 
 
 @contextmanager
@@ -23,6 +28,44 @@ def interruptible(message: str) -> Iterator[None]:
         yield
     except (KeyboardInterrupt, Terminated) as stop:
         print(message, file=sys.stderr)
-        raise typer.Exit(128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)) from None
+        raise typer.Exit(128 + (stop.args[0] if isinstance(stop, Terminated) else signal.SIGINT)) from None
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def outliving_the_terminal() -> Iterator[None]:
+    """Ignore the SIGHUP of a terminal that closes. Any other unwinds `interruptible`, except under nohup."""
+    attached, gone_at = _has_terminal(), None
+
+    def hang_up(number: int, frame: object) -> None:
+        nonlocal gone_at
+        if attached and gone_at is None and _terminal_goes():
+            gone_at = time.monotonic()
+        if gone_at is None or time.monotonic() - gone_at > HANGUP_SECONDS:
+            _terminate(number, frame)
+
+    previous = signal.getsignal(signal.SIGHUP)
+    if previous != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, hang_up)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
+
+
+def _terminal_goes() -> bool:
+    deadline = time.monotonic() + HANGUP_SECONDS
+    while _has_terminal():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True

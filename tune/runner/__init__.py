@@ -3,7 +3,9 @@
 Ray changes the environment, signal handlers and streams of the process that starts it, and reads some
 of its settings only once, on import. So it gets a process of its own, and the caller never imports it.
 
-    the caller (relay)  <- socket ->  the driver (driver, scheduling)  <- Ray ->  actors (worker)
+    the caller (relay)  <- socket ->  the driver (driver, scheduling)  <- Ray ->  actors (worker, attempt)
+
+An actor forks a process for each trial (child).
 """
 
 from tune.runner.relay import run

@@ -19,11 +19,13 @@ class Order:
 
     job: int
     call: bytes
-    """The pickled (config, seed). Only a worker opens it, so a method's code never loads in the driver."""
+    """The pickled (config, seed). Only the trial's process opens it, and so loads a method's code."""
     datasets: dict[str, int]
     share: Share
     checkpoint_seconds: float
     checkpoint: Checkpoint | None
+    time_limit: float | None
+    stall_seconds: float
 
 
 @cache

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from seqml.errors import InputError
+from tune.runner import internals
 from tune.runner.channel import Channel, Closed
 from tune.runner.loading import for_good
 from tune.runner.process import end_session
@@ -36,11 +37,12 @@ def main(descriptor: str, controller: str, folder: str, home: str, address: str,
 
 
 def _drive(channel: Channel, folder: Path, home: str, address: str, *, gateway: bool) -> None:
-    # Imported here, so that an error is reported and the controller is watched from the first moment.
-    with for_good():
-        from tune.runner import jobs_api, joining, scheduling
-
     try:
+        # Imported here, so that an error is reported and the controller is watched from the first moment.
+        with for_good():
+            internals.check()
+            from tune.runner import jobs_api, joining, scheduling
+
         context = joining.join(address) if address else _start_ray(folder, home, jobs_api=gateway)
         jobs = jobs_api.Jobs(context.dashboard_url) if gateway else None
     except InputError as error:
@@ -54,8 +56,6 @@ def _drive(channel: Channel, folder: Path, home: str, address: str, *, gateway: 
 
 def _start_ray(folder: Path, home: str, *, jobs_api: bool) -> Any:
     import ray
-
-    from tune.runner import internals
 
     internals.omit_idle_services(jobs_api=jobs_api)
     return ray.init(

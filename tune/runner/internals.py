@@ -1,15 +1,67 @@
-"""All that we use of Ray's private parts. It offers no public way to do these things."""
+"""All that we use of Ray's private parts. It offers no public way to do these things.
 
+Each function imports its own, so that `check` can run where one is missing.
+"""
+
+import inspect
+from importlib import metadata
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-from ray._private import ray_constants, services, utils
-from ray._private.node import Node
-from ray.air.execution._internal import RayActorManager
-from ray.exceptions import RayActorError, RayTaskError
-from ray.train._internal import storage
-from ray.tune import registry
-from ray.tune.experiment import Trial
+from seqml.errors import InputError
+
+TESTED = "2.61"
+
+PRIVATE_NAMES = {
+    "ray:init": ["_temp_dir"],
+    "ray._private.node:Node": ["start_api_server", "start_log_monitor", "start_monitor"],
+    "ray._private.ray_constants": ["PROCESS_TYPE_DASHBOARD"],
+    "ray._private.services": ["find_node_ids", "get_ray_address_from_environment", "start_ray_process"],
+    "ray._private.services:start_raylet": ["dashboard_agent_listen_port"],
+    "ray._private.utils": ["get_dashboard_dependency_error"],
+    "ray.air.execution._internal:RayActorManager": ["_actor_task_failed"],
+    "ray.train._internal.storage": ["_get_ray_train_session_dir"],
+    "ray.train._internal.storage:StorageContext.__init__": ["trial_dir_name"],
+    "ray.tune:Trainable": ["_setup_logdir"],
+    "ray.tune.execution.tune_controller:TrialRunnerWrapper.__init__": ["_tune_controller"],
+    "ray.tune.execution.tune_controller:TuneController.__init__": [
+        "_actor_cache",
+        "_stopped_trials",
+        "_trials",
+        "_trials_to_cache",
+    ],
+    "ray.tune.experiment:Trial": ["error_file"],
+    "ray.tune.experiment:Trial.__init__": ["relative_logdir", "storage"],
+    "ray.tune.registry": ["_internal_kv_initialized"],
+    "ray.tune.utils.object_cache:_ObjectCache.__init__": ["_may_keep_one"],
+}
+"""Members of a module or class, and the arguments or attributes that a function's code names."""
+
+
+def check() -> None:
+    """InputError if the installed Ray lacks any of them. Replacing a name that has gone fails silently."""
+    missing = [
+        f"{owner.replace(':', '.')}.{name}"
+        for owner, names in PRIVATE_NAMES.items()
+        for name in names
+        if name not in _members(owner)
+    ]
+    if missing:
+        raise InputError(
+            f"Ray {metadata.version('ray')} lacks {', '.join(missing)}, which seqml needs. "
+            f"seqml is tested with Ray {TESTED}: pip install 'ray[tune]=={TESTED}.*'"
+        )
+
+
+def _members(owner: str) -> set[object]:
+    try:
+        found = inspect.unwrap(resolve_name(owner))
+    except (ImportError, AttributeError):
+        return set()
+    if inspect.isfunction(found):
+        return {*found.__code__.co_names, *found.__code__.co_varnames, *found.__code__.co_consts}
+    return set(dir(found))
 
 
 def omit_idle_services(*, jobs_api: bool) -> None:
@@ -18,6 +70,9 @@ def omit_idle_services(*, jobs_api: bool) -> None:
     Here they have nothing to do but report usage, and they cost a quarter of the start-up and 270 MB. Of the
     dashboard's processes, the Jobs API needs two modules of the head, and the agent.
     """
+    from ray._private import ray_constants, services, utils
+    from ray._private.node import Node
+
     for service in ("start_monitor", "start_log_monitor", *([] if jobs_api else ["start_api_server"])):
         setattr(Node, service, lambda *arguments, **options: None)
     if not jobs_api:
@@ -42,16 +97,23 @@ def omit_idle_services(*, jobs_api: bool) -> None:
 
 def resolve_address(address: str) -> str:
     """The HOST:PORT that `ray.init` would join. ConnectionError if `auto` finds none."""
+    from ray._private import services
+
     return str(services.get_ray_address_from_environment(address, None)) if address == "auto" else address
 
 
 def runs_a_node() -> bool:
     """Whether this machine has a Ray node. Without one, `ray.init` waits a minute before it fails."""
+    from ray._private import services
+
     return bool(services.find_node_ids())
 
 
 def leave_nothing_on_the_cluster(folder: Path) -> None:
     """Keep Tune's files in our folder, not the node's, and its registry in this process, not on the head."""
+    from ray.train._internal import storage
+    from ray.tune import registry
+
     storage._get_ray_train_session_dir = lambda: str(folder)
     registry._internal_kv_initialized = lambda: False
 
@@ -61,6 +123,9 @@ def survive_any_actor_failure() -> None:
 
     It knows only two kinds, so a worker killed by Ray's memory monitor would end the whole run.
     """
+    from ray.air.execution._internal import RayActorManager
+    from ray.exceptions import RayActorError, RayTaskError
+
     handle = RayActorManager._actor_task_failed
 
     def handle_any(self: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
@@ -91,7 +156,7 @@ def share_one_folder(trial: Any) -> None:
     trial.relative_logdir = trial.storage.trial_dir_name = "trial"
 
 
-def pop_error(trial: Trial) -> str:
+def pop_error(trial: Any) -> str:
     """Why the trial's actor died. `Trial.get_error` sees only what a checkpoint has copied to storage."""
     path = Path(trial.error_file)
     _heading, _, report = path.read_text().partition("\n")

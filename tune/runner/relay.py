@@ -16,14 +16,19 @@ from tune.errors import RayError
 from tune.jobs import Feed, Job, Launch, Resources
 from tune.runner.channel import Order, installation
 from tune.runner.process import driver_process, last_line
+from tune.runner.pulse import STALL_SECONDS
 from tune.runner.resources import Node, Share, allot, check
 from tune.runner.retries import ATTEMPTS, Retries
 from tune.sharing import Claim, deal
+from tune.text import clipped, duration
 
 SPARE_PLACES = 8
 """With `wait_for_nodes`, how many more workers are asked for than fit: an autoscaler acts on these."""
 
 PATIENCE_SECONDS = 60.0
+
+LONGEST_LINE = 1_000
+LONGEST_TRACEBACK = 20_000
 
 NO_MEMORY = "the machine ran out of memory"
 CAUSES = {"low on memory": NO_MEMORY, "node has died": "its node was lost"}
@@ -57,6 +62,7 @@ class Taken:
     started: float = 0.0
     """When it would have started, had it run without a break."""
     fraction: float = 0.0
+    has_stalled: bool = False
 
 
 class Relay:
@@ -103,7 +109,7 @@ class Relay:
         return self._installation
 
     def refused(self, reason: str) -> None:
-        """The cluster cannot be joined."""
+        """The installed Ray will not do, or the cluster cannot be joined."""
         raise InputError(reason)
 
     def foreign(self, node: str) -> None:
@@ -139,7 +145,8 @@ class Relay:
         self._feed.progressed(job, taken.fraction)
         datasets = {name: self._number(dataset) for name, dataset in job.datasets.items()}
         call = pickle.dumps((job.config, job.seed))
-        return Order(number, call, datasets, self._share, self._launch.checkpoint_seconds, last)
+        every, limit = self._launch.checkpoint_seconds, self._resources.time_limit
+        return Order(number, call, datasets, self._share, every, last, limit, STALL_SECONDS)
 
     def dataset(self, number: int) -> Dataset:
         """The data set with plain arrays, since each process that unpickles an np.memmap gets a copy."""
@@ -150,11 +157,21 @@ class Relay:
         }
         return replace(dataset, splits=splits)
 
-    def progressed(self, number: int, fraction: float) -> None:
+    def progressed(self, number: int, fraction: float, stalled: float) -> None:
         self._heard = time.monotonic()
         taken = self._taken[number]
         taken.fraction = max(taken.fraction, fraction)  # a worker says 0 while it loads a checkpoint
-        self._feed.progressed(taken.job, taken.fraction)
+        self._feed.progressed(taken.job, taken.fraction, stalled)
+
+    def stalled(self, number: int, seconds: float, where: str) -> None:
+        taken = self._taken[number]
+        if not taken.has_stalled:
+            taken.has_stalled = True
+            place = f" It is in {where}." if where else ""
+            self._note(
+                f"Trial {taken.job.trial_id} has made no progress for {duration(seconds)}.{place} "
+                "The sweep waits for it; resources.time_limit ends such trials."
+            )
 
     def saved(self, number: int, checkpoint: Checkpoint) -> None:
         self._retries.saved(number)
@@ -162,13 +179,13 @@ class Relay:
 
     def warned(self, number: int, reason: str) -> None:
         method = self._taken[number].job.config.flat().get("method", "A trial")
-        self._feed.note(
-            f"{method} runs without checkpoints, and starts afresh if it is interrupted: {reason}"
-        )
+        self._note(f"{method} runs without checkpoints, and starts afresh if it is interrupted: {reason}")
 
     def finished(self, number: int, result: Result) -> None:
         self._retries.ended(number)
-        self._feed.finished(self._taken.pop(number).job, result)
+        error = result.error and clipped(result.error, LONGEST_LINE)
+        traceback = result.traceback and clipped(result.traceback, LONGEST_TRACEBACK)
+        self._feed.finished(self._taken.pop(number).job, replace(result, error=error, traceback=traceback))
 
     def failed(self, number: int, error: str, traceback: str) -> None:
         taken = self._taken[number]
@@ -186,13 +203,16 @@ class Relay:
         self.finished(number, result)
 
     def lost(self, number: int, report: str) -> None:
-        """The job's worker has died; `report` is what Ray knows of the cause."""
+        """The job's process or its worker has died; `report` is what is known of the cause."""
         cause = next((cause for sign, cause in CAUSES.items() if sign in report), UNKNOWN_CAUSE)
         if self._retries.died(number, for_memory=cause == NO_MEMORY):
             plan = ". It will run alone, when no other trial can" if self._retries.runs_alone(number) else ""
             self._feed.lost(self._taken[number].job, cause + plan)
         else:
             self.failed(number, f"its worker died {ATTEMPTS} times: {cause}", report)
+
+    def _note(self, text: str) -> None:
+        self._feed.note(clipped(text, LONGEST_LINE))
 
     def _fair_part(self, cluster: str, nodes: list[Node], fitting: int) -> int:
         own = Claim(cluster, self._share.cpus, self._share.gpus, min(fitting, self.demand()))

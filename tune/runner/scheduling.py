@@ -119,10 +119,6 @@ class Dispatcher:
                 self._ask(kind, order.job, *values)
             if kind == "progressed":
                 return False
-            if kind == "failed" and order.share.gpus:
-                # After a CUDA error every later call in that process fails. One more step retires the worker.
-                self._live[trial] = None
-                return False
         elif self._gathering(trial):
             return False
         ready = len(self._live) - len(self._starting)
