@@ -34,10 +34,11 @@ seal: install
 GPU_PYTHON ?= $(BIN)/python
 gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),install)
 	$(GPU_PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no GPU")'
-	$(GPU_PYTHON) -m pytest -m gpu tests/fast
+	$(GPU_PYTHON) -m pytest -m gpu tests/seqml/fast
 	SEQML_FAST_GPU=1 $(GPU_PYTHON) -m benchmarks.trials --device cuda --precision fp32 tf32
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy

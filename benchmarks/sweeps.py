@@ -23,10 +23,10 @@ import psutil
 
 import seqml
 import tune
-from tune.plan import make_plan
-from tune.resultfile import contents
-from tune.store import Store
-from tune.sweepfile import open_sweep
+from tune.planning.plan import make_plan
+from tune.spec.sweep_file import open_sweep
+from tune.storage.result_file import contents
+from tune.storage.store import Store
 
 SMALL = {"image_size": 8, "depth": 2, "filters": 4, "shots": 1, "queries": 2, "steps": 2, "meta_batch": 1}
 TINY = SMALL | {"protocol": "domains", "domains": ["synthetic-shapes", "synthetic-colours"], "eval_tasks": 4}

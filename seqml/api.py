@@ -60,7 +60,7 @@ def _process_kept(settings: Mapping[str, Any]) -> Iterator[None]:
     if ":" not in str(flatten(settings).get("method")):
         yield
         return
-    from seqml import generators, switches
+    from seqml import global_rng, torch_flags
 
-    with switches.kept(), generators.kept(torch.device("cpu")):
+    with torch_flags.kept(), global_rng.kept(torch.device("cpu")):
         yield

@@ -15,7 +15,7 @@ from seqml.fields import MOST_SIZE, Count, NonNegative, Positive, Settings, Size
 from seqml.limits import check_sizes
 from seqml.methods.base import MethodOptions
 from seqml.methods.registry import BUILT_IN, find_method, method_class
-from seqml.methods.user_code import UserCode
+from seqml.user_code import UserCode
 
 Name = Annotated[
     str,

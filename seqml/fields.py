@@ -1,10 +1,19 @@
 """Typed settings: their base class, their number types, and pydantic's errors in a user's words."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from seqml.errors import InputError
 
@@ -17,6 +26,16 @@ Size = Annotated[int, Field(ge=1, le=MOST_SIZE)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _distinct(values: Any) -> Any:
+    for text, times in Counter(map(repr, values)).most_common(1):
+        if times > 1:
+            raise ValueError(f"lists {text} twice")
+    return values
+
+
+Distinct = AfterValidator(_distinct)
 
 
 class Settings(BaseModel):
@@ -38,11 +57,16 @@ def validate(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        first = error.errors()[0]
+        first = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
         if not first["loc"]:
-            raise InputError(reason) from None
+            section = prefix.removesuffix(".")
+            raise InputError(f"{section}: {reason}" if section else reason) from None
         key = f"{prefix}{first['loc'][0]}"
+        if first["type"] == "extra_forbidden":
+            raise InputError(
+                f"{key}: unknown key. {choices(str(first['loc'][0]), kind.model_fields)}"
+            ) from None
         if first["type"] == "missing":
             raise InputError(f"{key}: needs a value") from None
         reason = reason.split(", unable to parse")[0].split(", unable to interpret")[0]
@@ -53,3 +77,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to append to an error, which offers the known word nearest to `word`."""
     nearest = get_close_matches(word.lower(), list(known), n=1, cutoff=0)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def choices(word: str, valid: Iterable[str]) -> str:
+    """The end of a message about a name that does not exist: the nearest that does, or else all of them."""
+    names = list(valid)
+    if nearest := get_close_matches(word, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none."

@@ -9,7 +9,8 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from seqml import generators, metrics, switches
+from seqml import global_rng, metrics, torch_flags
+from seqml.checkpoints.saver import Checkpoints, Saver
 from seqml.config import Config, DomainsConfig, TasksConfig
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
@@ -21,9 +22,8 @@ from seqml.protocols.run import Diverged, Run
 from seqml.protocols.tasks import TasksRun
 from seqml.provenance import provenance, resumed
 from seqml.result import Result
-from seqml.saving import Checkpoints, Saver
-from seqml.streams import Streams
-from seqml.switches import torch_settings
+from seqml.rng import Streams
+from seqml.torch_flags import torch_settings
 
 
 def run_trial(
@@ -94,9 +94,9 @@ def _apart(config: Config, seed: int, device: torch.device) -> Iterator[Config]:
     if not (isinstance(config, DomainsConfig) and config.code):
         yield config
         return
-    with switches.kept(), generators.kept(device), used_once(config.code):
+    with torch_flags.kept(), global_rng.kept(device), used_once(config.code):
         config = config.rebuilt()
-        generators.seed_all(seed, device)  # After the import, which may have come before the trial.
+        global_rng.seed_all(seed, device)  # After the import, which may have come before the trial.
         yield config
 
 

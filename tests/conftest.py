@@ -33,7 +33,7 @@ def private_environment(tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing would take longer than most tests' sweeps."""
-    monkeypatch.setattr("tune.controller.write_report", lambda tables, unless_current: None)
+    monkeypatch.setattr("tune.execution.controller.write_report", lambda tables, unless_current: None)
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from tune.analysis.tables import Tables
     from tune.service.client import Client
-    from tune.tables import Tables
 
 __all__ = ["connect", "load", "sweep"]
 
@@ -31,25 +31,27 @@ def sweep(
     a failed trial is a row in them. Bad input raises `seqml.InputError`, and a failure of Ray itself
     `RuntimeError`.
     """
-    from tune.controller import run_sweep
-    from tune.jobs import Launch
-    from tune.output import expendable
-    from tune.plan import make_plan
-    from tune.store import Store
-    from tune.sweepfile import open_sweep
+    from tune.analysis.tables import Tables
+    from tune.execution.controller import run_sweep
+    from tune.monitoring.output import expendable
+    from tune.planning.plan import make_plan
+    from tune.records.jobs import Launch
+    from tune.spec.sweep_file import open_sweep
+    from tune.storage.store import Store
 
     launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds)
     file = open_sweep(source, [overrides] if isinstance(overrides, str) else overrides, name)
     with expendable("stderr"):
-        return run_sweep(make_plan(file, data), Store(out), launch)
+        return Tables(run_sweep(make_plan(file, data), Store(out), launch))
 
 
 def load(name: str, out: str | os.PathLike[str] | None = None) -> Tables:
     """The `.trials`, `.summary` and `.points` of a stored sweep, finished or not."""
-    from tune.store import Store
-    from tune.tables import read_tables
+    from tune.analysis.sweep_results import read_results
+    from tune.analysis.tables import Tables
+    from tune.storage.store import Store
 
-    return read_tables(Store(out), name)
+    return Tables(read_results(Store(out), name))
 
 
 def connect(server: str | None = None, token: str | None = None) -> Client:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from seqml.learners.base import Learner
     from seqml.methods.memory import Memory
     from seqml.networks.trunk_heads import TrunkHeads
-    from seqml.streams import Streams
+    from seqml.rng import Streams
 
 
 class MethodOptions(Settings):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from seqml.data.episodes import Episodes, Sampler
-    from seqml.streams import Streams
+    from seqml.rng import Streams
 
 
 class MemoryOptions(MethodOptions):

@@ -10,7 +10,7 @@ from pathlib import Path
 from seqml.errors import InputError
 from seqml.fields import suggestion
 from seqml.methods.base import Method, MethodOptions
-from seqml.methods.user_code import UserCode, snapshot
+from seqml.user_code import UserCode, snapshot
 
 BUILT_IN = {
     "sequential": "sequential:Sequential",

@@ -13,7 +13,7 @@ from seqml.config import DomainsConfig
 from seqml.fast.folding import fold, output_moments, patch_moments
 from seqml.fast.layers import conv, filters_last, in_chunks, pool_relu, stem
 from seqml.networks.layout import Layout, Shape, conv_layer, linear_layer
-from seqml.streams import Streams
+from seqml.rng import Streams
 
 CHANNELS = 3
 BN_MOMENTUM, BN_EPSILON = 0.1, 1e-5

@@ -8,7 +8,7 @@ from torch import Tensor
 from seqml.config import DomainsConfig
 from seqml.data.dataset import SPLITS, Dataset
 from seqml.data.episodes import Sampler
-from seqml.fast.replay import Replay
+from seqml.fast.cuda_graph import GraphedStep
 from seqml.learners.anil import Anil
 from seqml.learners.base import Learner
 from seqml.learners.protonet import Protonet
@@ -19,7 +19,7 @@ from seqml.networks.trunk_heads import CHANNELS, TrunkHeads
 from seqml.protocols.curves import reported
 from seqml.protocols.run import TrainingLog
 from seqml.protocols.scoring import accuracy
-from seqml.streams import Streams
+from seqml.rng import Streams
 
 LEARNERS: dict[str, type[Learner]] = {"protonet": Protonet, "anil": Anil}
 MATRICES = {"test": "matrix", "val": "val_matrix"}
@@ -69,7 +69,7 @@ class DomainsRun:
         method = self.method
         if method.steps_done < method.steps():
             # A user's step may depend on Python's state, which a replay would not see.
-            loss = self._replay(method.step) if self.config.method in BUILT_IN else method.step()
+            loss = self._graphed(method.step) if self.config.method in BUILT_IN else method.step()
             method.steps_done += 1
             self.log.add(loss, method.steps_done, method.steps(), self.network.tensors(), self._log_point)
             return
@@ -87,7 +87,7 @@ class DomainsRun:
         method = self.method
         method.domain, method.steps_done, method.moments = self.stages[self.stages_done], 0, {}
         method.begin_domain()
-        self._replay = Replay(self.streams)
+        self._graphed = GraphedStep(self.streams)
 
     def _log_point(self) -> dict[str, Any]:
         return {"domain": self.method.domain, **reported(self.method.report())}
@@ -123,4 +123,4 @@ class DomainsRun:
         self.matrices = state["matrices"]
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
-        self._replay = Replay(self.streams)
+        self._graphed = GraphedStep(self.streams)

@@ -11,7 +11,7 @@ from seqml.fast.lookup import looked_up
 from seqml.learners.base import Learner, through
 from seqml.networks.trunk_heads import Norm
 from seqml.protocols.run import Diverged, correct
-from seqml.streams import generator
+from seqml.rng import generator
 
 
 @torch.no_grad()

@@ -12,11 +12,11 @@ from seqml.adam import adam_direction
 from seqml.config import MetaConfig, TasksConfig
 from seqml.data.dataset import Dataset
 from seqml.data.episodes import Sampler
-from seqml.fast.replay import Replay
+from seqml.fast.cuda_graph import GraphedStep
 from seqml.networks.classifier import Classifier, Tasks
 from seqml.protocols.run import Diverged, TrainingLog, correct
 from seqml.protocols.seqfomaml import adapt, meta_gradient
-from seqml.streams import Streams, generator
+from seqml.rng import Streams, generator
 
 SCORED = {"test": "", "val": "val_"}
 GPU_VALUES = 2**28
@@ -46,7 +46,7 @@ class TasksRun:
         self.log = TrainingLog(self.phi)
         self.right: dict[str, list[Tensor]] = {part: [] for part in SCORED}
         """For each evaluation run so far, how many queries of task i were right after task t."""
-        self._replay = Replay(streams)
+        self._graphed = GraphedStep(streams)
 
     @property
     def finished(self) -> bool:
@@ -66,7 +66,7 @@ class TasksRun:
 
     def advance(self) -> None:
         if self.steps_done < self.steps:
-            loss = self._replay(self.step)
+            loss = self._graphed(self.step)
             self.steps_done += 1
             self.log.add(loss, self.steps_done, self.steps, [self.phi], dict)
             return
@@ -152,4 +152,4 @@ class TasksRun:
         self.right = {part: [run.cpu() for run in runs] for part, runs in state["right"].items()}
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
-        self._replay = Replay(self.streams)
+        self._graphed = GraphedStep(self.streams)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.faults.support import ROOT, covering
 from tests.runner.probes import eventually
-from tune.runner.process import LOOPBACK, NO_UPLOAD, TUNING, end_session
+from tune.execution.ray.driver_process import LOOPBACK, NO_UPLOAD, TUNING, end_session
 
 # A node that refuses connections is given up within a second. One that is only slow has minutes.
 HEALTH = {

@@ -11,7 +11,7 @@ from pathlib import Path
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from tune.runner.internals import omit_idle_services
+from tune.execution.ray.internals import omit_idle_services
 
 
 def main(folder, name, cpus, gpus, head=None):

@@ -16,7 +16,7 @@ import pytest
 import tune
 from tests.runner.probes import eventually
 from tests.sweeps.support import DOMAINS, Runner, real
-from tune.store import Store
+from tune.storage.store import Store
 
 ROOT = Path(__file__).parents[2]
 SEQML = [sys.executable, "-m", "tune"]
@@ -121,8 +121,8 @@ class Lab:
         runner, other = Runner(), self.steering / "unbroken"
         runner.trial = real
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("tune.feed.run_on_ray", runner)
-            patch.setattr("tune.controller.write_report", lambda tables, unless_current: None)
+            patch.setattr("tune.execution.trial_queue.run_on_ray", runner)
+            patch.setattr("tune.execution.controller.write_report", lambda tables, unless_current: None)
             patch.delenv("STEERING", raising=False)
             unbroken = tune.sweep(self.folder / f"{name}.yaml", other, data)
         assert unbroken.summary["complete"].all()

@@ -9,14 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.data import makers
 from tests.faults.cluster import cluster_with_head
 from tests.faults.support import HELD_AT, PLACES, ROOT, STEERED, Lab, can_cover, once_each
 from tests.runner import probes
 from tests.runner.probes import ScriptedFeed, eventually, probe
+from tests.seqml.data import makers
 from tests.sweeps.support import DOMAINS, stored
-from tune.jobs import Launch, Resources
-from tune.runner import run
+from tune.execution.ray import run
+from tune.records.jobs import Launch, Resources
 
 pytestmark = pytest.mark.ray
 

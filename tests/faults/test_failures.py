@@ -12,7 +12,7 @@ from seqml.errors import InputError
 from tests.faults.support import STEERED, TWO_WORKERS, Lab, once_each
 from tests.runner.probes import driver_of, eventually
 from tests.sweeps.support import stored
-from tune.early_stop import FEWEST
+from tune.execution.fail_fast import FEWEST
 
 pytestmark = pytest.mark.ray
 

@@ -11,8 +11,8 @@ from seqml.result import Checkpoint
 from seqml.seal import edits
 from tests.faults.support import SEQML, cut_short
 from tests.sweeps.support import scripted, sweep_of
-from tune.early_stop import FEWEST
-from tune.store import Store
+from tune.execution.fail_fast import FEWEST
+from tune.storage.store import Store
 
 
 def one_attempt(monkeypatch, status, save=None):
@@ -27,7 +27,7 @@ def one_attempt(monkeypatch, status, save=None):
         if status:
             feed.finished(job, scripted(job, status=status))
 
-    monkeypatch.setattr("tune.feed.run_on_ray", run)
+    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", run)
     tune.sweep(sweep_of())
     return offered[0]
 

@@ -5,8 +5,8 @@ import pytest
 
 from tests.faults.support import Lab, can_cover, covering, once_each
 from tests.runner.probes import alive, eventually
-from tune import files
-from tune.runner.retries import ATTEMPTS
+from tune.execution.ray.retries import ATTEMPTS
+from tune.storage import files
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(not can_cover(), reason="needs a private mount namespace")]
 

@@ -8,8 +8,8 @@ import pytest
 
 import tune
 from seqml.methods.registry import BUILT_IN
-from tests.data import makers
-from tests.methods.test_contract import QUICK
+from tests.seqml.data import makers
+from tests.seqml.methods.test_contract import QUICK
 from tests.sweeps.support import DOMAINS, TASKS, real, rewrite, scripted, stored, sweep_of
 
 SLOWER = """

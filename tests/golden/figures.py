@@ -14,7 +14,7 @@ from seqml.data.episodes import Sampler
 from seqml.data.layout import seeded_split
 from seqml.data.source import Sample
 from seqml.methods.registry import BUILT_IN
-from seqml.streams import generator
+from seqml.rng import generator
 from tests import tiny
 
 QUICK = {"ewc": {"fisher_tasks": 2}, "ucb": {"samples": 2}, "mer": {"rounds": 2}, "hat": {"period": 3}}

@@ -13,8 +13,8 @@ from seqml.config import resolve
 from seqml.methods.registry import BUILT_IN, method_class
 from seqml.result import Result
 from tune.cli import app
+from tune.records.status import Receipt
 from tune.service.server import make_app
-from tune.status import Receipt
 
 
 def _commands(command, name="seqml"):

@@ -18,8 +18,8 @@ from seqml.result import Result
 from seqml.trial import Checkpoints, run_trial
 from tests.golden.images import write_images
 from tests.sweeps.support import real, stored
-from tune.rerun import compare, find
-from tune.store import Store
+from tune.execution.rerun import compare, find
+from tune.storage.store import Store
 
 FINISHED = ("methods", "tuned", "diverged")
 
@@ -99,7 +99,7 @@ def test_its_checkpoints_are_gone_on_from(cli, out, monkeypatch):
             saving = Checkpoints(60, lambda _: None, pytest.fail, feed.checkpoint(job))
             feed.finished(job, run_trial(job.config, job.seed, job.datasets, checkpoints=saving))
 
-    monkeypatch.setattr("tune.feed.run_on_ray", resume)
+    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", resume)
     done = cli("sweep", "interrupted.yaml")
     assert (done.code, done.err.count("goes on from its checkpoint")) == (0, 3)
     for trial_id, losses in json.loads(Path("expected/unbroken-losses.json").read_text()).items():

@@ -8,10 +8,10 @@ import pytest
 import tune
 from tests.reports.support import scoring
 from tests.sweeps.support import DOMAINS, TASKS, scripted, sweep_of
-from tune.analysis.outcomes import Outcome
+from tune.analysis.cell_results import CellResults
 from tune.analysis.published import beside, reasons_in, reasons_text
-from tune.cells import expand
-from tune.sweepfile import open_sweep
+from tune.planning.cells import expand
+from tune.spec.sweep_file import open_sweep
 
 A, B, C = "synthetic-shapes", "synthetic-colours", "synthetic-textures"
 GAIN = {"sequential": 0, "er": 7, "block-lr": 14, "joint": 21}
@@ -146,7 +146,7 @@ def test_a_table_that_the_sweep_lacks_is_a_message(cli, flags):
 
 def published(preset, *overrides):
     cells = expand(open_sweep(preset, overrides))[0]
-    return [beside(Outcome(0, [], [], cell.config.flat(), [], ordered=cell.ordered)) for cell in cells]
+    return [beside(CellResults(0, [], [], cell.config.flat(), [], ordered=cell.ordered)) for cell in cells]
 
 
 @pytest.mark.parametrize("table", range(1, 9))

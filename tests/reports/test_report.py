@@ -11,10 +11,10 @@ from matplotlib.style import context
 import tune
 from tests.reports.support import scoring
 from tests.sweeps.support import DOMAINS, TASKS, real, scripted, stored, sweep_of
-from tune.report.figures import drawings
-from tune.report.figures import trials as matrices
-from tune.report.figures.style import MOST_SERIES, SETTINGS, look
-from tune.report.writing import write_report
+from tune.render.report.figures import drawings
+from tune.render.report.figures import trials as matrices
+from tune.render.report.figures.style import MOST_SERIES, SETTINGS, look
+from tune.render.report.writing import write_report
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -36,12 +36,12 @@ class Page(HTMLParser):
 
 @pytest.fixture
 def reporting(runner, monkeypatch):
-    monkeypatch.setattr("tune.controller.write_report", write_report)
+    monkeypatch.setattr("tune.execution.controller.write_report", write_report)
 
 
 def figures():
     with context(SETTINGS):
-        return {each.name: each.figure for each in drawings(tune.load("s"))}
+        return {each.name: each.figure for each in drawings(tune.load("s")._sweep)}
 
 
 def test_a_sweep_ends_with_a_whole_report_that_repeats_it(cli, out, reporting):
@@ -117,7 +117,7 @@ def test_a_sweep_in_progress(cli, out):
     pages = []
 
     def trial(job):
-        pages.append(Page(write_report(tune.load("s"))).text)
+        pages.append(Page(write_report(tune.load("s")._sweep)).text)
         return scripted(job, status="failed" if job.config.lr == 0.2 else "done")
 
     cli.runner.trial = trial
@@ -153,7 +153,7 @@ def test_effects_are_left_out_only_where_they_repeat_the_baseline(cli):
     cli.runner.trial = scoring(lambda s: s["steps"] * 8 + s["lr"])
     for rates, shown in (([0.1], False), ([0.1, 0.7], True)):
         cli("sweep", sweep_of(grid={"steps": [1, 2, 3], "lr": rates}, baseline={"steps": 1}, seeds=3))
-        text = Page(write_report(tune.load("s"))).text
+        text = Page(write_report(tune.load("s")._sweep)).text
         assert "ACC minus the baseline's" in text
         assert ("Effects on ACC" in text, "effect on ACC" in text) == (shown, shown)
 
@@ -172,7 +172,7 @@ def test_the_figures_memory_does_not_grow_with_the_trials(out, runner):
         tables = tune.sweep(sweep_of(TASKS, seeds=seeds))
         tracemalloc.start()
         try:
-            assert [each.name for each in matrices.draw(tables)] == ["accuracy-matrix"]
+            assert [each.name for each in matrices.draw(tables._sweep)] == ["accuracy-matrix"]
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

@@ -6,8 +6,8 @@ import sys
 from seqml.errors import InputError
 from tests.runner import probes
 from tests.runner.probes import ScriptedFeed, probe
-from tune.jobs import Resources
-from tune.runner import run
+from tune.execution.ray import run
+from tune.records.jobs import Resources
 
 
 def noisy_trials():

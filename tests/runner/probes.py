@@ -19,7 +19,7 @@ import psutil
 from seqml.config import resolve
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.result import Checkpoint, Result
-from tune.jobs import Job
+from tune.records.jobs import Job
 
 TINY = {
     "image_size": 8,
@@ -283,7 +283,7 @@ class ScriptedFeed:
 def driver_of(pid=None):
     """The driver that a process has started, or None."""
     children = psutil.Process(pid).children()
-    return next((child for child in children if "tune.runner.driver" in child.cmdline()), None)
+    return next((child for child in children if "tune.execution.ray.driver" in child.cmdline()), None)
 
 
 def family(driver):

@@ -11,8 +11,8 @@ import pytest
 
 from tests.runner import probes
 from tests.runner.probes import ScriptedFeed, alive, driver_of, eventually, family, probe
-from tune.jobs import Resources
-from tune.runner import run
+from tune.execution.ray import run
+from tune.records.jobs import Resources
 
 pytestmark = pytest.mark.ray
 

@@ -9,13 +9,13 @@ import pytest
 
 from seqml.errors import InputError
 from tests.runner.probes import ScriptedFeed, look, probe
-from tune.jobs import Resources
-from tune.runner import internals, run
+from tune.execution.ray import internals, run
+from tune.records.jobs import Resources
 
 ANOTHER_RAY = """
 import sys
 
-if "tune.runner.driver" in sys.orig_argv:
+if "tune.execution.ray.driver" in sys.orig_argv:
     from ray.tune import Trainable
     from ray.tune.utils.object_cache import _ObjectCache
 

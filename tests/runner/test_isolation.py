@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tune.runner.process import _environment
+from tune.execution.ray.driver_process import _environment
 
 pytestmark = pytest.mark.ray
 

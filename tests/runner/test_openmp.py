@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.sweeps.support import TASKS
-from tune.openmp import limit_spinning
+from tune.execution.openmp import limit_spinning
 
 CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
 

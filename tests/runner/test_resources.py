@@ -2,10 +2,10 @@ import pytest
 
 from seqml.errors import InputError
 from tests.runner.probes import ScriptedFeed, fail, look, probe
-from tune.jobs import Resources
-from tune.runner import run
-from tune.runner.resources import Share, allot
-from tune.sweepfile import open_sweep
+from tune.execution.ray import run
+from tune.execution.ray.resources import Allocation, allot
+from tune.records.jobs import Resources
+from tune.spec.sweep_file import open_sweep
 
 LAPTOP = {"CPU": 8.0}
 SERVER = {"CPU": 16.0, "GPU": 2.0}
@@ -14,10 +14,10 @@ SERVER = {"CPU": 16.0, "GPU": 2.0}
 @pytest.mark.parametrize(
     ("resources", "nodes", "share"),
     [
-        (Resources(), [LAPTOP], Share(1, 0)),
-        (Resources(), [LAPTOP, SERVER], Share(1, 1)),
-        (Resources(2, 0), [SERVER], Share(2, 0)),
-        (Resources(0, 0.25), [SERVER], Share(0, 0.25)),
+        (Resources(), [LAPTOP], Allocation(1, 0)),
+        (Resources(), [LAPTOP, SERVER], Allocation(1, 1)),
+        (Resources(cpus=2, gpus=0), [SERVER], Allocation(2, 0)),
+        (Resources(cpus=0, gpus=0.25), [SERVER], Allocation(0, 0.25)),
     ],
 )
 def test_a_trial_gets_a_gpu_by_default_where_there_is_one(resources, nodes, share):
@@ -37,7 +37,7 @@ def test_a_trial_gets_a_gpu_by_default_where_there_is_one(resources, nodes, shar
     ],
 )
 def test_what_a_share_means_on_a_node(cpus, gpus, places, threads, device):
-    share = Share(cpus, gpus)
+    share = Allocation(cpus, gpus)
     assert (share.places(SERVER), share.threads, share.device) == (places, threads, device)
 
 
@@ -45,12 +45,12 @@ def test_a_share_must_fit_on_one_node():
     with pytest.raises(
         InputError, match=r"12 CPUs and 1 GPU,.* 2 nodes have 32 CPUs and 0 GPUs, or 4 CPUs and 1 GPU"
     ):
-        allot(Resources(12, 1), [{"CPU": 32.0}, {"CPU": 4.0, "GPU": 1.0}])
+        allot(Resources(cpus=12, gpus=1), [{"CPU": 32.0}, {"CPU": 4.0, "GPU": 1.0}])
 
 
 def test_a_trial_needs_a_share_of_something():
     with pytest.raises(InputError, match=r"resources\.cpus is 0"):
-        allot(Resources(0), [LAPTOP])
+        allot(Resources(cpus=0), [LAPTOP])
 
 
 @pytest.mark.parametrize(
@@ -58,8 +58,8 @@ def test_a_trial_needs_a_share_of_something():
     [("cpus", -1), ("cpus", 1e-6), ("cpus", float("nan")), ("gpus", float("inf")), ("gpus", 1.5)],
 )
 def test_impossible_amounts_are_refused_before_ray_starts(key, amount):
-    with pytest.raises(InputError, match=rf"resources\.{key} is"):
-        run(ScriptedFeed(), Resources(**{key: amount}))
+    with pytest.raises(InputError, match=rf"resources\.{key}: "):
+        open_sweep({"resources": {key: amount}})
 
 
 @pytest.mark.parametrize(

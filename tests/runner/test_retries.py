@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tune.runner.retries import ATTEMPTS, MOST_SET_ASIDE, Retries
+from tune.execution.ray.retries import ATTEMPTS, MOST_SET_ASIDE, Retries
 
 
 def test_a_checkpoint_gives_a_job_its_attempts_back():

@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from tune.progress import Progress
-from tune.runner.pulse import STALL_SECONDS, Pulse
+from tune.execution.ray.stalls import STALL_SECONDS, StallDetector
+from tune.monitoring.progress import Progress
 
 
 @pytest.mark.parametrize(("gaps", "patience"), [([], 60), ([0.25] * 8, 60), ([1, 5, 0], 200)])
 def test_a_stall_is_a_hundred_mean_gaps_and_at_least_a_minute(gaps, patience):
     now = 1000
-    pulse = Pulse(now, STALL_SECONDS)
+    pulse = StallDetector(now, STALL_SECONDS)
     for gap in gaps:
         pulse.beat(now := now + gap)
     assert [pulse.stalled(now + patience + extra) for extra in (-1, 0, 7)] == [0, patience, patience + 7]
@@ -21,7 +21,7 @@ def test_a_stall_is_a_hundred_mean_gaps_and_at_least_a_minute(gaps, patience):
 
 def test_no_time_left_is_promised_while_a_trial_is_stalled(monkeypatch, capsys):
     clock = SimpleNamespace(monotonic=lambda: now)
-    monkeypatch.setattr("tune.progress.time", clock)
+    monkeypatch.setattr("tune.monitoring.progress.time", clock)
     now, one, other = 0, SimpleNamespace(trial_id="one"), SimpleNamespace(trial_id="other")
     progress = Progress(SimpleNamespace(wanted=2, later=lambda: 0))
     progress.advanced(one, 0.5)

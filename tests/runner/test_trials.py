@@ -16,10 +16,10 @@ import pytest
 
 from tests.runner import probes
 from tests.runner.probes import DOMAINS, TASKS, ScriptedFeed, job, probe
-from tune.jobs import Resources
-from tune.runner import relay, run
-from tune.runner.channel import Order
-from tune.runner.retries import ATTEMPTS
+from tune.execution.ray import relay, run
+from tune.execution.ray.channel import JobMessage
+from tune.execution.ray.retries import ATTEMPTS
+from tune.records.jobs import Resources
 
 pytestmark = pytest.mark.ray
 
@@ -27,7 +27,7 @@ WEIGHTS = 4 * 2**20
 HEAVY_TRIALS = 100
 
 
-class Feed(ScriptedFeed):
+class JobQueue(ScriptedFeed):
     """Lets the trial `stalls` go on once it has been seen to stall, and end once it has been seen not to."""
 
     def __init__(self, folder, *script):
@@ -75,9 +75,9 @@ def story(tmp_path_factory):
 
     def amend_orders(**changes):
         """The trials that follow get these in place of what the whole run has."""
-        return lambda: patch.setattr(relay, "Order", lambda *parts: replace(Order(*parts), **changes))
+        return lambda: patch.setattr(relay, "Order", lambda *parts: replace(JobMessage(*parts), **changes))
 
-    feed = Feed(
+    feed = JobQueue(
         folder,
         *(probe(f"before-{n}", probes.sleep, 0.3) for n in range(4)),
         2.0,

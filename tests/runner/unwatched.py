@@ -9,9 +9,10 @@ import sys
 import termios
 from pathlib import Path
 
-import tune
 import tune.controller
 import tune.feed
+
+import tune
 from tests.runner.probes import eventually
 from tests.sweeps.support import Runner, scripted
 from tune.cli import main

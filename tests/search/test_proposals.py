@@ -12,8 +12,8 @@ import tune
 from tests.search.support import LR, hill, scored, search_of
 from tests.sweeps.support import DOMAINS, scripted
 from tune.search.samplers import Sampler
-from tune.search.space import Range
-from tune.search.spec import Search
+from tune.spec.search import Search
+from tune.spec.space import Range
 
 MIXED = {"lr": LR, "steps": {"low": 1, "high": 40}, "heads": ["per_domain", "shared"]}
 SEARCHES = {
@@ -231,6 +231,6 @@ def test_a_cell_does_not_wait_for_anothers_batch(out, runner, monkeypatch):
         feed.finished(slow, hill(slow))
         runner(feed, resources, launch)
 
-    monkeypatch.setattr("tune.feed.run_on_ray", one_straggler)
+    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", one_straggler)
     tables = tune.sweep(search_of(sections={"grid": {"method": ["sequential", "er"]}}))
     assert tables.summary["complete"].all()

@@ -8,30 +8,30 @@ import uvicorn
 import tune
 from tests.service.support import TOKEN, http
 from tests.sweeps.conftest import cli, out, runner
-from tune.service.desk import Desk
-from tune.service.guard import Guard
-from tune.service.parts import Service
+from tune.service.auth import Auth
+from tune.service.render_cache import RenderCache
 from tune.service.server import make_app
-from tune.service.site import Site
-from tune.service.workshop import Workshop
+from tune.service.settings import ServiceSettings
+from tune.service.state import Service
+from tune.service.submissions import Submissions
 
 __all__ = ["cli", "out", "runner"]
 
 
 @pytest.fixture(scope="session")
-def workshop():
+def render_cache():
     """Shared, since its processes take a second to start."""
-    workshop = Workshop()
-    yield workshop
-    workshop.close()
+    render_cache = RenderCache()
+    yield render_cache
+    render_cache.close()
 
 
 @pytest.fixture
-def front(out, workshop, monkeypatch):
+def front(out, render_cache, monkeypatch):
     """The real HTTP server with no Ray behind it, so that a submitted sweep stays as it is."""
-    desk = Desk(Site.of(out))
+    submissions = Submissions(ServiceSettings.of(out))
     supervisor = SimpleNamespace(healthy=True, cluster={"nodes": [{"CPU": 2.0}], "free": {"CPU": 1.5}})
-    app = make_app(Service(desk, supervisor, Guard(TOKEN), workshop))
+    app = make_app(Service(submissions, supervisor, Auth(TOKEN), render_cache))
     server = uvicorn.Server(uvicorn.Config(app, port=0, log_level="warning"))
     thread = threading.Thread(target=server.run)
     thread.start()
@@ -44,7 +44,7 @@ def front(out, workshop, monkeypatch):
         yield SimpleNamespace(
             url=url,
             app=app,
-            desk=desk,
+            submissions=submissions,
             supervisor=supervisor,
             http=signed,
             anonymous=anonymous,

@@ -13,10 +13,10 @@ import tune
 from seqml import InputError
 from tests.service.support import ODD
 from tests.sweeps.support import DOMAINS, scripted, sweep_of
-from tune.board import Board
-from tune.census import Census
-from tune.service.desk import Desk
-from tune.store import Store
+from tune.monitoring.heartbeat import Heartbeat
+from tune.monitoring.status_reader import StatusReader
+from tune.service.submissions import Submissions
+from tune.storage.store import Store
 
 SWEEP = sweep_of(grid={"method": ["sequential", "er"]}, seeds=2)
 
@@ -29,9 +29,13 @@ def test_a_sweep_starts_once_however_often_it_is_sent(front, out):
     assert front.http.post("/api/sweeps", json=SWEEP | {"seeds": 3}).status_code == 409
     assert front.http.get("/api/sweeps/s/table").status_code == 409
     assert front.http.get("/sweeps/s").status_code == 200
-    assert [name for name, _ in Desk(front.desk.site).active()] == ["s"]  # as a restarted server finds it
+    assert [name for name, _ in Submissions(front.submissions.settings).active()] == [
+        "s"
+    ]  # as a restarted server finds it
     assert front.http.post("/api/sweeps/s/stop").json()["state"] == "stopping"
-    assert [ticket.stage for _, ticket in Desk(front.desk.site).active()] == ["stopping"]
+    assert [submission.stage for _, submission in Submissions(front.submissions.settings).active()] == [
+        "stopping"
+    ]
 
 
 def test_a_refusal_is_the_command_lines_own(front, cli, out):
@@ -105,7 +109,7 @@ def test_a_table_follows_the_store(front, runner):
 
 def test_counting_again_reads_no_result_again(out, runner, monkeypatch):
     tune.sweep(SWEEP)
-    census = Census(Store(out), "s")
+    census = StatusReader(Store(out), "s")
     first = census.status()
     monkeypatch.setattr(Store, "trial", None)
     assert census.status() == first
@@ -121,7 +125,7 @@ def test_one_damaged_sweep_hides_no_other(front, out, runner):
 
 def test_a_sweep_that_runs_outside_the_service_is_left_alone(front, out, runner):
     tune.sweep(SWEEP)
-    with Board(Store(out).sweep("s")):
+    with Heartbeat(Store(out).sweep("s")):
         assert front.http.post("/api/sweeps", json=SWEEP).status_code == 409
         assert front.http.post("/api/sweeps/s/stop").status_code == 409
 

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from seqml import InputError
-from tests.data import makers
+from tests.seqml.data import makers
 from tests.sweeps.support import DOMAINS, TASKS
-from tune.service.checking import check
-from tune.service.site import Site
+from tune.service.settings import ServiceSettings
+from tune.service.validation import check
 
 METHOD = """\
 from pathlib import Path
@@ -36,8 +36,10 @@ def lab(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path / "path")
 
     def submit(sweep, overrides=(), data="data", methods=None):
-        site = Site.of(tmp_path / "runs", data and tmp_path / data, methods and tmp_path / methods)
-        return check(site, json.dumps(sweep).encode(), None, list(overrides), None, None)
+        settings = ServiceSettings.of(
+            tmp_path / "runs", data and tmp_path / data, methods and tmp_path / methods
+        )
+        return check(settings, json.dumps(sweep).encode(), None, list(overrides), None, None)
 
     return SimpleNamespace(
         submit=submit, root=tmp_path, ran=lambda: [p.stem for p in tmp_path.glob("*/*.ran")]

@@ -10,13 +10,15 @@ import pytest
 import tune
 from seqml import InputError
 from tests.service.support import TOKEN, http
-from tune import files
-from tune.service import api, live, tokens
+from tune.service import api, browser, tokens
+from tune.storage import files
 
 
 def test_every_route_needs_the_token_but_health_and_signing_in(front):
     routes = {
-        (method, route.path) for route in api.router.routes + live.router.routes for method in route.methods
+        (method, route.path)
+        for route in api.router.routes + browser.router.routes
+        for method in route.methods
     }
     assert len(routes) > 15
     for token in (None, "wrong", TOKEN[:-1]):
@@ -83,6 +85,6 @@ def test_serve_says_why_it_cannot_start(cli, out, monkeypatch):
     with files.try_lock(out / "service"):
         refusals["Another seqml serve"] = cli("serve")
     monkeypatch.setitem(sys.modules, "fastapi", None)
-    refusals["[service]"] = cli("serve")
+    refusals["pip install 'fastapi>="] = cli("serve")
     for words, done in refusals.items():
         assert (done.code, words in done.err) == (2, True), done.err

@@ -34,8 +34,8 @@ def story(tmp_path_factory):
         client.submit(first)
         lab.held(server, 2)
         client.submit(second, name=ODD)
-        board = lab.store.sweep(ODD).path / "status.json"
-        eventually(lambda: board.exists() and "workers" in board.read_text())
+        heartbeat = lab.store.sweep(ODD).path / "status.json"
+        eventually(lambda: heartbeat.exists() and "workers" in heartbeat.read_text())
         time.sleep(5)  # sweeps read each other's claims every two seconds
         lab.hold(1, 2, 10)
         eventually(lambda: lab.log("held") and client.status("s").counts.done)

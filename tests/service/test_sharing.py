@@ -5,9 +5,10 @@ import random
 import pytest
 
 from tests.runner.probes import eventually
-from tune.board import Board
-from tune.sharing import Claim, deal
-from tune.store import Store
+from tune.execution.fair_share import deal
+from tune.monitoring.heartbeat import Heartbeat
+from tune.records.jobs import Claim
+from tune.storage.store import Store
 
 
 @pytest.mark.parametrize(
@@ -48,7 +49,7 @@ def test_only_live_sweeps_on_the_same_cluster_count(tmp_path):
     for folder in folders:
         folder.path.mkdir(parents=True)
     old, far, new = Claim("here", 1, 0, 3), Claim("there", 1, 0, 4), Claim("here", 1, 0, 5)
-    with Board(folders[2]) as first, Board(folders[1]) as second, Board(folders[0]) as third:
+    with Heartbeat(folders[2]) as first, Heartbeat(folders[1]) as second, Heartbeat(folders[0]) as third:
         first.claim(old)
         second.claim(far)
         posts = [folder.path / "status.json" for folder in folders[1:3]]

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tune import files
-from tune.service.desk import Desk
-from tune.service.site import Site
+from tune.service.settings import ServiceSettings
+from tune.service.submission_file import ENDING, Submission
+from tune.service.submissions import Submissions
 from tune.service.supervisor import Supervisor
-from tune.service.tickets import ENDING, Ticket
+from tune.storage import files
 
 
 class Jobs(dict):
@@ -26,9 +26,9 @@ class Jobs(dict):
 
 @pytest.fixture
 def supervisor(out):
-    site = Site.of(out)
-    Ticket({"name": "s"}, trials=1).write(site.store.sweep("s"))
-    supervisor = Supervisor(Desk(site))
+    settings = ServiceSettings.of(out)
+    Submission({"name": "s"}, trials=1).write(settings.store.sweep("s"))
+    supervisor = Supervisor(Submissions(settings))
     supervisor._channel = Jobs()
     supervisor._round()
     return supervisor
@@ -36,13 +36,13 @@ def supervisor(out):
 
 def end(supervisor, status, **ending):
     """End the latest job so, or with None lose its Ray. Gives the sweep's status after the next round."""
-    jobs, desk = supervisor._channel, supervisor._desk
-    job = desk._tickets["s"].job
+    jobs, submissions = supervisor._channel, supervisor._submissions
+    job = submissions._submissions["s"].job
     jobs.update({job: status}) if status else jobs.clear()
     if ending:
-        desk.store.sweep("s").write(ENDING, files.encode({"job": job, **ending}))
+        submissions.store.sweep("s").write(ENDING, files.encode({"job": job, **ending}))
     supervisor._round()
-    return desk.status("s")
+    return submissions.status("s")
 
 
 def test_a_job_is_told_which_ray_to_join(supervisor):
@@ -67,7 +67,7 @@ def test_a_controller_may_die_twice(supervisor):
 
 
 def test_a_stop_holds_even_if_ray_is_lost_before_it_is_told(supervisor):
-    supervisor._desk.stop("s")
+    supervisor._submissions.stop("s")
     assert end(supervisor, None).state == "stopped"
     assert not supervisor._channel
 

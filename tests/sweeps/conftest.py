@@ -11,7 +11,7 @@ from tune.cli import main
 @pytest.fixture
 def runner(monkeypatch, no_report):
     runner = Runner()
-    monkeypatch.setattr("tune.feed.run_on_ray", runner)
+    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", runner)
     return runner
 
 

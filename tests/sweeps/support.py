@@ -5,7 +5,7 @@ import json
 from seqml.metrics import mean_curve, summarise
 from seqml.provenance import provenance as origin
 from seqml.result import Result
-from tune import files
+from tune.storage import files
 
 SMALL = {"image_size": 8, "depth": 2, "filters": 4, "shots": 1, "queries": 2, "steps": 2, "meta_batch": 1}
 TASKS = SMALL | {

@@ -7,8 +7,8 @@ import pytest
 
 from seqml.config import resolve_cell
 from seqml.errors import InputError
-from tune.cells import expand
-from tune.sweepfile import open_sweep
+from tune.planning.cells import expand
+from tune.spec.sweep_file import open_sweep
 
 DOMAINS = {"protocol": "domains"}
 BLOCKS = {"trial": DOMAINS, "grid": {"method": ["sequential", "block-lr"], "method.blocks": [2, 4, 8]}}

@@ -52,7 +52,7 @@ def test_a_trial_past_the_time_limit_fails_and_keeps_its_checkpoint(tmp_path):
     assert (done.code, "it ran past resources.time_limit (5 s)" in done.err) == (1, True), done.err
     [trial_id] = lab.ids()
     assert "in step\n    time.sleep(3600)" in stored(lab.store.root, trial_id)["traceback"]
-    assert lab.store.checkpoint(trial_id).fraction == 0.5
+    assert lab.store.trial(trial_id).checkpoint().fraction == 0.5
 
 
 @pytest.mark.slow

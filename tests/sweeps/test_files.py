@@ -8,10 +8,10 @@ import pytest
 
 from seqml.errors import InputError
 from tune import presets
-from tune.cells import expand
-from tune.document import MAX_BYTES
-from tune.jobs import Resources
-from tune.sweepfile import open_sweep
+from tune.planning.cells import expand
+from tune.records.jobs import Resources
+from tune.spec.sweep_file import open_sweep
+from tune.spec.yaml_text import MAX_BYTES
 
 CLEAN = "name: café\ntrial:\n  lr: 1e-4\ngrid:\n  length: [1, 2]\nseeds: [3, 4]\n"
 MEANING = {"name": "café", "trial": {"lr": 0.0001}, "grid": {"length": [1, 2]}, "seeds": [3, 4]}

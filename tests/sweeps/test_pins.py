@@ -14,9 +14,9 @@ import tune
 from seqml import revisions
 from tests.runner.probes import eventually
 from tests.sweeps.support import DOMAINS, rewrite, scripted, stored, sweep_of
-from tune.census import Census
-from tune.status import describe
-from tune.store import Store
+from tune.monitoring.status_reader import StatusReader
+from tune.render.status import describe
+from tune.storage.store import Store
 
 A, B = sweep_of(seeds=2) | {"name": "a"}, sweep_of(seeds=1) | {"name": "b"}
 
@@ -42,7 +42,7 @@ def test_a_rerun_for_one_sweep_leaves_anothers_figures_until_that_one_asks(cli, 
     assert cli("sweep", B, "--stale=rerun").code == 0
     assert (accuracies("a"), accuracies("b")) == ([50, 50], [70])
     tables = tune.load("a")
-    result = tables._outcomes[0].done[0]
+    result = tables._sweep.cells[0].done[0]
     assert Store().attachment(result, "scores.json")["matrix"][0] == [50]
     done = cli("sweep", A)
     assert (done.code, "2 trials: sampling is corrected in revision 2: classes came twice" in done.err) == (
@@ -65,7 +65,7 @@ def test_other_code_finds_its_own_results_again(cli, corrected, monkeypatch):
 
 
 def test_a_save_that_is_cut_short_anywhere_leaves_the_earlier_result_whole(cli, corrected, monkeypatch):
-    earlier = tune.load("a")._outcomes[0].done[0]
+    earlier = tune.load("a")._sweep.cells[0].done[0]
     for last in itertools.count():
         moves = itertools.count()
 
@@ -194,11 +194,13 @@ def test_the_status_of_a_stalled_sweep_promises_no_end(cli, monkeypatch):
         job = feed.take()
         feed.progressed(job, 0.0)
         feed.progressed(job, 0.5, 75.0)
-        eventually(lambda: (status := Census(Store(), "a").status()).running and status.running[0].stalled)
-        lines.extend(describe(Census(Store(), "a").status()))
+        eventually(
+            lambda: (status := StatusReader(Store(), "a").status()).running and status.running[0].stalled
+        )
+        lines.extend(describe(StatusReader(Store(), "a").status()))
 
     lines = []
-    monkeypatch.setattr("tune.feed.run_on_ray", hang)
+    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", hang)
     tune.sweep(A)
     assert len(lines) == 3
     assert re.search("stalled   seed=0: 50% after .*, no progress for 1m 15s", lines[2])

@@ -14,8 +14,8 @@ from seqml.config import resolve
 from seqml.data import load
 from tests.sweeps.support import scripted
 from tune import presets
-from tune.cells import expand
-from tune.sweepfile import open_sweep
+from tune.planning.cells import expand
+from tune.spec.sweep_file import open_sweep
 
 PAPERS = [name for name in presets.names() if name.startswith(("seqfomaml-", "domains-"))]
 PUBLISHED = list(csv.DictReader((files("tune.presets") / "published.csv").read_text().splitlines()))

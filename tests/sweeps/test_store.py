@@ -11,9 +11,9 @@ import pytest
 import tune
 from seqml.errors import InputError
 from tests.sweeps.support import DOMAINS, scripted, stored, sweep_of
-from tune import files
-from tune.jobs import Resources
-from tune.store import Store
+from tune.records.jobs import Resources
+from tune.storage import files
+from tune.storage.store import Store
 
 SWEEP = sweep_of(grid={"lr": [0.1, 0.2]}, seeds=2)
 
@@ -152,7 +152,7 @@ def test_two_sweeps_at_once_run_no_trial_twice(out, runner):
 def test_a_trial_that_its_holder_gives_up_is_taken_over(out, runner, monkeypatch):
     trial_id = tune.sweep(sweep_of(), out="elsewhere").trials["trial_id"][0]
     lock = Store().trial(trial_id).lock()
-    monkeypatch.setattr("tune.progress.Progress.waiting", lambda _: lock.release())
+    monkeypatch.setattr("tune.monitoring.progress.Progress.waiting", lambda _: lock.release())
     assert tune.sweep(sweep_of()).trials["status"].tolist() == ["done"]
     assert not lock.is_locked
 

@@ -1,15 +1,25 @@
-"""How sure a cell's tau is: a bootstrap over its seeds and its evaluation sequences."""
+"""A cell's tau: the fit to its pooled curve, and a bootstrap over its seeds and its evaluation sequences."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from seqml.metrics import FASTEST_TAU, Array, fit_decays
-from tune.analysis.outcomes import Outcome
-from tune.store import Store
+from seqml.metrics import FASTEST_TAU, Array, Decay, fit_decays
+from tune.analysis.cell_results import CellResults
+from tune.analysis.frames import Row
+from tune.records.manifest import Manifest
+from tune.records.results import StoredResult
+from tune.search.history import History
+from tune.storage.store import Store
+
+Key = TypeVar("Key")
 
 RESAMPLES = 1000
+DECAY = ("tau", "tau_bound", "tau_amplitude", "tau_rmse")
+POOLED = (*DECAY, *(f"val_{name}" for name in DECAY))
 COLUMNS: dict[str, Any] = {
     **{"cell": int, "name": str, "n": int, "runs": "Int64"},
     **dict.fromkeys(("tau", "tau_bound", "tau_low", "tau_high", "tau_amplitude"), float),
@@ -17,7 +27,7 @@ COLUMNS: dict[str, Any] = {
 }
 
 
-def run_curves(store: Store, cell: Outcome, name: str) -> Array | None:
+def run_curves(store: Store, cell: CellResults, name: str) -> Array | None:
     """(seeds, runs, tasks), or None if the store was copied without its scores."""
     seeds = []
     for result in cell.done.values():
@@ -52,7 +62,7 @@ def intervals(curves: Array, ways: int) -> dict[str, float]:
 
 
 def decays(
-    store: Store, cells: Sequence[Outcome], summary: Sequence[dict[str, Any]]
+    store: Store, cells: Sequence[CellResults], summary: Sequence[dict[str, Any]]
 ) -> Iterator[dict[str, Any]]:
     for cell in cells:
         if cell.protocol == "tasks" and cell.done:
@@ -60,3 +70,50 @@ def decays(
             if (curves := run_curves(store, cell, "mean_curve")) is not None:
                 row |= {"runs": curves.shape[1], **intervals(curves, cell.settings["ways"])}
             yield row
+
+
+def refitted(
+    manifest: Manifest, histories: Mapping[int, History], results: Mapping[str, StoredResult]
+) -> dict[str, StoredResult]:
+    """The first release's results whose tau its solver got wrong. A search keeps the scores that it saw."""
+    curves = {}
+    for number, cell in enumerate(manifest.cells):
+        for trial in cell.trials:
+            if (result := results[trial.trial_id]).first_release:
+                own = cell if trial.point is None else histories[number].points[trial.point]
+                for prefix, curve in result.mean_curves.items():
+                    curves[trial.trial_id, prefix] = curve, own.settings["ways"]
+    corrected: dict[str, StoredResult] = {}
+    for (trial_id, prefix), fit in _fits(curves).items():
+        result, figures = corrected.get(trial_id) or results[trial_id], fit.figures(prefix)
+        old, new = np.array([[result.metrics.get(name), value] for name, value in figures.items()], float).T
+        if not np.allclose(old, new, rtol=1e-3, atol=1e-3, equal_nan=True):
+            corrected[trial_id] = replace(result, metrics={**result.metrics, **figures})
+    return corrected
+
+
+def _fits(curves: Mapping[Key, tuple[Any, int]]) -> dict[Key, Decay]:
+    """For each curve with its ways. Those of one shape are fitted together, which is far quicker."""
+    batches = defaultdict(list)
+    for key, (curve, ways) in curves.items():
+        batches[len(curve), ways].append(key)
+    return {
+        key: fit
+        for (_, ways), keys in batches.items()
+        for key, fit in zip(keys, fit_decays(np.array([curves[key][0] for key in keys]), ways), strict=True)
+    }
+
+
+def add_decays(cells: list[CellResults], summary: list[Row]) -> None:
+    """A cell's decay is that of its curve averaged over seeds."""
+    curves = {}
+    for cell in cells:
+        done = list(cell.done.values())
+        if len(done) == 1:
+            summary[cell.number] |= {name: done[0].metrics.get(name) for name in POOLED}
+        elif done:
+            for prefix in done[0].mean_curves:
+                curve = np.mean([result.mean_curves[prefix] for result in done], axis=0)
+                curves[cell.number, prefix] = curve, cell.settings["ways"]
+    for (number, prefix), fit in _fits(curves).items():
+        summary[number] |= fit.figures(prefix)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
-from tune.analysis.outcomes import METRICS, ORDER, Matcher, Outcome, caveats, values_of
+from tune.analysis.cell_results import METRICS, CellResults, caveats
 from tune.analysis.statistics import BySeed, paired
-from tune.text import label, show
+from tune.planning.matching import ORDER, Matcher, values_of
+from tune.records.wording import label, show
 
 EFFECT_COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("protocol", "key", "from", "to", "given", "metric"), str),
@@ -33,7 +34,9 @@ class Change:
     """The swept keys that only one side has, such as a method's options."""
 
 
-def changes(cells: Sequence[Outcome], reference: Outcome | None) -> dict[Change, list[list[Outcome]]]:
+def changes(
+    cells: Sequence[CellResults], reference: CellResults | None
+) -> dict[Change, list[list[CellResults]]]:
     """Each key's changes from the reference cell's value, or else its first, with their pairs of cells."""
     found = defaultdict(list)
     for protocol in dict.fromkeys(cell.protocol for cell in cells):
@@ -52,7 +55,7 @@ def changes(cells: Sequence[Outcome], reference: Outcome | None) -> dict[Change,
     return found
 
 
-def effects(cells: Sequence[Outcome], reference: Outcome | None) -> list[dict[str, Any]]:
+def effects(cells: Sequence[CellResults], reference: CellResults | None) -> list[dict[str, Any]]:
     """A row for each change and metric. A seed's difference is its mean over the change's pairs."""
     found = changes(cells, reference)
     rows: dict[Change, list[dict[str, Any]]] = {change: [] for change in found}
@@ -82,7 +85,7 @@ def _pooled(pairs: Sequence[tuple[BySeed, BySeed]]) -> tuple[BySeed, BySeed]:
     return new, old
 
 
-def order_spreads(cells: Sequence[Outcome]) -> Iterator[dict[str, Any]]:
+def order_spreads(cells: Sequence[CellResults]) -> Iterator[dict[str, Any]]:
     """A row for each metric of each set of complete cells that differ in their order of domains alone."""
     groups = defaultdict(list)
     for cell in cells:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 from seqml.config import resolve
-from tune.analysis.outcomes import Outcome
+from tune.analysis.cell_results import CellResults
 
 CREDIT = "Published figures: “Towards learning to remember in meta learning of sequential domains”"
 FIGURES = ("acc", "acc_std", "bwt", "bwt_std")
@@ -35,7 +35,7 @@ KINDS = {
 }
 
 
-def beside(cell: Outcome) -> dict[str, Any]:
+def beside(cell: CellResults) -> dict[str, Any]:
     """The `COLUMNS` of the cell, or nothing if no row is its like."""
     settings = cell.settings
     if len(settings.get("domains", ())) != 5 or not {"learner", "method", "shots"} <= settings.keys():

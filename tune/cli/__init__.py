@@ -18,10 +18,10 @@ from tune.cli.status import status
 from tune.cli.sweep import sweep
 from tune.cli.table import table
 from tune.cli.train import train
-from tune.errors import RayError
-from tune.openmp import limit_spinning
-from tune.output import discard, expendable
-from tune.text import printable
+from tune.execution.openmp import limit_spinning
+from tune.monitoring.output import discard, expendable
+from tune.records.errors import RayError
+from tune.records.wording import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 # A sweep is run for what it stores, so it goes on when nobody reads it.

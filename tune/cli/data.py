@@ -57,7 +57,7 @@ def show(
 ) -> None:
     """Count a data set's classes and images, and draw a contact sheet in OUT/data."""
     from seqml.data import load
-    from seqml.data.sheet import contact_sheet
+    from seqml.data.contact_sheet import contact_sheet
 
     dataset = load(name, image_size, data)
     colour = "grey" if dataset.splits["train"].images.shape[3] == 1 else "colour"

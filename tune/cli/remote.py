@@ -10,7 +10,7 @@ import tune
 from seqml.errors import InputError
 from tune.cli.options import NewName, Overrides, Server, Source, Stale
 from tune.cli.signals import interruptible
-from tune.text import count, printable
+from tune.records.wording import count, printable
 
 if TYPE_CHECKING:
     from tune.service.client import Client
@@ -81,7 +81,7 @@ def chosen_client(context: typer.Context, server: str | None) -> "Client | None"
 
 
 def save(path: Path, content: bytes) -> None:
-    from tune import files
+    from tune.storage import files
 
     path = path.absolute()
     with files.writing(path.parent):

@@ -19,8 +19,8 @@ def report(
     if client := chosen_client(context, server):
         save(Path(f"{name}-report.html"), client.report(name).encode())
         return
-    from tune.report.writing import write_report
-    from tune.store import Store
-    from tune.tables import read_tables
+    from tune.analysis.sweep_results import read_results
+    from tune.render.report.writing import write_report
+    from tune.storage.store import Store
 
-    print(write_report(read_tables(Store(out), name)))
+    print(write_report(read_results(Store(out), name)))

@@ -11,7 +11,7 @@ from seqml.errors import InputError
 from tune.cli.options import DEFAULT_OUT, Data, Out
 from tune.cli.signals import interruptible
 from tune.cli.trial_bar import trial_bar
-from tune.text import duration, printable
+from tune.records.wording import duration, printable
 
 
 def rerun(
@@ -34,8 +34,8 @@ def rerun(
 ) -> None:
     """Compute a stored trial again, without Ray, and say whether it is identical. Nothing is stored."""
     with interruptible("Interrupted."):
-        from tune.rerun import compare, find, method_copy, recompute, stored_config
-        from tune.store import Store
+        from tune.execution.rerun import compare, find, method_copy, recompute, stored_config
+        from tune.storage.store import Store
 
         store = Store(out)
         stored = find(store, trial_id)

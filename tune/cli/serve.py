@@ -1,12 +1,11 @@
 """`seqml serve`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from seqml.errors import InputError
+from seqml.extras import require
 from tune.cli.options import DEFAULT_OUT, CheckpointSeconds, Data, Out, WaitForNodes
 from tune.cli.signals import interruptible
 from tune.service import DEFAULT_PORT
@@ -34,10 +33,9 @@ def serve(
     data: Data = None,
 ) -> None:
     """Run the sweep service: an HTTP API and a live page, which go on when their clients have left."""
-    if not all(map(find_spec, ("fastapi", "uvicorn", "aiohttp_cors"))):
-        raise InputError("seqml serve needs the extra `service`. In seqml's folder: pip install '.[service]'")
+    require("service", "seqml serve", "fastapi", "uvicorn", "aiohttp_cors")
     with interruptible("The service has ended. Unfinished sweeps go on when it is started again."):
         from tune.service.server import run
-        from tune.service.site import Site
+        from tune.service.settings import ServiceSettings
 
-        run(Site.of(out, data, methods, address, wait_for_nodes, checkpoint_seconds), host, port)
+        run(ServiceSettings.of(out, data, methods, address, wait_for_nodes, checkpoint_seconds), host, port)

@@ -6,7 +6,7 @@ import typer
 
 from tune.cli.options import DEFAULT_OUT, Out, Server
 from tune.cli.remote import chosen_client
-from tune.text import printable
+from tune.records.wording import printable
 
 
 def status(
@@ -16,16 +16,18 @@ def status(
     server: Server = None,
 ) -> None:
     """Say how far a sweep is, which trials are running, and how long the rest will take."""
-    from tune.census import Census, each_status
-    from tune.status import describe, listing
-    from tune.store import Store
+    from tune.monitoring.status_reader import StatusReader, each_status
+    from tune.render.status import describe, listing
+    from tune.storage.store import Store
 
     client, store = chosen_client(context, server), Store(out)
     if name is not None:
-        lines = describe(client.status(name) if client else Census(store, name).status())
+        lines = describe(client.status(name) if client else StatusReader(store, name).status())
     else:
         lines = listing(
-            client.statuses() if client else each_status(store.names(), lambda n: Census(store, n).status())
+            client.statuses()
+            if client
+            else each_status(store.names(), lambda n: StatusReader(store, n).status())
         )
     for line in lines:
         print(printable(line))

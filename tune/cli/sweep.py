@@ -17,12 +17,12 @@ from tune.cli.options import (
     WaitForNodes,
 )
 from tune.cli.signals import interruptible
-from tune.text import count, printable
+from tune.records.wording import count, printable
 
 if TYPE_CHECKING:
-    from tune.jobs import Launch
-    from tune.plan import Plan
-    from tune.store import Store
+    from tune.planning.plan import Plan
+    from tune.records.jobs import Launch
+    from tune.storage.store import Store
 
 
 def sweep(
@@ -45,16 +45,16 @@ def sweep(
     with interruptible(
         "Interrupted. Finished trials and checkpoints are stored: run the same command to go on."
     ):
-        from tune.dry_run import describe
-        from tune.jobs import Launch
-        from tune.plan import make_plan
-        from tune.store import Store
-        from tune.sweepfile import open_sweep
+        from tune.execution.dry_run import describe
+        from tune.planning.plan import make_plan
+        from tune.records.jobs import Launch
+        from tune.spec.sweep_file import open_sweep
+        from tune.storage.store import Store
 
         launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds)
         plan = make_plan(open_sweep(source, overrides or (), name), data, download=not dry_run)
         if dry_run:
-            describe(plan, Store(out), stale)
+            print(*describe(plan, Store(out), stale), sep="\n")
         elif not _run(plan, Store(out), launch):
             raise typer.Exit(1)
 
@@ -63,14 +63,14 @@ def _run(plan: "Plan", store: "Store", launch: "Launch") -> bool:
     """Whether every trial is done."""
     from rich.console import Console
 
-    from tune.controller import run_sweep
-    from tune.display import print_tables
+    from tune.execution.controller import run_sweep
+    from tune.render.terminal import print_summary
 
-    tables = run_sweep(plan, store, launch)
-    print_tables(tables, Console())
+    results = run_sweep(plan, store, launch)
+    print_summary(results, Console())
     folder = store.sweep(plan.file.name).path
     print(f"\nTables: {printable(str(folder))}\nReport: {printable(str(folder / 'report.html'))}", flush=True)
-    trials = tables.trials.drop_duplicates("trial_id")
+    trials = results.trials.drop_duplicates("trial_id")
     for status, rows in trials[trials["status"].isin(["diverged", "failed"])].groupby("status"):
         first = rows.iloc[0].fillna("")
         record = store.trials / first["trial_id"] / "result.json"

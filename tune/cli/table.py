@@ -47,17 +47,17 @@ def table(
         content = client.export(name, view, form or "text", Console().width)
         path = Path(f"{name}-{file}")
     else:
-        from tune import views
-        from tune.store import Store
-        from tune.tables import read_tables
+        from tune.analysis.sweep_results import read_results
+        from tune.render import exports
+        from tune.storage.store import Store
 
         store = Store(out)
-        tables = read_tables(store, name)
+        sweep = read_results(store, name)
         if not form:
-            views.frame(tables, view)  # refuses a table that the sweep lacks
-            views.show(tables, view, Console())
+            exports.frame(sweep, view)  # refuses a table that the sweep lacks
+            exports.show(sweep, view, Console())
             return
-        content, path = views.export(tables, view, form), store.sweep(name).path / str(file)
+        content, path = exports.export(sweep, view, form), store.sweep(name).path / str(file)
     if file:
         save(path, content)
     else:

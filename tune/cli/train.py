@@ -13,7 +13,8 @@ from seqml.result import Result
 from tune.cli.options import Data
 from tune.cli.signals import interruptible
 from tune.cli.trial_bar import trial_bar
-from tune.text import duration, plain_table, printable, tau_text
+from tune.records.wording import duration, printable, tau_text
+from tune.render.table import terminal_table
 
 
 def train(
@@ -29,7 +30,7 @@ def train(
     threads: Annotated[int, typer.Option(min=1, max=1024, help="CPU threads.")] = 1,
 ) -> None:
     """Run one trial in this process, without Ray, and print its result. Nothing is stored."""
-    from tune.overrides import read_pairs
+    from tune.spec.overrides import read_pairs
 
     with interruptible("Interrupted."), trial_bar() as progress:
         pairs = read_pairs(settings or ())
@@ -47,7 +48,7 @@ def _figure(value: float | None) -> str:
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> Table:
-    table = plain_table()
+    table = terminal_table()
     for number, heading in enumerate(headings):
         table.add_column(Text(heading), justify="right" if number else "left", overflow="fold")
     for row in rows:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from tune.text import QUIET_SECONDS, duration
+from tune.records.wording import QUIET_SECONDS, duration
 
 
 @contextmanager

@@ -7,7 +7,7 @@ sequential domains" (anonymous authors). They are the authors' measurements, not
 from pathlib import Path
 
 from seqml.errors import InputError
-from tune.text import choices
+from seqml.fields import choices
 
 _FOLDER = Path(__file__).parent
 

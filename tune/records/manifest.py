@@ -4,6 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from seqml.errors import InputError
+from tune.records.wording import printable
+
+MAX_NAME_BYTES = 200
 PROBLEM_KEYS = (
     *("protocol", "dataset", "domains", "ways", "shots", "queries", "rotations", "disjoint_classes"),
     *("eval_length", "eval_runs", "eval_tasks"),
@@ -79,3 +83,20 @@ class Manifest(BaseModel):
     def as_stored(self) -> dict[str, Any]:
         """Without the `search` and `point` of a cell that is not searched, as format 1 has it."""
         return self.model_dump(exclude_unset=True)
+
+
+def check_name(name: Any) -> str:
+    """A sweep's name is the name of one visible folder."""
+    if not (
+        isinstance(name, str)
+        and name == printable(name)
+        and 0 < len(name.encode()) <= MAX_NAME_BYTES
+        and name == name.strip()
+        and not name.startswith(".")
+        and not {"/", "\\"} & set(name)
+    ):
+        raise InputError(
+            f"{name!r:.80} cannot be a sweep's name: it must be text of 1 to {MAX_NAME_BYTES} bytes, "
+            "without a slash, a leading dot, or a space at either end"
+        )
+    return name

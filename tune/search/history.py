@@ -7,13 +7,13 @@ from typing import Any
 
 from tune.records.manifest import PROBLEM_KEYS, CellEntry, SearchEntry, TrialEntry
 from tune.records.results import StoredResult
+from tune.records.wording import count, label
 from tune.search.scores import Score, front, score
-from tune.search.space import restore, size
-from tune.text import count, label
+from tune.spec.space import restore, size
 
 
 @dataclass(frozen=True)
-class Tried:
+class TriedPoint:
     settings: dict[str, Any]
     values: dict[str, Any]
     trials: list[TrialEntry]
@@ -39,12 +39,12 @@ class History:
         groups: list[list[TrialEntry]] = [[] for _ in search.points]
         for trial in cell.trials[: len(cell.trials) - len(self._final)]:
             groups[trial.point or 0].append(trial)
-        self.points: list[Tried] = []
+        self.points: list[TriedPoint] = []
         for point, trials in zip(search.points, groups, strict=True):
             records = [results[trial.trial_id] for trial in trials]
             settings = cell.settings | point.settings
             self.points.append(
-                Tried(settings, point.values, trials, records, score(records, search.maximize))
+                TriedPoint(settings, point.values, trials, records, score(records, search.maximize))
             )
         self._statuses = Counter(point.status for point in self.points)
         self.ended = len(self.points) - self._statuses["pending"]

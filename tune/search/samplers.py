@@ -11,8 +11,8 @@ from optuna.samplers import BaseSampler, NSGAIISampler, RandomSampler, TPESample
 from optuna.trial import TrialState
 
 from tune.search.scores import Score
-from tune.search.space import Dimension, Range, Space, Values
-from tune.search.spec import TPE_STARTUP, Search
+from tune.spec.search import TPE_STARTUP, Search
+from tune.spec.space import Dimension, Range, Space, Values
 
 GUIDED_DRAWS = 10
 RANDOM_DRAWS = 200

@@ -8,14 +8,14 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from pydantic import BaseModel
 
 from seqml.errors import InputError
-from tune.document import MAX_BYTES
-from tune.runner.resources import allot
-from tune.service import products
-from tune.service.checking import check
-from tune.service.guard import read_body
-from tune.service.parts import Cluster, TheService
-from tune.service.tickets import LOG
-from tune.status import Receipt, Status
+from tune.execution.ray.resources import allot
+from tune.records.status import Receipt, Status
+from tune.service import renderings
+from tune.service.auth import read_body
+from tune.service.state import Cluster, TheService
+from tune.service.submission_file import LOG
+from tune.service.validation import check
+from tune.spec.yaml_text import MAX_BYTES
 
 LOG_BYTES = 1024 * 1024
 MEDIA = {
@@ -76,14 +76,14 @@ async def submit(
     ] = None,
 ) -> Receipt:
     """Check a sweep, and start it. The first check of a data set decodes it, which can take minutes."""
-    site, text = service.desk.site, await read_body(request, MAX_BYTES)
-    checked = await service.workshop.checks.run(check, site, text, file, override or [], name, stale)
+    settings, text = service.submissions.settings, await read_body(request, MAX_BYTES)
+    checked = await service.render_cache.checks.run(check, settings, text, file, override or [], name, stale)
     if (cluster := service.supervisor.cluster) is None:
         raise HTTPException(
             503, "The service has lost its Ray, and is trying to get it back. Submit again later."
         )
-    gpus = allot(checked.resources, cluster["nodes"], wait=site.wait_for_nodes or checked.stored).gpus
-    receipt = await run_in_threadpool(service.desk.submit, checked, stale, gpus)
+    gpus = allot(checked.resources, cluster["nodes"], wait=settings.wait_for_nodes or checked.stored).gpus
+    receipt = await run_in_threadpool(service.submissions.submit, checked, stale, gpus)
     response.status_code = 201 if receipt.started else 200
     return receipt
 
@@ -91,13 +91,13 @@ async def submit(
 @router.get("/sweeps")
 def sweeps(service: TheService) -> list[Status]:
     """Every sweep of the store, also those run from the command line."""
-    return service.desk.statuses()
+    return service.submissions.statuses()
 
 
 @router.get("/sweeps/{name}", responses=UNKNOWN)
 def status(service: TheService, name: str) -> Status:
     """How far a sweep is."""
-    return service.desk.status(name)
+    return service.submissions.status(name)
 
 
 @router.get("/sweeps/{name}/table", responses=RESULTS)
@@ -113,7 +113,7 @@ async def table(
 ) -> Response:
     """A table of the results so far, as the table command gives it."""
     view = "points" if form == "optuna" else view
-    content = await service.product(service.workshop.tables, products.table, name, view, form, width)
+    content = await service.rendering(service.render_cache.tables, renderings.table, name, view, form, width)
     return Response(content, media_type=MEDIA[form])
 
 
@@ -124,7 +124,7 @@ async def trials(
     form: Annotated[Literal["json", "csv", "parquet"], Query(alias="format")] = "json",
 ) -> Response:
     """A row for each trial."""
-    content = await service.product(service.workshop.tables, products.table, name, "trials", form, 0)
+    content = await service.rendering(service.render_cache.tables, renderings.table, name, "trials", form, 0)
     return Response(content, media_type=MEDIA[form])
 
 
@@ -135,9 +135,9 @@ def logs(
     offset: Annotated[int, Query(ge=0, lt=2**40, description="In bytes.")] = 0,
 ) -> Response:
     """Up to 1 MiB of its log, in whole lines. The header X-Next-Offset says where to go on."""
-    service.desk.status(name)
+    service.submissions.status(name)
     try:
-        with (service.desk.store.sweep(name).path / LOG).open("rb") as log:
+        with (service.submissions.store.sweep(name).path / LOG).open("rb") as log:
             log.seek(offset)
             content = log.read(LOG_BYTES)
     except FileNotFoundError:
@@ -152,13 +152,13 @@ def logs(
 @router.get("/sweeps/{name}/report", responses=RESULTS, response_class=HTMLResponse)
 async def report(service: TheService, name: str) -> Response:
     """The report on the results so far: one self-contained HTML file."""
-    return HTMLResponse(await service.product(service.workshop.drawings, products.report, name))
+    return HTMLResponse(await service.rendering(service.render_cache.drawings, renderings.report, name))
 
 
 @router.post("/sweeps/{name}/stop", responses=UNKNOWN | _problems(_409="It runs outside the service."))
 def stop(service: TheService, name: str) -> Status:
     """Stop a sweep, for good: a restart does not resume it, but submitting it again does."""
-    return service.desk.stop(name)
+    return service.submissions.stop(name)
 
 
 @router.get("/cluster")

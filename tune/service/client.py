@@ -13,12 +13,12 @@ from urllib.parse import quote
 import httpx
 
 from seqml.errors import InputError
-from tune.document import MAX_BYTES, plain
+from tune.records.manifest import check_name
+from tune.records.status import ACTIVE, Counts, Receipt, Status
 from tune.service import DEFAULT_PORT
 from tune.service.tokens import check_token, given_token, kept_token
-from tune.status import ACTIVE, Counts, Receipt, Status
-from tune.sweepfile import Source, read_source
-from tune.sweepfolder import check_name
+from tune.spec.sweep_file import Source, read_source
+from tune.spec.yaml_text import MAX_BYTES, plain
 
 if TYPE_CHECKING:
     import pandas as pd

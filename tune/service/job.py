@@ -1,4 +1,4 @@
-"""A submitted sweep's controller, as a Ray job: python -m tune.service.job SITE NAME JOB ADDRESS"""
+"""A submitted sweep's controller, as a Ray job: python -m tune.service.job SETTINGS NAME JOB ADDRESS"""
 
 import json
 import os
@@ -9,19 +9,19 @@ import time
 from dataclasses import replace
 
 from seqml.errors import InputError
-from tune import files
-from tune.controller import run_sweep
-from tune.errors import RayError
-from tune.jobs import Launch
-from tune.service.site import Site
-from tune.service.tickets import ENDING, LOG, Ticket
-from tune.sweepfile import read_sweep
-from tune.text import printable
+from tune.execution.controller import run_sweep
+from tune.records.errors import RayError
+from tune.records.jobs import Launch
+from tune.records.wording import printable
+from tune.service.settings import ServiceSettings
+from tune.service.submission_file import ENDING, LOG, Submission
+from tune.spec.sweep_file import read_sweep
+from tune.storage import files
 
 
-def main(site: Site, name: str, job: str, address: str) -> int:
+def main(settings: ServiceSettings, name: str, job: str, address: str) -> int:
     """A job that leaves no ending was cut short, and the supervisor starts another."""
-    folder = site.store.sweep(name)
+    folder = settings.store.sweep(name)
     with (folder.path / LOG).open("ab") as log:
         os.dup2(log.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
@@ -30,7 +30,7 @@ def main(site: Site, name: str, job: str, address: str) -> int:
     _say("Started")
     error = None
     try:
-        _say(f"Ended: {_run(site, name, address)}")
+        _say(f"Ended: {_run(settings, name, address)}")
     except KeyboardInterrupt:
         _say("Interrupted. Finished trials and checkpoints are stored")
         return 128 + signal.SIGTERM
@@ -43,14 +43,18 @@ def main(site: Site, name: str, job: str, address: str) -> int:
     return 2 if error else 0
 
 
-def _run(site: Site, name: str, address: str) -> str:
-    ticket = Ticket.read(site.store.sweep(name))
-    if ticket is None:
+def _run(settings: ServiceSettings, name: str, address: str) -> str:
+    submission = Submission.read(settings.store.sweep(name))
+    if submission is None:
         raise InputError("The record of its submission is damaged. Submit it again.")
-    file = read_sweep(ticket.document, name, name=name)
-    plan = site.plan(replace(file, resources=replace(file.resources, gpus=ticket.gpus)), download=True)
-    launch = Launch(ticket.stale, address, site.wait_for_nodes, site.checkpoint_seconds, patient=True)
-    statuses = run_sweep(plan, site.store, launch).trials.drop_duplicates("trial_id")["status"]
+    file = read_sweep(submission.document, name, name=name)
+    plan = settings.plan(
+        replace(file, resources=file.resources.model_copy(update={"gpus": submission.gpus})), download=True
+    )
+    launch = Launch(
+        submission.stale, address, settings.wait_for_nodes, settings.checkpoint_seconds, patient=True
+    )
+    statuses = run_sweep(plan, settings.store, launch).trials.drop_duplicates("trial_id")["status"]
     return ", ".join(f"{number:,} {status}" for status, number in statuses.value_counts().items())
 
 
@@ -66,4 +70,4 @@ def _end_with(supervisor: int) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Site(**json.loads(sys.argv[1])), *sys.argv[2:]))
+    sys.exit(main(ServiceSettings(**json.loads(sys.argv[1])), *sys.argv[2:]))

@@ -15,14 +15,14 @@ from fastapi.security import HTTPBearer
 
 import seqml
 from seqml.errors import InputError
-from tune import files
-from tune.service import api, live
-from tune.service.desk import Conflict, Desk, Missing
-from tune.service.guard import Guard
-from tune.service.parts import Service, TheService
-from tune.service.site import Site
+from tune.service import api, browser
+from tune.service.auth import Auth
+from tune.service.settings import ServiceSettings
+from tune.service.state import Service, TheService
+from tune.service.submissions import Conflict, Missing, Submissions
 from tune.service.supervisor import Supervisor
 from tune.service.tokens import servers_token
+from tune.storage import files
 
 log = logging.getLogger("seqml")
 
@@ -32,13 +32,13 @@ def make_app(service: Service) -> FastAPI:
         title="seqml", version=seqml.__version__, docs_url=None, redoc_url=None, redirect_slashes=False
     )
     app.state.service = service
-    app.middleware("http")(service.guard)
+    app.middleware("http")(service.auth)
     for kind in (InputError, RequestValidationError, BrokenExecutor):
         app.add_exception_handler(kind, _explain)
     app.get("/healthz", responses={503: {"description": "Ray is away."}})(health)
-    # The guard checks the token; this tells OpenAPI of it.
+    # Auth checks the token; this tells OpenAPI of it.
     app.include_router(api.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
-    app.include_router(live.router)
+    app.include_router(browser.router)
     return app
 
 
@@ -55,30 +55,32 @@ async def _explain(request: Request, error: Exception) -> Response:
     elif isinstance(error, BrokenExecutor):
         code, message = 500, "The process that worked on this has died, perhaps for lack of memory."
     if not request.scope["path"].startswith("/api/"):
-        return live.page("problem", code, message=message)
+        return browser.page("problem", code, message=message)
     return JSONResponse({"detail": message.encode(errors="backslashreplace").decode()}, code)
 
 
-def run(site: Site, host: str, port: int) -> None:
+def run(settings: ServiceSettings, host: str, port: int) -> None:
     """Until a signal ends it."""
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%F %T")
     with ExitStack() as stack:
-        if (lock := files.try_lock(site.store.root / "service")) is None:
+        if (lock := files.try_lock(settings.store.root / "service")) is None:
             raise InputError(
-                f"Another seqml serve is using {site.out}. Submit to that one, or choose another --out."
+                f"Another seqml serve is using {settings.out}. Submit to that one, or choose another --out."
             )
         stack.callback(lock.release)
         token, place = servers_token()
         listener = stack.enter_context(_bind(host, port))
-        desk = Desk(site)
-        service = Service(desk, Supervisor(desk), Guard(token))
+        submissions = Submissions(settings)
+        service = Service(submissions, Supervisor(submissions), Auth(token))
         stack.enter_context(service.supervisor.running())
-        stack.callback(service.workshop.close)
+        stack.callback(service.render_cache.close)
         address, port, *_ = listener.getsockname()
         if not ipaddress.ip_address(address).is_loopback:
             log.warning("Listening beyond this machine, without TLS: the token travels in the clear.")
-        print(f"Serving {site.out} at http://{f'[{address}]' if ':' in address else address}:{port}")
-        print(f"The token is in {place}. Unfinished sweeps to resume: {len(desk.active())}", flush=True)
+        print(f"Serving {settings.out} at http://{f'[{address}]' if ':' in address else address}:{port}")
+        print(
+            f"The token is in {place}. Unfinished sweeps to resume: {len(submissions.active())}", flush=True
+        )
         options: dict[str, Any] = {
             "log_level": "warning",
             "server_header": False,

@@ -1,4 +1,4 @@
-"""Keeps a Ray job running for each ticket that wants one. Resuming after a restart is nothing else."""
+"""Keeps a Ray job running for each submission that wants one. Resuming after a restart is nothing else."""
 
 import json
 import logging
@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from seqml.errors import InputError
-from tune import files
-from tune.errors import RayError
-from tune.runner.channel import Channel
-from tune.runner.process import driver_process, import_path
-from tune.service.desk import Desk
-from tune.service.tickets import ENDING, Ticket, new_job
+from tune.execution.ray.channel import Channel
+from tune.execution.ray.driver_process import driver_process, import_path
+from tune.records.errors import RayError
+from tune.service.submission_file import ENDING, Submission, new_job
+from tune.service.submissions import Submissions
+from tune.storage import files
 
 ROUND_SECONDS = 1.0
 RETRY_SECONDS = 5.0
@@ -40,10 +40,10 @@ class Unanswered(Exception):
 class Supervisor:
     """Only its thread talks to Ray, so no request ever waits for Ray."""
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, submissions: Submissions) -> None:
         self.cluster: dict[str, Any] | None = None
         """Its nodes and free resources, as last seen; None while Ray is away."""
-        self._desk, self._site = desk, desk.site
+        self._submissions, self._settings = submissions, submissions.settings
         self._heard = time.monotonic()
         self._deaths: Counter[tuple[str, int]] = Counter()
         self._leaving = threading.Event()
@@ -80,17 +80,17 @@ class Supervisor:
             yield
         finally:
             self._leaving.set()
-            self._desk.news.set()
+            self._submissions.news.set()
             thread.join(PARTING_SECONDS + 15)  # the driver cleans up by itself if this process goes first
 
     def _session(self, began: Callable[[], None]) -> None:
-        with driver_process(self._site.address, "gateway") as self._channel:
+        with driver_process(self._settings.address, "gateway") as self._channel:
             word, reasons = self._channel.receive()
             if word == "refused":
                 raise InputError(reasons[0])
             self._heard = time.monotonic()
             while not self._leaving.is_set():
-                self._desk.news.clear()
+                self._submissions.news.clear()
                 try:
                     self.cluster = self._ask("cluster")
                     began()
@@ -99,54 +99,54 @@ class Supervisor:
                 except Unanswered as error:
                     if not self.healthy:
                         raise RayError(f"Ray's Jobs API does not answer: {error}") from None
-                self._desk.news.wait(ROUND_SECONDS)
-            if not self._site.address:
+                self._submissions.news.wait(ROUND_SECONDS)
+            if not self._settings.address:
                 with suppress(Unanswered):
                     self._part()
 
     def _round(self) -> None:
-        for name, ticket in self._desk.active():
+        for name, submission in self._submissions.active():
             try:
-                self._tend(name, ticket)
+                self._tend(name, submission)
             except InputError as error:  # such as a full disk, which must not cost the others their Ray
                 log.warning("%s: %s", name, error)
 
-    def _tend(self, name: str, ticket: Ticket) -> None:
-        status, message = (ticket.job and self._ask("look", ticket.job)) or (None, "")
+    def _tend(self, name: str, submission: Submission) -> None:
+        status, message = (submission.job and self._ask("look", submission.job)) or (None, "")
         if status in ("PENDING", "RUNNING"):
-            if ticket.stage == "stopping":
-                self._ask("stop", ticket.job)
+            if submission.stage == "stopping":
+                self._ask("stop", submission.job)
             return
-        ending = files.read(self._site.store.sweep(name).path / ENDING) or {}
+        ending = files.read(self._settings.store.sweep(name).path / ENDING) or {}
         # An error counts only if the job's Ray has lived to see it: losing that Ray may be its cause.
-        if ticket.job and ending.get("job") == ticket.job and (status or not ending["error"]):
-            self._desk.amend(name, ticket, stage="ended", error=ending["error"])
-        elif ticket.stage == "stopping" or status == "STOPPED":
-            self._desk.amend(name, ticket, stage="stopped")
+        if submission.job and ending.get("job") == submission.job and (status or not ending["error"]):
+            self._submissions.amend(name, submission, stage="ended", error=ending["error"])
+        elif submission.stage == "stopping" or status == "STOPPED":
+            self._submissions.amend(name, submission, stage="stopped")
         elif status and self._died_too_often(name):
             error = f"Its controller died {ATTEMPTS} times; its log may say why. {message.partition(',')[0]}"
-            self._desk.amend(name, ticket, stage="ended", error=error)
-        elif self._desk.amend(name, ticket, job=(job := new_job())):
+            self._submissions.amend(name, submission, stage="ended", error=error)
+        elif self._submissions.amend(name, submission, job=(job := new_job())):
             self._submit(name, job)
 
     def _died_too_often(self, name: str) -> bool:
-        progress = name, self._desk.status(name).counts.done
+        progress = name, self._submissions.status(name).counts.done
         self._deaths[progress] += 1
         return self._deaths[progress] % ATTEMPTS == 0
 
     def _submit(self, name: str, job: str) -> None:
         # The RAY_ADDRESS that a job is given can be that of any Ray on this machine.
-        arguments = json.dumps(asdict(self._site)), name, job, self._ask("address")
+        arguments = json.dumps(asdict(self._settings)), name, job, self._ask("address")
         command = [sys.executable, "-P", "-m", "tune.service.job", *arguments]
         # Ray passes a job's variables on to its workers, whose nodes may have other paths.
-        variables = {} if self._site.address else {"HOME": str(Path.home())}
+        variables = {} if self._settings.address else {"HOME": str(Path.home())}
         self._ask(
             "submit", job, shlex.join(["exec", "env", f"PYTHONPATH={import_path()}", *command]), variables
         )
 
     def _part(self) -> None:
         """Our own Ray ends with us. Let the controllers write their tables; their tickets stay wanted."""
-        jobs = [ticket.job for _, ticket in self._desk.active() if ticket.job]
+        jobs = [submission.job for _, submission in self._submissions.active() if submission.job]
         deadline = time.monotonic() + PARTING_SECONDS
         while jobs and time.monotonic() < deadline:
             jobs = [job for job in jobs if (self._ask("look", job) or [None])[0] in ("PENDING", "RUNNING")]

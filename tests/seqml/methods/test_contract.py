@@ -1,0 +1,132 @@
+"""What every method must do, with either learner."""
+
+import pytest
+import torch
+
+from seqml import metrics
+from seqml.checkpoints import state as checkpoint
+from seqml.config import resolve
+from seqml.methods.registry import BUILT_IN
+from tests import tiny
+
+QUICK = {"ewc": {"fisher_tasks": 2}, "ucb": {"samples": 2}, "mer": {"rounds": 2}, "hat": {"period": 3}}
+NO_RECALIBRATION = {"memory_bn_update": "none"}
+SWITCHED_OFF = {
+    "ewc": {"strength": 0, "fisher_tasks": 2},
+    "er": {"replay_weight": 0, **NO_RECALIBRATION},
+    "block-lr": {"hyper_lr": 0, **NO_RECALIBRATION},
+    "constant-rate": {"rate": 1e-3},
+}
+RELEASED = {"trunk_norm": "shared_bn", "heads": "shared"}
+
+every_method = pytest.mark.parametrize("method", BUILT_IN)
+pytestmark = pytest.mark.parametrize("learner", ["protonet", "anil"])
+
+
+def begin(method, learner, options=None, **settings):
+    chosen = {"name": method, **(QUICK.get(method, {}) if options is None else options)}
+    return tiny.begin(
+        tiny.DOMAINS | {"method": chosen, "learner": learner, "steps": 2} | settings, dtype=torch.float32
+    )
+
+
+def saved(run):
+    return checkpoint.dumps(run.state())
+
+
+@every_method
+@pytest.mark.parametrize("network", [{}, RELEASED], ids=["common", "released"])
+def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(method, learner, network):
+    unbroken, run = tiny.finish(begin(method, learner, **network)), begin(method, learner, **network)
+    while not run.finished:
+        run.advance()
+        state, run = saved(run), begin(method, learner, **network)
+        run.load(checkpoint.loads(state, "cpu"))
+    assert saved(run) == saved(unbroken)
+    assert all(tensor.isfinite().all() for tensor in run.weights().values())
+
+
+@every_method
+def test_scoring_changes_nothing(method, learner):
+    run = tiny.finish(begin(method, learner, trunk_norm="shared_bn"))
+    before = saved(run)
+    assert [run.accuracy("test", domain) for domain in range(3)] == run.scores()["matrix"][-1]
+    assert saved(run) == before
+
+
+@pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"joint", "fixfirst"}))
+def test_every_method_trains_on_the_same_episodes_and_leaves_old_heads_alone(method, learner):
+    run = tiny.reach(begin(method, learner), 1)
+    first = run.network.heads[0].detach().clone()
+    tiny.finish(run)
+    assert torch.equal(run.network.heads[0], first)
+    assert (
+        run.streams.state()["episodes"]
+        == tiny.finish(begin("sequential", learner)).streams.state()["episodes"]
+    )
+
+
+@pytest.mark.parametrize("method", SWITCHED_OFF)
+def test_with_its_mechanism_off_it_is_sequential_and_with_it_on_it_is_not(method, learner):
+    sequential, off = (
+        tiny.finish(begin("sequential", learner)),
+        tiny.finish(begin(method, learner, SWITCHED_OFF[method])),
+    )
+    assert tiny.same_network(off, sequential)
+    assert off.scores() == sequential.scores()
+    assert not torch.equal(tiny.finish(begin(method, learner)).network.trunk, sequential.network.trunk)
+
+
+@pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"hat", "ucb", "mer"}))
+def test_on_one_domain_it_is_ordinary_training(method, learner):
+    runs = [tiny.finish(begin(name, learner, domains=["a"])) for name in (method, "sequential")]
+    assert tiny.same_network(*runs)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "network"),
+    [
+        ("fixfirst", {}, {}),
+        ("frozen-trunk", {}, {}),
+        ("frozen-trunk", {}, {"trunk_norm": "shared_bn"}),
+        ("hat", {"binarize": True, "period": 2}, {}),
+    ],
+)
+def test_methods_that_cannot_forget(method, options, learner, network):
+    run = tiny.finish(begin(method, learner, options, lr=0.05, eval_tasks=30, **network))
+    assert metrics.bwt(run.scores()["matrix"]) == metrics.bwt(run.scores()["val_matrix"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("constant-rate", {"rate": 0}), ("block-lr", {"hyper_lr": 0, "max_rate": 0, **NO_RECALIBRATION})],
+)
+def test_a_rate_of_zero_is_the_frozen_trunk(method, options, learner):
+    assert tiny.same_network(
+        tiny.finish(begin(method, learner, options)), tiny.finish(begin("frozen-trunk", learner))
+    )
+
+
+def test_default_options_are_pinned(learner):
+    # A trial's id leaves the defaults out, so changing one would give stored results another meaning.
+    memory = {"memory_tasks": 6, "memory_bn_update": "own_domain"}
+    options = {
+        name: resolve({"protocol": "domains", "learner": learner, "method": name}).options
+        for name in BUILT_IN
+    }
+    assert {name: own.model_dump() for name, own in options.items()} == {
+        "sequential": {},
+        "joint": {},
+        "fixfirst": {},
+        "frozen-trunk": {},
+        "constant-rate": {"rate": 1e-4},
+        "ewc": {"strength": 100, "fisher_tasks": 200, "merge": "per_domain"},
+        "hat": {"s_max": 400, "sparsity": 0.75, "period": 200, "binarize": False},
+        "ucb": {"samples": 10, "rate_scale": 1, "kl_weight": 1e-5},
+        "agem": memory | {"replay_tasks": 3},
+        "er": memory | {"replay_tasks": 3, "replay_weight": 1},
+        "mer": memory | {"beta": 0.03, "gamma": 1, "rounds": 5, "optimizer": "adam"},
+        "block-lr": memory
+        | {"blocks": 4, "clip": 10, "offset": 2, "max_rate": 2e-3, "inter_weight": 1e-4}
+        | {"hyper_lr": {"protonet": 1e-4, "anil": 5e-5}[learner]},
+    }

@@ -1,0 +1,49 @@
+"""A cell with its results, as comparisons see it."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tune.planning.matching import SweptCell
+from tune.records.manifest import PROBLEM_KEYS
+from tune.records.results import StoredResult, mixed
+
+METRICS = {"acc": "ACC", "bwt": "BWT", "tau": "tau"}
+
+
+@dataclass(frozen=True, eq=False)
+class CellResults(SweptCell):
+    done: dict[int, StoredResult] = field(default_factory=dict)
+    """By seed."""
+    complete: bool = False
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """For each spelling of a data set's name or path, the sweep's first spelling of it."""
+
+    @cached_property
+    def problem(self) -> tuple[Hashable, ...]:
+        """Its value for each of the `PROBLEM_KEYS`. Only cells on one problem compete."""
+        data = tuple(sorted(self.aliases.get(name, name) for name in data_names(self.settings)))
+        own = self.settings | {key: data for key in ("dataset", "domains") if key in self.settings}
+        return tuple(map(own.get, PROBLEM_KEYS))
+
+    def scores(self, metric: str) -> dict[int, float]:
+        """By seed. Empty if any seed lacks the metric, since the rest would be a biased sample."""
+        values = {seed: record.metrics.get(metric) for seed, record in self.done.items()}
+        known = {seed: value for seed, value in values.items() if value is not None}
+        return known if len(known) == len(values) else {}
+
+
+def data_names(settings: Mapping[str, Any]) -> list[str]:
+    return [settings["dataset"]] if "dataset" in settings else list(settings.get("domains", ()))
+
+
+def caveats(pairs: Iterable[Iterable[CellResults]]) -> str | None:
+    """What else differs between the cells that are compared, and may explain the difference."""
+    keys: dict[str, None] = {}
+    marks: set[str] = set()
+    for cells in map(list, pairs):
+        columns = zip(PROBLEM_KEYS, *(cell.problem for cell in cells), strict=True)
+        keys |= {key: None for key, *values in columns if len({*values}) > 1}
+        marks.update(mixed(result for cell in cells for result in cell.done.values()))
+    return "; ".join([f"another problem ({', '.join(keys)})"] * bool(keys) + sorted(marks)) or None

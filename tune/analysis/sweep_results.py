@@ -1,0 +1,231 @@
+"""A sweep's tables, made from its manifest and the stored results alone."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from tune.analysis import baseline, decay, effects, published
+from tune.analysis.cell_results import CellResults, data_names
+from tune.analysis.decay import POOLED
+from tune.analysis.frames import Row, to_frame
+from tune.planning.matching import baselines_in
+from tune.records.manifest import CellEntry, Manifest
+from tune.records.results import StoredResult, mixed
+from tune.records.wording import count
+from tune.search.history import History
+from tune.spec.search import OBJECTIVES
+from tune.storage.store import Store
+from tune.storage.sweep_folder import SweepFolder
+
+AVERAGED = ("acc", "bwt", "learning_acc", "val_acc", "val_bwt", "val_learning_acc", "tau", "val_tau")
+METRICS = tuple(dict.fromkeys(("acc", "bwt", "tau", "val_acc", "val_bwt", "val_tau", *POOLED, *AVERAGED)))
+
+Results = Mapping[str, StoredResult]
+
+
+@dataclass(frozen=True, eq=False)
+class SweepResults:
+    """A sweep's results. A row is a trial, a cell, or a point that a search has proposed."""
+
+    trials: pd.DataFrame
+    summary: pd.DataFrame
+    points: pd.DataFrame
+    manifest: Manifest
+    """In step with `summary`: a searched cell has the settings and the trials that it is reported by."""
+    histories: dict[int, History]
+    """By the cell's row in `summary`."""
+    cells: list[CellResults]
+    sizes: list[int]
+    """How many rows of `trials` each cell has."""
+    store: Store
+    folder: SweepFolder
+
+    @cached_property
+    def effects(self) -> pd.DataFrame:
+        reference = next(iter(baselines_in(self.cells, self.manifest.baseline)), None)
+        return to_frame(effects.effects(self.cells, reference), effects.EFFECT_COLUMNS)
+
+    @cached_property
+    def orders(self) -> pd.DataFrame:
+        return to_frame(list(effects.order_spreads(self.cells)), effects.ORDER_COLUMNS)
+
+    @cached_property
+    def decay(self) -> pd.DataFrame:
+        return to_frame(list(decay.decays(self.store, self.cells, self.rows)), decay.COLUMNS)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        rows: list[Row] = self.summary.to_dict("records")
+        return rows
+
+
+def read_results(store: Store, name: str) -> SweepResults:
+    return tabulate(store, store.sweep(name), store.manifest(name), {})
+
+
+def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Results) -> SweepResults:
+    """`known` holds results that need not be read again."""
+    stored = {
+        trial_id: known.get(trial_id) or store.trial(trial_id).reported(manifest.results.get(trial_id))
+        for trial_id in manifest.trial_ids()
+    }
+    histories = {
+        n: History(cell, cell.search, stored) for n, cell in enumerate(manifest.cells) if cell.search
+    }
+    cells = [histories[n].reported() if n in histories else cell for n, cell in enumerate(manifest.cells)]
+    results = {**stored, **decay.refitted(manifest, histories, stored)}
+    reported_cells = _cell_results(cells, histories, manifest.varied, results)
+    rivals = defaultdict[Hashable, list[StoredResult]](list)
+    for cell in reported_cells:
+        rivals[cell.problem] += cell.done.values()
+    across = {problem: mixed(own) for problem, own in rivals.items()}
+    trials: list[Row] = []
+    summary: list[Row] = []
+    points: list[Row] = []
+    varied = manifest.varied
+    for whole, entry, cell in zip(manifest.cells, cells, reported_cells, strict=True):
+        history = histories.get(cell.number)
+        # Every point had a say in the choice, so the marks of all of them are the cell's.
+        sources = [results[trial.trial_id] for trial in whole.trials]
+        marks = _notes(entry, results, sources, across[cell.problem] if cell.done else [])
+        notes = "; ".join([*(history.notes() if history else []), *marks])
+        shared = {"cell": cell.number, "variant": entry.variant, "notes": notes or None}
+        keys = {key: entry.settings.get(key) for key in varied}
+        own = [{key: each.settings.get(key) for key in varied} for each in history.points] if history else []
+        reported = {trial.trial_id for trial in entry.trials}
+        for trial, result in zip(whole.trials, sources, strict=True):
+            row = shared | (keys if trial.point is None else own[trial.point]) | vars(trial) | _trial(result)
+            trials.append(row | {"reported": trial.trial_id in reported})
+        counts = {"n": len(cell.done), "complete": cell.complete, "point": history and history.chosen}
+        summary.append(shared | keys | counts | _averages(list(cell.done.values())))
+        if history:
+            points += [shared | mine | row for mine, row in zip(own, _points(history), strict=True)]
+    decay.add_decays(reported_cells, summary)
+    _mark_best(reported_cells, summary)
+    compared = _add_comparisons(reported_cells, summary, manifest.baseline)
+    searched = {"cell": int, "point": "Int64"} if histories else {}
+    averages = [f"{metric}_{part}" for metric in AVERAGED for part in ("mean", "std")]
+    trial_types = {
+        **{"trial_id": str, "variant": str, "seed": int, "status": str},
+        **dict.fromkeys(varied),
+        **dict.fromkeys((*METRICS, "seconds"), float),
+        **dict.fromkeys(("error", "code", "device", "notes"), str),
+        **(searched and searched | {"reported": bool}),
+    }
+    summary_types = {
+        **{"variant": str, **dict.fromkeys(varied), "n": int},
+        **dict.fromkeys((*averages, *POOLED), float),
+        **{"complete": bool, "best": bool, "notes": str},
+        **searched,
+        **compared,
+    }
+    maximized = {name for history in histories.values() for name in history.search.maximize}
+    point_types = {
+        **{"cell": int, "point": int, "variant": str, **dict.fromkeys(varied), "status": str, "n": int},
+        **{name: float for name in OBJECTIVES if name in maximized},
+        **{"pareto": bool, "chosen": bool, "notes": str},
+    }
+    frames = to_frame(trials, trial_types), to_frame(summary, summary_types), to_frame(points, point_types)
+    sizes = [len(cell.trials) for cell in manifest.cells]
+    return SweepResults(
+        *frames, manifest.model_copy(update={"cells": cells}), histories, reported_cells, sizes, store, folder
+    )
+
+
+def _points(history: History) -> list[Row]:
+    """What the search saw of each point, which is no test figure."""
+    front = set(history.front)
+    return [
+        {
+            "point": number,
+            "status": point.status,
+            "n": point.seeds_done,
+            **dict(zip(history.search.maximize, point.score or (), strict=False)),
+            "pareto": number in front,
+            "chosen": number == history.chosen,
+        }
+        for number, point in enumerate(history.points)
+    ]
+
+
+def _cell_results(
+    cells: list[CellEntry], histories: Mapping[int, History], varied: list[str], results: Results
+) -> list[CellResults]:
+    reported_cells, aliases, spellings = [], dict[str, str](), dict[str, str]()
+    for number, cell in enumerate(cells):
+        own = {trial.seed: results[trial.trial_id] for trial in cell.trials}
+        done = {seed: result for seed, result in own.items() if result.status == "done"}
+        for result in list(done.values())[:1]:
+            names = dict.fromkeys(data_names(cell.settings))
+            for name, fingerprint in zip(names, result.origin.fingerprints, strict=False):
+                aliases.setdefault(name, spellings.setdefault(fingerprint, aliases.get(name, name)))
+        complete = 0 < len(done) == len(own) and (number not in histories or histories[number].finished)
+        searched = tuple(cell.search.space) if cell.search else ()
+        described = cell.variants, cell.axes, cell.settings, varied, searched, cell.ordered
+        reported_cells.append(CellResults(number, *described, done, complete, aliases))
+    return reported_cells
+
+
+def _trial(result: StoredResult) -> Row:
+    own = {"status": result.status, "seconds": result.seconds, "error": result.error}
+    return {**result.metrics, **own, "code": result.origin.code, "device": result.origin.device}
+
+
+def _notes(cell: CellEntry, results: Results, sources: list[StoredResult], across: list[str]) -> list[str]:
+    """What a reader must know before trusting the cell's figures. `across` is what its rivals mix."""
+    notes = []
+    statuses = (results[trial.trial_id].status for trial in cell.trials)
+    if short := Counter(status for status in statuses if status != "done"):
+        notes.append("incomplete: " + ", ".join(f"{n} {status}" for status, n in sorted(short.items())))
+    if damaged := sum(result.damaged for result in sources):
+        notes.append(f"damaged or missing: {count(damaged, 'result')}")
+    within = mixed(sources)
+    notes += [*within, *(f"{mark} across cells" for mark in across if mark not in within)]
+    if subsets := sorted({name for each in sources if each.status == "done" for name in each.origin.subsets}):
+        notes.append("data subset: " + ", ".join(subsets))
+    if others := cell.variants[1:]:
+        notes.append("also variant " + ", ".join(others))
+    return notes
+
+
+def _averages(done: list[StoredResult]) -> Row:
+    """A metric that some seed lacks has no mean: the mean of the rest would be biased."""
+    row: Row = {}
+    for metric in AVERAGED:
+        values = [value for result in done if (value := result.metrics.get(metric)) is not None]
+        if values and len(values) == len(done):
+            mean = row[f"{metric}_mean"] = math.fsum(values) / len(values)
+            if len(values) > 1:
+                row[f"{metric}_std"] = math.sqrt(
+                    math.fsum((v - mean) ** 2 for v in values) / (len(values) - 1)
+                )
+    return row
+
+
+def _mark_best(cells: list[CellResults], summary: list[Row]) -> None:
+    """The highest mean ACC among the complete cells that face one problem, if several cells face it."""
+    problems = defaultdict(list)
+    for cell, row in zip(cells, summary, strict=True):
+        problems[cell.problem].append(row)
+    for rows in problems.values():
+        top = max((row["acc_mean"] for row in rows if row["complete"]), default=None)
+        for row in rows:
+            row["best"] = len(rows) > 1 and row["complete"] and row["acc_mean"] == top
+
+
+def _add_comparisons(
+    cells: list[CellResults], summary: list[Row], selector: Mapping[str, Any]
+) -> dict[str, Any]:
+    """With the baseline and with the published figures. Returns the columns that the sweep has a use for."""
+    if selector:
+        for row, difference in zip(summary, baseline.differences(cells, selector), strict=True):
+            row |= difference
+    theirs = [published.beside(cell) for cell in cells]
+    for row, figures in zip(summary, theirs, strict=True):
+        row |= figures
+    return (baseline.COLUMNS if selector else {}) | (published.COLUMNS if any(theirs) else {})

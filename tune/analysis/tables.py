@@ -1,0 +1,33 @@
+"""What `tune.sweep` and `tune.load` return."""
+
+import pandas as pd
+
+from tune.analysis.sweep_results import SweepResults
+
+
+class Tables:
+    """A sweep's DataFrames. The comparisons are computed when they are first asked for."""
+
+    def __init__(self, sweep: SweepResults) -> None:
+        self.trials: pd.DataFrame = sweep.trials
+        self.summary: pd.DataFrame = sweep.summary
+        self.points: pd.DataFrame = sweep.points
+        self._sweep = sweep
+
+    def __repr__(self) -> str:
+        return repr(self.summary)
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """What each swept key does to each metric, between cells that are otherwise equal."""
+        return self._sweep.effects
+
+    @property
+    def orders(self) -> pd.DataFrame:
+        """Each method's spread across the orders of its domains."""
+        return self._sweep.orders
+
+    @property
+    def decay(self) -> pd.DataFrame:
+        """Each `tasks` cell's decay fit, with bootstrap intervals."""
+        return self._sweep.decay

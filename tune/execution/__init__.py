@@ -1,0 +1,1 @@
+"""Running what the store lacks. Only `ray` knows Ray."""

@@ -1,0 +1,67 @@
+"""Run what a plan needs and the store lacks."""
+
+import time
+
+from tune.analysis.sweep_results import SweepResults, tabulate
+from tune.execution.pending import Pending
+from tune.execution.trial_queue import run_pending
+from tune.monitoring.progress import Progress
+from tune.planning.plan import Plan
+from tune.records.jobs import Job, Launch
+from tune.records.results import StoredResult
+from tune.render.exports import write_csv_files
+from tune.render.report.writing import write_report
+from tune.storage.store import Store
+from tune.storage.sweep_folder import SweepFolder
+
+FREE_SECONDS = 2.0
+WRITING_SHARE = 0.05
+"""Rewriting the manifest may take that long, and then this share of the run: a large one lags a little."""
+
+
+class Recorder:
+    """Keeps the manifest abreast of the results that arrive, and of the points that searches propose."""
+
+    def __init__(self, pending: Pending, folder: SweepFolder) -> None:
+        self._pending = pending
+        self._folder = folder
+        self._revision = pending.revision
+        self._began = time.monotonic()
+        self._spent = 0.0
+
+    def ended(self, job: Job, result: StoredResult) -> None:
+        self._pending.ended(job, result)
+        self._pending.refuse_stale()
+        self._folder.pin(self._pending.new_pins())
+        now = time.monotonic()
+        affordable = self._spent <= FREE_SECONDS + WRITING_SHARE * (now - self._began)
+        if self._revision != self._pending.revision and affordable:
+            self._revision = self._pending.revision
+            self._folder.update(self._pending.manifest())
+            self._spent += time.monotonic() - now
+
+
+def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
+    """Bring the store up to the plan. The tables are written however the run ends."""
+    folder = store.sweep(plan.file.name)
+    pending = Pending(plan, store, launch.stale)
+    pending.refuse_stale()
+    with folder.locked():
+        if pending.wanted:
+            store.check_writable()
+        manifest, earlier = pending.manifest(), pending.earlier
+        if pending.replaces or not (
+            earlier and earlier.cells == manifest.cells and folder.is_of(plan.file.document)
+        ):
+            folder.archive(earlier)
+        folder.begin(plan.file.document, manifest, earlier)
+        try:
+            with Progress(pending) as progress:
+                run_pending(pending, Recorder(pending, folder).ended, store, folder, progress, launch)
+        finally:
+            if pending.wanted:
+                folder.update(manifest := pending.manifest())
+            sweep = tabulate(store, folder, manifest, pending.results)
+            write_csv_files(sweep)
+        write_report(sweep, unless_current=True)
+    return sweep

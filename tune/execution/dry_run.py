@@ -1,0 +1,34 @@
+"""What `seqml sweep --dry-run` prints."""
+
+from collections.abc import Iterator
+
+from tune.execution.pending import Pending
+from tune.planning.plan import Plan
+from tune.records.wording import count, printable
+from tune.storage.store import Store
+
+
+def describe(plan: Plan, store: Store, stale: str | None) -> Iterator[str]:
+    pending = Pending(plan, store, stale)
+    unknown = 0
+    for number, (cell, jobs) in enumerate(zip(plan.cells, plan.trials, strict=True)):
+        later = 0
+        if search := pending.searches.get(number):
+            jobs, later = search.jobs(), search.later()
+        if plan.has_data(cell):
+            state = f"{sum(job.trial_id in pending.results for job in jobs)}/{len(jobs) + later} stored"
+        else:
+            state = "needs data"
+            unknown += cell.size()
+        line = f"{state:>12}  {str(cell) or 'the only cell'}"
+        yield f"{line} ({printable(str(cell.search))})" if cell.search else line
+    seeds = count(len(plan.file.seeds), "seed")
+    if final := {seed for each in plan.file.variants if each.search for seed in each.search.final_seeds}:
+        seeds += f", {count(len(final), 'final seed')}"
+    yield pending.headline(seeds, unknown)
+    if question := pending.staleness():
+        yield question
+    for line in plan.downloads:
+        yield f"Would download {printable(line)}"
+    if plan.downloads:
+        yield "Cells that need a download are not checked against their data, and count as not stored."

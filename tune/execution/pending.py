@@ -1,0 +1,179 @@
+"""What the store has of a plan, and so which jobs are left."""
+
+from collections import Counter, defaultdict, deque
+from contextlib import suppress
+from typing import Any
+
+from seqml.errors import InputError
+from tune.execution.reuse import Found, look_up
+from tune.planning.cells import Cell
+from tune.planning.plan import Plan
+from tune.records.jobs import Job
+from tune.records.manifest import Manifest
+from tune.records.results import StoredResult
+from tune.records.wording import count, label
+from tune.search.cell_search import CellSearch
+from tune.storage.store import Store
+from tune.storage.sweep_folder import MANIFEST, Damaged
+
+MOST_REASONS = 10
+
+
+class Pending:
+    """Takes each search as far as stored results lead it, and then further as jobs end. It writes nothing."""
+
+    def __init__(self, plan: Plan, store: Store, stale: str | None) -> None:
+        if stale not in (None, "reuse", "rerun"):
+            raise InputError(f"stale must be 'reuse' or 'rerun', not {stale!r}")
+        self.plan = plan
+        self.earlier: Manifest | None = None
+        """What the sweep's last run left."""
+        if (store.sweep(plan.file.name).path / MANIFEST).exists():
+            with suppress(Damaged):
+                self.earlier = store.manifest(plan.file.name)
+        self.results: dict[str, StoredResult] = {}
+        """By trial id: the stored results that will do, and those of this run."""
+        self.stale = 0
+        """How many of those other code made."""
+        self.wanted = 0
+        """How many trials have had to run so far."""
+        self.revision = 0
+        """Rises whenever the manifest gains trials."""
+        self.replaces = False
+        """Whether a finished result that the sweep has reported gives way to another."""
+        self._store = store
+        self._policy = stale
+        self._pins = self.earlier.results if self.earlier else {}
+        self._new_pins: dict[str, str] = {}
+        self._reasons: Counter[str] = Counter()
+        self._asked: dict[str, tuple[Cell, dict[str, Any]]] = {}
+        self._ready: list[Job] = []
+        self._waiting: defaultdict[str, list[CellSearch]] = defaultdict(list)
+        for job, cell in plan.fixed():
+            self._ask(job, cell, {})
+        cells = self.earlier.cells if self.earlier else []
+        recorded = {cell.search.id: cell.search for cell in cells if cell.search}
+        self.searches = {
+            number: CellSearch(cell, cell.search, plan.make_jobs, recorded)
+            for number, cell in enumerate(plan.cells)
+            if cell.search and plan.has_data(cell)
+        }
+        self._later = sum(search.later() for search in self.searches.values())
+        self._advance(list(self.searches.values()))
+        self.new_pins()
+
+    def release(self) -> list[Job]:
+        """The jobs that can run now and were not released before."""
+        jobs, self._ready = self._ready, []
+        return jobs
+
+    def later(self) -> int:
+        """At most how many more will be released. It is 0 once every released job has ended."""
+        return self._later
+
+    def look_again(self, job: Job) -> Found:
+        """Another sweep may have run it meanwhile."""
+        return look_up(self._store.trial(job.trial_id), job, None, accept_stale=self._policy == "reuse")
+
+    def ended(self, job: Job, result: StoredResult) -> None:
+        self._use(result)
+        self._advance(self._waiting.pop(job.trial_id, []))
+
+    def new_pins(self) -> dict[str, str]:
+        """Those since it was last asked."""
+        pins, self._new_pins = self._new_pins, {}
+        return pins
+
+    def staleness(self) -> str | None:
+        """What the user has to decide, if anything."""
+        if not self.stale or self._policy:
+            return None
+        reasons = [f"  {count(n, 'trial')}: {why}" for why, n in self._reasons.most_common(MOST_REASONS)]
+        return "\n".join(
+            [
+                f"The store has {count(self.stale, 'trial')} of this sweep from other seqml code. Add "
+                "--stale reuse to use them, or --stale rerun to compute them again (the old ones are kept).",
+                *reasons,
+            ]
+        )
+
+    def refuse_stale(self) -> None:
+        if question := self.staleness():
+            raise InputError(question)
+
+    def total(self) -> int:
+        return self.wanted + self._later
+
+    def headline(self, seeds: str = "", unchecked: int = 0) -> str:
+        """`unchecked` counts the trials of cells that lack their data."""
+        bound = "up to " if self._later else ""
+        parts = [
+            count(len(self.plan.cells), "cell"),
+            seeds,
+            bound + count(self.known() + self._later + unchecked, "trial"),
+            f"{len(self.results):,} stored",
+            f"{bound}{self.total() + unchecked:,} to run",
+        ]
+        return f"{self.plan.file.name}: {', '.join(filter(None, parts))}"
+
+    def known(self) -> int:
+        """How many distinct trials the sweep has asked for so far."""
+        return len(self._asked)
+
+    def name(self, job: Job) -> str:
+        cell, values = self._asked[job.trial_id]
+        flat = job.config.flat() if values else {}
+        point = label(None, {key: flat.get(key) for key in values})
+        return " ".join(filter(None, [str(cell), point, f"seed={job.seed}"]))
+
+    def manifest(self) -> Manifest:
+        """A trial that is to run again keeps its pin until it has, and so does a point that is ahead."""
+        plan, file = self.plan, self.plan.file
+        cells = [
+            self.searches[number].entry() if number in self.searches else cell.entry(jobs)
+            for number, (cell, jobs) in enumerate(zip(plan.cells, plan.trials, strict=True))
+        ]
+        kept = {each: pin for each, pin in self._pins.items() if each in self._asked or self._later}
+        pins = kept | {trial_id: result.checksum for trial_id, result in self.results.items()}
+        return Manifest(
+            name=file.name,
+            varied=plan.varied,
+            baseline=file.baseline,
+            cells=cells,
+            results=dict(sorted(pins.items())),
+        )
+
+    def _advance(self, searches: list[CellSearch]) -> None:
+        queue = deque(searches)
+        while queue:
+            search = queue.popleft()
+            before = search.later()
+            new = search.advance(self.results)
+            self._later += search.later() - before
+            for job, point in new:
+                self._ask(job, search.cell, point.values)
+                if job.trial_id not in self.results:
+                    self._waiting[job.trial_id].append(search)
+            if new:
+                self.revision += 1
+                queue.append(search)
+
+    def _ask(self, job: Job, cell: Cell, values: dict[str, Any]) -> None:
+        if job.trial_id in self._asked:
+            return
+        self._asked[job.trial_id] = cell, values
+        folder, pin = self._store.trial(job.trial_id), self._pins.get(job.trial_id)
+        found = look_up(folder, job, pin, accept_stale=self._policy != "rerun")
+        if pin and not (found.result and found.result.checksum == pin):
+            self.replaces |= folder.reported(pin).status != "failed"
+        if found.result:
+            self.stale += bool(found.stale)
+            self._reasons.update(found.stale)
+            self._use(found.result)
+        else:
+            self.wanted += 1
+            self._ready.append(job)
+
+    def _use(self, result: StoredResult) -> None:
+        self.results[result.trial_id] = result
+        self._new_pins[result.trial_id] = result.checksum

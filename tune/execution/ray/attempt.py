@@ -1,0 +1,123 @@
+"""One attempt at a trial, as its worker sees it: forks a process for it, listens, and ends that process."""
+
+import multiprocessing
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from traceback import StackSummary
+from typing import Any
+
+from seqml.data.dataset import Dataset
+from seqml.result import Checkpoint
+from tune.execution.ray import trial_process
+from tune.execution.ray.channel import JobMessage
+from tune.execution.ray.stack import Stack
+from tune.execution.ray.stalls import StallDetector
+
+POLL_SECONDS = 0.2
+
+GRACE_SECONDS = 0.5
+"""A dead child is reported this late. If its worker or node is dying too, Ray then names the cause."""
+
+Report = tuple[Any, ...]
+"""The name of a method of `Relay`, and its arguments after the job's number."""
+
+
+class Attempt:
+    """One thread calls `run`, while another may collect the news."""
+
+    def __init__(self) -> None:
+        self.progress: Report = ("progressed", 0.0, 0.0)
+        self._notices: deque[Report] = deque()
+        self._unsent: deque[Report] = deque(maxlen=1)
+
+    def news(self, *, with_checkpoint: bool) -> list[Report]:
+        """The warnings, and the latest checkpoint, that were not collected before."""
+        queues = [self._notices, self._unsent] if with_checkpoint else [self._notices]
+        return [queue.popleft() for queue in queues for _ in range(len(queue))]
+
+    def run(self, message: JobMessage, datasets: Mapping[str, Dataset], last: Checkpoint | None) -> Report:
+        """How it ended. By then the trial's process has gone, with all that it started."""
+        context = multiprocessing.get_context("fork")
+        ours, theirs = context.Pipe(duplex=False)
+        with ours, theirs, closing(Stack()) as stack:
+            process = context.Process(
+                target=trial_process.main, args=(message, datasets, last, theirs, stack)
+            )
+            process.start()
+            theirs.close()
+            try:
+                ending = self._listen(message, process, ours, stack)
+            finally:
+                _end(process)
+            if ending:
+                return ending
+            time.sleep(GRACE_SECONDS)
+            return "lost", _traceback(stack.read(), _obituary(process.exitcode or 0))
+
+    def _listen(
+        self, message: JobMessage, process: BaseProcess, pipe: Connection, stack: Stack
+    ) -> Report | None:
+        """None if the process dies."""
+        assert process.pid
+        start = time.monotonic()
+        detector, fraction, has_stalled = StallDetector(start, message.stall_seconds), 0.0, False
+        while True:
+            if pipe.poll(POLL_SECONDS):
+                try:
+                    kind, value = pipe.recv()
+                except (EOFError, OSError):
+                    return None
+                match kind:
+                    case "progressed":
+                        fraction = value
+                        detector.beat(time.monotonic())
+                    case "saved":
+                        self._unsent.append((kind, trial_process.Sealed(value)))
+                    case "warned":
+                        self._notices.append((kind, value))
+                    case "finished":
+                        return kind, trial_process.Sealed(value)
+                    case "failed":
+                        return kind, *value
+            elif not process.is_alive() and not pipe.poll():  # its own children may keep the pipe open
+                return None
+            now = time.monotonic()
+            if message.time_limit and now - start > message.time_limit:
+                error = f"it ran past resources.time_limit ({message.time_limit:,.12g} s)"
+                return "failed", error, _traceback(stack.ask(process.pid), error)
+            stalled = detector.stalled(now)
+            if stalled and not has_stalled:
+                has_stalled = True
+                self._notices.append(("stalled", stalled, _innermost(stack.ask(process.pid))))
+            self.progress = "progressed", fraction, stalled
+
+
+def _end(process: BaseProcess) -> None:
+    assert process.pid
+    process.kill()
+    with suppress(OSError):  # it had no group yet, or nobody is left in it
+        os.killpg(process.pid, signal.SIGKILL)
+    process.join()
+
+
+def _obituary(code: int) -> str:
+    if code < 0:
+        return f"The trial's process died of signal {-code} ({signal.strsignal(-code)})"
+    return f"The trial's process exited with code {code}"
+
+
+def _traceback(frames: StackSummary, last_line: str) -> str:
+    heading = "Traceback (most recent call last):\n" if frames else ""
+    return "".join([heading, *frames.format(), last_line, "\n"])
+
+
+def _innermost(frames: StackSummary) -> str:
+    places = [f"{frame.name} ({Path(frame.filename).name}:{frame.lineno})" for frame in frames[::-1]]
+    return ", called from ".join(places[:3])

@@ -1,0 +1,236 @@
+"""The controller's side of a run: answers the driver's questions from the job queue."""
+
+import itertools
+import pickle
+import re
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from seqml.data.dataset import Dataset
+from seqml.errors import InputError
+from seqml.provenance import provenance
+from seqml.result import Checkpoint, Result
+from tune.execution.fair_share import deal
+from tune.execution.ray.channel import JobMessage, installation
+from tune.execution.ray.driver_process import driver_process, last_line
+from tune.execution.ray.resources import Allocation, Node, allot
+from tune.execution.ray.retries import ATTEMPTS, Retries
+from tune.execution.ray.stalls import STALL_SECONDS
+from tune.records.errors import RayError
+from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
+from tune.records.wording import clipped, duration
+
+SPARE_PLACES = 8
+"""With `wait_for_nodes`, how many more workers are asked for than fit: an autoscaler acts on these."""
+
+PATIENCE_SECONDS = 60.0
+
+LONGEST_LINE = 1_000
+LONGEST_TRACEBACK = 20_000
+
+NO_MEMORY = "the machine ran out of memory"
+CAUSES = {"low on memory": NO_MEMORY, "node has died": "its node was lost"}
+UNKNOWN_CAUSE = "it crashed or was killed, as by a memory limit"
+
+SAME_EVERYWHERE = "Install the same seqml on every node, then run the same command again."
+
+
+def run(queue: JobQueue, resources: Resources, launch: Launch | None = None) -> None:
+    """Run the queue's jobs on Ray, until none remains and none is running.
+
+    InputError if the cluster cannot be joined or does not suit; RayError if Ray itself fails. These, and
+    whatever the queue or a signal handler raises, come through once our processes and files are gone.
+    """
+    launch = launch or Launch()
+    relay = Relay(queue, resources, launch)
+    if not relay.demand():
+        return
+    with driver_process(launch.address) as channel:
+        while relay.demand():
+            question, arguments = channel.receive()
+            channel.send(getattr(relay, question)(*arguments))
+
+
+@dataclass
+class Taken:
+    """A job that the queue has given and not yet heard the end of."""
+
+    job: Job
+    started: float = 0.0
+    """When it would have started, had it run without a break."""
+    fraction: float = 0.0
+    has_stalled: bool = False
+
+
+class Relay:
+    """Each public method is a question that the driver may ask."""
+
+    def __init__(self, queue: JobQueue, resources: Resources, launch: Launch) -> None:
+        self._queue = queue
+        self._launch = launch
+        self._waits = launch.wait_for_nodes or launch.patient
+        self._installation = installation()
+        self._heard = time.monotonic()
+        self._resources = resources
+        self._allocation: Allocation
+        self._numbers = itertools.count()
+        self._taken: dict[int, Taken] = {}
+        self._retries = Retries()
+        self._datasets: list[Dataset] = []
+
+    def allocation(self, nodes: list[Node]) -> Allocation:
+        try:
+            self._allocation = allot(self._resources, nodes, wait=self._waits)
+        except InputError as error:
+            if self._launch.address and not self._waits:
+                raise InputError(f"{error} If nodes will be added, use --wait-for-nodes.") from None
+            raise
+        return self._allocation
+
+    def places(self, cluster: str, nodes: list[Node]) -> tuple[int, int]:
+        """How many workers to keep on the nodes that there are now, and how many to ask for."""
+        fitting = sum(map(self._allocation.places, nodes))
+        places = self._fair_part(cluster, nodes, fitting) if self._launch.address else fitting
+        if not fitting:
+            if not self._waits:
+                advice = " If nodes will come back, use --wait-for-nodes." if self._launch.address else ""
+                raise RayError(f"Ray has lost every node that has {self._allocation} for a trial.{advice}")
+            self._queue.note(f"Waiting for a node that has {self._allocation} for a trial")
+        elif not places:
+            self._queue.note("Waiting for its turn: earlier sweeps fill the cluster")
+        elif self._launch.address and time.monotonic() - self._heard > PATIENCE_SECONDS:
+            self._queue.note("Waiting for a worker: other jobs may be using the cluster's CPUs or GPUs")
+        return places, places + SPARE_PLACES * self._launch.wait_for_nodes
+
+    def installation(self) -> str:
+        return self._installation
+
+    def refused(self, reason: str) -> None:
+        """The installed Ray will not do, or the cluster cannot be joined."""
+        raise InputError(reason)
+
+    def foreign(self, node: str) -> None:
+        """A worker has other code than ours."""
+        if self._launch.address:
+            raise InputError(f"The node {node} has other seqml code than this one. {SAME_EVERYWHERE}")
+        raise InputError("The seqml code was changed while the sweep ran. Run the same command again.")
+
+    def failed_to_start(self, report: str, hopeless: bool) -> None:
+        if self._launch.address and (missing := re.search(r"(ModuleNotFound|Import)Error: (.*)", report)):
+            node = re.search(r"\bip(?:=|: )([\w.:]+)", report)
+            where = f"The node {node[1]}" if node else "A node"
+            raise InputError(f"{where} cannot load seqml: {missing[2]}. {SAME_EVERYWHERE}")
+        if hopeless:
+            raise RayError(f"No worker could start: {last_line(report)}", report)
+
+    def demand(self) -> int:
+        """How many workers could still be of use."""
+        return len(self._taken) + self._queue.remaining()
+
+    def take(self) -> JobMessage | None:
+        """A job for a worker that is ready now."""
+        self._heard = time.monotonic()
+        number = self._next()
+        if number is None:
+            return None
+        self._retries.started(number)
+        taken = self._taken[number]
+        job = taken.job
+        last = self._queue.checkpoint(job)
+        taken.started = time.monotonic() - (last.seconds if last else 0.0)
+        taken.fraction = last.fraction if last else 0.0
+        self._queue.progressed(job, taken.fraction)
+        datasets = {name: self._number(dataset) for name, dataset in job.datasets.items()}
+        call = pickle.dumps((job.config, job.seed))
+        every, limit = self._launch.checkpoint_seconds, self._resources.time_limit
+        return JobMessage(number, call, datasets, self._allocation, every, last, limit, STALL_SECONDS)
+
+    def dataset(self, number: int) -> Dataset:
+        """The data set with plain arrays, since each process that unpickles an np.memmap gets a copy."""
+        dataset = self._datasets[number]
+        splits = {
+            name: replace(split, images=np.ascontiguousarray(split.images))
+            for name, split in dataset.splits.items()
+        }
+        return replace(dataset, splits=splits)
+
+    def progressed(self, number: int, fraction: float, stalled: float) -> None:
+        self._heard = time.monotonic()
+        taken = self._taken[number]
+        taken.fraction = max(taken.fraction, fraction)  # a worker says 0 while it loads a checkpoint
+        self._queue.progressed(taken.job, taken.fraction, stalled)
+
+    def stalled(self, number: int, seconds: float, where: str) -> None:
+        taken = self._taken[number]
+        if not taken.has_stalled:
+            taken.has_stalled = True
+            place = f" It is in {where}." if where else ""
+            self._note(
+                f"Trial {taken.job.trial_id} has made no progress for {duration(seconds)}.{place} "
+                "The sweep waits for it; resources.time_limit ends such trials."
+            )
+
+    def saved(self, number: int, checkpoint: Checkpoint) -> None:
+        self._retries.saved(number)
+        self._queue.saved(self._taken[number].job, checkpoint)
+
+    def warned(self, number: int, reason: str) -> None:
+        method = self._taken[number].job.config.flat().get("method", "A trial")
+        self._note(f"{method} runs without checkpoints, and starts afresh if it is interrupted: {reason}")
+
+    def finished(self, number: int, result: Result) -> None:
+        self._retries.ended(number)
+        error = result.error and clipped(result.error, LONGEST_LINE)
+        traceback = result.traceback and clipped(result.traceback, LONGEST_TRACEBACK)
+        self._queue.finished(self._taken.pop(number).job, replace(result, error=error, traceback=traceback))
+
+    def failed(self, number: int, error: str, traceback: str) -> None:
+        taken = self._taken[number]
+        job = taken.job
+        result = Result(
+            trial_id=job.trial_id,
+            status="failed",
+            config=job.config.nested(),
+            seed=job.seed,
+            provenance=provenance(
+                job.config, job.datasets, self._allocation.device, self._allocation.threads
+            ),
+            seconds=time.monotonic() - taken.started,
+            error=error,
+            traceback=traceback,
+        )
+        self.finished(number, result)
+
+    def lost(self, number: int, report: str) -> None:
+        """The job's process or its worker has died; `report` is what is known of the cause."""
+        cause = next((cause for sign, cause in CAUSES.items() if sign in report), UNKNOWN_CAUSE)
+        if self._retries.died(number, for_memory=cause == NO_MEMORY):
+            plan = ". It will run alone, when no other trial can" if self._retries.runs_alone(number) else ""
+            self._queue.lost(self._taken[number].job, cause + plan)
+        else:
+            self.failed(number, f"its worker died {ATTEMPTS} times: {cause}", report)
+
+    def _note(self, text: str) -> None:
+        self._queue.note(clipped(text, LONGEST_LINE))
+
+    def _fair_part(self, cluster: str, nodes: list[Node], fitting: int) -> int:
+        own = Claim(cluster, self._allocation.cpus, self._allocation.gpus, min(fitting, self.demand()))
+        claims = self._queue.claim(own)
+        dealt = deal(claims, *(sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")))
+        return next(workers for claim, workers in zip(claims, dealt, strict=True) if claim is own)
+
+    def _next(self) -> int | None:
+        if (number := self._retries.first()) is not None:
+            return number
+        if self._retries.admits_new and self._queue.remaining() and (job := self._queue.take()):
+            number = next(self._numbers)
+            self._taken[number] = Taken(job)
+            return number
+        return self._retries.last()
+
+    def _number(self, dataset: Dataset) -> int:
+        if dataset not in self._datasets:
+            self._datasets.append(dataset)
+        return self._datasets.index(dataset)

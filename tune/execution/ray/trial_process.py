@@ -1,0 +1,124 @@
+"""What runs in a trial's own process, which a worker forks. It never calls Ray."""
+
+import faulthandler
+import fcntl
+import importlib
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+from seqml.data.dataset import Dataset
+from seqml.result import Checkpoint
+from tune.execution.ray.channel import JobMessage
+from tune.execution.ray.stack import Stack
+
+PRELOADED = ("seqml.trial", "numpy.ctypeslib", "numpy.ma", "scipy.optimize")
+
+FATAL_SIGNALS = (signal.SIGTERM, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """A pickle that passes through the worker unopened, and reaches the driver as the object itself."""
+
+    content: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self.content,)
+
+
+def preload() -> None:
+    """Do once, before any fork, what every trial would repeat.
+
+    Nothing here may compute with torch or ask for a GPU: neither OpenMP's threads nor CUDA survive a fork.
+    """
+    from seqml.config import resolve
+    from seqml.methods.registry import BUILT_IN, method_class
+    from seqml.provenance import provenance
+
+    for module in PRELOADED:
+        importlib.import_module(module)
+    for name in BUILT_IN:
+        method_class(name)
+    config = resolve({})
+    provenance(config, {name: Dataset(name, "", {}) for name in config.datasets}, "cpu", 1)  # for its caches
+
+
+def main(
+    message: JobMessage,
+    datasets: Mapping[str, Dataset],
+    last: Checkpoint | None,
+    pipe: Connection,
+    stack: Stack,
+) -> None:
+    """Sends (kind, value) down the pipe. The last kind is "finished" or "failed"."""
+    from seqml import trial
+
+    def send(kind: str, value: object) -> None:
+        pipe.send((kind, value))
+
+    def send_pickled(kind: str, value: object) -> None:
+        send(kind, pickle.dumps(value))
+
+    _end_with_parent()
+    faulthandler.disable()  # or enabling it again would not put its handlers back
+    for number in FATAL_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)  # Ray's handlers need threads that a fork does not copy
+    stack.offer()
+    _seed_afresh()
+    try:
+        config, seed = pickle.loads(message.call)
+        result = trial.run_trial(
+            config,
+            seed,
+            datasets,
+            device=message.allocation.device,
+            threads=message.allocation.threads,
+            progress=lambda fraction: send("progressed", float(fraction)),
+            checkpoints=trial.Checkpoints(
+                message.checkpoint_seconds, partial(send_pickled, "saved"), partial(send, "warned"), last
+            ),
+        )
+        send_pickled("finished", result)
+    except BaseException as error:
+        send("failed", (_one_line(error), "".join(traceback.format_exception(error))))
+
+
+def _end_with_parent() -> None:
+    """Lead a process group, which the kernel kills when the worker's end of a pipe closes.
+
+    A watching thread would not do, since a trial can hang while it holds the interpreter's lock.
+    """
+    os.setpgid(0, 0)
+    parent = multiprocessing.parent_process()
+    if parent and sys.platform == "linux":
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+        if not parent.is_alive():
+            os._exit(1)
+
+
+def _seed_afresh() -> None:
+    """As in a new process. Otherwise all trials of a worker would draw alike from the global generators."""
+    import numpy as np
+    import torch
+
+    np.random.seed()
+    torch.default_generator.seed()
+
+
+def _one_line(error: BaseException) -> str:
+    try:
+        lines = str(error).strip().splitlines()
+    except BaseException:
+        lines = ["<exception str() failed>"]
+    return ": ".join([type(error).__name__, *lines[:1]])

@@ -1,0 +1,76 @@
+"""The Tune actor. It forks a process for one job after another, and reports on the job at every step.
+
+It loads torch, but never opens a job, computes or uses a GPU, so that every trial starts from the same state.
+"""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tune.execution.openmp import limit_spinning
+from tune.execution.ray import trial_process
+from tune.execution.ray.attempt import Attempt, Report
+from tune.execution.ray.channel import JobMessage, installation
+from tune.execution.ray.imports import without_gc
+
+with without_gc():
+    import ray
+    from ray.tune import Trainable
+
+PROGRESS_SECONDS = 1.0
+STANDBY_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A job, with its data sets and checkpoint in the object store, as one value of a Tune config."""
+
+    message: JobMessage
+    datasets: dict[str, ray.ObjectRef]
+    checkpoint: ray.ObjectRef | None
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Tune copies configs freely, and a copied reference no longer knows who owns its object."""
+        return self
+
+
+class Worker(Trainable):
+    """Takes {"assignment": Assignment, or None to stand by}. A step gives reports, each (kind, *values)."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        # A worker counts as ready only with torch loaded. The driver imports this module, and needs none.
+        limit_spinning()
+        with without_gc():
+            trial_process.preload()
+        self._installation = installation()
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        assignment = new_config["assignment"]
+        self._attempt = Attempt()
+        self._ending: Future[Report] | None = assignment and self._thread.submit(self._run, assignment)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        last = self._report()
+        news = self._attempt.news(with_checkpoint=last[0] != "finished")
+        return {"reports": [*news, last], "installation": self._installation}
+
+    def _setup_logdir(self) -> None:
+        """Tune would make a folder on each node, and leave it there."""
+
+    def _report(self) -> Report:
+        if self._ending is None:
+            time.sleep(STANDBY_SECONDS)
+            return ("ready",)
+        if wait([self._ending], timeout=PROGRESS_SECONDS).done:
+            return self._ending.result()
+        return self._attempt.progress
+
+    def _run(self, assignment: Assignment) -> Report:
+        # The trial's process inherits the object store's mapping, so it reads the images where they lie.
+        datasets = {name: ray.get(reference) for name, reference in assignment.datasets.items()}
+        last = ray.get(assignment.checkpoint) if assignment.checkpoint else None
+        return self._attempt.run(assignment.message, datasets, last)

@@ -1,0 +1,60 @@
+"""Which of a trial's stored results a sweep may use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from seqml.config import flatten
+from seqml.revisions import why_stale
+from tune.records.jobs import Job
+from tune.records.results import StoredResult
+from tune.records.wording import show
+from tune.storage.result_file import ResultFile
+from tune.storage.trial_folder import TrialFolder
+
+_IN_THE_FINGERPRINT = ("dataset", "domains", "rotations")
+"""The id holds the data's content in place of these."""
+
+
+@dataclass
+class Found:
+    result: StoredResult | None = None
+    """A finished result that will do."""
+    stale: list[str] = field(default_factory=list)
+    """Why this code might give other numbers than that result."""
+    fault: str | None = None
+    """Why there is none, if a finished one was passed over for what is wrong with it."""
+    failed: bool = False
+    """Whether the trial has failed before."""
+
+
+def look_up(folder: TrialFolder, job: Job, pin: str | None, *, accept_stale: bool) -> Found:
+    """The pinned result comes first, then those of this code, and among them the latest."""
+    results = list(folder.results())
+    found = Found(failed=any(file.status == "failed" for file in results))
+    finished = [
+        (file, [*why_stale(file.provenance, job.config)]) for file in results if file.status != "failed"
+    ]
+    for file, stale in sorted(finished, key=lambda each: (each[0].checksum != pin, bool(each[1]))):
+        if stale and not accept_stale:
+            continue
+        if not (fault := _fault(file, job)):
+            return Found(file.summary, stale)
+        found.fault = found.fault or fault
+    if folder.latest_is_unreadable():
+        found.fault = "its result.json is damaged"
+    return found
+
+
+def _fault(file: ResultFile, job: Job) -> str | None:
+    if difference := _other_setting(flatten(file.config) | {"seed": file.seed}, job):
+        return f"its stored result has {difference}"
+    return f"its stored {name} is damaged" if (name := file.damaged(thorough=True)) else None
+
+
+def _other_setting(stored: Mapping[str, Any], job: Job) -> str | None:
+    """An id leaves defaults out, so it cannot show that one has changed. A new key's default is harmless."""
+    for key, wanted in (job.config.flat() | {"seed": job.seed}).items():
+        if key not in _IN_THE_FINGERPRINT and stored.get(key, wanted) != wanted:
+            return f"{key}={show(stored[key])}, and not {show(wanted)}"
+    return None

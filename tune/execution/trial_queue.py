@@ -1,0 +1,197 @@
+"""Hands a sweep's pending jobs to the runner, and stores what comes back."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from filelock import BaseFileLock
+
+from seqml.config import DomainsConfig
+from seqml.errors import InputError
+from seqml.result import Checkpoint, Result
+from seqml.revisions import why_stale
+from tune.execution.fail_fast import FailFast
+from tune.execution.pending import Pending
+from tune.monitoring.heartbeat import Heartbeat
+from tune.monitoring.progress import Progress
+from tune.records.errors import RayError
+from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
+from tune.records.results import StoredResult
+from tune.storage.store import Store
+from tune.storage.sweep_folder import SweepFolder
+
+POLL_SECONDS = 0.5
+
+
+def run_on_ray(queue: JobQueue, resources: Resources, launch: Launch) -> None:
+    from tune.execution.ray import run
+
+    run(queue, resources, launch)
+
+
+def run_pending(
+    pending: Pending,
+    ended: Callable[[Job, StoredResult], None],
+    store: Store,
+    folder: SweepFolder,
+    progress: Progress,
+    launch: Launch,
+) -> None:
+    """Ray starts only if there is a trial for it."""
+    with Heartbeat(folder) as heartbeat, TrialQueue(pending, ended, store, progress, heartbeat) as queue:
+        try:
+            if queue.wait_for_work():
+                if launch.address:
+                    queue.unlock()  # or a sweep that has all the workers could wait for this one's trial
+                run_on_ray(queue, pending.plan.file.resources, launch)
+        except RayError as error:
+            raise _with_log(error, folder) from None
+        queue.explain_early_stop()
+
+
+def _with_log(error: RayError, folder: SweepFolder) -> RayError:
+    message = f"{error}\nFinished trials and checkpoints are kept: run the same command to go on."
+    if error.log:
+        with suppress(InputError):  # a full disk may be why Ray failed
+            folder.write("ray.log", error.log.encode(errors="backslashreplace"))
+            message += f" Ray's log: {folder.path / 'ray.log'}"
+    return RayError(message, error.log)
+
+
+class TrialQueue:
+    """The runner's `JobQueue`. It holds a trial's lock from offering it until its result is stored."""
+
+    def __init__(
+        self,
+        pending: Pending,
+        ended: Callable[[Job, StoredResult], None],
+        store: Store,
+        progress: Progress,
+        heartbeat: Heartbeat,
+    ) -> None:
+        self._pending = pending
+        self._record = ended
+        self._waiting = deque(pending.release())
+        self._store = store
+        self._progress = progress
+        self._heartbeat = heartbeat
+        self._locks: dict[str, BaseFileLock] = {}
+        self._running: dict[str, Job] = {}
+        self._checkpointed: set[str] = set()
+        self._fail_fast = FailFast()
+        self._said: set[str] = set()
+
+    def __enter__(self) -> "TrialQueue":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.unlock()
+
+    def unlock(self) -> None:
+        for trial_id in list(self._locks):
+            self._locks.pop(trial_id).release()
+
+    def wait_for_work(self) -> bool:
+        """Whether a runner is needed: other sweeps may be running all that is left."""
+        while self._waiting and not self._claim_first():
+            if self._waiting:
+                self._progress.waiting()
+                time.sleep(POLL_SECONDS)
+        return bool(self._waiting)
+
+    def explain_early_stop(self) -> None:
+        if self._fail_fast.due and (self._waiting or self._pending.later()):
+            self.note(
+                f"Stopped early: the first {self._fail_fast.failures} trials all failed alike "
+                f"({self._fail_fast.error}). The same command now tries every trial."
+            )
+
+    def remaining(self) -> int:
+        return 0 if self._fail_fast.due else len(self._waiting) + self._pending.later()
+
+    def take(self) -> Job | None:
+        if not self._claim_first():
+            return None
+        job = self._waiting.popleft()
+        self._running[job.trial_id] = job
+        return job
+
+    def checkpoint(self, job: Job) -> Checkpoint | None:
+        try:
+            checkpoint = self._store.trial(job.trial_id).checkpoint()
+            if checkpoint and (reasons := "; ".join(why_stale(checkpoint.provenance, job.config))):
+                raise ValueError(f"other seqml code made it ({reasons})")
+        except ValueError as error:
+            self.note(f"Trial {job.trial_id} starts afresh, without its checkpoint: {error}")
+            return None
+        if checkpoint:
+            self.note(f"Trial {job.trial_id} goes on from its checkpoint, at {checkpoint.fraction:.0%}")
+        return checkpoint
+
+    def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
+        self._progress.advanced(job, fraction, stalled)
+        self._heartbeat.advanced(job.trial_id, fraction, stalled)
+        self._count_unfinished()
+
+    def saved(self, job: Job, checkpoint: Checkpoint) -> None:
+        self._store.trial(job.trial_id).save_checkpoint(checkpoint)
+        self._checkpointed.add(job.trial_id)
+
+    def lost(self, job: Job, cause: str) -> None:
+        self._heartbeat.dropped(job.trial_id)
+        self.note(f"Trial {job.trial_id} lost its worker: {cause}")
+
+    def claim(self, claim: Claim) -> list[Claim]:
+        return self._heartbeat.claim(claim)
+
+    def note(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._progress.say(text)
+
+    def finished(self, job: Job, result: Result) -> None:
+        if isinstance(job.config, DomainsConfig) and job.config.code:
+            self._store.save_method(job.config.code)
+        # A failure keeps the work that led up to it. A checkpoint that led nowhere may be its cause.
+        keep = result.status == "failed" and job.trial_id in self._checkpointed
+        record = self._store.trial(job.trial_id).save(result, keep_checkpoint=keep)
+        self._checkpointed.discard(job.trial_id)
+        self._locks.pop(job.trial_id).release()
+        del self._running[job.trial_id]
+        self._ended(job, record)
+        if sample := self._fail_fast.ended(job, record, self._running.values(), self._waiting):
+            self._waiting = deque(dict.fromkeys([*sample, *self._waiting]))
+
+    def _ended(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
+        self._progress.finished(job, record, elsewhere=elsewhere)
+        self._record(job, record)
+        self._waiting.extend(self._pending.release())
+        self._heartbeat.ended(job.trial_id)
+        self._count_unfinished()
+
+    def _count_unfinished(self) -> None:
+        self._heartbeat.unfinished = len(self._running) + self.remaining()
+
+    def _claim_first(self) -> bool:
+        """Bring a job that is ours to run to the front of the queue, if there is one."""
+        for _ in range(len(self._waiting)):
+            job = self._waiting[0]
+            if job.trial_id in self._locks:
+                return True
+            lock = self._store.trial(job.trial_id).lock()
+            if lock is None:
+                self._waiting.rotate(-1)
+                continue
+            self._locks[job.trial_id] = lock
+            found = self._pending.look_again(job)
+            if found.result is None:
+                if found.failed:
+                    # The user has seen it fail, and asks again: stopping again would block the rest for ever.
+                    self._fail_fast.rule_out()
+                if found.fault:
+                    self.note(f"Trial {job.trial_id} runs again: {found.fault}")
+                return True
+            self._locks.pop(job.trial_id).release()
+            self._ended(self._waiting.popleft(), found.result, elsewhere=True)
+        return False

@@ -1,0 +1,109 @@
+"""What a running sweep tells others: a file that it keeps current, and a lock that shows it lives."""
+
+import fcntl
+import os
+import socket
+import threading
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from typing import Any, Self
+
+from seqml.errors import InputError
+from tune.records.jobs import Claim
+from tune.storage import files
+from tune.storage.sweep_folder import SweepFolder
+
+POST_SECONDS = 1.0
+
+_FILE = "status.json"
+# Not the sweep's own lock: a reader who tried that one could make a starting sweep think it was running.
+_LOCK = "status.lock"
+
+
+class Heartbeat:
+    def __init__(self, folder: SweepFolder) -> None:
+        self.unfinished = 0
+        """How many trials are running or may still run."""
+        self._folder = folder
+        self._claim: Claim | None = None
+        self._who: dict[str, Any] = {"pid": os.getpid(), "host": socket.gethostname(), "started": time.time()}
+        self._running: dict[str, dict[str, float]] = {}
+        self._first_trial: float | None = None
+        self._work = 0.0
+        """Done since then, in trials. What a checkpoint brought along is not in it."""
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack, files.writing(self._folder.path):
+            lock = stack.enter_context((self._folder.path / _LOCK).open("w"))
+            stack.callback(self._take_down)
+            self._take_down()  # that of a sweep that was killed
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            leaving = threading.Event()
+            poster = threading.Thread(target=self._post, args=(leaving,), daemon=True)
+            poster.start()
+            stack.callback(poster.join)
+            stack.callback(leaving.set)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def advanced(self, trial_id: str, fraction: float, stalled: float) -> None:
+        self._first_trial = self._first_trial or time.monotonic()
+        trial = self._running.setdefault(trial_id, {"started": time.time(), "fraction": fraction})
+        self._work += fraction - trial["fraction"]
+        trial.update(fraction=fraction, stalled=stalled)
+
+    def ended(self, trial_id: str) -> None:
+        if trial := self._running.pop(trial_id, None):
+            self._work += 1 - trial["fraction"]
+
+    def dropped(self, trial_id: str) -> None:
+        self._running.pop(trial_id, None)
+
+    def claim(self, claim: Claim) -> list[Claim]:
+        """Post it. Gives the claims of the store's running sweeps on that cluster, the oldest first."""
+        self._claim = claim
+        found = [(self._who["started"], self._folder.path.name, claim)]
+        for path in self._folder.path.parent.glob(f"*/{_FILE}"):
+            with suppress(InputError):
+                heartbeat = path.parent != self._folder.path and read_heartbeat(SweepFolder(path.parent))
+                if heartbeat and (theirs := heartbeat.get("claim")) and theirs["cluster"] == claim.cluster:
+                    found.append((heartbeat["started"], path.parent.name, Claim(**theirs)))
+        return [each for *_, each in sorted(found)]
+
+    def state(self) -> dict[str, Any]:
+        running = {trial_id: dict(trial) for trial_id, trial in self._running.copy().items()}
+        left = None
+        if self._first_trial and self._work > 0 and not any(each.get("stalled") for each in running.values()):
+            work = max(0, self.unfinished - sum(trial["fraction"] for trial in running.values()))
+            left = work * (time.monotonic() - self._first_trial) / self._work
+        claim = self._claim and asdict(self._claim)
+        return self._who | {"running": running, "seconds_left": left, "claim": claim}
+
+    def _post(self, leaving: threading.Event) -> None:
+        while True:
+            with suppress(InputError):  # a full disk is reported when a result meets it
+                self._folder.write(_FILE, files.encode(self.state()))
+            if leaving.wait(POST_SECONDS):
+                return
+
+    def _take_down(self) -> None:
+        with suppress(OSError):
+            (self._folder.path / _FILE).unlink()
+
+
+def read_heartbeat(folder: SweepFolder) -> dict[str, Any] | None:
+    """The `state` of the sweep's controller: None if there is none, and empty if it has not posted yet."""
+    try:
+        with (folder.path / _LOCK).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return files.read(folder.path / _FILE) or {}
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise InputError(f"Cannot read {folder.path / _LOCK}: {error.strerror}") from None
+    return None

@@ -1,0 +1,113 @@
+"""What a running sweep says on standard error: a line per trial and, on a terminal, a live bar."""
+
+import time
+from typing import Protocol
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from tune.records.jobs import Job
+from tune.records.results import StoredResult
+from tune.records.wording import QUIET_SECONDS, duration, printable
+
+
+class Workload(Protocol):
+    def headline(self) -> str:
+        """How many cells and trials there are, and how many are stored."""
+
+    def total(self) -> int:
+        """At most how many trials have to run. It falls when a search finds a point stored."""
+
+    def name(self, job: Job) -> str: ...
+
+
+class Progress:
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._ended = 0
+        self._running: dict[str, float] = {}
+        self._stalled: set[str] = set()
+        self._started: float | None = None
+        self._done_before_start = 0
+        self._waiting = False
+        self._spoke = time.monotonic()
+        self._console = Console(stderr=True)
+        self._live = Live(
+            console=self._console, get_renderable=self._bar, transient=True, redirect_stdout=False
+        )
+
+    @property
+    def _total(self) -> int:
+        return self._workload.total()
+
+    def __enter__(self) -> "Progress":
+        self.say(self._workload.headline())
+        if self._total and self._console.is_interactive:
+            self._live.start(refresh=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def say(self, line: str, style: str = "") -> None:
+        """Print one line, above the bar if there is one."""
+        self._spoke = time.monotonic()
+        self._console.print(Text(printable(line), style), soft_wrap=True)
+
+    def waiting(self) -> None:
+        if not self._waiting:
+            self._waiting = True
+            self.say("Waiting for another sweep, which is running the trials that are left")
+
+    def advanced(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
+        now = time.monotonic()
+        if self._started is None:
+            self._started, self._done_before_start = now, self._ended
+        self._running[job.trial_id] = fraction
+        self._stalled = self._stalled | {job.trial_id} if stalled else self._stalled - {job.trial_id}
+        if not self._live.is_started and now - self._spoke >= QUIET_SECONDS:
+            self.say(self._status())
+
+    def finished(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
+        self._running.pop(job.trial_id, None)
+        self._ended += 1
+        name = self._workload.name(job)
+        notes = ["by another sweep" if elsewhere else duration(record.seconds or 0)]
+        if not self._live.is_started and self._ended < self._total and (left := self._left()):
+            notes.append(left)
+        line = f"[{self._ended}/{self._total}] {record.status} {name} ({', '.join(notes)})"
+        if record.status == "done":
+            self.say(line)
+        else:
+            self.say(f"{line}: {record.error}" if record.error else line, "red")
+
+    def _work(self) -> float:
+        return self._ended + sum(list(self._running.values()))  # a copy: the bar is drawn from another thread
+
+    def _stalls(self) -> int:
+        return sum(trial_id in self._running for trial_id in self._stalled)
+
+    def _left(self) -> str | None:
+        """The time that the rest takes at the pace since the first trial began."""
+        work = self._work()
+        if self._started is None or work <= self._done_before_start or self._stalls():
+            return None
+        pace = (time.monotonic() - self._started) / (work - self._done_before_start)
+        return f"about {duration(pace * (self._total - work))} left"
+
+    def _status(self) -> str:
+        if self._started is None:
+            doing = "waiting" if self._waiting else "starting workers"
+        else:
+            stalls = self._stalls()
+            doing = f"{len(self._running) - stalls} running" + (f", {stalls} stalled" if stalls else "")
+        return ", ".join(filter(None, [f"{self._ended}/{self._total} finished", doing, self._left()]))
+
+    def _bar(self) -> Table:
+        row = Table.grid(padding=(0, 1))
+        bar = ProgressBar(self._total, self._work(), width=20, pulse=self._started is None)
+        row.add_row(bar, Text(self._status()))
+        return row

@@ -1,0 +1,129 @@
+"""A sweep's status, from the store alone. Asked again, it reads only the files that have changed."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from seqml.errors import InputError
+from tune.monitoring.heartbeat import read_heartbeat
+from tune.records.manifest import Manifest
+from tune.records.results import StoredResult
+from tune.records.status import Controller, Counts, Failure, Running, State, Status
+from tune.records.wording import label
+from tune.storage.store import Store
+from tune.storage.sweep_folder import JOURNAL, MANIFEST
+
+MOST_FAILURES = 10
+
+Version = tuple[int, int, int] | None
+
+
+def version(path: str | os.PathLike[str]) -> Version:
+    """Changes whenever the file is replaced or grows."""
+    try:
+        found = os.stat(path)  # noqa: PTH116 (pathlib is twice as slow)
+    except OSError:
+        return None
+    return found.st_mtime_ns, found.st_ino, found.st_size
+
+
+class StatusReader:
+    def __init__(self, store: Store, name: str) -> None:
+        self.revision = 0
+        """Rises whenever the manifest or a result is found changed."""
+        self._store = store
+        self._folder = store.sweep(name)
+        self._versions: list[Version] = []
+        self._pins: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+        self._later = 0
+        self._results: dict[str, tuple[object, StoredResult]] = {}
+
+    def status(self) -> Status:
+        heartbeat = read_heartbeat(self._folder)
+        self._refresh()
+        now = time.time()
+        running = [
+            Running(
+                trial_id=trial_id,
+                name=self._names.get(trial_id, ""),
+                fraction=trial["fraction"],
+                seconds=max(0, now - trial["started"]),
+                stalled=trial.get("stalled", 0),
+            )
+            for trial_id, trial in (heartbeat or {}).get("running", {}).items()
+        ]
+        counts, busy = Counter[str](running=len(running)), {each.trial_id for each in running}
+        failures: list[Failure] = []
+        damaged = 0
+        for trial_id, (_, stored) in self._results.items():
+            status, error = stored.status, stored.error
+            if trial_id not in busy:  # a result beside a running trial is the one that it will replace
+                counts[status] += 1
+                damaged += stored.damaged
+                if status in ("diverged", "failed") and len(failures) < MOST_FAILURES:
+                    name = self._names[trial_id]
+                    failures.append(Failure(trial_id=trial_id, name=name, status=status, error=error))
+        total = counts.total() + self._later
+        ahead = counts["pending"] + self._later + sum(1 - each.fraction for each in running)
+        state: State = "failed" if counts["failed"] else "finished"
+        result = Status(
+            name=self._folder.path.name,
+            state="running" if heartbeat is not None else "stopped" if ahead else state,
+            counts=Counts(**counts),
+            later=self._later,
+            total=total,
+            fraction=1 - ahead / max(total, 1),
+            running=running,
+            failures=failures,
+            damaged=damaged,
+        )
+        if heartbeat:
+            seconds = max(0, now - heartbeat["started"])
+            result.controller = Controller(pid=heartbeat["pid"], host=heartbeat["host"], seconds=seconds)
+            result.seconds_left = heartbeat["seconds_left"]
+        return result
+
+    def _refresh(self) -> None:
+        versions = [version(self._folder.path / name) for name in (JOURNAL, MANIFEST, "trials.csv")]
+        if versions != self._versions:
+            manifest = self._store.manifest(self._folder.path.name)
+            self._versions, self._names, self._pins = versions, _names(manifest), manifest.results
+            self._later = sum(cell.search.later for cell in manifest.cells if cell.search)
+            self._results = {
+                each: self._results.get(each, (None, StoredResult(each))) for each in self._names
+            }
+            self.revision += 1
+        trials = str(self._store.trials)
+        for trial_id, (known, _) in self._results.items():
+            pin = self._pins.get(trial_id)
+            if (found := pin and (pin, version(f"{trials}/{trial_id}/result.json"))) != known:
+                self._results[trial_id] = found, self._store.trial(trial_id).reported(pin)
+                self.revision += 1
+
+
+def each_status(names: Iterable[str], status: Callable[[str], Status]) -> list[Status]:
+    """One damaged sweep does not hide the others."""
+    found = []
+    for name in names:
+        try:
+            found.append(status(name))
+        except InputError as error:
+            found.append(
+                Status(name=name, state="failed", error=str(error), counts=Counts(), total=0, fraction=0)
+            )
+    return found
+
+
+def _names(manifest: Manifest) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for cell in manifest.cells:
+        for trial in cell.trials:
+            keys, settings = cell.axes, cell.settings
+            if cell.search:
+                point = cell.search.points[trial.point or 0]
+                keys, settings = [*keys, *point.values], settings | point.settings
+            name = label(cell.variant, {key: settings.get(key) for key in keys})
+            names[trial.trial_id] = f"{name} seed={trial.seed}".strip()
+    return names

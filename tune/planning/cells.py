@@ -1,0 +1,254 @@
+"""From a sweep file to its cells: the distinct configurations that it asks for."""
+
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from seqml.config import Config, DomainsConfig, flatten, unused_key
+from seqml.errors import InputError
+from seqml.methods.registry import method_class
+from tune.planning.cell_space import fit
+from tune.planning.matching import SweptCell, check_baseline
+from tune.planning.recipe import SWITCHES, Recipe
+from tune.records.jobs import Job
+from tune.records.manifest import CellEntry, TrialEntry
+from tune.records.wording import label
+from tune.spec.grid import Orders
+from tune.spec.overrides import Place
+from tune.spec.search import MAX_TRIALS, Search
+from tune.spec.sweep_file import SweepFile, Variant
+
+MAX_FAULTS = 10
+
+Axes = dict[Place, list[Any] | Orders]
+
+
+@dataclass
+class Cell:
+    probes: list[Config]
+    """The cell's config or, if it is searched, enough of its points to check it by."""
+    recipe: Recipe
+    search: Search | None
+    seeds: Sequence[int]
+    variants: list[str]
+    """Every variant that asks for this configuration."""
+    axes: dict[str, Any]
+    """The values that grids gave it."""
+
+    def __str__(self) -> str:
+        return label(self.variants[0] if self.variants else None, self.axes)
+
+    @property
+    def config(self) -> Config:
+        return self.probes[0]
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the order of its domains applies to it."""
+        config = self.config
+        return not isinstance(config, DomainsConfig) or method_class(config.method, config.code).ordered
+
+    def datasets(self) -> list[str]:
+        return [name for probe in self.probes for name in probe.datasets]
+
+    def settings(self) -> dict[str, Any]:
+        """Those that all its trials share."""
+        if not self.search:
+            return self.config.flat()
+        first, *others = (probe.flat() for probe in self.probes)
+        fixed = {key: value for key, value in first.items() if key not in self.search.space}
+        return {k: v for k, v in fixed.items() if all(k in other and other[k] == v for other in others)}
+
+    def entry(self, jobs: Iterable[Job]) -> CellEntry:
+        """The cell in a manifest."""
+        return CellEntry(
+            variants=self.variants,
+            axes=list(self.axes),
+            settings=self.settings(),
+            ordered=self.ordered,
+            trials=[TrialEntry(seed=job.seed, trial_id=job.trial_id) for job in jobs],
+        )
+
+    def size(self) -> int:
+        """At most how many trials it has."""
+        if not self.search:
+            return len(self.seeds)
+        return self.search.budget * len(self.seeds) + len(self.search.final_seeds)
+
+    def identity(self) -> Hashable:
+        if not (search := self.search):
+            return self.config, self.seeds if isinstance(self.seeds, tuple) else None
+        return *self.probes, search.identity(), search.budget, search.final_seeds
+
+
+Winners = list[tuple[str, Place, bool]]
+"""Each value that no later one replaces: its key, where it stands in the file, and whether it applies."""
+
+
+def expand(file: SweepFile) -> tuple[list[Cell], list[str]]:
+    """The cells in the file's order, and the keys that grids, variants and searches set in them."""
+    cells: dict[Hashable, Cell] = {}
+    winners: dict[tuple[str, Place], bool] = {}  # whether the value applied in some cell
+    for variant, axes in _blocks(file):
+        for choice in _product(axes):
+            cell, values = _resolve(file, variant, choice)
+            cell = cells.setdefault(cell.identity(), cell)
+            if variant.name is not None and variant.name not in cell.variants:
+                cell.variants.append(variant.name)
+            for key, place, applies in values:
+                winners[key, place] = applies or winners.get((key, place), False)
+    used = [winner for winner, applied in winners.items() if applied]
+    used_keys = {key for key, _ in used}
+    if unused := {key: place for key, place in winners if key not in used_keys}:
+        faults = itertools.islice(unused.items(), MAX_FAULTS)
+        configs = [probe for cell in cells.values() for probe in cell.probes]
+        raise InputError("\n".join(f"In {'.'.join(at[:-1])}: {unused_key(k, configs)}" for k, at in faults))
+    for place in file.overridden:
+        _check_override(place, used)
+    _check_objectives(file, cells.values())
+    varied = dict.fromkeys(
+        key for key, place in used if place[0] != "trial" and not key.startswith("search.")
+    )
+    _check_baseline(file, list(cells.values()), list(varied))
+    return list(cells.values()), list(varied)
+
+
+def _blocks(file: SweepFile) -> list[tuple[Variant, Axes]]:
+    """The sweep as products with fixed switches, in which an axis that does not apply keeps one value.
+
+    So a method is not multiplied by the options of the others, and trials are counted without building them.
+    """
+    grids = [(variant, _axes(file, variant)) for variant in file.variants]
+    _check_count(sum(_size(_switches(axes)) for _, axes in grids))
+    blocks, trials = [], 0
+    for variant, axes in grids:
+        first = {place: next(iter(values)) for place, values in axes.items()}
+        for switches in _product(_switches(axes)):
+            choice = first | switches
+            cell, values = _resolve(file, variant, choice)
+            free = {place for _, place, applies in values if applies} - switches.keys()
+            block = {at: axes[at] if at in free else [choice[at]] for at in axes}
+            blocks.append((variant, block))
+            trials += _size(block) * cell.size()
+            _check_count(trials)
+    return blocks
+
+
+def _axes(file: SweepFile, variant: Variant) -> Axes:
+    axes: Axes = {("grid", key): values for key, values in file.grid.items()}
+    return axes | {("variants", str(variant.name), "grid", key): item for key, item in variant.grid.items()}
+
+
+def _switches(axes: Axes) -> Axes:
+    return {place: values for place, values in axes.items() if place[-1] in SWITCHES}
+
+
+def _size(axes: Axes) -> int:
+    return math.prod(len(values) for values in axes.values())
+
+
+def _product(axes: Axes) -> Iterator[dict[Place, Any]]:
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+
+
+def _check_count(trials: int) -> None:
+    if trials > MAX_TRIALS:
+        raise InputError(
+            f"The sweep asks for at least {min(trials, 10**18):,} trials, and the limit is {MAX_TRIALS:,}. "
+            "Shorten the grid, the seeds or the search, or split it into several sweeps."
+        )
+
+
+def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> tuple[Cell, Winners]:
+    """A value from each axis, laid over the trial and under the variant and the search."""
+    settings, places = _layer(file, variant, choice)
+    search = variant.search
+    searched = {key: variant.search_places[key] for key in search.space} if search else {}
+    places |= searched
+    factors = {
+        key: by for key, by in variant.factors.items() if key not in variant.grid and key not in searched
+    }
+    recipe = Recipe(settings, factors, file.folder, file.vet)
+    seeds = file.seeds
+    try:
+        if search and search.space:
+            fitted = fit(search, recipe)
+            search, probes, dropped = fitted.search, fitted.probes, fitted.dropped
+        else:
+            try:
+                config, dropped = recipe.config({})
+            except InputError as error:
+                raise recipe.explain({}, error) from None
+            probes = [config]
+    except InputError as error:
+        cell = label(variant.name, {place[-1]: value for place, value in choice.items()})
+        raise in_cell(cell, error) from None
+    if search and not search.space:
+        seeds = search.final_seeds or seeds  # with nothing to choose, only the report is left
+        search = None
+    standing = [*places.items(), *((key, ("variants", str(variant.name), key)) for key in factors)]
+    if search:
+        standing += [item for item in variant.search_places.items() if item[0] not in searched]
+    swept = {key: settings[key] for key, at in places.items() if at in choice and key not in dropped}
+    winners = [(key, place, key not in dropped) for key, place in standing]
+    return Cell(probes, recipe, search, seeds, [], swept), winners
+
+
+def _layer(
+    file: SweepFile, variant: Variant, choice: dict[Place, Any]
+) -> tuple[dict[str, Any], dict[str, Place]]:
+    """The winning value of each key, and where it stands in the file."""
+    layers: list[Iterable[tuple[Place, Any]]] = [
+        ((("trial", key), value) for key, value in file.trial.items()),
+        (item for item in choice.items() if item[0][0] == "grid"),
+        ((("variants", str(variant.name), key), value) for key, value in variant.settings.items()),
+        (item for item in choice.items() if item[0][0] == "variants"),
+    ]
+    settings: dict[str, Any] = {}
+    places: dict[str, Place] = {}
+    for layer in layers:
+        for place, given in layer:
+            flat = flatten({place[-1]: given}) if isinstance(given, dict) else {place[-1]: given}
+            for key, value in flat.items():
+                if key in places and places[key][:-1] == place[:-1]:
+                    raise InputError(f"{'.'.join(places[key])} and {'.'.join(place)} both set {key}")
+                settings[key], places[key] = value, place
+    return settings, places
+
+
+def in_cell(cell: str, error: InputError) -> InputError:
+    return InputError(f"{error}\nIn the cell: {cell}") if cell else error
+
+
+def _check_override(place: Place, used: list[tuple[str, Place]]) -> None:
+    if place[0] == "variants" and len(place) <= 2:
+        return  # a variant has cells even if it sets nothing
+    name = ".".join(place)
+    for _, winner in used:
+        dotted = ".".join(winner)
+        if f"{dotted}.".startswith(f"{name}.") or place[:-1] == winner:
+            return
+    others = [".".join(winner) for _, winner in used if winner[-1] == place[-1]]
+    reason = f"{', '.join(others[:5])} takes its place" if others else "it applies to none"
+    raise InputError(f"The override of {name} changes no cell: {reason}.")
+
+
+def _check_objectives(file: SweepFile, cells: Iterable[Cell]) -> None:
+    """Like a key, an objective is dropped where it does not apply, but has to apply somewhere."""
+    used = {name for cell in cells if cell.search for name in cell.search.maximize}
+    for search in (each.search for each in file.variants if each.search and each.search.space):
+        if used and (unused := [name for name in search.maximize if name not in used]):
+            raise InputError(f"search.maximize: no searched cell has {unused[0]}")
+
+
+def _check_baseline(file: SweepFile, cells: list[Cell], varied: list[str]) -> None:
+    if file.baseline:
+        swept = [
+            SweptCell(
+                n, c.variants, [*c.axes], c.settings(), varied, c.search.space if c.search else (), c.ordered
+            )
+            for n, c in enumerate(cells)
+        ]
+        check_baseline(swept, file.baseline)

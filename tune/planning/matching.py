@@ -1,0 +1,133 @@
+"""Which cells are otherwise equal, and so which is a cell's baseline."""
+
+import json
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from seqml.errors import InputError
+from seqml.fields import choices
+from tune.records.wording import label
+
+SEARCHED = "searched"
+"""The value of a key that the cell tunes for itself."""
+ORDER = "order"
+"""`domains` counts as two keys, the set and its order, since order does not apply to every method."""
+
+
+@dataclass(frozen=True, eq=False)
+class SweptCell:
+    """A cell by its place among the others."""
+
+    number: int
+    """Its row in the summary."""
+    variants: list[str]
+    axes: list[str]
+    settings: dict[str, Any]
+    """For a searched cell, those of the chosen point."""
+    varied: list[str]
+    searched: Collection[str] = ()
+    ordered: bool = True
+
+    @property
+    def variant(self) -> str | None:
+        return next(iter(self.variants), None)
+
+    @property
+    def protocol(self) -> str:
+        return str(self.settings["protocol"])
+
+    @cached_property
+    def name(self) -> str:
+        keys = {key: self.settings.get(key) for key in self.axes if key != "protocol"}
+        return label(self.variant, keys) or self.settings.get("method", "the sweep's cell")
+
+    @cached_property
+    def swept(self) -> dict[str, Hashable]:
+        """Its value for each key that the sweep varies and that applies to it."""
+        values: dict[str, Hashable] = {"protocol": self.protocol}
+        for key in self.varied:
+            if key in self.searched:
+                values[key] = SEARCHED
+            elif key == "domains" and key in self.settings:
+                values[key] = tuple(sorted(self.settings[key]))
+                if self.ordered:
+                    values[ORDER] = tuple(self.settings[key])
+            elif key in self.settings:
+                value = self.settings[key]
+                values[key] = json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
+        return values
+
+
+C = TypeVar("C", bound=SweptCell)
+
+
+def values_of(cells: Iterable[SweptCell]) -> dict[str, list[Hashable]]:
+    """Each key that takes several values among these cells, and the values, in the file's order."""
+    seen: dict[str, dict[Hashable, None]] = {}
+    for cell in cells:
+        for key, value in cell.swept.items():
+            seen.setdefault(key, {})[value] = None
+    return {key: list(values) for key, values in seen.items() if len(values) > 1}
+
+
+class Matcher(Generic[C]):
+    """Finds the candidates that agree with a cell on every key that they share, but for `ignored`."""
+
+    def __init__(self, candidates: Iterable[C], ignored: Collection[str]) -> None:
+        self._ignored = {*ignored, ORDER} if "domains" in ignored else set(ignored)
+        self._kinds: dict[tuple[str, ...], list[C]] = {}
+        self._indexes: dict[Hashable, dict[Hashable, list[C]]] = {}
+        for candidate in candidates:
+            self._kinds.setdefault(tuple(candidate.swept), []).append(candidate)
+
+    def __call__(self, cell: C) -> list[C]:
+        found: list[C] = []
+        for kind, candidates in self._kinds.items():
+            shared = tuple(key for key in kind if key in cell.swept and key not in self._ignored)
+            if (index := self._indexes.get((kind, shared))) is None:
+                index = self._indexes[kind, shared] = {}
+                for candidate in candidates:
+                    index.setdefault(tuple(map(candidate.swept.get, shared)), []).append(candidate)
+            found += index.get(tuple(map(cell.swept.get, shared)), ())
+        return found
+
+
+def baselines_in(cells: Sequence[C], selector: Mapping[str, Any]) -> list[C]:
+    def has(cell: C, key: str, value: Any) -> bool:
+        if key == "variant":
+            return value in cell.variants
+        return key in cell.settings and key not in cell.searched and cell.settings[key] == value
+
+    return [cell for cell in cells if selector and all(has(cell, *item) for item in selector.items())]
+
+
+def baselines_for(cells: Sequence[C], selector: Mapping[str, Any]) -> dict[C, list[C]]:
+    """For each cell that is no baseline, the baselines that match it on every key that they share."""
+    baselines = dict.fromkeys(baselines_in(cells, selector))
+    ignored = set(selector) - {"protocol"}
+    if "variant" in selector:
+        # What all of a variant's cells have in common is what the other variants change.
+        telling = values_of(baselines).keys() | {"protocol"}
+        telling |= {"domains"} if ORDER in telling else set()
+        ignored |= {key for cell in baselines for key in cell.swept} - telling
+    match = Matcher(baselines, ignored)
+    return {cell: match(cell) for cell in cells if cell not in baselines}
+
+
+def check_baseline(cells: Sequence[C], selector: Mapping[str, Any]) -> None:
+    known = dict.fromkeys(["variant", *(key for cell in cells for key in cell.settings)])
+    for key in selector:
+        if key not in known:
+            raise InputError(f"baseline: no cell has the key {key!r}. {choices(key, known)}")
+    if not baselines_in(cells, selector):
+        raise InputError(f"baseline: no cell has {label(None, dict(selector))}")
+    for cell, found in baselines_for(cells, selector).items():
+        # Joint training stands beside every order, and naming one would mislead for all other cells.
+        if len(found) > 1 and (keys := list(values_of(found))) != [ORDER]:
+            missing = ", ".join("domains" if key == ORDER else key for key in keys) or "variant"
+            raise InputError(
+                f"baseline: it is ambiguous for the cell {cell.name}, which matches both {found[0].name} "
+                f"and {found[1].name}. Add {missing} to the baseline."
+            )

@@ -1,0 +1,85 @@
+"""A sweep's trials, checked against their data."""
+
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import seqml.data
+from seqml.checks import check_data
+from seqml.config import Config
+from seqml.data.dataset import Dataset
+from seqml.errors import InputError
+from seqml.identity import trial_id
+from tune.planning.cells import Cell, expand, in_cell
+from tune.records.jobs import Job
+from tune.spec.sweep_file import SweepFile
+
+
+class JobMaker:
+    """Loads each data set once."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self._loaded: dict[tuple[str, int], Dataset] = {}
+
+    def load(self, config: Config) -> dict[str, Dataset]:
+        for name in config.datasets:
+            if (name, config.image_size) not in self._loaded:
+                self._loaded[name, config.image_size] = seqml.data.load(name, config.image_size, self._data)
+        return {name: self._loaded[name, config.image_size] for name in config.datasets}
+
+    def __call__(self, config: Config, seeds: Sequence[int]) -> list[Job]:
+        datasets = self.load(config)
+        check_data(config, datasets)
+        return [Job(trial_id(config, seed, datasets), config, seed, datasets) for seed in seeds]
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: SweepFile
+    cells: list[Cell]
+    varied: list[str]
+    """The keys that get a column in the tables."""
+    trials: list[list[Job]]
+    """For each cell, a job per seed. Empty for a cell that is searched, or lacks its data."""
+    absent: dict[str, str]
+    """The data sets that a plan made without downloading still lacks, and a line on each."""
+    make_jobs: JobMaker
+
+    @property
+    def downloads(self) -> list[str]:
+        return list(self.absent.values())
+
+    def has_data(self, cell: Cell) -> bool:
+        return not self.absent or self.absent.keys().isdisjoint(cell.datasets())
+
+    def fixed(self) -> Iterator[tuple[Job, Cell]]:
+        """The trials outside searches. Seed by seed, so that a sweep cut short has some of every cell."""
+        for jobs in itertools.zip_longest(*self.trials):
+            yield from ((job, cell) for job, cell in zip(jobs, self.cells, strict=True) if job)
+
+
+def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
+    """Check every cell. Whatever can be checked without a download is checked before one starts."""
+    data = os.environ.get("SEQML_DATA") if data is None else data
+    cells, varied = expand(file)
+    names = dict.fromkeys(name for cell in cells for name in cell.datasets())
+    absent = {name: line for name in names if (line := seqml.data.pending_download(name, data))}
+    make_jobs = JobMaker(data)
+
+    def check(cell: Cell) -> list[Job]:
+        jobs = []
+        for config in cell.probes:
+            make_jobs.load(config)  # a fault in the data itself is not the cell's
+            try:
+                jobs = make_jobs(config, () if cell.search else cell.seeds)
+            except InputError as error:
+                raise in_cell(str(cell), error) from None
+        return jobs
+
+    trials = [check(cell) if absent.keys().isdisjoint(cell.datasets()) else None for cell in cells]
+    if download:
+        trials = [check(cell) if jobs is None else jobs for cell, jobs in zip(cells, trials, strict=True)]
+    return Plan(file, cells, varied, [jobs or [] for jobs in trials], {} if download else absent, make_jobs)

@@ -1,0 +1,140 @@
+"""The seam between a sweep's controller and whatever runs its trials."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Protocol, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from seqml.config import Config
+from seqml.data.dataset import Dataset
+from seqml.errors import InputError
+from seqml.fields import Settings
+from seqml.result import Checkpoint, Result
+
+UNITS = 10_000
+"""Ray counts a CPU or GPU in this many parts."""
+SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One trial to run. Jobs that use the same data share its `Dataset` objects."""
+
+    trial_id: str
+    config: Config
+    seed: int
+    datasets: Mapping[str, Dataset]
+
+
+def _amount(value: float) -> float:
+    if value > 1 and value % 1:
+        raise ValueError("should be a whole number when it is above 1")
+    if 0 < value < 1 / UNITS:
+        raise ValueError(f"should be 0, or at least {1 / UNITS:g}")
+    return value
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if parts := re.fullmatch(r"([0-9]*\.?[0-9]+) ?([smhd]?)", value):
+        return float(parts[1]) * SECONDS_IN[parts[2]]
+    raise ValueError("should be a number of seconds, or a time such as 90s, 30m, 12h or 2d")
+
+
+Amount = Annotated[float, Field(strict=True, ge=0), AfterValidator(_amount)]
+Seconds = Annotated[float, Field(strict=True, gt=0, le=366 * SECONDS_IN["d"]), BeforeValidator(_seconds)]
+
+
+class Resources(Settings):
+    """What one trial gets. `gpus=None` means one GPU where the cluster has any."""
+
+    cpus: Amount = 1
+    gpus: Amount | None = None
+    time_limit: Seconds | None = None
+    """For each attempt."""
+
+    @model_validator(mode="after")
+    def _is_something(self) -> Self:
+        if self.cpus == self.gpus == 0:
+            raise ValueError("cpus and gpus are both 0, and a trial needs a share of one of them")
+        return self
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The choices for one run of a sweep, which are no part of its file."""
+
+    stale: str | None = None
+    address: str | None = None
+    """A Ray cluster to join, in place of a local Ray of our own."""
+    wait_for_nodes: bool = False
+    checkpoint_seconds: float = 60
+    patient: bool = False
+    """Wait for nodes as `wait_for_nodes` does, but without asking an autoscaler for any."""
+
+    def __post_init__(self) -> None:
+        if self.address is not None:
+            check_address(self.address)
+        elif self.wait_for_nodes:
+            raise InputError("--wait-for-nodes needs --address: only a cluster can gain nodes.")
+        seconds = self.checkpoint_seconds
+        if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
+            raise InputError(f"--checkpoint-seconds must be a number of 0 or more, not {seconds!r:.60}")
+
+
+def check_address(address: object) -> None:
+    parts = isinstance(address, str) and re.fullmatch(r"([\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", address)
+    if address != "auto" and not (parts and 0 < int(parts[2]) < 2**16):
+        raise InputError(
+            f"--address must be `auto` or the HOST:PORT of a Ray head, such as 10.0.0.1:6379, not "
+            f"{address!r:.80}. Run seqml on a node of the cluster: ray:// and http:// are not supported."
+        )
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a sweep asks of a cluster that it shares with others."""
+
+    cluster: str
+    cpus: float
+    gpus: float
+    """With `cpus`, what one worker takes."""
+    workers: int
+    """How many it would use if it had the cluster to itself."""
+
+
+class JobQueue(Protocol):
+    """Offers jobs and hears what became of them. Every call comes from the thread that called the runner."""
+
+    def remaining(self) -> int:
+        """How many jobs may still be offered. The run ends when this is 0 and none is running."""
+
+    def take(self) -> Job | None:
+        """The next job, or None if there is none just now."""
+
+    def checkpoint(self, job: Job) -> Checkpoint | None:
+        """What the job goes on from, if anything. Asked each time that a worker is given it."""
+
+    def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
+        """This share of the job is done: said when a worker starts on it, then about once a second.
+
+        `stalled` is the seconds since its last sign of life while that counts as a stall, and else 0.
+        """
+
+    def saved(self, job: Job, checkpoint: Checkpoint) -> None:
+        """The job's worker has sent a checkpoint."""
+
+    def lost(self, job: Job, cause: str) -> None:
+        """The job's worker has died, and the job waits for another."""
+
+    def claim(self, claim: Claim) -> list[Claim]:
+        """All claims on a cluster that was joined, this one among them, the oldest first."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know."""
+
+    def finished(self, job: Job, result: Result) -> None:
+        """The job has ended, well or badly. Called once for each job taken, unless the run is cut short."""

@@ -1,0 +1,71 @@
+"""Wording shared by messages and tables."""
+
+import math
+from typing import Any
+
+_JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian words and of emoji
+
+QUIET_SECONDS = 60
+"""Without a terminal, long trials report this often."""
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """One line that cannot move a terminal's cursor: control characters are spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in _JOINERS else ascii(c)[1:-1] for c in text)
+
+
+def valid_utf8(text: str) -> str:
+    """Python keeps the bytes of a file name that is not UTF-8 as surrogates, which no file can hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def clipped(text: str, most: int) -> str:
+    """Valid UTF-8 of about `most` characters at most, with its beginning and its end."""
+    if len(text) > most + 50:
+        text = f"{text[: most // 2]} [{len(text) - most:,} characters left out] {text[-most // 2 :]}"
+    return valid_utf8(text)
+
+
+def show(value: Any) -> str:
+    """A setting's value, as tables and messages give it."""
+    if isinstance(value, list | tuple):
+        return " > ".join(map(show, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def label(variant: str | None, settings: dict[str, Any]) -> str:
+    """What tells a cell from the others, such as "five-shot method=er"."""
+    lists_last = sorted(settings.items(), key=lambda item: isinstance(item[1], list | tuple))
+    pairs = [f"{key}={show(value)}" for key, value in lists_last if value is not None]
+    return printable(" ".join([variant, *pairs] if variant else pairs))
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
+    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+
+
+def tau_text(tau: float | None, bound: float | None) -> str:
+    if tau is not None and not math.isnan(tau):
+        return f"{tau:.2f}"
+    return "" if bound is None or math.isnan(bound) else f"{'<' if bound < 1 else '>'} {bound:g}"
+
+
+def spread(mean: float, std: float) -> str:
+    if math.isnan(mean):
+        return ""
+    return f"{mean:z.2f}" if math.isnan(std) else f"{mean:z.2f} ± {std:.2f}"
+
+
+def p_text(p: float) -> str:
+    return "" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"

@@ -1,0 +1,1 @@
+"""From DataFrames to the terminal, Markdown, LaTeX, figures and the report."""

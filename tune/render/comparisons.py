@@ -1,0 +1,193 @@
+"""The comparisons as people read them."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import pandas as pd
+
+from seqml.metrics import FASTEST_TAU, MEASURABLE_LENGTHS
+from tune.analysis.cell_results import METRICS
+from tune.analysis.decay import RESAMPLES
+from tune.analysis.frames import Row
+from tune.analysis.published import CREDIT, REASONS, reasons_in, reasons_text
+from tune.analysis.statistics import LEAST_SEEDS
+from tune.analysis.sweep_results import SweepResults
+from tune.records.wording import label, p_text, printable, spread, tau_text
+from tune.render.table import Table, from_columns
+
+TEST = (
+    "Paired t-test over n seeds. The interval is not corrected; p is Holm-corrected over the table's "
+    f"comparisons of that metric, and decides the verdict at 0.05, given {LEAST_SEEDS} seeds or more."
+)
+
+
+def differences(sweep: SweepResults) -> Iterator[Table]:
+    if "baseline" not in sweep.summary:
+        return
+    rows = [row | {"name": cell.name} for cell, row in zip(sweep.cells, sweep.rows, strict=True)]
+    several = sweep.summary["baseline"].nunique() > 1
+    for metric, name in METRICS.items():
+        parts = ("diff", "low", "high", "p_holm", "verdict")
+        own = [
+            row | {part: row[f"{metric}_{part}"] for part in parts} | {"n": row["paired_n"]}
+            for row in rows
+            if _text(row[f"{metric}_verdict"]) not in ("", "baseline")
+        ]
+        if own:
+            columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several, *_test(own)]
+            title = f"{name} minus the baseline's ({label(None, sweep.manifest.baseline)})"
+            yield from_columns(title, columns, [TEST, *["Each seed has its own fit."] * (metric == "tau")])
+
+
+def effects_add_nothing(sweep: SweepResults) -> bool:
+    """With one swept key, its effects are usually the differences from the baseline over again."""
+    if "baseline" not in sweep.summary or sweep.effects["key"].nunique() != 1:
+        return False
+    effects = sweep.effects
+    return all(
+        sorted(effects["diff"][effects["metric"] == metric])
+        == sorted(sweep.summary[f"{metric}_diff"].dropna())
+        for metric in METRICS
+    )
+
+
+def effects(sweep: SweepResults) -> Iterator[Table]:
+    rows = sweep.effects.to_dict("records")
+    for metric, name in METRICS.items():
+        if own := list(_given_once([row for row in rows if row["metric"] == metric])):
+            keys = ["protocol"] * (sweep.effects["protocol"].nunique() > 1) + ["key", "from", "to", "given"]
+            columns = [
+                *(_words(own, key) for key in keys),
+                _figures(own, "pairs", lambda row: str(row["pairs"])),
+                _figures(own, "range", lambda row: _range(row, "least", "most") if row["pairs"] > 1 else ""),
+                *_test(own),
+            ]
+            caption = (
+                "A difference is the mean over pairs of cells that are otherwise equal; the range is theirs."
+            )
+            if any(_text(row["given"]).startswith("but ") for row in own):
+                caption += " After “but” is what differs from the first row of that change."
+            yield from_columns(f"Effects on {name}", columns, [caption, TEST])
+
+
+def _given_once(rows: Sequence[Row]) -> Iterator[Row]:
+    """A change's first row says all that is given, and the next ones only how they differ from it."""
+
+    def settings(row: Row) -> list[str]:
+        return re.split(r" (?=[\w.]+=)", _text(row["given"]))
+
+    for _, (first, *rest) in groupby(rows, itemgetter("protocol", "key", "from", "to")):
+        yield first
+        for row in rest:
+            new = [each for each in settings(row) if each not in settings(first)]
+            shorter = 0 < len(new) < len(settings(row)) == len(settings(first))
+            yield row | {"given": " ".join(["but", *new])} if shorter else row
+
+
+def orders(sweep: SweepResults) -> Iterator[Table]:
+    if rows := sweep.orders.to_dict("records"):
+        columns = [
+            _words(rows, "cells"),
+            ("metric", "l", [METRICS[row["metric"]] for row in rows]),
+            _figures(rows, "orders", lambda row: str(row["orders"])),
+            _figures(rows, "mean", lambda row: spread(row["mean"], row["std"])),
+            _figures(rows, "range", lambda row: _range(row, "least", "most")),
+            _figures(rows, "seed spread", lambda row: spread(row["seed_std"], math.nan)),
+            _words(rows, "worst order", "worst_order"),
+            _words(rows, "caveats"),
+        ]
+        caption = (
+            "Mean ± sample standard deviation of the orders' means. The seed spread is the standard "
+            "deviation over seeds within an order."
+        )
+        yield from_columns("Spread across domain orders", columns, [caption])
+
+
+def decay(sweep: SweepResults, rows: Sequence[Row]) -> Iterator[Table]:
+    def taus(row: Row) -> str:
+        slowest = MEASURABLE_LENGTHS * sweep.cells[row["cell"]].settings["eval_length"]
+        ends = [row.get("tau_low", math.nan), row.get("tau_high", math.nan)]
+        if any(map(math.isnan, ends)):
+            return ""
+        bounds = {0: FASTEST_TAU, math.inf: slowest}
+        return "[{}, {}]".format(
+            *(tau_text(None, bounds[end]) if end in bounds else f"{end:.2f}" for end in ends)
+        )
+
+    if rows:
+        columns = [
+            _words(rows, "cell", "name"),
+            _figures(rows, "tau", lambda row: tau_text(row["tau"], row["tau_bound"])),
+            _figures(rows, "95% interval", taus),
+            _figures(rows, "amplitude", lambda row: spread(row["tau_amplitude"], math.nan)),
+            _figures(rows, "95% interval", lambda row: _range(row, "amplitude_low", "amplitude_high")),
+            _figures(rows, "fit error", lambda row: spread(row["tau_rmse"], math.nan)),
+            _figures(rows, "n", lambda row: str(row["n"])),
+        ]
+        caption = (
+            "tau is in tasks; the amplitude above chance and the root-mean-square error are in points. "
+            f"Intervals come from {RESAMPLES:,} resamples of seeds and sequences; few seeds make them narrow."
+        )
+        yield from_columns("Decay fits", columns, [caption])
+
+
+def published(sweep: SweepResults) -> Iterator[Table]:
+    rows: list[Row] = [
+        row | {"name": cell.name}
+        for cell, row in zip(sweep.cells, sweep.rows, strict=True)
+        if pd.notna(row.get("published_table"))
+    ]
+    if not rows:
+        return
+    reasons = [reasons_in(_text(row["incomparable"])) for row in rows]
+    columns = [_words(rows, "cell", "name")]
+    for metric in ("acc", "bwt"):
+        columns += [
+            (METRICS[metric], "r", [spread(row[f"{metric}_mean"], row[f"{metric}_std"]) for row in rows]),
+            (
+                "published",
+                "r",
+                [spread(row[f"published_{metric}"], row[f"published_{metric}_std"]) for row in rows],
+            ),
+        ]
+    columns += [
+        _figures(rows, "table", lambda row: str(row["published_table"])),
+        ("comparable", "l", [f"no: {', '.join(own)}" if own else "yes" for own in reasons]),
+    ]
+    details = reasons_text({kind: [key for own in reasons for key in own.get(kind, ())] for kind in REASONS})
+    caption = [
+        f"{CREDIT}.",
+        *[f"What differs from the paper, in one cell or more: {details}."] * bool(details),
+    ]
+    yield from_columns("Beside the published figures", columns, caption)
+
+
+def _test(rows: Sequence[Row]) -> list[tuple[str, str, list[str]]]:
+    return [
+        _figures(rows, "difference", lambda row: "" if pd.isna(row["diff"]) else f"{row['diff']:+z.2f}"),
+        _figures(rows, "95% interval", lambda row: _range(row, "low", "high")),
+        _figures(rows, "p", lambda row: p_text(row["p_holm"])),
+        _figures(rows, "n", lambda row: _text(row["n"])),
+        _words(rows, "verdict"),
+        _words(rows, "caveats"),
+    ]
+
+
+def _words(rows: Sequence[Row], heading: str, column: str | None = None) -> tuple[str, str, list[str]]:
+    return heading, "l", [_text(row[column or heading]) for row in rows]
+
+
+def _figures(rows: Sequence[Row], heading: str, text: Callable[[Row], str]) -> tuple[str, str, list[str]]:
+    return heading, "r", [text(row) for row in rows]
+
+
+def _range(row: Row, low: str, high: str) -> str:
+    return "" if pd.isna(row.get(low)) else f"[{row[low]:z.2f}, {row[high]:z.2f}]"
+
+
+def _text(value: Any) -> str:
+    return "" if pd.isna(value) else printable(str(value))

@@ -1,0 +1,100 @@
+"""The tables that `seqml table` offers: the summary, points, effects, orders and decay."""
+
+import io
+import json
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+
+from seqml.errors import InputError
+from tune.analysis.sweep_results import SweepResults
+from tune.render import comparisons
+from tune.render.blocks import point_blocks
+from tune.render.latex import to_latex
+from tune.render.markdown import to_markdown
+from tune.render.paper_layout import plain_table, summary_tables
+from tune.render.table import Table
+from tune.render.terminal import print_blocks, print_summary, print_tables
+
+LACKING = {
+    "points": "has no search, and so no points",
+    "effects": "has no two complete cells that differ in one key alone",
+    "orders": "has no complete cells that differ in their order of domains alone",
+    "decay": "has no finished trial of protocol tasks",
+}
+
+
+def frame(sweep: SweepResults, view: str) -> pd.DataFrame:
+    found = getattr(sweep, view)
+    if not sweep.histories if view == "points" else found.empty:
+        raise InputError(f"The sweep {sweep.folder.path.name!r} {LACKING[view]}.")
+    return found
+
+
+def tables_of(sweep: SweepResults, view: str) -> list[Table]:
+    match view:
+        case "points":
+            return [plain_table(block) for block in point_blocks(sweep)]
+        case "effects":
+            return list(comparisons.effects(sweep))
+        case "orders":
+            return list(comparisons.orders(sweep))
+        case "decay":
+            return list(comparisons.decay(sweep, sweep.decay.to_dict("records")))
+    return [*summary_tables(sweep), *comparisons.differences(sweep), *comparisons.published(sweep)]
+
+
+def export(sweep: SweepResults, view: str, form: str, width: int = 120) -> bytes:
+    """`width` is that of the form "text", which is what a terminal would show."""
+    found = frame(sweep, view)
+    match form:
+        case "text":
+            show(sweep, view, Console(file=(file := io.StringIO()), width=width, force_terminal=False))
+            text = file.getvalue()
+        case "md":
+            text = to_markdown(tables_of(sweep, view))
+        case "latex":
+            text = to_latex(tables_of(sweep, view))
+        case "optuna":
+            from tune.search.optuna_export import to_sqlite
+
+            return to_sqlite(sweep.histories)
+        case _:
+            return export_frame(found, form)
+    return text.encode(errors="backslashreplace")
+
+
+def write_csv_files(sweep: SweepResults) -> None:
+    for view in ("trials", "summary", *["points"] * bool(sweep.histories)):
+        sweep.folder.write(f"{view}.csv", to_csv(getattr(sweep, view)).encode())
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def guard(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    texts = {name: frame[name].map(guard) for name in frame if not pd.api.types.is_numeric_dtype(frame[name])}
+    text: str = frame.assign(**texts).to_csv(index=False, lineterminator="\n")
+    return text
+
+
+def export_frame(found: pd.DataFrame, form: str) -> bytes:
+    if form == "parquet":
+        return bytes(found.to_parquet(index=False))
+    if form == "json":  # pandas' own would round
+        text = json.dumps(found.astype(object).where(found.notna(), None).to_dict("records"))
+    else:
+        text = to_csv(found)
+    return text.encode(errors="backslashreplace")
+
+
+def show(sweep: SweepResults, view: str, console: Console) -> None:
+    if view == "summary":
+        print_summary(sweep, console)
+    elif view == "points":
+        print_blocks(point_blocks(sweep), console)
+    else:
+        print_tables(tables_of(sweep, view), console)

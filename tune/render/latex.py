@@ -1,0 +1,125 @@
+"""Tables as LaTeX that fits a paper's page, in which users' text stays text."""
+
+import math
+import re
+from collections.abc import Iterable
+from itertools import product
+
+from tune.render.table import Entry, Table
+
+SHORT, LONG = 397, 650
+"""Points: the sides of a text block of 5.5 by 9 inches."""
+SLACK = 25
+"""For bold figures, footnote marks and wide signs."""
+NORMAL, SMALL = (5.0, 12), (4.25, 6)
+"""The points of a character and between two columns, at 10 pt and in a tightened \\footnotesize."""
+LINE, AROUND = 12, 110
+"""Points of height for a line, and for the headings, rules and notes."""
+NARROWEST, WIDEST = 12, 150
+
+
+def to_latex(tables: Iterable[Table]) -> str:
+    return "\n".join(map(_latex_table, tables))
+
+
+def _latex_table(table: Table) -> str:
+    wrap, height = _wrapping(table)
+
+    def cell(entry: Entry, side: str) -> str:
+        if side == "r":
+            text = _latex_figure(entry.text)
+        else:
+            text = _latex_box(entry.text, wrap) if wrap and len(entry.text) > wrap else _latex(entry.text)
+        text = rf"\textbf{{{text}}}" if entry.bold else text
+        return rf"\textsuperscript{{{table.mark(entry)}}}\,{text}" if entry.notes else text
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    spans, rules, first = [], [], 1
+    for name, span in table.groups:
+        spans.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex(name)}}}")
+        rules += [rf"\cmidrule(lr){{{first}-{first + span - 1}}}"] if name else []
+        first += span
+    notes = [
+        *map(_latex, [f"{table.heading}.", *table.caption]),
+        *(rf"\textsuperscript{{{number}}}{_latex(note)}." for note, number in table.numbers.items()),
+    ]
+    widest = (max(len(entry.text) for entry in row) for row in table.rows)
+    tall = sum(math.ceil(length / wrap) if wrap else 1 for length in widest) * LINE + AROUND > height
+    kind = "longtable" if tall else "tabular"
+    return "\n".join(
+        [
+            rf"% {table.title}. Needs \usepackage{{booktabs{',longtable' * tall}}}.",
+            *([r"\par\noindent{\footnotesize\setlength{\tabcolsep}{3pt}%"] if wrap else []),
+            rf"\begin{{{kind}}}{{{table.sides}}}",
+            r"\toprule",
+            *([line(spans), " ".join(rules)] if spans else []),
+            line(r"$\tau$" if text == "tau" else _latex(text) for text in table.headings),
+            r"\midrule" + r"\endhead" * tall,
+            *(line(map(cell, row, table.sides)) for row in table.rows),
+            r"\bottomrule",
+            rf"\end{{{kind}}}" + "}" * bool(wrap),
+            rf"\par\smallskip{{\footnotesize {' '.join(notes)}\par}}\medskip",
+            "",
+        ]
+    )
+
+
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{character: f"{{{character}}}" for character in "[]*"},  # a row's \\ would take these for its own
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "“": "``",
+        "”": "''",
+    }
+)
+
+
+def _latex(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
+
+
+def _latex_box(text: str, characters: int) -> str:
+    """Wraps also within a word such as method.memory_tasks=1."""
+    pieces = map(_latex, re.split(r"(?<=[=_])|(?<=[a-z]\.)(?=[a-z])", text))
+    broken = r"\allowbreak{}".join(pieces)
+    return rf"\parbox[t]{{{characters / 2:g}em}}{{\raggedright\hangindent=0.7em {broken}\strut}}"
+
+
+def _latex_figure(text: str) -> str:
+    return (
+        text.replace("-", "$-$")
+        .replace("±", r"$\pm$")
+        .replace(">", "$>$")
+        .replace("<", "$<$")
+        .replace("[", "{[}")
+    )
+
+
+def _wrapping(table: Table) -> tuple[int | None, int]:
+    """The characters to which text columns are held in the small size, or None if the table fits as it is;
+    and the height of the page that it needs."""
+    columns = [
+        (side, len(heading), max((len(row[number].text) for row in table.rows), default=0))
+        for number, (side, heading) in enumerate(zip(table.sides, table.headings, strict=True))
+    ]
+    longest = max(NARROWEST, *(text for _, _, text in columns))
+
+    def fits(most: int, page: int, character: float, gap: float) -> bool:
+        widths = (max(heading, text if side == "r" else min(text, most)) for side, heading, text in columns)
+        return sum(width * character + gap for width in widths) <= page - SLACK
+
+    if fits(longest, SHORT, *NORMAL):
+        return None, LONG
+    upright, sideways = (SHORT, LONG), (LONG, SHORT)
+    choices = product((upright, sideways), range(min(longest, WIDEST), NARROWEST - 1, -1))
+    fitting = ((most, height) for (width, height), most in choices if fits(most, width, *SMALL))
+    return next(fitting, (NARROWEST, SHORT))

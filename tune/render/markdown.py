@@ -1,0 +1,34 @@
+"""Tables as Markdown, in which users' text stays text."""
+
+import re
+from collections.abc import Iterable
+
+from tune.render.table import Entry, Table
+
+
+def to_markdown(tables: Iterable[Table]) -> str:
+    return "\n".join(map(_markdown_table, tables))
+
+
+def _markdown_table(table: Table) -> str:
+    def cell(entry: Entry, side: str) -> str:
+        text = entry.text if side == "r" else _markdown(entry.text)
+        text = f"**{text}**" if entry.bold else text
+        return f"{text} ({table.mark(entry)})".strip() if entry.notes else text
+
+    groups = [name for name, span in table.groups for _ in range(span)] or [""] * len(table.headings)
+    lines = [
+        [
+            _markdown(f"{group} {heading}".strip())
+            for group, heading in zip(groups, table.headings, strict=True)
+        ],
+        ["---:" if side == "r" else "---" for side in table.sides],
+        *(list(map(cell, row, table.sides)) for row in table.rows),
+    ]
+    body = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    notes = [" ".join(table.caption), *(f"({number}) {note}" for note, number in table.numbers.items())]
+    return "\n\n".join([_markdown(table.heading), body, *map(_markdown, filter(None, notes))]) + "\n"
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<|&~$])", r"\\\1", text)

@@ -1,0 +1,138 @@
+"""The summary as the papers lay it out: a row for each method, and columns for each learner or shot count."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from tune.analysis.cell_results import CellResults
+from tune.analysis.frames import Row
+from tune.analysis.sweep_results import SweepResults
+from tune.records.wording import count, label, printable, show
+from tune.render.blocks import Block, Line, blocks
+from tune.render.table import Entry, Table
+
+SIDE_BY_SIDE = ("shots", "learner")
+MOST_GROUPS, MOST_SPARSE_KEYS = 3, 3
+RANKED = {"ACC": "acc_mean", "BWT": "bwt_mean"}
+
+Placed = dict[Hashable, tuple[Line, dict[Hashable, tuple[Line, CellResults]]]]
+"""For each row, the line that names it, and its cell in each group of columns."""
+
+
+def summary_tables(sweep: SweepResults) -> Iterator[Table]:
+    for block in blocks(sweep):
+        cells = [cell for cell in sweep.cells if block.title.endswith(cell.protocol)]
+        yield _summary(block, cells, sweep.rows)
+
+
+def plain_table(block: Block) -> Table:
+    """A row for each line, with its notes in a column."""
+    left, labels = block.labels()
+    notes = ["notes"] if any(line.notes for line in block.lines) else []
+    rows = [
+        [*map(Entry, names), Entry(line.figures[0], line.best), *map(Entry, line.figures[1:])]
+        + [Entry(line.notes)] * len(notes)
+        for names, line in zip(labels, block.lines, strict=True)
+    ]
+    sides = "l" * len(left) + "r" * len(block.figures) + "l" * len(notes)
+    return Table(block.title, [*left, *block.figures, *notes], sides, rows)
+
+
+def _summary(block: Block, cells: Sequence[CellResults], rows: Sequence[Row]) -> Table:
+    key, placed = _place(block, cells)
+    groups: list[Any] = list(dict.fromkeys(cell.settings[key] if key else None for cell in cells))
+    left, labels = _labels(replace(block, lines=[line for line, _ in placed.values()]))
+    everywhere = [
+        note for note in _notes(block.lines[0]) if all(note in _notes(line) for line in block.lines)
+    ]
+    bold = _best(cells, rows, key)
+
+    def entries(line: Line, cell: CellResults) -> Iterator[Entry]:
+        notes = tuple(note for note in _notes(line) if note not in everywhere)
+        for heading, text in zip(block.figures, line.figures, strict=True):
+            yield Entry(text, (cell, heading) in bold, notes if heading == "ACC" else ())
+
+    body = []
+    for names, (_, own) in zip(labels, placed.values(), strict=True):
+        body.append([*map(Entry, names)])
+        for group in groups:
+            body[-1] += entries(*own[group]) if group in own else [Entry()] * len(block.figures)
+    spans = [
+        (count(group, "shot") if key == "shots" else show(group), len(block.figures)) for group in groups
+    ]
+    caption = ["Test classes. Mean ± sample standard deviation over n seeds."]
+    caption += ["Bold: the best of the complete cells on one problem."] if bold else []
+    caption += ["All cells: " + "; ".join(everywhere) + "."] if everywhere else []
+    return Table(
+        block.title,
+        [*left, *block.figures * len(groups)],
+        "l" * len(left) + "r" * len(block.figures) * len(groups),
+        body,
+        [("", len(left)), *spans] if key else [],
+        caption,
+    )
+
+
+def _labels(block: Block) -> tuple[list[str], list[list[str]]]:
+    """Where each variant changes keys of its own, their columns are mostly empty, and fold into one."""
+    keys = {key for line in block.lines for key in line.keys}
+    filled = sum(len(line.keys) for line in block.lines)
+    if len(keys) > MOST_SPARSE_KEYS and 2 * filled < len(keys) * len(block.lines):
+        lines = [replace(line, keys={"settings": label(None, line.keys)}) for line in block.lines]
+        block = replace(block, lines=lines)
+    return block.labels()
+
+
+def _place(block: Block, cells: Sequence[CellResults]) -> tuple[str | None, Placed]:
+    """The key whose values stand side by side, if there is one, and the rows."""
+    for key in SIDE_BY_SIDE:
+        if placed := _side_by_side(block, cells, key):
+            return key, placed
+    return None, {cell: (line, {None: (line, cell)}) for line, cell in zip(block.lines, cells, strict=True)}
+
+
+def _side_by_side(block: Block, cells: Sequence[CellResults], key: str) -> Placed | None:
+    """None unless the key has a few values, and some row would hold several cells."""
+    values = [cell.settings.get(key) for cell in cells]
+    if None in values or not 1 < len({*values}) <= MOST_GROUPS or any(key in cell.searched for cell in cells):
+        return None
+    variants: dict[Hashable, Counter[str | None]] = defaultdict(Counter)
+    for value, cell in zip(values, cells, strict=True):
+        variants[value][cell.variant] += 1
+    # Variants that each lie within one group, such as "one-shot", would keep the rows apart.
+    dropped = sum(map(len, variants.values())) == len({cell.variant for cell in cells})
+    placed: Placed = {}
+    for value, line, cell in zip(values, block.lines, cells, strict=True):
+        notes = [f"{k}={show(v)}" for k, v in line.keys.items() if k in cell.searched]
+        if dropped and cell.variant != variants[value].most_common(1)[0][0]:
+            notes.append(f"variant {cell.variant}")
+        keys = {k: v for k, v in line.keys.items() if k != key and k not in cell.searched}
+        name = replace(line, variant=None if dropped else line.variant, keys=keys)
+        _, own = placed.setdefault((name.variant, *sorted((k, show(v)) for k, v in keys.items())), (name, {}))
+        if value in own:
+            return None
+        own[value] = replace(line, notes=printable("; ".join(filter(None, [*notes, line.notes])))), cell
+    named = any(name.variant or name.keys for name, _ in placed.values())
+    return placed if named and len(placed) < len(cells) else None
+
+
+def _best(cells: Sequence[CellResults], rows: Sequence[Row], key: str | None) -> set[tuple[CellResults, str]]:
+    rivals = defaultdict(list)
+    for cell in cells:
+        rivals[cell.problem, cell.settings[key] if key else None].append(cell)
+    best = set()
+    for group in (group for group in rivals.values() if len(group) > 1):
+        for heading, column in RANKED.items():
+            scores = {
+                c: rows[c.number][column] for c in group if c.complete and pd.notna(rows[c.number][column])
+            }
+            top = max(scores.values(), default=None)
+            best |= {(cell, heading) for cell, score in scores.items() if score == top}
+    return best
+
+
+def _notes(line: Line) -> tuple[str, ...]:
+    return tuple(filter(None, line.notes.split("; ")))

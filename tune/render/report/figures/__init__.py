@@ -1,0 +1,47 @@
+"""Every figure that a sweep's stored results allow."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import matplotlib.style
+
+from tune.analysis.sweep_results import SweepResults
+from tune.render.report.figures import cells, searches, sequences, trials
+from tune.render.report.figures.style import SETTINGS, Drawing
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    title: str
+    caption: str
+    png: bytes
+    pdf: bytes
+
+
+def pictures(sweep: SweepResults, *, pdf: bool = True) -> list[Picture]:
+    with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        return [
+            Picture(
+                each.name, each.title, each.caption, _saved(each, "png"), _saved(each, "pdf") if pdf else b""
+            )
+            for each in drawings(sweep)
+        ]
+
+
+def drawings(sweep: SweepResults) -> Iterator[Drawing]:
+    yield from sequences.draw(sweep)
+    yield from cells.draw(sweep)
+    yield from trials.draw(sweep)
+    yield from searches.draw(sweep)
+
+
+def _saved(drawing: Drawing, form: str) -> bytes:
+    file = io.BytesIO()
+    # Without a date, the same results give the same file.
+    drawing.figure.savefig(file, format=form, metadata={"CreationDate": None} if form == "pdf" else None)
+    drawing.figure.set_layout_engine("none")
+    return file.getvalue()

@@ -1,0 +1,144 @@
+"""Cells against one another: ACC against BWT, and each metric against each swept key."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from tune.analysis.cell_results import METRICS, CellResults
+from tune.analysis.sweep_results import SweepResults
+from tune.planning.matching import ORDER, values_of
+from tune.records.wording import label, printable, show
+from tune.render.report.figures.style import (
+    AXIS,
+    MOST_SERIES,
+    Drawing,
+    leading,
+    legend,
+    look,
+    named,
+    panels,
+    wrapped,
+)
+
+MOST_KEYS, MOST_LINES, MOST_VALUES = 8, 12, 24
+
+
+def draw(sweep: SweepResults) -> Iterator[Drawing]:
+    protocols = dict.fromkeys(cell.protocol for cell in sweep.cells)
+    for protocol in protocols:
+        cells = [cell for cell in sweep.cells if cell.protocol == protocol and cell.done]
+        suffix, mention = (f"-{protocol}", f" ({protocol})") if len(protocols) > 1 else ("", "")
+        if len(cells) > 1 and any(cell.scores("bwt") for cell in cells):
+            yield _trade_off(sweep.rows, cells, suffix, mention)
+        complete = [cell for cell in cells if cell.complete]
+        varying = values_of(complete)
+        groups = {key: _lines(complete, key) for key in varying}
+        for key in [key for key, lines in groups.items() if lines][:MOST_KEYS]:
+            yield _against(sweep.rows, key, groups[key], varying, suffix, mention)
+
+
+def _trade_off(
+    rows: Sequence[dict[str, Any]], cells: list[CellResults], suffix: str, mention: str
+) -> Drawing:
+    cells, left_out = leading(cells, MOST_SERIES)
+    figure, (axes,) = panels(1, 1, 3.6)
+    for number, cell in enumerate(cells):
+        row, style = rows[cell.number], look(number, linestyle="", markersize=6.5)
+        if cell.scores("bwt"):
+            spreads = {"xerr": row["bwt_std"], "yerr": row["acc_std"]}
+            axes.errorbar(row["bwt_mean"], row["acc_mean"], **spreads, **style, elinewidth=0.6, ecolor="0.7")
+        else:
+            axes.axhline(row["acc_mean"], **look(number, linestyle="--", linewidth=0.8))
+    axes.set(xlabel=f"{AXIS['bwt']}; less forgetting to the right", ylabel=AXIS["acc"])
+    legend(figure, [named(cell) for cell in cells], linestyle="")
+    caption = "Mean and standard deviation over seeds. Up and to the right is better."
+    if not all(cell.scores("bwt") for cell in cells):
+        caption += " A dashed line is a cell without a BWT."
+    return Drawing(f"acc-against-bwt{suffix}", f"ACC against BWT{mention}", caption + left_out, figure)
+
+
+def _lines(cells: Sequence[CellResults], key: str) -> list[list[CellResults]]:
+    """Sets of cells that differ in `key` alone, but for keys that go with it, such as a method's options."""
+    having = [cell for cell in cells if key in cell.swept]
+    varying = values_of(having).keys() - ({key, ORDER} if key == "domains" else {key})
+    everywhere = [other for other in varying if all(other in cell.swept for cell in having)]
+    # Where a method's options vary, it stands on the line with those that it has most often.
+    usual = {
+        other: max(values, key=values.count)
+        for other in varying - {*everywhere}
+        if (values := [cell.swept[other] for cell in having[:1000] if other in cell.swept])
+    }
+    groups: dict[Hashable, dict[Hashable, CellResults]] = defaultdict(dict)
+    for cell in having:
+        unusual = {(k, cell.swept[k]) for k, value in usual.items() if cell.swept.get(k, value) != value}
+        groups[*(cell.swept[other] for other in everywhere), frozenset(unusual)][cell.swept[key]] = cell
+    return [list(group.values()) for group in groups.values() if len(group) > 1]
+
+
+def _against(
+    rows: Sequence[dict[str, Any]],
+    key: str,
+    lines: list[list[CellResults]],
+    varying: Collection[str],
+    suffix: str,
+    mention: str,
+) -> Drawing:
+    caption = "Mean and standard deviation over seeds. Cells with the same marker are otherwise equal."
+    if len(lines) > MOST_LINES:
+        caption += f" Of {len(lines):,} such sets, the {MOST_LINES} with the highest ACC."
+        lines = sorted(lines, key=lambda line: -fmean(rows[c.number]["acc_mean"] for c in line))[:MOST_LINES]
+    values: list[Any] = list(dict.fromkeys(cell.swept[key] for line in lines for cell in line))
+    numeric = all(type(value) in (int, float) for value in values)
+    if numeric:
+        values.sort()
+    elif len(values) > MOST_VALUES:
+        caption += f" Of {len(values):,} values, the first {MOST_VALUES}."
+        values = values[:MOST_VALUES]
+    places = {value: place for place, value in enumerate(values)}
+    ticks = [wrapped(printable(show(value)), 34) for value in values]
+    metrics = [name for name in METRICS if any(cell.scores(name) for line in lines for cell in line)]
+    row_height = max(0.24, 0.17 * max(tick.count("\n") + 1 for tick in ticks))
+    figure, all_axes = panels(
+        1, len(metrics), 2.5 if numeric else 1 + row_height * len(values), sharey=not numeric
+    )
+    for metric, axes in zip(metrics, all_axes, strict=True):
+        for number, line in enumerate(lines):
+            shown = sorted((c for c in line if c.swept[key] in places), key=lambda c: places[c.swept[key]])
+            at = np.array([places[cell.swept[key]] for cell in shown])
+            at = at + (0.2 if numeric else 0.6) * (number - (len(lines) - 1) / 2) / len(lines)
+            centre = "tau" if metric == "tau" else f"{metric}_mean"
+            mean, std = ([rows[cell.number][name] for cell in shown] for name in (centre, f"{metric}_std"))
+            if numeric:
+                axes.errorbar(at, mean, yerr=std, **look(number), elinewidth=0.7)
+            else:
+                axes.errorbar(mean, at, xerr=std, **look(number, linestyle=""), elinewidth=0.7)
+        if numeric:
+            step = -(-len(values) // 6)
+            axes.set_xticks(range(0, len(values), step), [f"{value:.4g}" for value in values[::step]])
+            axes.set(xlabel=key, ylabel=AXIS[metric], xlim=(-0.4, len(values) - 0.6))
+        else:
+            axes.set_yticks(range(len(values)), ticks)
+            axes.set(xlabel=AXIS[metric], ylim=(len(values) - 0.5, -0.5))
+            axes.grid(axis="y", color="0.92")
+    names, held = _names(lines, key, varying)
+    if held:
+        title = wrapped(f"With {held}", 100)
+        figure.suptitle(title, fontsize=8)
+        figure.set_figheight(figure.get_figheight() + 0.15 * (title.count("\n") + 1))
+    if len(lines) > 1:
+        legend(figure, names, **({} if numeric else {"linestyle": ""}))
+    name = re.sub(r"\W", "-", key)
+    return Drawing(f"by-{name}{suffix}", f"By {key}{mention}", caption, figure)
+
+
+def _names(lines: list[list[CellResults]], key: str, varying: Collection[str]) -> tuple[list[str], str]:
+    """What tells each line from the others, and the swept keys that all of them hold at one value."""
+    others = {*varying} - ({key, ORDER} if key == "domains" else {key})
+    common = [{k: v for cell in line for k, v in cell.swept.items() if k in others} for line in lines]
+    telling = {k for own in common for k in own if len({other[k] for other in common if k in other}) > 1}
+    names = [label(None, {k: v for k, v in own.items() if k in telling}) or "other" for own in common]
+    return names, label(None, {k: v for own in common for k, v in own.items() if k not in telling})

@@ -1,0 +1,156 @@
+"""`protocol: tasks`: accuracy along the sequence, and its decay."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from seqml.metrics import FASTEST_TAU, Array, decay_curve
+from tune.analysis.cell_results import CellResults
+from tune.analysis.decay import RESAMPLES, decays, run_curves
+from tune.analysis.sweep_results import SweepResults
+from tune.planning.matching import values_of
+from tune.records.wording import label, tau_text
+from tune.render.report.figures.style import AXIS, Drawing, leading, legend, logarithmic, look, named, panels
+
+MOST_CURVES = 12
+
+
+def draw(sweep: SweepResults) -> Iterator[Drawing]:
+    cells, left_out = leading([cell for cell in sweep.cells if cell.protocol == "tasks"], MOST_CURVES)
+    means = {cell: run_curves(sweep.store, cell, "mean_curve") for cell in cells}
+    curves = {cell: own for cell, own in means.items() if own is not None}
+    if not curves:
+        return
+    yield _along(sweep, curves, left_out)
+    fits = dict(zip(curves, decays(sweep.store, list(curves), sweep.rows), strict=True))
+    if fits := {cell: fit for cell, fit in fits.items() if fit["tau_amplitude"] >= 0}:
+        yield _fits(curves, fits, left_out)
+        yield _against_length(fits, left_out)
+
+
+def _along(sweep: SweepResults, curves: dict[CellResults, Array], left_out: str) -> Drawing:
+    figure, both = panels(1, 2, 2.9, sharey=True)
+    for number, (cell, mean) in enumerate(curves.items()):
+        for axes, runs in zip(both, (mean, run_curves(sweep.store, cell, "first_curve")), strict=True):
+            assert runs is not None
+            t, centre = np.arange(1, runs.shape[2] + 1), runs.mean((0, 1))
+            axes.plot(t, centre, **look(number), markevery=_spaced(number, len(t)))
+            if len(runs) > 1 or runs.shape[1] > 1:
+                by_seed = len(runs) > 1
+                half = (
+                    runs.mean(1).std(0, ddof=1) if by_seed else runs[0].std(0, ddof=1) / runs.shape[1] ** 0.5
+                )
+                axes.fill_between(
+                    t, centre - half, centre + half, color=look(number)["color"], alpha=0.15, lw=0
+                )
+    for axes, title in zip(both, ("Mean over the tasks so far", "The first task"), strict=True):
+        _sequence_axes(axes, curves)
+        axes.set_title(title)
+    both[0].set_ylabel("Accuracy (%)")
+    legend(figure, [named(cell) for cell in curves])
+    caption = (
+        "Test accuracy as tasks are learned in turn. A band is one standard deviation over seeds or, with "
+        "one seed, one standard error over its sequences. The grey line is chance."
+    )
+    return Drawing("accuracy-along-sequence", "Accuracy along the sequence", caption + left_out, figure)
+
+
+def _fits(
+    curves: dict[CellResults, Array], fits: dict[CellResults, dict[str, Any]], left_out: str
+) -> Drawing:
+    figure, (axes,) = panels(1, 1, 3.1)
+    names = []
+    for number, (cell, fit) in enumerate(fits.items()):
+        observed = curves[cell].mean((0, 1))
+        t = np.arange(1.0, len(observed) + 1)
+        axes.plot(t, observed, **look(number, linestyle="", markersize=4 if len(t) < 50 else 2.5))
+        if fit["tau"] > 0:
+            fitted = decay_curve(t, fit["tau_amplitude"], fit["tau"], 100 / cell.settings["ways"])
+            axes.plot(t, fitted, **look(number, marker=""))
+        tau = tau_text(fit["tau"], fit["tau_bound"])
+        names.append(f"{named(cell)}: " + (f"tau {tau}" if tau else "nothing learned"))
+    _sequence_axes(axes, fits)
+    axes.set_ylabel("Mean accuracy (%)")
+    legend(figure, names)
+    caption = "Points are the mean over seeds and sequences, and lines the exponential decay fitted to them."
+    return Drawing("decay-fits", "Decay fits", caption + left_out, figure)
+
+
+def _against_length(fits: dict[CellResults, dict[str, Any]], left_out: str) -> Drawing:
+    """A series is the cells that differ in L alone. A random initialisation stands to the left of L = 1."""
+    series = defaultdict(list)
+    for cell in fits:
+        series[tuple(item for item in cell.swept.items() if item[0] != "length")].append(cell)
+    lengths = sorted({cell.settings.get("length", 0) for cell in fits})
+    places: dict[CellResults, float] = {}
+    for place, length in enumerate(lengths):
+        own = [cell for cell in fits if cell.settings.get("length", 0) == length]
+        places |= {cell: place + 0.3 * (n - (len(own) - 1) / 2) / len(own) for n, cell in enumerate(own)}
+    figure, (left, right) = panels(1, 2, 2.7)
+    for number, cells in enumerate(series.values()):
+        cells.sort(key=lambda cell: cell.settings.get("length", 0))
+        x = np.array([places[cell] for cell in cells])
+        names = (
+            "tau",
+            "tau_bound",
+            "tau_low",
+            "tau_high",
+            "tau_amplitude",
+            "amplitude_low",
+            "amplitude_high",
+        )
+        tau, bound, low, high, amplitude, least, most = np.array(
+            [[fits[cell].get(name, np.nan) for name in names] for cell in cells], dtype=float
+        ).T
+        ceiling = np.array([10.0 * cell.settings["eval_length"] for cell in cells])
+        style = look(number)
+        left.plot(x, tau, **style)
+        shown = np.isfinite(np.fmin(tau, bound))
+        left.vlines(
+            x[shown],
+            low.clip(FASTEST_TAU, ceiling)[shown],
+            high.clip(FASTEST_TAU, ceiling)[shown],
+            style["color"],
+            lw=1,
+        )
+        for marker, end, past in (("2", ceiling, np.isinf(high)), ("1", FASTEST_TAU, low == 0)):
+            beyond = np.where((past & shown) | (bound == end), end, np.nan)
+            left.plot(x, beyond, ls="", marker=marker, ms=9, c=style["color"])
+        right.plot(x, amplitude, **style)
+        right.vlines(x, least, most, style["color"], lw=1)
+    for axes, name in ((left, AXIS["tau"]), (right, "Amplitude (points above chance)")):
+        axes.set_xticks(range(len(lengths)), [str(length or "random") for length in lengths])
+        axes.set(xlabel="Meta-training length L", ylabel=name, xlim=(-0.5, len(lengths) - 0.5))
+    low, high = left.yaxis.get_data_interval()
+    if 0 < 20 * low < high:
+        logarithmic(left, "y")
+    else:
+        left.set_ylim(bottom=0)
+    right.set_ylim(bottom=0)
+    if len(series) > 1:
+        telling = values_of(cells[0] for cells in series.values()).keys() - {"length"}
+        names_of = [label(None, {k: v for k, v in key if k in telling}) or "other" for key in series]
+        legend(figure, names_of)
+    caption = (
+        f"Bars are 95% intervals from {RESAMPLES:,} resamples of the seeds and the sequences. "
+        "A three-pointed star marks a bound that tau, or its interval, lies beyond. Read tau with its "
+        "amplitude: a network that learns little has little to forget."
+    )
+    return Drawing("tau-against-length", "tau against L", caption + left_out, figure)
+
+
+def _sequence_axes(axes: Axes, cells: dict[CellResults, Any]) -> None:
+    for ways in {cell.settings["ways"] for cell in cells}:
+        axes.axhline(100 / ways, color="0.7", lw=0.8, zorder=0)
+    axes.set_xlabel("Tasks learned")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _spaced(number: int, length: int) -> tuple[int, int]:
+    """A few markers on each curve, staggered so that they do not hide one another."""
+    step = max(1, length // 6)
+    return number % step, step

@@ -1,0 +1,131 @@
+"""What happened inside the trials: accuracy matrices, and the learned block rates."""
+
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from seqml.metrics import Array
+from tune.analysis.cell_results import CellResults
+from tune.analysis.sweep_results import SweepResults
+from tune.records.wording import printable
+from tune.render.report.figures.style import Drawing, leading, legend, look, named, panels, wrapped
+from tune.storage.result_file import Attachment
+
+MOST_MATRICES, MOST_RATES = 18, 6
+MOST_LABELLED = 7
+"""A larger matrix has no room for numbers."""
+
+
+def draw(sweep: SweepResults) -> Iterator[Drawing]:
+    protocols = dict.fromkeys(cell.protocol for cell in sweep.cells)
+    for protocol in protocols:
+        cells, left_out = leading([c for c in sweep.cells if c.protocol == protocol], MOST_MATRICES)
+        if matrices := _means(sweep, cells, "scores.json", "matrix", _square):
+            yield _matrices(matrices, left_out, protocol if len(protocols) > 1 else "")
+    cells, left_out = leading([c for c in sweep.cells if "method.blocks" in c.settings], MOST_RATES)
+    if rates := _means(sweep, cells, "curves.json", "rates", np.array):
+        yield _rates(sweep, rates, left_out)
+
+
+def _means(
+    sweep: SweepResults,
+    cells: list[CellResults],
+    file: Attachment,
+    key: str,
+    as_array: Callable[[Any], Array],
+) -> dict[CellResults, Array]:
+    """The mean over seeds, for the cells whose files all hold `key`. One file is in memory at a time."""
+    means = {}
+    for cell in cells:
+        total: Any = 0
+        for result in cell.done.values():
+            values = sweep.store.attachment(result, file).get(key)
+            if values is None or None in values:
+                break
+            total, values = total + as_array(values), None
+        else:
+            means[cell] = total / len(cell.done)
+    return means
+
+
+def _square(matrix: list[list[float]]) -> Array:
+    size = len(matrix[-1])
+    unlearned = [[np.nan] * size] * (size - len(matrix))
+    return np.array(unlearned + [row + [np.nan] * (size - len(row)) for row in matrix])
+
+
+def _matrices(means: dict[CellResults, Array], left_out: str, protocol: str) -> Drawing:
+    columns = 2 if len(means) in (1, 2, 4) else 3
+    figure, grid = panels(-(-len(means) // columns), columns, 2.7 if columns == 2 else 2.0)
+    low, high = min(map(np.nanmin, means.values())), max(map(np.nanmax, means.values()))
+    for axes, (cell, matrix) in zip(grid, means.items(), strict=False):
+        edge = len(matrix) + 0.5
+        image = axes.imshow(
+            matrix, cmap="cividis", vmin=low, vmax=high, extent=(0.5, edge, edge, 0.5), aspect="auto"
+        )
+        # A long title has room over the rows' labels, and none over the colour bar.
+        axes.set_title(wrapped(named(cell), 100 // columns, 4), fontsize=7.5, loc="right")
+        axes.tick_params(labelsize=7)
+        _label(axes, cell, matrix, (low + high) / 2)
+    for axes in grid[len(means) :]:
+        axes.set_axis_off()
+    figure.supxlabel("Scored on", fontsize=9)
+    figure.supylabel("After learning", fontsize=9)
+    figure.colorbar(
+        image, ax=grid, label="Accuracy (%)", shrink=min(1, 3 / figure.get_figheight()), aspect=25
+    )
+    caption = "Test accuracy, as the mean over seeds. Forgetting is a fall down a column." + left_out
+    suffix, mention = (f"-{protocol}", f" ({protocol})") if protocol else ("", "")
+    return Drawing(f"accuracy-matrix{suffix}", f"Accuracy matrices{mention}", caption, figure)
+
+
+def _label(axes: Axes, cell: CellResults, matrix: Array, middle: float) -> None:
+    if not cell.ordered:
+        axes.set_yticks([len(matrix)], ["all at once"])
+    if len(matrix) > MOST_LABELLED:
+        for axis in (axes.xaxis, axes.yaxis) if cell.ordered else (axes.xaxis,):
+            axis.set_major_locator(MaxNLocator(5, integer=True))
+        return
+    places = range(1, len(matrix) + 1)
+    names = [printable(PurePath(name).name)[-18:] for name in cell.settings.get("domains", ())]
+    axes.set_xticks(places)
+    if cell.ordered:
+        axes.set_yticks(places, [f"{name} {n}" for n, name in zip_longest(places, names, fillvalue="")])
+    else:
+        for n, name in enumerate(names, start=1):
+            axes.text(n, len(matrix) - 0.6, name, ha="center", va="bottom", rotation=90, fontsize=7)
+    for (t, i), value in np.ndenumerate(matrix):
+        if np.isfinite(value):
+            colour = "black" if value > middle else "white"
+            axes.text(i + 1, t + 1, f"{value:.0f}", ha="center", va="center", fontsize=7, color=colour)
+
+
+def _rates(sweep: SweepResults, curves: dict[CellResults, Array], left_out: str) -> Drawing:
+    figure, grid = panels(len(curves), 1, 2.2 if len(curves) == 1 else 1.5)
+    depth = 0
+    for axes, (cell, mean) in zip(grid, curves.items(), strict=True):
+        steps = cell.settings["steps"]
+        first = sweep.store.attachment(next(iter(cell.done.values())), "curves.json")
+        at = np.array(first["domain"]) * steps + first["step"]
+        rates = mean / cell.settings["lr"]  # (time, layers, blocks)
+        depth = max(depth, rates.shape[1])
+        for layer, blocks in enumerate(rates.transpose(1, 0, 2)):
+            style = look(layer, markersize=4, linewidth=0.9)
+            axes.plot(at, blocks.mean(1), **style, markevery=(layer % len(at), max(1, len(at) // 15)))
+            axes.fill_between(at, blocks.min(1), blocks.max(1), color=style["color"], alpha=0.13, lw=0)
+        for boundary in range(steps, at[-1], steps):
+            axes.axvline(boundary, color="0.6", lw=0.7, zorder=0)
+        axes.set_title(wrapped(named(cell), 110), fontsize=8)
+        axes.set(ylabel="Rate / lr", xlim=(0, at[-1]), ylim=(0, 1.08 * rates.max()))
+    grid[-1].set_xlabel("Step")
+    legend(figure, [f"layer {layer + 1}" for layer in range(depth)])
+    caption = (
+        "Each layer's rates, sampled during training and averaged over seeds: the line is the mean of its "
+        "blocks, and the band their range. Grey lines divide the domains."
+    )
+    return Drawing("block-rates", "Block rates", caption + left_out, figure)

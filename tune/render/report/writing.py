@@ -1,0 +1,54 @@
+"""Writes a sweep's report and figures into its folder."""
+
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import seqml
+from tune.analysis.sweep_results import SweepResults
+from tune.render.exports import to_csv
+from tune.storage import files
+
+if TYPE_CHECKING:
+    from tune.render.report.figures import Picture
+
+
+def write_report(sweep: SweepResults, *, unless_current: bool = False) -> Path:
+    """The page's path. Drawing takes seconds, which a sweep with nothing new should not spend."""
+    folder = sweep.folder
+    path = folder.path / "report.html"
+    if unless_current and current_report(sweep):
+        return path
+    from tune.render.report.figures import pictures
+
+    drawn = pictures(sweep)
+    page = make_report(sweep, drawn)
+    with files.writing(folder.path):
+        (folder.path / "figures").mkdir(exist_ok=True)
+    for picture in drawn:
+        folder.write(f"figures/{picture.name}.png", picture.png)
+        folder.write(f"figures/{picture.name}.pdf", picture.pdf)
+    folder.write(path.name, page)
+    return path
+
+
+def current_report(sweep: SweepResults) -> bytes | None:
+    """The stored page, if it was made from these results."""
+    page = _stored(sweep, "report.html")
+    return page if page.endswith(_stamp(sweep)) else None
+
+
+def make_report(sweep: SweepResults, drawn: "list[Picture]") -> bytes:
+    from tune.render.report.page import render
+
+    page = render(sweep, drawn, _stored(sweep, "sweep.yaml").decode(errors="replace"))
+    return page.encode(errors="backslashreplace") + b"\n" + _stamp(sweep)
+
+
+def _stamp(sweep: SweepResults) -> bytes:
+    sources = f"{seqml.__version__}\n{to_csv(sweep.trials)}".encode() + _stored(sweep, "sweep.yaml")
+    return f"<!-- {hashlib.sha256(sources).hexdigest()} -->\n".encode()
+
+
+def _stored(sweep: SweepResults, name: str) -> bytes:
+    return files.read_bytes(sweep.folder.path / name) or b""

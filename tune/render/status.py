@@ -1,0 +1,55 @@
+"""What `seqml status` prints."""
+
+from collections.abc import Iterator, Sequence
+
+from tune.records.status import Status
+from tune.records.wording import count, duration
+
+
+def describe(status: Status) -> Iterator[str]:
+    counts = status.counts
+    yield f"{status.name}: {_headline(status)}"
+    yield f"{count(status.total - status.later, 'trial')}: {counts}"
+    if status.later:
+        yield f"Searches will add up to {count(status.later, 'trial')}"
+    if status.damaged:
+        yield f"Damaged or missing: {count(status.damaged, 'result')}. Running the sweep again replaces them"
+    if status.seconds_left is not None:
+        yield f"About {duration(status.seconds_left)} left"
+    for each in status.running:
+        state, silence = (
+            ("stalled", f", no progress for {duration(each.stalled)}") if each.stalled else ("running", "")
+        )
+        done = f"{each.fraction:.0%} after {duration(each.seconds)}"
+        yield f"  {each.trial_id}  {state:8}  {each.name}: {done}{silence}"
+    for failure in status.failures:
+        yield f"  {failure.trial_id}  {failure.status:8}  {failure.name}: {failure.error}"
+    if more := counts.failed + counts.diverged - len(status.failures):
+        yield f"  and {more:,} more that failed or diverged"
+
+
+def listing(statuses: Sequence[Status]) -> Iterator[str]:
+    if not statuses:
+        yield "There are no sweeps."
+    width = max((len(status.name) for status in statuses), default=0)
+    for status in statuses:
+        stalled = sum(bool(each.stalled) for each in status.running)
+        remarks = [
+            str(status.counts),
+            stalled and f"{stalled:,} stalled",
+            status.damaged and f"{status.damaged:,} damaged or missing",
+            status.seconds_left is not None and f"about {duration(status.seconds_left)} left",
+            status.error and " ".join(status.error.split()),
+        ]
+        said = "; ".join(str(remark) for remark in remarks if remark)
+        yield f"{status.name:{width}}  {status.state:8}  {status.fraction:4.0%}  {said}"
+
+
+def _headline(status: Status) -> str:
+    if status.error:
+        return f"failed: {' '.join(status.error.split())}"
+    if status.state in ("stopped", "failed"):
+        return "not running. Run the sweep again to go on"
+    if status.state == "running" and (who := status.controller):
+        return f"running for {duration(who.seconds)}, as process {who.pid} on {who.host}"
+    return status.state

@@ -1,0 +1,165 @@
+"""One cell's search as it goes: which points it has, and which trials it waits for."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from pydantic import InstanceOf
+
+from seqml.config import Config
+from seqml.errors import InputError
+from tune.planning.cells import Cell
+from tune.records.jobs import Job
+from tune.records.manifest import CellEntry, PointEntry, SearchEntry, TrialEntry
+from tune.records.results import StoredResult
+from tune.search.scores import Score, ranked, score
+from tune.spec.search import Search
+from tune.spec.space import Values, describe, size, walk
+
+if TYPE_CHECKING:
+    from tune.search.samplers import Sampler
+
+MAX_REFUSED = 10_000
+"""How many repeats and invalid points in a row end a walk through a finite space."""
+
+MakeJobs = Callable[[Config, Sequence[int]], list[Job]]
+
+
+class Point(PointEntry):
+    jobs: list[InstanceOf[Job]]
+
+
+def search_id(cell: Cell, search: Search) -> str:
+    described = json.dumps([search.identity(), [probe.flat() for probe in cell.probes]], sort_keys=True)
+    return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+
+class CellSearch:
+    """Points follow from the seed and the scores of earlier batches, never from the order that trials end in.
+
+    An earlier run's points are taken over for as long as the scores that led to them stand. So a stored
+    search needs no sampler, and a failure that is put right costs only its own trials.
+    """
+
+    def __init__(
+        self, cell: Cell, search: Search, make_jobs: MakeJobs, earlier: Mapping[str, SearchEntry]
+    ) -> None:
+        self.cell = cell
+        self.search = search
+        self.points: list[Point] = []
+        self._id = search_id(cell, search)
+        self._make_jobs = make_jobs
+        before = earlier.get(self._id)
+        self._recorded = before.points + before.ahead if before else []
+        self._shared = cell.settings()
+        self._budget = search.budget
+        self._scores: list[Score | None] = []
+        self._seen: set[str] = set()
+        self._walk = walk(search.space) if size(search.space) else iter(())
+        self._sampler: Sampler | None = None
+        self._skipped: str | None = None
+        self._chosen: int | None = None
+        self._final: list[Job] = []
+        self._closed = False
+
+    def advance(self, ended: Mapping[str, StoredResult]) -> list[tuple[Job, Point]]:
+        """The jobs that the results so far call for, and that were not returned before."""
+        self._score(ended)
+        new: list[tuple[Job, Point]] = []
+        while len(self.points) < self._budget and self.search.basis(len(self.points)) <= len(self._scores):
+            if point := self._next():
+                self.points.append(point)
+                new += [(job, point) for job in point.jobs]
+            else:
+                self._budget = len(self.points)
+        if len(self._scores) == self._budget and not self._closed:
+            self._closed = True
+            if order := ranked(self._scores):
+                self._chosen, best = order[0], self.points[order[0]]
+                self._final = self._make_jobs(best.jobs[0].config, self.search.final_seeds)
+                new += [(job, best) for job in self._final]
+        return new
+
+    def later(self) -> int:
+        """At most how many more jobs it will ask for."""
+        if self._closed:
+            return 0
+        return (self._budget - len(self.points)) * len(self.cell.seeds) + len(self.search.final_seeds)
+
+    def jobs(self) -> list[Job]:
+        return [job for point in self.points for job in point.jobs] + self._final
+
+    def entry(self) -> CellEntry:
+        """The cell in a manifest."""
+        points = [PointEntry.model_validate(dict(point)) for point in self.points]
+        for number in range(len(self._scores), min(len(points), len(self._recorded))):
+            points[number].outcome = self._recorded[number].outcome
+        cell = self.cell.entry([])
+        cell.trials += [_trial(job, number) for number, point in enumerate(self.points) for job in point.jobs]
+        cell.trials += [_trial(job, self._chosen) for job in self._final]
+        cell.search = SearchEntry(
+            id=self._id,
+            sampler=self.search.sampler,
+            space=describe(self.search.space),
+            maximize=list(self.search.maximize),
+            final_seeds=list(self.search.final_seeds),
+            budget=self._budget,
+            later=self.later(),
+            spent=self._budget < self.search.budget,
+            skipped=next(filter(None, [*(point.skipped for point in self.points), self._skipped]), None),
+            points=points,
+            ahead=self._recorded[len(points) :],
+        )
+        return cell
+
+    def _score(self, ended: Mapping[str, StoredResult]) -> None:
+        """Score the points that have ended, in order, up to the first that has not."""
+        while (number := len(self._scores)) < len(self.points):
+            point = self.points[number]
+            if any(job.trial_id not in ended for job in point.jobs):
+                return
+            records = [ended[job.trial_id] for job in point.jobs]
+            self._scores.append(score(records, self.search.maximize))
+            if all(record.status != "failed" for record in records):
+                point.outcome = self._scores[-1] or "unscored"
+            before = self._recorded[number].outcome if number < len(self._recorded) else None
+            if before not in (None, point.outcome):  # so the points that it led to no longer follow
+                basis = self.search.basis
+                self._recorded = [each for n, each in enumerate(self._recorded) if basis(n) <= number]
+
+    def _next(self) -> Point | None:
+        """The next point that is valid and new, or None if the space is spent."""
+        number = len(self.points)
+        self._skipped = self._recorded[number].skipped if number < len(self._recorded) else None
+        for _, values in zip(range(MAX_REFUSED), self._candidates(number), strict=False):
+            try:
+                config = self.cell.recipe.config(values)[0]
+                jobs = self._make_jobs(config, self.cell.seeds)
+            except InputError as error:
+                self._skipped = self._skipped or str(error)
+                continue
+            if jobs[0].trial_id not in self._seen:
+                self._seen.add(jobs[0].trial_id)
+                own = dict(item for item in config.flat().items() if item not in self._shared.items())
+                return Point(values=values, settings=own, skipped=self._skipped, outcome=None, jobs=jobs)
+        return None
+
+    def _candidates(self, number: int) -> Iterator[Values]:
+        if self.search.sampler != "grid":
+            if number < len(self._recorded):
+                yield self._recorded[number].values
+                del self._recorded[number:]  # it was refused, so the data has changed
+            if self._sampler is None:
+                from tune.search.samplers import Sampler
+
+                self._sampler = Sampler(self.search)
+            yield from self._sampler.draws([point.values for point in self.points], self._scores)
+        for values in self._walk:  # noqa: UP028 (`yield from` would close the walk along with this generator)
+            yield values
+
+
+def _trial(job: Job, point: int | None) -> TrialEntry:
+    return TrialEntry(seed=job.seed, trial_id=job.trial_id, point=point)

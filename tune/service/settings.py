@@ -1,0 +1,105 @@
+"""What the operator has chosen, and so what a submitted sweep may use."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from seqml.config import flatten
+from seqml.data.cache import cache_folder
+from seqml.data.catalog import PUBLISHED
+from seqml.data.locate import check_root, locate
+from seqml.data.synthetic import SYNTHETIC
+from seqml.errors import InputError
+from seqml.methods.registry import find_method
+from tune.planning.plan import Plan, make_plan
+from tune.records.jobs import Launch
+from tune.spec.sweep_file import SweepFile
+from tune.storage.store import Store
+
+
+@dataclass(frozen=True)
+class ServiceSettings:
+    """Paths are absolute, and text, since it travels to a job as JSON."""
+
+    out: str
+    cache: str
+    data: str | None
+    methods: str | None
+    address: str | None
+    wait_for_nodes: bool
+    checkpoint_seconds: float
+
+    @classmethod
+    def of(
+        cls,
+        out: Path,
+        data: Path | None = None,
+        methods: Path | None = None,
+        address: str | None = None,
+        wait_for_nodes: bool = False,
+        checkpoint_seconds: float = 60,
+    ) -> Self:
+        Launch(None, address, wait_for_nodes, checkpoint_seconds)  # checks them
+        data = data and data.expanduser()
+        check_root(data)
+        data_, methods_ = (str(folder.resolve()) if folder else None for folder in (data, methods))
+        cache = str(cache_folder().absolute())
+        return cls(str(Store(out).root), cache, data_, methods_, address, wait_for_nodes, checkpoint_seconds)
+
+    @property
+    def store(self) -> Store:
+        return Store(self.out)
+
+    def plan(self, file: SweepFile, *, download: bool) -> Plan:
+        """For a process that serves one sweep: it moves to the data folder, where relative paths start."""
+        os.chdir(self.data or "/")
+        os.environ["SEQML_CACHE"] = self.cache
+        os.environ.pop("SEQML_DATA", None)
+        folder = Path(self.methods) if self.methods else None
+        admitted: set[tuple[str, str]] = set()
+
+        def vet(trial: dict[str, Any]) -> None:
+            flat = flatten(trial)
+            for key in flat.keys() & {"method", "dataset", "domains"}:
+                for value in flat[key] if isinstance(flat[key], list | tuple) else [flat[key]]:
+                    if isinstance(value, str) and (key, value) not in admitted:
+                        self._admit_method(value) if key == "method" else self._admit_data(key, value)
+                        admitted.add((key, value))
+
+        return make_plan(replace(file, folder=folder, vet=vet), self.data, download=download)
+
+    def _admit_method(self, name: str) -> None:
+        if ":" not in name:
+            return
+        if not self.methods:
+            raise InputError(
+                f"method: this server does not import {name!r:.80}. Its operator can allow the methods in a "
+                "folder, with: seqml serve --methods DIR"
+            )
+        _, code = find_method(name, Path(self.methods))  # reads the files, and runs none
+        if not (code and all(Path(s.file).is_relative_to(self.methods) for s in code.sources if s.file)):
+            raise InputError(f"method: {name!r:.80} is not in this server's folder of methods")
+
+    def _admit_data(self, key: str, name: str) -> None:
+        if name in SYNTHETIC or name in PUBLISHED:
+            return
+        if not self.data:
+            raise InputError(
+                f"{key}: {name!r:.80} is not a known data set, and this server has no data folder. "
+                f"It has: {', '.join([*SYNTHETIC, *PUBLISHED])}."
+            )
+        outside = InputError(f"{key}: {name!r:.80} is outside the server's data folder")
+        # By its spelling first, so that the answer tells nothing of what lies outside.
+        if (
+            name.startswith("~")
+            or ".." in Path(name).parts
+            or not Path(self.data, name).is_relative_to(self.data)
+        ):
+            raise outside
+        try:
+            paths = locate(name, Path(self.data)).paths
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+        if not all(path.resolve().is_relative_to(self.data) for path in paths):
+            raise outside

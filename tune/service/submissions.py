@@ -1,0 +1,166 @@
+"""Takes submissions and stop orders, and knows each sweep's status."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from seqml.errors import InputError
+from seqml.fields import choices
+from tune.monitoring.heartbeat import read_heartbeat
+from tune.monitoring.status_reader import StatusReader, each_status, version
+from tune.records.manifest import check_name
+from tune.records.status import Counts, Receipt, Status
+from tune.service.settings import ServiceSettings
+from tune.service.submission_file import LOG, SUBMISSION, Submission
+from tune.service.validation import Checked
+
+FRESH_SECONDS = {True: 0.5, False: 5.0}
+"""How long a status is reused: that of a running sweep, and of one whose trials only others can change."""
+COUNTING_SHARE = 0.05
+"""A large sweep's is reused for longer, so that counting takes no more than this share of the time."""
+
+log = logging.getLogger("seqml")
+
+
+class Missing(InputError):
+    """There is no such sweep."""
+
+
+class Conflict(InputError):
+    """The sweep's state does not allow it."""
+
+
+@dataclass
+class Watch:
+    reader: StatusReader
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    status: Status | None = None
+    stamp: object = None
+    expires: float = 0.0
+
+
+class Submissions:
+    def __init__(self, settings: ServiceSettings) -> None:
+        self.settings, self.store = settings, settings.store
+        self.news = threading.Event()
+        """Set when a submission needs the supervisor."""
+        self._lock = threading.Lock()
+        self._watches: dict[str, Watch] = {}
+        self._submissions: dict[str, Submission] = {}
+        for path in self.store.root.glob(f"sweeps/[!.]*/{SUBMISSION}"):
+            if submission := Submission.read(self.store.sweep(path.parent.name)):
+                self._submissions[path.parent.name] = submission
+            else:
+                log.warning("%s is damaged: submit that sweep again if it is not finished.", path)
+
+    def names(self) -> list[str]:
+        return sorted({*self.store.names(), *self._submissions.copy()})
+
+    def active(self) -> list[tuple[str, Submission]]:
+        return [
+            (name, submission) for name, submission in self._submissions.copy().items() if submission.active
+        ]
+
+    def submit(self, checked: Checked, stale: str | None, gpus: float | None) -> Receipt:
+        name, folder = checked.name, self.store.sweep(checked.name)
+        with self._lock:
+            old = self._submissions.get(name)
+            same = old is not None and old.document == checked.document
+            if old and old.stage == "stopping":
+                raise Conflict(f"The sweep {name!r} is stopping. Submit it again when it has stopped.")
+            if old and old.active:
+                if not same:
+                    raise Conflict(
+                        f"Another sweep is running under the name {name!r}. Stop it first, or give this one "
+                        "another name."
+                    )
+                started = False
+            elif read_heartbeat(folder) is not None:
+                raise Conflict(
+                    f"The sweep {name!r} is running outside the service. Wait, or use another name."
+                )
+            else:
+                started = not (same and checked.stored and self.status(name).state == "finished")
+            if started:
+                offset = (folder.path / LOG).stat().st_size if (folder.path / LOG).exists() else 0
+                self._put(name, Submission(checked.document, checked.trials, stale, gpus, log_offset=offset))
+            offset = self._submissions[name].log_offset
+        return Receipt(**dict(self.status(name)), started=started, log_offset=offset)
+
+    def stop(self, name: str) -> Status:
+        running = self.status(name).state == "running"
+        with self._lock:
+            submission = self._submissions.get(name)
+            if submission and submission.active:
+                self._put(name, replace(submission, stage="stopping"))
+            elif running and read_heartbeat(self.store.sweep(name)) is not None:
+                raise Conflict(f"The sweep {name!r} was started outside the service. Stop it there.")
+        return self.status(name)
+
+    def amend(self, name: str, seen: Submission, **changes: Any) -> bool:
+        """Unless a request has changed the submission since it was seen."""
+        with self._lock:
+            if current := self._submissions[name] is seen:
+                self._put(name, replace(seen, changed=time.time(), **changes))
+        return current
+
+    def status(self, name: str) -> Status:
+        """The submission first: once that says ended, the files that are then read are the final ones."""
+        submission = self._submissions.get(name)
+        status = self._counted(name, submission)
+        if submission is None:
+            return status
+        if submission.active:
+            # Between its last trial and its end, a job draws the report.
+            begun = status.state == "running" or self._written(name, "trials.csv") > submission.changed
+            state = "stopping" if submission.stage == "stopping" else "running" if begun else "starting"
+            return status.model_copy(update={"state": state})
+        if status.state == "running" or self._written(name, "trials.csv") > submission.changed:
+            return status  # `seqml sweep` has run it since
+        if submission.error or submission.stage == "stopped":
+            return status.model_copy(
+                update={"state": "failed" if submission.error else "stopped", "error": submission.error}
+            )
+        return status.model_copy(update={"state": "failed"}) if status.counts.failed else status
+
+    def statuses(self) -> list[Status]:
+        return each_status(self.names(), self.status)
+
+    def revision(self, name: str) -> int:
+        """Rises whenever the sweep's tables would change. It is 0 until the sweep has begun."""
+        self.status(name)
+        return self._watches[name].reader.revision
+
+    def _put(self, name: str, submission: Submission) -> None:
+        submission.write(self.store.sweep(name))
+        self._submissions[name] = submission
+        self.news.set()
+
+    def _written(self, name: str, file: str) -> float:
+        return (version(self.store.sweep(name).path / file) or [0])[0] / 1e9
+
+    def _counted(self, name: str, submission: Submission | None) -> Status:
+        try:
+            folder = self.store.sweep(check_name(name))
+        except InputError as error:
+            raise Missing(str(error)) from None
+        manifest = version(folder.path / "manifest.json")
+        if not (manifest or (submission and folder.path.is_dir())):
+            raise Missing(
+                f"There is no sweep {name!r} on this server. {choices(name, set(self.names()) - {name})}"
+            )
+        watch = self._watches.setdefault(name, Watch(StatusReader(self.store, name)))
+        if submission and not manifest:
+            counts = Counts(pending=submission.trials)
+            return Status(name=name, state="stopped", counts=counts, total=submission.trials, fraction=0)
+        with watch.lock:
+            running = (folder.path / "status.json").exists()
+            stamp = submission and submission.stage, running, version(folder.path / "trials.csv")
+            if watch.status is None or stamp != watch.stamp or time.monotonic() > watch.expires:
+                began = time.monotonic()
+                watch.status, watch.stamp = watch.reader.status(), stamp
+                cost = time.monotonic() - began
+                watch.expires = began + max(FRESH_SECONDS[running], min(cost / COUNTING_SHARE, 10))
+            return watch.status

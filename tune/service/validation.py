@@ -1,0 +1,38 @@
+"""Checks a submitted sweep as `seqml sweep --dry-run` does. It needs a process of its own."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from tune.execution.pending import Pending
+from tune.records.jobs import Resources
+from tune.service.settings import ServiceSettings
+from tune.spec.sweep_file import parse_sweep
+
+
+@dataclass(frozen=True)
+class Checked:
+    name: str
+    document: dict[str, Any]
+    resources: Resources
+    trials: int
+    stored: bool
+    """Whether the store has all that it asks for."""
+
+
+def check(
+    settings: ServiceSettings,
+    text: bytes,
+    file_name: str | None,
+    overrides: list[str],
+    name: str | None,
+    stale: str | None,
+) -> Checked:
+    stem = PurePath(file_name).stem if file_name else "sweep"
+    file = parse_sweep(text, file_name or "The sweep file", stem, overrides, name, None)
+    plan = settings.plan(file, download=False)
+    pending = Pending(plan, settings.store, stale)
+    pending.refuse_stale()
+    unknown = sum(cell.size() for cell in plan.cells if not plan.has_data(cell))
+    trials = pending.known() + pending.later() + unknown
+    return Checked(file.name, file.document, file.resources, trials, not (pending.wanted or unknown))

@@ -1,0 +1,87 @@
+"""The axes of a grid."""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from seqml.errors import InputError
+from seqml.fields import Distinct, Settings, validate
+
+MAX_PERMUTED = 20
+
+
+class Permutations(Settings):
+    permutations: Annotated[list[str], Field(min_length=1, max_length=MAX_PERMUTED), Distinct]
+    sample: Annotated[int, Field(strict=True, ge=1)] | None = None
+
+    @model_validator(mode="after")
+    def _has_so_many(self) -> Self:
+        if (self.sample or 0) > (possible := math.factorial(len(self.permutations))):
+            raise ValueError(f"sample must be a whole number from 1 to {possible:,} (every order)")
+        return self
+
+
+@dataclass(frozen=True)
+class Orders:
+    """Distinct orders of some domains, made on demand: the order as written, then a fixed shuffled sequence.
+
+    A larger sample begins with a smaller one, so raising it only adds trials.
+    """
+
+    domains: tuple[str, ...]
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __iter__(self) -> Iterator[list[str]]:
+        draw = random.Random(0).random  # the one method whose stream Python keeps across versions
+        order, seen = self.domains, set[tuple[str, ...]]()
+        while len(seen) < self.size:
+            if order not in seen:
+                seen.add(order)
+                yield list(order)
+            order = tuple(sorted(self.domains, key=lambda _: draw()))
+
+
+Grid = dict[str, list[Any] | Orders]
+
+
+def flatten_grid(grid: dict[str, Any], where: str) -> dict[str, Any]:
+    """Spell `method: {name: [...], blocks: [...]}` as the axes `method` and `method.blocks`."""
+    flat: dict[str, Any] = {}
+    for key, values in grid.items():
+        nested = key == "method" and isinstance(values, dict)
+        axes = {f"method.{option}": item for option, item in values.items()} if nested else {key: values}
+        for axis, item in axes.items():
+            axis = "method" if axis == "method.name" else axis
+            if axis in flat:
+                raise InputError(f"{where}.{axis} is given twice")
+            flat[axis] = item
+    return flat
+
+
+def read_grid(grid: dict[str, Any], where: str) -> Grid:
+    return {key: read_axis(key, values, f"{where}.{key}") for key, values in grid.items()}
+
+
+def read_axis(key: str, values: Any, where: str) -> list[Any] | Orders:
+    if key == "domains" and isinstance(values, dict):
+        given = validate(Permutations, values, f"{where}.")
+        return Orders(tuple(given.permutations), given.sample or math.factorial(len(given.permutations)))
+    if values is None or values == [] or isinstance(values, dict):
+        raise InputError(f"{where} needs a list of values")
+    if not isinstance(values, list):
+        if isinstance(values, str) and "," in values:
+            raise InputError(f"{where}: put a list in brackets, as in [{values}]")
+        values = [values]
+    if key == "domains" and not all(isinstance(order, list) for order in values):
+        raise InputError(
+            f"{where} needs a list of sequences, such as [[a, b], [b, a]], or {{permutations: [a, b]}}. "
+            "For one sequence, set trial.domains."
+        )
+    return values

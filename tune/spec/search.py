@@ -1,0 +1,80 @@
+"""The `search` section of a sweep file."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SkipValidation
+
+from seqml.errors import InputError
+from seqml.fields import Distinct, Settings, choices, validate
+from tune.records.wording import count
+from tune.spec.space import Space, describe, read_dimension, size
+
+MAX_TRIALS = 100_000
+OBJECTIVES = ("val_acc", "val_bwt", "val_learning_acc", "val_tau")
+DEFAULT_TRIALS = 20
+TPE_STARTUP = 10
+"""TPE draws at random until it has this many scores."""
+
+Seed = Annotated[int, Field(strict=True, ge=0, le=2**32 - 1)]
+Points = Annotated[int, Field(strict=True, ge=1, le=MAX_TRIALS)]
+
+
+def _objectives(value: Any) -> list[Any]:
+    names = value if isinstance(value, list | tuple) and value else [value]
+    for name in names:
+        if f"val_{name}" in OBJECTIVES:
+            raise ValueError(f"a search sees validation classes only. Write val_{name}")
+        if name not in OBJECTIVES:
+            raise ValueError(f"there is no such objective. {choices(str(name), OBJECTIVES)}")
+    return list(names)
+
+
+class Search(Settings):
+    space: SkipValidation[Space] = Field(default_factory=dict)
+    sampler: Literal["tpe", "random", "nsga2", "grid"] = "tpe"
+    trials: Points | None = None
+    batch: Points = 4
+    seed: Seed = 0
+    maximize: Annotated[tuple[str, ...], BeforeValidator(_objectives), Distinct] = ("val_acc",)
+    final_seeds: Annotated[tuple[Seed, ...], Distinct] = ()
+
+    @property
+    def budget(self) -> int:
+        """At most how many points a cell runs."""
+        points = size(self.space)
+        wanted = self.trials or (points if self.sampler == "grid" else None) or DEFAULT_TRIALS
+        return min(wanted, points or wanted)
+
+    def basis(self, number: int) -> int:
+        """How many points, from the first, the point of this number is proposed from."""
+        earlier = number - number % self.batch
+        return earlier if self.sampler == "nsga2" or (self.sampler == "tpe" and earlier >= TPE_STARTUP) else 0
+
+    def __str__(self) -> str:
+        """It owns up to the points that no score guides, which in a short search may be all."""
+        text = f"{self.sampler} search of {', '.join(self.space)}: {count(self.budget, 'point')}"
+        if self.sampler in ("tpe", "nsga2") and self.budget != size(self.space):
+            blind = next((number for number in range(self.budget) if self.basis(number)), None)
+            text += f", the first {blind:,} at random" if blind else ", all at random"
+        return text
+
+    def identity(self) -> str:
+        """All that decides which points come, as opposed to how many."""
+        return json.dumps([describe(self.space), self.sampler, self.batch, self.seed, self.maximize])
+
+
+def read_search(section: dict[str, Any], where: str) -> dict[str, Any]:
+    """The fields of a `Search` that a section sets."""
+    space = {
+        key: read_dimension(key, given, f"{where}.space.{key}")
+        for key, given in section.get("space", {}).items()
+    }
+    try:
+        search = validate(Search, section | {"space": space}, f"{where}.")
+    except InputError as error:
+        unknown = section.keys() - Search.model_fields.keys()
+        raise (
+            InputError(f"{error} The settings to search go under `space`, indented.") if unknown else error
+        ) from None
+    return {key: getattr(search, key) for key in section}

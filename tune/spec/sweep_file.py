@@ -1,0 +1,221 @@
+"""The sweep file: found, edited by overrides, and checked for its shape. Planning checks its settings."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from seqml.config import flatten
+from seqml.errors import InputError
+from seqml.fields import Distinct, Settings, choices, validate
+from tune import presets
+from tune.records.jobs import Resources
+from tune.records.manifest import check_name
+from tune.records.wording import printable
+from tune.spec.grid import Grid, flatten_grid, read_grid
+from tune.spec.overrides import SECTIONS, Place, apply, read_pairs
+from tune.spec.search import MAX_TRIALS, Search, Seed, read_search
+from tune.spec.yaml_text import MAX_BYTES, parse, plain
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def _listed(seeds: Any) -> Any:
+    if type(seeds) is int and seeds > MAX_TRIALS:
+        raise ValueError(
+            f"that many seeds, when the limit is {MAX_TRIALS:,} trials. For one seed, write [{seeds}]"
+        )
+    seeds = list(range(seeds)) if type(seeds) is int else seeds
+    if not (isinstance(seeds, list) and seeds):
+        raise ValueError("should be a count of 1 or more, or a list such as [0, 1, 2]")
+    return seeds
+
+
+class _Seeds(Settings):
+    seeds: Annotated[list[Seed], BeforeValidator(_listed), Distinct]
+
+
+class _Factor(Settings):
+    times: Annotated[float, Field(strict=True, gt=0, le=1e6)]
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str | None
+    settings: dict[str, Any]
+    factors: dict[str, float]
+    """The settings that are given as `{times: FACTOR}`."""
+    grid: Grid
+    search: Search | None
+    """The variant's own section, merged by key over the file's."""
+    search_places: dict[str, Place]
+    """Where each key of the space stands in the file, and as "search.KEY", each key beside the space."""
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    name: str
+    trial: dict[str, Any]
+    grid: Grid
+    variants: list[Variant]
+    """A file without variants has one, nameless and empty."""
+    seeds: Sequence[int]
+    baseline: dict[str, Any]
+    resources: Resources
+    document: dict[str, Any]
+    """The file after its overrides, which runs the same sweep."""
+    overridden: list[Place]
+    """The settings and axes that overrides set, each of which has to reach a cell."""
+    folder: Path | None = field(compare=False)
+    """Where the file lies, and a user's method is looked for first."""
+    vet: Callable[[dict[str, Any]], None] | None = field(default=None, compare=False)
+    """May refuse a trial's settings, before a method is imported or a data set looked for."""
+
+
+def open_sweep(source: Source, overrides: Iterable[str] = (), name: str | None = None) -> SweepFile:
+    """Read a mapping, a file, or else the preset of that name."""
+    if isinstance(source, Mapping):
+        return read_sweep(plain(source, "The sweep"), "sweep", overrides, name)
+    path, text = read_source(source)
+    return parse_sweep(text, str(source), path.stem, overrides, name, path.absolute().parent)
+
+
+def read_source(source: str | os.PathLike[str]) -> tuple[Path, bytes]:
+    """Where the file or preset is, and its content up to just past the limit."""
+    path = Path(source).expanduser()
+    try:
+        if not path.is_file() and str(source) in presets.names():
+            path = presets.path(str(source))
+        with path.open("rb") as file:
+            return path, file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        known = ", ".join(presets.names())
+        raise InputError(f"There is no file or preset {str(source)!r}. The presets are: {known}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}") from None
+
+
+def parse_sweep(
+    text: bytes,
+    origin: str,
+    default_name: str,
+    overrides: Iterable[str],
+    name: str | None,
+    folder: Path | None,
+) -> SweepFile:
+    document = parse(text, origin)
+    if not document:
+        raise InputError(f"{origin} is empty. `seqml presets quickstart` prints a sweep file to start from.")
+    return read_sweep(document, default_name, overrides, name, folder)
+
+
+def read_sweep(
+    document: Any,
+    default_name: str,
+    overrides: Iterable[str] = (),
+    name: str | None = None,
+    folder: Path | None = None,
+) -> SweepFile:
+    document = _tidy(document)
+    overridden = []
+    for key, value in read_pairs(overrides).items():
+        place = apply(document, key, value)
+        document = _tidy(document)
+        if value is not None and place[0] in ("trial", "grid", "variants", "search"):
+            overridden.append(place)
+    written = document.pop("name", default_name)
+    name = check_name(written if name is None else name)
+    seeds = validate(_Seeds, {"seeds": document.get("seeds", 1)}).seeds
+    search = read_search(document.get("search", {}), "search")
+    bodies = document.get("variants") or {None: {}}
+    variants = [_variant(title, body, search, seeds) for title, body in bodies.items()]
+    if "search" in document and not any(each.search and each.search.space for each in variants):
+        raise InputError("search needs a `space`: the settings to search, and their values")
+    return SweepFile(
+        name=name,
+        trial=document.get("trial", {}),
+        grid=read_grid(document.get("grid", {}), "grid"),
+        variants=variants,
+        seeds=seeds,
+        baseline=document.get("baseline", {}),
+        resources=validate(Resources, document.get("resources", {}), "resources."),
+        document={"name": name, **document},
+        overridden=overridden,
+        folder=folder,
+    )
+
+
+def _tidy(document: Any) -> dict[str, Any]:
+    """The same sweep with dotted keys throughout, and without its empty sections."""
+    tidy: dict[str, Any] = {}
+    for key, value in _mapping(document, "A sweep file").items():
+        if key not in SECTIONS:
+            raise InputError(
+                f"The sweep file has an unknown key {key!r}. {choices(key, SECTIONS)} "
+                "A trial's settings go under `trial`, indented."
+            )
+        if value is None:
+            continue
+        if key in ("trial", "baseline"):
+            value = flatten(_mapping(value, key))
+        elif key == "grid":
+            value = flatten_grid(_mapping(value, key), key)
+        elif key == "variants":
+            value = {
+                name: _tidy_variant(body, f"{key}.{name}") for name, body in _mapping(value, key).items()
+            }
+        elif key == "search":
+            value = _tidy_search(value, key)
+        elif key == "resources":
+            value = _mapping(value, key)
+        tidy[key] = value
+    return tidy
+
+
+def _tidy_variant(body: Any, where: str) -> dict[str, Any]:
+    settings = dict(_mapping(body, where))
+    grid = flatten_grid(_mapping(settings.pop("grid", None), f"{where}.grid"), f"{where}.grid")
+    search = _tidy_search(settings.pop("search", None), f"{where}.search")
+    return flatten(settings) | {key: part for key, part in (("grid", grid), ("search", search)) if part}
+
+
+def _tidy_search(section: Any, where: str) -> dict[str, Any]:
+    search = {key: value for key, value in _mapping(section, where).items() if value is not None}
+    if "space" in search:
+        search["space"] = flatten_grid(_mapping(search["space"], f"{where}.space"), f"{where}.space")
+    return search
+
+
+def _mapping(value: Any, where: str) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise InputError(f"{where} must be a mapping of `key: value` lines, not {value!r:.60}")
+    return value
+
+
+def _variant(name: str | None, body: dict[str, Any], shared: dict[str, Any], seeds: Sequence[int]) -> Variant:
+    if name is not None and (not name.strip() or name != printable(name)):
+        raise InputError(f"A variant's name must be one line of visible text, not {name!r}")
+    settings = dict(body)
+    grid = read_grid(settings.pop("grid", {}), f"variants.{name}.grid")
+    own = read_search(settings.pop("search", {}), f"variants.{name}.search")
+    scaled = [key for key, value in settings.items() if isinstance(value, dict) and list(value) == ["times"]]
+    factors = {key: validate(_Factor, settings.pop(key), f"variants.{name}.{key}.").times for key in scaled}
+    places: dict[str, Place] = {}
+    for section, at in ((shared, ("search",)), (own, ("variants", str(name), "search"))):
+        places |= {f"search.{key}": (*at, key) for key in section if key != "space"}
+        places |= {key: (*at, "space", key) for key in section.get("space", {})}
+    search = Search(**shared | own | {"space": shared.get("space", {}) | own.get("space", {})})
+    if own and not search.space:
+        raise InputError(f"variants.{name}.search needs a `space`: the settings to search, and their values")
+    if search.sampler == "nsga2" and search.batch < 2:
+        raise InputError("search.batch is the population of sampler nsga2, and must be 2 or more")
+    if both := set(search.final_seeds).intersection(seeds):
+        raise InputError(f"search.final_seeds must not have helped to choose, but seeds has {min(both)} too")
+    return Variant(
+        name, settings, factors, grid, search if search.space or search.final_seeds else None, places
+    )

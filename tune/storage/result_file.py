@@ -1,0 +1,144 @@
+"""A result.json, and the files that stand beside it."""
+
+import hashlib
+import json
+import os
+from array import array
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel
+
+from seqml.errors import InputError
+from seqml.metrics import summarise
+from seqml.result import Result
+from tune.records.results import Origin, StoredResult
+from tune.records.wording import clipped
+from tune.storage import files
+
+RESULT, SCORES, CURVES, WEIGHTS = "result.json", "scores.json", "curves.json", "weights.safetensors"
+LONGEST_ERROR, LONGEST_TRACEBACK = 1000, 20_000
+
+Attachment = Literal["scores.json", "curves.json", "weights.safetensors"]
+
+
+def attachments(result: Result) -> dict[str, bytes]:
+    own: dict[str, bytes | None] = {
+        SCORES: files.encode(result.scores) if result.scores else None,
+        CURVES: files.encode(result.curves) if result.curves else None,
+        WEIGHTS: result.weights,
+    }
+    return {name: content for name, content in own.items() if content is not None}
+
+
+def contents(result: Result) -> dict[str, bytes]:
+    """All its files. result.json comes last, since it is what says that the rest is there."""
+    beside = attachments(result)
+    own = ("trial_id", "status", "config", "seed", "metrics", "seconds", "error", "traceback", "provenance")
+    record: dict[str, Any] = {key: getattr(result, key) for key in own}
+    record |= {
+        "sizes": {name: len(content) for name, content in beside.items()},
+        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in beside.items()},
+    }
+    # Repeated from scores.json, so that tables can pool them without opening that far larger file.
+    record |= {key: result.scores[key] for key in ("mean_curve", "val_mean_curve") if key in result.scores}
+    return beside | {RESULT: files.encode_checked(record)}
+
+
+class ResultFile(BaseModel, strict=True):
+    folder: Path
+    checksum: str
+    trial_id: str
+    status: Literal["done", "diverged", "failed"]
+    config: dict[str, Any]
+    seed: int
+    metrics: dict[str, float | None]
+    seconds: float
+    error: str | None
+    traceback: str | None
+    provenance: dict[str, Any]
+    sizes: dict[Attachment, int]
+    sha256: dict[Attachment, str] | None = None
+    """The first release wrote none."""
+    mean_curve: list[float] = []
+    val_mean_curve: list[float] = []
+
+    @classmethod
+    def read(cls, folder: Path, trial_id: str) -> Self | None:
+        """None if it is absent, damaged or another trial's."""
+        record = files.read_checked(folder / RESULT, "sha256")
+        if record is None or record.get("trial_id") != trial_id:
+            return None
+        for key, most in (("error", LONGEST_ERROR), ("traceback", LONGEST_TRACEBACK)):
+            if isinstance(record.get(key), str):
+                record[key] = clipped(record[key], most)
+        try:
+            file = cls.model_validate(record | {"folder": folder})
+            return file if file.summary.status != "done" or file.metrics["acc"] is not None else None
+        except (ValueError, TypeError, LookupError, AttributeError):  # only a file without a checksum can
+            return None
+
+    @cached_property
+    def summary(self) -> StoredResult:
+        curves = {"": self.mean_curve, "val_": self.val_mean_curve}
+        return StoredResult(
+            self.trial_id,
+            self.status,
+            self.checksum,
+            self.metrics,
+            self.seconds,
+            self.error,
+            Origin.of(self.provenance, self.config),
+            {prefix: array("d", curve) for prefix, curve in curves.items() if curve},
+            first_release=self.sha256 is None,
+        )
+
+    def damaged(self, *, thorough: bool) -> str | None:
+        """The name of a damaged file. One may be left out on purpose, as weights are from a copied store.
+
+        Unless it is `thorough`, this reads only the files that were written to after result.json.
+        """
+        written = None if thorough else _status(self.folder, RESULT)
+        for name, size in self.sizes.items():
+            if (found := _status(self.folder, name)) is None:
+                continue
+            if written and found.st_size == size and found.st_mtime_ns <= written.st_mtime_ns:
+                continue
+            if (content := files.read_bytes(self.folder / name)) is not None and not self._is(name, content):
+                return name
+        return None
+
+    def attachment(self, name: Attachment) -> bytes | None:
+        """None if the store lacks it."""
+        content = files.read_bytes(self.folder / name)
+        if content is not None and not self._is(name, content):
+            raise InputError(
+                f"{self.folder / name} is damaged. Run the sweep again to compute that trial anew, or "
+                "delete the file to do without it."
+            )
+        return content
+
+    def _is(self, name: Attachment, content: bytes) -> bool:
+        if name == WEIGHTS and self.sha256 is None:
+            return len(content) == self.sizes.get(name) and content[8:9] == b"{"
+        if name != WEIGHTS:
+            content = content.replace(b"\r\n", b"\n")  # as git may leave it on Windows
+        if self.sha256 is not None:
+            return hashlib.sha256(content).hexdigest() == self.sha256.get(name)
+        try:  # Without a checksum, the figures can still be held against their matrices.
+            stored = json.loads(content)
+            return name != SCORES or all(
+                self.metrics[prefix + figure] == value
+                for prefix in ("", "val_")
+                for figure, value in summarise(stored[f"{prefix}matrix"]).items()
+            )
+        except (ValueError, TypeError, LookupError):
+            return False
+
+
+def _status(folder: Path, name: str) -> os.stat_result | None:
+    try:
+        return os.stat(f"{folder}/{name}")  # noqa: PTH116 (pathlib is twice as slow)
+    except OSError:
+        return None

@@ -1,0 +1,86 @@
+"""The output folder: a folder for each trial, which sweeps share, and one for each sweep."""
+
+import csv
+import io
+import json
+import os
+import tokenize
+from pathlib import Path
+from typing import Any
+
+from seqml.errors import InputError
+from seqml.user_code import UserCode
+from tune.records.manifest import Manifest, check_name
+from tune.records.results import StoredResult
+from tune.storage import files
+from tune.storage.result_file import Attachment
+from tune.storage.sweep_folder import SweepFolder
+from tune.storage.trial_folder import TrialFolder
+
+
+class Store:
+    def __init__(self, out: str | os.PathLike[str] | None = None) -> None:
+        self.root = Path(out or os.environ.get("SEQML_OUT") or "runs").expanduser().absolute()
+        self.trials = self.root / "trials"
+        self.methods = self.root / "methods"
+
+    def sweep(self, name: str) -> SweepFolder:
+        return SweepFolder(self.root / "sweeps" / check_name(name))
+
+    def names(self) -> list[str]:
+        """Of the sweeps that have begun."""
+        return sorted(path.parent.name for path in self.root.glob("sweeps/[!.]*/manifest.json"))
+
+    def trial(self, trial_id: str) -> TrialFolder:
+        return TrialFolder(self.trials / trial_id)
+
+    def attachment(self, result: StoredResult, name: Attachment) -> dict[str, Any]:
+        """The result's scores.json or curves.json, or nothing if the store lacks it."""
+        file = self.trial(result.trial_id).result(result.checksum)
+        found: dict[str, Any] = json.loads((file and file.attachment(name)) or "{}")
+        return found
+
+    def manifest(self, name: str) -> Manifest:
+        """The sweep's manifest, with its pins."""
+        folder = self.sweep(name)
+        manifest = folder.manifest()
+        if "results" not in manifest.model_fields_set:
+            manifest.results = self._infer_pins(folder, manifest)
+        return manifest
+
+    def _infer_pins(self, folder: SweepFolder, manifest: Manifest) -> dict[str, str]:
+        """The first release pinned nothing. It reported what its table names, or else its latest result."""
+        table = (files.read_bytes(folder.path / "trials.csv") or b"").decode(errors="replace")
+        csv.field_size_limit(max(csv.field_size_limit(), len(table)))  # an error text may fill megabytes
+        listed = {
+            (row.get("trial_id"), row.get("status"), row.get("code"))
+            for row in csv.DictReader(io.StringIO(table, newline=""))
+            if row.get("status") != "failed"
+        }
+        pins = {}
+        for trial_id in manifest.trial_ids():
+            results = [file.summary for file in self.trial(trial_id).results()]
+            named = [each for each in results if (trial_id, each.status, each.origin.code) in listed]
+            if found := named or [each for each in results if each.first_release]:
+                pins[trial_id] = found[0].checksum
+            elif self.trial(trial_id).latest_is_unreadable():
+                pins[trial_id] = "unreadable"
+        return pins
+
+    def check_writable(self) -> None:
+        with files.writing(self.trials):
+            self.trials.mkdir(parents=True, exist_ok=True)
+        if not os.access(self.trials, os.W_OK):
+            raise InputError(f"Cannot write to {self.trials}: Permission denied. Choose another --out.")
+
+    def save_method(self, code: UserCode) -> None:
+        """Keep a copy of a user's method, since its files will be edited. No sweep ever imports the copy."""
+        folder = self.methods / code.digest
+        for source in code.sources:
+            path = folder.joinpath(*source.name.split("."))
+            path = path / "__init__.py" if source.package else path.with_suffix(".py")
+            with files.writing(folder):
+                if source.file and not path.exists():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    declared, _ = tokenize.detect_encoding(io.BytesIO(source.text.encode()).readline)
+                    files.write(path, source.text.encode(declared))

@@ -1,0 +1,101 @@
+"""A trial's folder in the store: every result that it has had, and its checkpoint."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import BaseFileLock
+
+from seqml.result import Checkpoint, Result
+from tune.records.results import StoredResult
+from tune.storage import files
+from tune.storage.result_file import CURVES, RESULT, SCORES, WEIGHTS, ResultFile, contents
+
+
+class TrialFolder:
+    """A result never changes. The latest lies in the folder itself, and earlier ones in superseded/."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def results(self) -> Iterator[ResultFile]:
+        """Those whose result.json is whole, the latest first."""
+        if latest := ResultFile.read(self.path, self.path.name):
+            yield latest
+        for folder in reversed(files.numbered(self.path / "superseded")):
+            if earlier := ResultFile.read(folder, self.path.name):
+                yield earlier
+
+    def latest_is_unreadable(self) -> bool:
+        return (self.path / RESULT).exists() and ResultFile.read(self.path, self.path.name) is None
+
+    def result(self, checksum: str) -> ResultFile | None:
+        return next((file for file in self.results() if file.checksum == checksum), None)
+
+    def reported(self, checksum: str | None) -> StoredResult:
+        """What a sweep with this pin reports."""
+        if checksum is None:
+            return StoredResult(self.path.name)
+        fault = "its result is missing or damaged"
+        for file in (file for file in self.results() if file.checksum == checksum):
+            if not (name := file.damaged(thorough=False)):
+                return file.summary
+            fault = f"its {name} is damaged"
+        return StoredResult(self.path.name, error=f"{fault}: run the sweep again")
+
+    def lock(self) -> BaseFileLock | None:
+        """The right to run the trial and save it, or None while another sweep has it."""
+        return files.try_lock(self.path)
+
+    def checkpoint(self) -> Checkpoint | None:
+        """Its checkpoint, if it has one. A ValueError says why it cannot be read."""
+        try:
+            header, state = files.unseal((self.path / "checkpoint").read_bytes())
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise ValueError(f"it cannot be read: {error.strerror}") from None
+        if header.pop("trial_id") != self.path.name:
+            raise ValueError("it belongs to another trial")
+        return Checkpoint(state, **header)
+
+    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Replace the checkpoint, under the lock."""
+        header = {"trial_id": self.path.name, **vars(checkpoint)}
+        state = header.pop("state")
+        with self._incoming() as incoming:
+            files.write(incoming / "checkpoint", files.seal(header, state))
+            (incoming / "checkpoint").replace(self.path / "checkpoint")
+
+    def save(self, result: Result, *, keep_checkpoint: bool = False) -> StoredResult:
+        """Store a result under the lock. Whenever this is cut short, each earlier one is whole somewhere."""
+        new = contents(result)
+        with self._incoming() as incoming:
+            for name, content in new.items():
+                files.write(incoming / name, content)
+            if old := [name for name in (RESULT, SCORES, CURVES, WEIGHTS) if (self.path / name).exists()]:
+                (copy := incoming / "superseded").mkdir()
+                for name in old:
+                    files.write(copy / name, (self.path / name).read_bytes())
+                    shutil.copystat(self.path / name, copy / name)
+                copy.replace(files.next_folder(self.path / "superseded"))
+                for name in old:
+                    (self.path / name).unlink()
+            for name in new:
+                (incoming / name).rename(self.path / name)
+            if not keep_checkpoint:
+                (self.path / "checkpoint").unlink(missing_ok=True)
+        return next(self.results()).summary
+
+    @contextmanager
+    def _incoming(self) -> Iterator[Path]:
+        """An empty scratch folder, without whatever a killed writer left in it."""
+        incoming = self.path / ".incoming"
+        with files.writing(self.path):
+            shutil.rmtree(incoming, ignore_errors=True)
+            incoming.mkdir(parents=True)
+            try:
+                yield incoming
+            finally:
+                shutil.rmtree(incoming)
