@@ -1,7 +1,10 @@
 import gc
+import json
 import os
 import signal
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -41,3 +44,44 @@ def real_data():
     if not REAL_DATA:
         pytest.skip("SEQML_DATA is not set")
     return Path(REAL_DATA).resolve()
+
+
+@pytest.fixture
+def runner(monkeypatch, no_report):
+    from tests.tune.sweeps import Runner
+
+    runner = Runner()
+    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", runner)
+    return runner
+
+
+@pytest.fixture
+def out(tmp_path, monkeypatch):
+    """The default store, in an empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "runs"
+
+
+@pytest.fixture
+def cli(out, runner, monkeypatch, capsys):
+    """Runs `seqml ...` in this process. A mapping among the arguments is saved as a sweep file."""
+    from tune.cli import main
+
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def saved(argument):
+        if not isinstance(argument, dict):
+            return str(argument)
+        (out.parent / "file.yaml").write_text(json.dumps(argument))
+        return "file.yaml"
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["seqml", *map(saved, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        captured = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=captured.out, err=captured.err)
+
+    run.runner = runner
+    return run

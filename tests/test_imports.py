@@ -1,24 +1,13 @@
 """Nothing loads Ray or torch until it must. Who may import what is a contract of `make lint`."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import tune
-from tests.sweeps.support import TASKS, Runner, sweep_of
-
-HEAVY = {"ray", "torch", "optuna", "scipy.optimize"}
-
-
-def loaded_by(*arguments):
-    run = subprocess.run([sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr[-2000:]
-    modules = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
-    assert "seqml.errors" in modules
-    return modules
+from tests.tune.processes import HEAVY, loaded_by
+from tests.tune.sweeps import TASKS, Runner, sweep_of
 
 
 @pytest.mark.parametrize("arguments", [["-m", "tune", "--help"], ["-c", "import seqml, tune"]])

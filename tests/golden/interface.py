@@ -40,7 +40,7 @@ def _members(owner, names, prefix):
 
 def _routes():
     class Service:
-        guard = None
+        auth = None
 
     for path, methods in make_app(Service).openapi()["paths"].items():
         for method, route in methods.items():

@@ -17,7 +17,7 @@ from seqml.metrics import summarise
 from seqml.result import Result
 from seqml.trial import Checkpoints, run_trial
 from tests.golden.images import write_images
-from tests.sweeps.support import real, stored
+from tests.tune.sweeps import real, stored
 from tune.execution.rerun import compare, find
 from tune.storage.store import Store
 
@@ -94,10 +94,10 @@ def test_its_search_goes_on_from_its_points(cli):
 
 
 def test_its_checkpoints_are_gone_on_from(cli, out, monkeypatch):
-    def resume(feed, resources, launch):
-        while job := feed.take():
-            saving = Checkpoints(60, lambda _: None, pytest.fail, feed.checkpoint(job))
-            feed.finished(job, run_trial(job.config, job.seed, job.datasets, checkpoints=saving))
+    def resume(queue, resources, launch):
+        while job := queue.take():
+            saving = Checkpoints(60, lambda _: None, pytest.fail, queue.checkpoint(job))
+            queue.finished(job, run_trial(job.config, job.seed, job.datasets, checkpoints=saving))
 
     monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", resume)
     done = cli("sweep", "interrupted.yaml")

@@ -1,0 +1,66 @@
+import pytest
+
+from seqml.errors import InputError
+from tests.tune.execution.ray.probes import ScriptedQueue, fail, look, probe
+from tune.execution.ray import run
+from tune.execution.ray.resources import Allocation, allot
+from tune.records.jobs import Resources
+
+LAPTOP = {"CPU": 8.0}
+SERVER = {"CPU": 16.0, "GPU": 2.0}
+
+
+@pytest.mark.parametrize(
+    ("resources", "nodes", "share"),
+    [
+        (Resources(), [LAPTOP], Allocation(1, 0)),
+        (Resources(), [LAPTOP, SERVER], Allocation(1, 1)),
+        (Resources(cpus=2, gpus=0), [SERVER], Allocation(2, 0)),
+        (Resources(cpus=0, gpus=0.25), [SERVER], Allocation(0, 0.25)),
+    ],
+)
+def test_a_trial_gets_a_gpu_by_default_where_there_is_one(resources, nodes, share):
+    assert allot(resources, nodes) == share
+
+
+@pytest.mark.parametrize(
+    ("cpus", "gpus", "places", "threads", "device"),
+    [
+        (1, 0, 16, 1, "cpu"),
+        (0.1, 0, 160, 1, "cpu"),
+        (2.5, 0, 6, 2, "cpu"),
+        (1, 1, 2, 1, "cuda"),
+        (1, 0.4, 4, 1, "cuda"),
+        (8, 0.25, 2, 8, "cuda"),
+        (0, 2, 1, 1, "cuda"),
+    ],
+)
+def test_what_a_share_means_on_a_node(cpus, gpus, places, threads, device):
+    share = Allocation(cpus, gpus)
+    assert (share.places(SERVER), share.threads, share.device) == (places, threads, device)
+
+
+def test_a_share_must_fit_on_one_node():
+    with pytest.raises(
+        InputError, match=r"12 CPUs and 1 GPU,.* 2 nodes have 32 CPUs and 0 GPUs, or 4 CPUs and 1 GPU"
+    ):
+        allot(Resources(cpus=12, gpus=1), [{"CPU": 32.0}, {"CPU": 4.0, "GPU": 1.0}])
+
+
+def test_a_trial_needs_a_share_of_something():
+    with pytest.raises(InputError, match=r"resources\.cpus is 0"):
+        allot(Resources(cpus=0), [LAPTOP])
+
+
+@pytest.mark.ray
+@pytest.mark.slow
+def test_a_gpu_is_used_where_ray_counts_one_and_no_process_uses_it_twice(monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
+    error = RuntimeError("CUDA error: device-side assert triggered")
+    queue = ScriptedQueue(probe("first", look), probe("fails", fail, error), probe("last", look))
+    run(queue, Resources(cpus=2))
+    first, last = (queue.results[name].provenance for name in ("first", "last"))
+    assert (first["device"], first["threads"]) == ("cuda", 2)
+    assert queue.results["fails"].error == f"RuntimeError: {error}"
+    assert last["pid"] != first["pid"]
+    assert last["worker"] == first["worker"]

@@ -1,0 +1,41 @@
+"""Each sweep's part of a cluster."""
+
+import random
+
+import pytest
+
+from tune.execution.fair_share import deal
+from tune.records.jobs import Claim
+
+
+@pytest.mark.parametrize(
+    ("claims", "cpus", "gpus", "dealt"),
+    [
+        ([(1, 0, 8)], 8, 0, [8]),
+        ([(1, 0, 8)] * 3, 8, 0, [3, 3, 2]),
+        ([(1, 0, 8), (1, 0, 1)], 8, 0, [7, 1]),  # what one cannot use goes to the other
+        ([(1, 0, 8), (4, 0, 2)], 8, 0, [4, 1]),
+        ([(1, 0, 2)] * 3, 2, 0, [1, 1, 0]),
+        ([(1, 0, 8), (1, 1, 2)], 8, 2, [6, 2]),  # only one wants GPUs
+        ([(0, 0.1, 10)] * 2, 0, 1, [5, 5]),
+        ([(1, 4, 9), (3, 1, 9)], 9, 18, [3, 2]),  # the textbook case of dominant resource fairness
+        ([(1, 1, 0)], 0, 0, [0]),
+    ],
+)
+def test_worked_cases(claims, cpus, gpus, dealt):
+    assert deal([Claim("c", *claim) for claim in claims], cpus, gpus) == dealt
+
+
+def test_nothing_is_overbooked_and_nothing_that_fits_is_withheld():
+    draw = random.Random(0)
+    for _ in range(300):
+        cpus, gpus = draw.randint(1, 32), draw.randint(0, 4)
+        shapes = [(draw.choice([0.5, 1, 4]), draw.choice([0, 0.25, 1])) for _ in range(draw.randint(1, 5))]
+        claims = [Claim("c", *shape, draw.randint(0, 20)) for shape in shapes]
+        for claim, workers in zip(claims, dealt := deal(claims, cpus, gpus), strict=True):
+            cpus, gpus = cpus - workers * claim.cpus, gpus - workers * claim.gpus
+        assert min(cpus, gpus) >= 0
+        for claim, workers in zip(claims, dealt, strict=True):
+            assert workers == claim.workers or (
+                workers < claim.workers and (claim.cpus > cpus or claim.gpus > gpus)
+            )

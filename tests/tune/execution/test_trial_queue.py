@@ -1,0 +1,142 @@
+"""What the controller makes of checkpoints, failures and options. A stand-in runner takes Ray's place."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+import tune
+from seqml.result import Checkpoint
+from seqml.seal import edits
+from tests.tune.lab import cut_short
+from tests.tune.processes import SEQML
+from tests.tune.sweeps import scripted, sweep_of
+from tune.execution.fail_fast import FEWEST
+from tune.storage.store import Store
+
+
+def one_attempt(monkeypatch, status, save=None):
+    """Run a sweep of one trial. Gives the checkpoint that it was to go on from."""
+    offered = []
+
+    def run(queue, resources, launch):
+        job = queue.take()
+        offered.append(queue.checkpoint(job))
+        if save:
+            queue.saved(job, save)
+        if status:
+            queue.finished(job, scripted(job, status=status))
+
+    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", run)
+    tune.sweep(sweep_of())
+    return offered[0]
+
+
+def halfway(revisions=None):
+    return Checkpoint(b"state", 0.5, 7.0, {"revisions": revisions or {}, "edits": edits()})
+
+
+def test_a_failure_keeps_its_checkpoint_until_that_has_led_nowhere(out, monkeypatch):
+    assert one_attempt(monkeypatch, "failed", halfway()) is None
+    assert one_attempt(monkeypatch, "failed") == halfway()
+    assert one_attempt(monkeypatch, "done", halfway()) is None
+    assert not list(out.glob("trials/*/checkpoint"))
+
+
+@pytest.mark.parametrize(
+    ("reason", "spoil"),
+    [
+        ("it is damaged", cut_short),
+        ("it is damaged", lambda path: path.write_bytes(b"")),
+        ("it is damaged", lambda path: path.write_bytes(path.read_bytes().replace(b"state", b"stale"))),
+        (
+            "other seqml code made it (sampling had revision 9, from a newer seqml)",
+            lambda path: Store().trial(path.parent.name).save_checkpoint(halfway({"sampling": 9})),
+        ),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_trusted_is_not_used(out, monkeypatch, capsys, reason, spoil):
+    one_attempt(monkeypatch, None, halfway())
+    spoil(*out.glob("trials/*/checkpoint"))
+    assert one_attempt(monkeypatch, "done") is None
+    assert f"starts afresh, without its checkpoint: {reason}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"sizes": 3}, {"sizes": {"scores.json": "9"}}, {"provenance": None}, {"metrics": []}, {"status": 1}],
+)
+def test_a_result_of_the_wrong_shape_counts_as_damaged(out, runner, change):
+    tune.sweep(sweep_of())
+    [path] = out.glob("trials/*/result.json")
+    unchecked = {k: v for k, v in json.loads(path.read_text()).items() if k not in ("checksum", "sha256")}
+    path.write_text(json.dumps(unchecked | change))
+    assert tune.sweep(sweep_of()).trials["status"].tolist() == ["done"]
+    assert len(runner.jobs) == 2
+
+
+def test_a_sweep_whose_trials_all_fail_alike_stops_and_tries_them_all_when_asked_again(cli):
+    cli.runner.trial = lambda job: scripted(job, status="failed")
+    done = cli("sweep", sweep_of(seeds=30))
+    assert (done.code, len(cli.runner.jobs), "Stopped early" in done.err) == (1, FEWEST, True)
+    counts, *failures = cli("status", "s").out.splitlines()[1:]
+    assert counts == f"30 trials: {FEWEST} failed, {30 - FEWEST} pending"
+    assert [line.split(maxsplit=1)[1] for line in failures] == [
+        f"failed    seed={seed}: it broke" for seed in range(FEWEST)
+    ]
+    done = cli("sweep", sweep_of(seeds=30))
+    assert (done.code, len(cli.runner.jobs), "Stopped early" in done.err) == (1, FEWEST + 30, False)
+    assert cli("status", "s").out.endswith("and 20 more that failed or diverged\n")
+
+
+def test_one_broken_setting_at_the_front_does_not_stop_the_rest(out, runner):
+    runner.trial = lambda job: scripted(job, status="failed" if job.config.method == "er" else "done")
+    grid = {"method": ["er", "sequential"], "lr": [n / 1000 for n in range(1, 31)]}
+    statuses = tune.sweep(sweep_of(grid=grid)).trials["status"]
+    assert statuses.value_counts().to_dict() == {"failed": 30, "done": 30}
+
+
+def test_a_folder_without_write_permission_is_refused_before_any_trial(out):
+    out.mkdir(mode=0o555)
+    (out.parent / "s.yaml").write_text(json.dumps(sweep_of()))
+    # In a user namespace of its own, root has no more rights than a file's owner.
+    prefix = ["unshare", "--user"] if os.geteuid() == 0 else []
+    if subprocess.run(" ".join([*prefix, "true"]), shell=True, capture_output=True).returncode:
+        pytest.skip("root can write anywhere")
+    done = subprocess.run([*prefix, *SEQML, "sweep", "s.yaml"], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 2
+    assert done.stderr.startswith(f"error: Cannot write to {out}/sweeps/s: Permission denied")
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--address=ray://127.0.0.1:10001",
+        "--address=127.0.0.1",
+        "--address=127.0.0.1:70000",
+        "--address=",
+        "--wait-for-nodes",
+        "--checkpoint-seconds=-1",
+        "--checkpoint-seconds=nan",
+    ],
+)
+def test_a_bad_option_is_refused_before_anything_is_written(cli, out, option):
+    done = cli("sweep", sweep_of(), option)
+    assert (done.code, out.exists()) == (2, False)
+    assert done.err.startswith(f"error: {option.partition('=')[0]} ")
+
+
+def test_status_names_a_trial_as_the_sweep_does(cli):
+    cli.runner.trial = lambda job: scripted(job, status="diverged")
+    said = cli("sweep", sweep_of(variants={"wide": {"filters": 8}}, grid={"method": ["er", "agem"]})).err
+    shown = cli("status", "s").out
+    for name in ("wide method=er seed=0", "wide method=agem seed=0"):
+        assert f"diverged {name} (" in said
+        assert f"diverged  {name}: it broke" in shown
+
+
+def test_the_status_of_an_unknown_sweep_names_the_nearest(cli):
+    cli("sweep", sweep_of(), "--name=blocks")
+    done = cli("status", "block")
+    assert (done.code, "Did you mean 'blocks'?" in done.err) == (2, True)

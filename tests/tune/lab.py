@@ -1,0 +1,140 @@
+"""Sweeps of the steered method, run by the real command."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import tune
+from tests.tune.processes import ROOT, SEQML, eventually
+from tests.tune.sweeps import DOMAINS, Runner, real
+from tune.storage.store import Store
+
+TWO_WORKERS = '{"CPU": 2, "GPU": 0}'
+
+STEERED = DOMAINS | {"method": "steered:Steered", "steps": 4}
+PLACES = [(domain, step) for domain in range(2) for step in range(4)]
+HELD_AT = (1 + 2 / 5) / 2
+"""The share of its work that a trial has done when it is held: two steps into its second domain."""
+
+
+class Lab:
+    """A folder with the steered method, sweep files and a store, and a folder of files that steer."""
+
+    def __init__(self, folder, steering=None):
+        self.folder, self.steering = folder, steering or folder / "steering"
+        self.steering.mkdir()
+        self.store = Store(folder / "runs")
+        shutil.copy(Path(__file__).with_name("steered.py"), folder)
+        self.environment = os.environ | {
+            "STEERING": str(self.steering),
+            "PYTHONPATH": str(ROOT),
+            "RAY_OVERRIDE_RESOURCES": TWO_WORKERS,
+        }
+
+    def write(self, name="s", trial=STEERED, **sections):
+        path = self.folder / f"{name}.yaml"
+        path.write_text(json.dumps({"trial": trial, **sections}))
+        return path
+
+    def run(self, *arguments, **variables):
+        done = subprocess.run(
+            [*SEQML, *arguments],
+            cwd=self.folder,
+            env=self.environment | variables,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        return SimpleNamespace(code=done.returncode, out=done.stdout, err=done.stderr)
+
+    @contextmanager
+    def sweep(self, name="s", *options, prefix=()):
+        """The running command, in a process group of its own as in a shell. `.said()` is its stderr."""
+        log = self.steering / f"{name}.err"
+        with (
+            log.open("w") as errors,
+            subprocess.Popen(
+                [*prefix, *SEQML, "sweep", f"{name}.yaml", "--checkpoint-seconds=0", *options],
+                cwd=self.folder,
+                env=self.environment,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                start_new_session=True,
+            ) as process,
+        ):
+            process.said = log.read_text
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def hold(self, *seeds):
+        """Hold these seeds' trials in mid-domain, and let all others go."""
+        (self.steering / "held").write_text("")
+        wanted = {self.steering / f"hold-{seed}" for seed in seeds}
+        for path in wanted:
+            path.touch()
+        for path in set(self.steering.glob("hold-*")) - wanted:
+            path.unlink()
+
+    def held(self, process, count):
+        """Wait until that many trials are held, with their latest checkpoints stored. Says where each is."""
+
+        def ready():
+            assert process.poll() is None, process.said()
+            saved = [self.store.trial(path.parent.name).checkpoint() for path in self.checkpoints()]
+            fractions = [checkpoint.fraction for checkpoint in saved if checkpoint]
+            return len(self.log("held")) >= count and fractions.count(HELD_AT) >= count
+
+        eventually(ready)
+        return {step["seed"]: step for step in self.log("held")}
+
+    def checkpoints(self):
+        return list(self.store.trials.glob("*/checkpoint"))
+
+    def log(self, name="steps"):
+        path = self.steering / name
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+    def steps(self):
+        """How often each (seed, domain, step) was taken."""
+        return Counter((step["seed"], *step["place"]) for step in self.log())
+
+    def ids(self, name="s"):
+        return self.tables(name).trials["trial_id"].tolist()
+
+    def tables(self, name="s"):
+        return tune.load(name, self.store.root)
+
+    def assert_equal_to_an_unbroken_run(self, name="s", data=None):
+        runner, other = Runner(), self.steering / "unbroken"
+        runner.trial = real
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("tune.execution.trial_queue.run_on_ray", runner)
+            patch.setattr("tune.execution.controller.write_report", lambda tables, unless_current: None)
+            patch.delenv("STEERING", raising=False)
+            unbroken = tune.sweep(self.folder / f"{name}.yaml", other, data)
+        assert unbroken.summary["complete"].all()
+        assert (
+            self.tables(name).trials.drop(columns="seconds").equals(unbroken.trials.drop(columns="seconds"))
+        )
+        files = [f"sweeps/{name}/summary.csv"]
+        for file in ("scores.json", "curves.json", "weights.safetensors"):
+            files += [f"trials/{trial_id}/{file}" for trial_id in self.ids(name)]
+        for file in files:
+            assert (self.store.root / file).read_bytes() == (other / file).read_bytes()
+
+
+def once_each(seeds, places=PLACES):
+    return Counter((seed, *place) for seed in seeds for place in places)
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])

@@ -1,0 +1,51 @@
+import threading
+import time
+from types import SimpleNamespace
+
+import pytest
+import uvicorn
+
+import tune
+from tests.tune.service.serving import TOKEN, http
+from tune.service.auth import Auth
+from tune.service.render_cache import RenderCache
+from tune.service.server import make_app
+from tune.service.settings import ServiceSettings
+from tune.service.state import Service
+from tune.service.submissions import Submissions
+
+
+@pytest.fixture(scope="session")
+def render_cache():
+    """Shared, since its processes take a second to start."""
+    render_cache = RenderCache()
+    yield render_cache
+    render_cache.close()
+
+
+@pytest.fixture
+def front(out, render_cache, monkeypatch):
+    """The real HTTP server with no Ray behind it, so that a submitted sweep stays as it is."""
+    submissions = Submissions(ServiceSettings.of(out))
+    supervisor = SimpleNamespace(healthy=True, cluster={"nodes": [{"CPU": 2.0}], "free": {"CPU": 1.5}})
+    app = make_app(Service(submissions, supervisor, Auth(TOKEN), render_cache))
+    server = uvicorn.Server(uvicorn.Config(app, port=0, log_level="warning"))
+    thread = threading.Thread(target=server.run)
+    thread.start()
+    while not server.started and thread.is_alive():
+        time.sleep(0.01)
+    url = f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+    monkeypatch.setenv("SEQML_TOKEN", TOKEN)
+    with http(url) as signed, http(url, None) as anonymous:
+        client = tune.connect(url)
+        yield SimpleNamespace(
+            url=url,
+            app=app,
+            submissions=submissions,
+            supervisor=supervisor,
+            http=signed,
+            anonymous=anonymous,
+            client=client,
+        )
+    server.should_exit = True
+    thread.join()

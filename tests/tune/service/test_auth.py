@@ -1,0 +1,90 @@
+"""Who gets in."""
+
+import re
+import socket
+import stat
+import sys
+
+import pytest
+
+import tune
+from seqml import InputError
+from tests.tune.service.serving import TOKEN, http
+from tune.service import api, browser, tokens
+from tune.storage import files
+
+
+def test_every_route_needs_the_token_but_health_and_signing_in(front):
+    routes = {
+        (method, route.path)
+        for route in api.router.routes + browser.router.routes
+        for method in route.methods
+    }
+    assert len(routes) > 15
+    for token in (None, "wrong", TOKEN[:-1]):
+        with http(front.url, token) as client:
+            for method, path in routes | {("GET", "/openapi.json"), ("GET", "/nowhere")}:
+                if (method, path) != ("GET", "/login"):
+                    assert client.request(method, path.replace("{name}", "s")).status_code == 401, path
+    assert front.anonymous.get("/login").status_code == 200
+    assert front.anonymous.get("/healthz").json() == {"status": "ok"}
+    front.supervisor.healthy = False
+    assert front.anonymous.get("/healthz").status_code == 503
+
+
+def test_a_browser_signs_in_and_only_our_page_can_act_for_it(front):
+    browser = front.anonymous
+    assert browser.post("/login", data={"token": "é"}).status_code == 401
+    answer = browser.post("/login", data={"token": f" {TOKEN}\n", "back": "/sweeps/a b"})
+    assert answer.headers["location"] == "/sweeps/a%20b"
+    cookie = answer.headers["set-cookie"]
+    assert TOKEN not in cookie and "HttpOnly" in cookie and "SameSite=strict" in cookie
+    assert browser.post("/login", data={"token": TOKEN, "back": "//else.invalid"}).headers["location"] == "/"
+    assert browser.get("/api/sweeps").json() == []
+    assert browser.post("/api/sweeps/s/stop").status_code == 401
+    assert browser.post("/api/sweeps/s/stop", headers={"X-Seqml-Page": "1"}).status_code == 404
+    browser.post("/logout", headers={"X-Seqml-Page": "1"})
+    assert browser.get("/api/sweeps").status_code == 401
+
+
+def test_large_bodies_get_413(front):
+    assert front.http.post("/api/sweeps", content=b"#" * (256 * 1024 + 1)).status_code == 413
+    answer = front.http.post("/api/sweeps", content=(b"#" * 1024 for _ in range(257)))  # of no stated length
+    assert (answer.status_code, "256 KiB" in answer.text) == (413, True)
+    assert front.anonymous.post("/login", content=b"#" * 5000).status_code == 413
+
+
+def test_the_api_page_lists_every_route_and_needs_nothing_from_outside(front):
+    page, schema = front.http.get("/docs").text, front.http.get("/openapi.json").json()
+    assert {"/healthz", "/api/sweeps", "/api/sweeps/{name}/stop"} < schema["paths"].keys()
+    assert all(path in page for path in schema["paths"])
+    assert schema["paths"]["/api/sweeps"]["post"]["security"] == [{"HTTPBearer": []}]
+    assert not re.search(r"https?://|[\"']//", page)
+
+
+def test_a_token_is_made_once_and_kept_private(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    token, place = tokens.servers_token()
+    assert (len(token), place) == (64, str(tmp_path / "seqml/token"))
+    assert stat.S_IMODE(tokens.token_file().stat().st_mode) == 0o600
+    assert tokens.servers_token()[0] == token
+    assert tune.connect("localhost:1")._http.headers["Authorization"] == f"Bearer {token}"
+    assert "Authorization" not in tune.connect("elsewhere.invalid")._http.headers
+    tokens.token_file().write_bytes(b"\xef\xbb\xbfedited\r\n")
+    assert tokens.servers_token()[0] == "edited"
+    monkeypatch.setenv("SEQML_TOKEN", "two words")
+    with pytest.raises(InputError, match="ASCII, without spaces"):
+        tokens.servers_token()
+
+
+def test_serve_says_why_it_cannot_start(cli, out, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        refusals = {"Address already in use": cli("serve", "--port", taken.getsockname()[1])}
+    refusals["does not exist"] = cli("serve", "--data", "absent")
+    refusals["needs --address"] = cli("serve", "--wait-for-nodes")
+    with files.try_lock(out / "service"):
+        refusals["Another seqml serve"] = cli("serve")
+    monkeypatch.setitem(sys.modules, "fastapi", None)
+    refusals["pip install 'fastapi>="] = cli("serve")
+    for words, done in refusals.items():
+        assert (done.code, words in done.err) == (2, True), done.err

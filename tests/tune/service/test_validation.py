@@ -1,0 +1,104 @@
+"""What a submitted sweep may name."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from seqml import InputError
+from tests.seqml.data import makers
+from tests.tune.sweeps import DOMAINS, TASKS
+from tune.service.settings import ServiceSettings
+from tune.service.validation import check
+
+METHOD = """\
+from pathlib import Path
+from seqml.methods.sequential import Sequential
+Path(__file__).with_suffix(".ran").touch()
+class Mine(Sequential): ...
+"""
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a check moves, and sets a variable: this undoes both
+    monkeypatch.setenv("SEQML_CACHE", str(tmp_path / "cache"))
+    for folder in ("data/mine", "data-too/theirs"):
+        for split in ("train", "val", "test"):
+            makers.write(
+                tmp_path / folder / split, makers.class_files([f"{split}{n}" for n in range(5)], count=3)
+            )
+    (tmp_path / "data/link").symlink_to(tmp_path / "data-too/theirs")
+    (tmp_path / "data/alias").symlink_to(tmp_path / "data/mine")
+    for module in ("methods/allowed", "data/in_data", "path/on_path"):
+        (tmp_path / module).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{module}.py").write_text(METHOD)
+    monkeypatch.syspath_prepend(tmp_path / "path")
+
+    def submit(sweep, overrides=(), data="data", methods=None):
+        settings = ServiceSettings.of(
+            tmp_path / "runs", data and tmp_path / data, methods and tmp_path / methods
+        )
+        return check(settings, json.dumps(sweep).encode(), None, list(overrides), None, None)
+
+    return SimpleNamespace(
+        submit=submit, root=tmp_path, ran=lambda: [p.stem for p in tmp_path.glob("*/*.ran")]
+    )
+
+
+def everywhere(key, good, bad):
+    """A sweep for each place where a setting can stand."""
+    trial = TASKS if key == "dataset" else DOMAINS
+    yield {"trial": trial | {key: bad}}, []
+    yield {"trial": trial, "grid": {key: [good, bad]}}, []
+    yield {"trial": trial, "variants": {"a": {}, "b": {key: bad}}}, []
+    yield {"trial": trial, "variants": {"a": {"grid": {key: [good, bad]}}}}, []
+    yield {"trial": trial}, [f"trial.{key}={json.dumps(bad)}"]
+    if not isinstance(bad, dict):
+        yield {"trial": trial, "search": {"space": {key: [good, bad]}}}, []
+
+
+@pytest.mark.parametrize("name", ["mine", "./mine", "alias", "{root}/data/mine", "synthetic-shapes"])
+def test_what_is_in_the_data_folder_is_taken(lab, name):
+    assert lab.submit({"trial": TASKS | {"dataset": name.format(root=lab.root)}}).trials == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["../data-too/theirs", "{root}/data-too/theirs", "{root}/absent", "mine/../../absent", "~", "link"],
+)
+def test_what_is_outside_it_is_refused_alike_whether_it_exists_or_not(lab, name):
+    name = name.format(root=lab.root)
+    for key, good, bad in (("dataset", "mine", name), ("domains", ["mine"], ["mine", name])):
+        for sweep, overrides in everywhere(key, good, bad):
+            with pytest.raises(InputError, match=f"^{key}: .* is outside the server's data folder"):
+                lab.submit(sweep, overrides)
+    with pytest.raises(InputError, match="outside"):
+        lab.submit({"trial": DOMAINS, "grid": {"domains": {"permutations": ["mine", name]}}})
+
+
+def test_the_servers_working_folder_is_no_data_folder(lab):
+    with pytest.raises(InputError, match=r"^dataset: There is no data set data-too/theirs"):
+        lab.submit({"trial": TASKS | {"dataset": "data-too/theirs"}})
+    with pytest.raises(InputError, match="this server has no data folder"):
+        lab.submit({"trial": TASKS | {"dataset": str(lab.root / "data/mine")}}, data=None)
+
+
+@pytest.mark.parametrize("methods", [None, "methods"])
+@pytest.mark.parametrize("method", ["in_data:Mine", "on_path:Mine", {"name": "on_path:Mine"}])
+def test_no_other_code_runs(lab, methods, method):
+    for sweep, overrides in everywhere("method", "er", method):
+        with pytest.raises(
+            InputError, match=r"^method: (this server does not import|.* is not in this server's)"
+        ):
+            lab.submit(sweep, overrides, methods=methods)
+    assert lab.ran() == []
+
+
+def test_the_operators_methods_run_once_they_are_allowed(lab):
+    sweep = {"trial": DOMAINS | {"method": "allowed:Mine"}}
+    with pytest.raises(InputError, match="--methods DIR"):
+        lab.submit(sweep)
+    assert lab.ran() == []
+    assert lab.submit(sweep, methods="methods").trials == 1
+    assert lab.ran() == ["allowed"]
