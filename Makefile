@@ -13,10 +13,12 @@ install: .venv/installed
 demo: install
 	$(BIN)/seqml sweep quickstart
 
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# The tests start many Python processes, and each would compile our code anew without cached bytecode.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 test: install
 	$(PYTEST) -m 'not slow'
 
+# Faults on a real Ray, and the tests that use strace, LaTeX, Chromium or the images in SEQML_DATA.
 test-slow: install
 	$(PYTEST) -m slow
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tune
-from tests.tune.processes import HEAVY, loaded_by
+from tests.tune.processes import HEAVY, loaded_by, loaded_by_commands
 from tests.tune.sweeps import TASKS, Runner, sweep_of
 
 
@@ -21,5 +21,4 @@ def test_a_stored_sweep_needs_neither_ray_nor_torch(tmp_path, monkeypatch):
     block_lr = {"protocol": "domains", "domains": ["synthetic-shapes"], "method": "block-lr"}
     Path("s.yaml").write_text(json.dumps(sweep_of(TASKS, variants={"a": {}, "b": block_lr}, seeds=2)))
     tune.sweep("s.yaml")
-    for command in (["sweep", "s.yaml"], ["sweep", "s.yaml", "--dry-run"], ["table", "s"]):
-        assert not loaded_by("-m", "tune", *command) & HEAVY
+    assert not loaded_by_commands("sweep s.yaml", "sweep s.yaml --dry-run", "table s") & HEAVY

@@ -13,10 +13,8 @@ import pytest
 
 import tune
 from tests.tune.processes import ROOT, SEQML, eventually
-from tests.tune.sweeps import DOMAINS, Runner, real
+from tests.tune.sweeps import DOMAINS, run_here
 from tune.storage.store import Store
-
-TWO_WORKERS = '{"CPU": 2, "GPU": 0}'
 
 STEERED = DOMAINS | {"method": "steered:Steered", "steps": 4}
 PLACES = [(domain, step) for domain in range(2) for step in range(4)]
@@ -27,7 +25,7 @@ HELD_AT = (1 + 2 / 5) / 2
 class Lab:
     """A folder with the steered method, sweep files and a store, and a folder of files that steer."""
 
-    def __init__(self, folder, steering=None):
+    def __init__(self, folder, steering=None, workers=2):
         self.folder, self.steering = folder, steering or folder / "steering"
         self.steering.mkdir()
         self.store = Store(folder / "runs")
@@ -35,8 +33,12 @@ class Lab:
         self.environment = os.environ | {
             "STEERING": str(self.steering),
             "PYTHONPATH": str(ROOT),
-            "RAY_OVERRIDE_RESOURCES": TWO_WORKERS,
         }
+        self.use_workers(workers)
+
+    def use_workers(self, count):
+        """Each takes seconds to start."""
+        self.environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": count, "GPU": 0})
 
     def write(self, name="s", trial=STEERED, **sections):
         path = self.folder / f"{name}.yaml"
@@ -74,6 +76,15 @@ class Lab:
                 yield process
             finally:
                 process.kill()
+
+    def sweep_here(self, name="s", out=None, data=None, steered=True):
+        """Run the sweep in this process, without Ray or a report."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("tune.execution.trial_queue.run_on_ray", run_here)
+            patch.setattr("tune.execution.controller.write_report", lambda tables, unless_current: None)
+            if steered:
+                patch.setenv("STEERING", str(self.steering))
+            return tune.sweep(self.folder / f"{name}.yaml", out or self.store.root, data)
 
     def hold(self, *seeds):
         """Hold these seeds' trials in mid-domain, and let all others go."""
@@ -114,13 +125,8 @@ class Lab:
         return tune.load(name, self.store.root)
 
     def assert_equal_to_an_unbroken_run(self, name="s", data=None):
-        runner, other = Runner(), self.steering / "unbroken"
-        runner.trial = real
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("tune.execution.trial_queue.run_on_ray", runner)
-            patch.setattr("tune.execution.controller.write_report", lambda tables, unless_current: None)
-            patch.delenv("STEERING", raising=False)
-            unbroken = tune.sweep(self.folder / f"{name}.yaml", other, data)
+        other = self.steering / "unbroken"
+        unbroken = self.sweep_here(name, other, data, steered=False)
         assert unbroken.summary["complete"].all()
         assert (
             self.tables(name).trials.drop(columns="seconds").equals(unbroken.trials.drop(columns="seconds"))

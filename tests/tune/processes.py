@@ -12,6 +12,17 @@ import psutil
 ROOT = Path(__file__).parents[2]
 SEQML = [sys.executable, "-m", "tune"]
 HEAVY = {"ray", "torch", "optuna", "scipy.optimize"}
+COMMANDS = """
+import sys
+from tune.cli import main
+
+for command in sys.argv[1:]:
+    sys.argv[1:] = command.split()
+    try:
+        main()
+    except SystemExit as stop:
+        assert stop.code == 0, command
+"""
 LOOPBACK_UP = (
     "import fcntl, os, socket, struct, sys;"
     "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 0x41));"  # SIOCSIFFLAGS, up
@@ -65,3 +76,8 @@ def loaded_by(*arguments):
     modules = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "seqml.errors" in modules
     return modules
+
+
+def loaded_by_commands(*commands):
+    """By one process that runs these `seqml` commands in turn."""
+    return loaded_by("-c", COMMANDS, *commands)

@@ -1,6 +1,7 @@
 """Tiny sweeps, and a runner that stands in for Ray."""
 
 import json
+from functools import partial
 
 from seqml.metrics import mean_curve, summarise
 from seqml.provenance import provenance as origin
@@ -98,3 +99,13 @@ def scoring(acc, bwt=lambda settings: -5.0):
         return scripted(job, [[level - bwt(settings)], [level, level]])
 
     return trial
+
+
+def run_here(queue, resources, launch):
+    """Stands in for Ray with real trials, which save checkpoints and go on from them."""
+    from seqml.trial import Checkpoints, run_trial
+
+    while job := queue.take():
+        save = partial(queue.saved, job)
+        checkpoints = Checkpoints(launch.checkpoint_seconds, save, queue.note, queue.checkpoint(job))
+        queue.finished(job, run_trial(job.config, job.seed, job.datasets, checkpoints=checkpoints))

@@ -215,6 +215,7 @@ def test_a_pickle_of_something_else_is_named(tmp_path, content):
         load("miniimagenet", 8, write(tmp_path, {"mini-imagenet-cache-train.pkl": content}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "classes", "channels"),
     [

@@ -155,6 +155,19 @@ def test_train_prints_what_a_sweep_stores(cli, out, settings):
     assert all(f"{value:z.2f}" in run.out for value in [trial["acc"], trial["val_bwt"], *shown])
 
 
+def test_a_sweep_stores_the_same_bits_as_train(out, runner):
+    variants = {"tasks": TASKS, "domains": DOMAINS | {"method": {"name": "block-lr", "blocks": 2}}}
+    runner.trial = real
+    trials = tune.sweep({"name": "s", "variants": variants, "seeds": 2}).trials
+    assert trials["status"].tolist() == ["done"] * 4
+    for trial in trials.itertuples():
+        result = seqml.train(variants[trial.variant] | {"seed": trial.seed}, device="cpu")
+        assert result.trial_id == trial.trial_id
+        assert stored(out, trial.trial_id)["metrics"] == result.metrics
+        assert stored(out, trial.trial_id, "scores.json") == {"format": 1, **result.scores}
+        assert (out / "trials" / trial.trial_id / "weights.safetensors").read_bytes() == result.weights
+
+
 def test_train_exit_codes(cli):
     run = cli("train", *arguments(TASKS | {"inner_lr": 1e38}))
     assert (run.code, "diverged" in run.out) == (1, True)

@@ -1,15 +1,18 @@
 """What the controller makes of checkpoints, failures and options. A stand-in runner takes Ray's place."""
 
+import errno
 import json
 import os
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 import tune
+from seqml.errors import InputError
 from seqml.result import Checkpoint
 from seqml.seal import edits
-from tests.tune.lab import cut_short
+from tests.tune.lab import Lab, cut_short, once_each
 from tests.tune.processes import SEQML
 from tests.tune.sweeps import scripted, sweep_of
 from tune.execution.fail_fast import FEWEST
@@ -95,6 +98,43 @@ def test_one_broken_setting_at_the_front_does_not_stop_the_rest(out, runner):
     grid = {"method": ["er", "sequential"], "lr": [n / 1000 for n in range(1, 31)]}
     statuses = tune.sweep(sweep_of(grid=grid)).trials["status"]
     assert statuses.value_counts().to_dict() == {"failed": 30, "done": 30}
+
+
+def test_failures_that_differ_only_in_a_number_are_alike(cli):
+    error = "OSError: no licence for process {}".format
+    cli.runner.trial = lambda job: replace(scripted(job, status="failed"), error=error(4711 + job.seed))
+    said = cli("sweep", sweep_of(seeds=8)).err
+    assert "Stopped early: the first 5 trials all failed alike (OSError: no licence" in said
+    assert tune.load("s").trials["status"].tolist() == ["failed"] * FEWEST + ["pending"] * (8 - FEWEST)
+
+
+def test_a_sweep_fills_the_disk_with_a_checkpoint_and_then_finishes_with_a_seed_added(
+    tmp_path, runner, monkeypatch
+):
+    def flush(descriptor, real=os.fsync):
+        if max(lab.steps(), default=(0,))[0] >= 3:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real(descriptor)
+
+    lab = Lab(tmp_path)
+    runner.trial = lambda job: scripted(job, status="failed")
+    tune.sweep(lab.write(seeds=4), lab.store.root)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"No space left.*same command"):
+        patch.setattr(os, "fsync", flush)
+        lab.sweep_here()
+    assert lab.tables().trials["status"].tolist() == ["done", "done", "done", "failed"]
+    assert not list(lab.store.root.rglob(".*"))
+
+    (lab.steering / "steps").unlink()
+    lab.write(seeds=5)
+    lab.sweep_here()
+    assert lab.steps() == once_each([3, 4])
+    lab.assert_equal_to_an_unbroken_run()
+
+
+def test_the_time_limit_reaches_the_runner(cli):
+    assert cli("sweep", sweep_of(), "resources.time_limit=5s").code == 0
+    assert cli.runner.resources.time_limit == 5
 
 
 def test_a_folder_without_write_permission_is_refused_before_any_trial(out):

@@ -148,7 +148,8 @@ def test_an_unknown_sweep(cli):
     assert (run.code, "There is no sweep 'nothing'" in run.err) == (2, True)
 
 
-def test_effects_are_left_out_only_where_they_repeat_the_baseline(cli):
+def test_effects_are_left_out_only_where_they_repeat_the_baseline(cli, monkeypatch):
+    monkeypatch.setattr("tune.render.report.figures._saved", lambda drawing, form: b"")
     cli.runner.trial = scoring(lambda s: s["steps"] * 8 + s["lr"])
     for rates, shown in (([0.1], False), ([0.1, 0.7], True)):
         cli("sweep", sweep_of(grid={"steps": [1, 2, 3], "lr": rates}, baseline={"steps": 1}, seeds=3))
@@ -157,7 +158,7 @@ def test_effects_are_left_out_only_where_they_repeat_the_baseline(cli):
         assert ("Effects on ACC" in text, "effect on ACC" in text) == (shown, shown)
 
 
-def test_the_matrix_of_joint_training_has_no_row_for_a_domain(runner):
+def test_the_matrix_of_joint_training_has_no_row_for_a_domain(out, runner):
     runner.trial = real
     tune.sweep(sweep_of(DOMAINS, grid={"method": ["sequential", "joint"]}))
     sequential, joint = figures()["accuracy-matrix"].axes[:2]

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import optuna
 import pandas as pd
-import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 import tune
-from tests.tune.processes import HEAVY, loaded_by
+from tests.tune.processes import HEAVY, loaded_by_commands
 from tests.tune.search.landscapes import LR, hill, search_of
 from tests.tune.sweeps import DOMAINS, scripted
 
@@ -88,10 +87,9 @@ def test_a_changed_search_keeps_its_earlier_tables(cli, out):
     assert not (out / "sweeps/s/optuna.db").exists()
 
 
-@pytest.mark.parametrize("command", ["table s --points", "table s", "sweep file.yaml"])
-def test_a_stored_search_needs_no_optuna_ray_or_torch(cli, command):
+def test_a_stored_search_needs_no_optuna_ray_or_torch(cli):
     cli("sweep", search_of(trials=14, final_seeds=[3]))
-    assert not loaded_by("-m", "tune", *command.split()) & HEAVY
+    assert not loaded_by_commands("table s --points", "table s", "sweep file.yaml") & HEAVY
 
 
 def test_a_moved_store_needs_no_data(out, runner, monkeypatch):

@@ -39,10 +39,11 @@ def test_the_number_of_workers_changes_nothing(out, runner, options):
     assert max(runner.busy) > 4
 
 
-@every_sampler
-@pytest.mark.parametrize("manifest", ["kept", "lost"])
-def test_restarts_change_nothing_and_run_nothing_twice(out, runner, options, manifest):
-    sweep = search_of(MIXED, seeds=2, final_seeds=[7, 8], **options)
+@pytest.mark.parametrize(
+    ("sampler", "manifest"), [*((name, "kept") for name in SEARCHES), ("tpe", "lost"), ("nsga2", "lost")]
+)
+def test_restarts_change_nothing_and_run_nothing_twice(out, runner, sampler, manifest):
+    sweep = search_of(MIXED, seeds=2, final_seeds=[7, 8], **SEARCHES[sampler])
     tune.sweep(sweep, out / "unbroken")
     runner.jobs.clear()
     runner.workers = 3

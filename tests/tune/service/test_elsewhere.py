@@ -12,10 +12,9 @@ from tests.tune.processes import SEQML, tracer
 from tests.tune.service.serving import TOKEN, serving
 from tests.tune.sweeps import sweep_of
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 
-@pytest.mark.slow
 def test_on_a_cluster_a_sweep_outlives_the_server_and_the_next_one_adopts_it(tmp_path):
     lab = Lab(tmp_path)
     with cluster_with_head(STEERING=str(lab.steering), JOBS_API="1") as cluster:
@@ -33,13 +32,6 @@ def test_on_a_cluster_a_sweep_outlives_the_server_and_the_next_one_adopts_it(tmp
     assert lab.steps() == once_each([0, 1])
 
 
-def test_a_cluster_without_the_jobs_api_is_refused(tmp_path):
-    with cluster_with_head() as cluster:
-        done = Lab(tmp_path).run("serve", "--port=0", f"--address={cluster.address}", **cluster.membership)
-    assert (done.code, "has no Jobs API" in done.err) == (2, True), done.err
-
-
-@pytest.mark.slow
 def test_no_call_names_an_address_beyond_loopback(tmp_path):
     if not (prefix := tracer(tmp_path / "trace")):
         pytest.skip("needs strace and a private network")

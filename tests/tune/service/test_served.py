@@ -15,7 +15,7 @@ from tests.tune.lab import HELD_AT, Lab, once_each
 from tests.tune.processes import SEQML, alive, eventually
 from tests.tune.service.serving import ODD, TOKEN, Browser, family, http, serving, survey
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

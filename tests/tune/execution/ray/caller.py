@@ -1,6 +1,5 @@
 """Programs that call the runner, for tests that need a whole process. The first argument names one."""
 
-import signal
 import sys
 
 from seqml.errors import InputError
@@ -15,23 +14,6 @@ def noisy_trials():
     run(queue, Resources())
     assert [queue.results[name].status for name in ("shout", "fail")] == ["done", "failed"]
     assert "ray" not in sys.modules
-
-
-class Announcing(ScriptedQueue):
-    def progressed(self, job, fraction, stalled=0.0):
-        if fraction and not self.fractions:
-            self.fractions[job.trial_id].append(fraction)
-            print("running", flush=True)
-
-
-def endless_twice():
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-    try:
-        run(Announcing(probe("endless", probes.sleep, 3600)), Resources())
-    except KeyboardInterrupt:
-        print("interrupted", flush=True)
-        input()
-    run(Announcing(probe("endless", probes.sleep, 3600)), Resources())
 
 
 def beside_an_own_ray(folder):

@@ -289,3 +289,14 @@ def driver_of(pid=None):
 
 def family(driver):
     return [driver, *driver.children(recursive=True)]
+
+
+class Footprint:
+    """The processes and folder of a running driver."""
+
+    def __init__(self, driver):
+        self.processes = family(driver)
+        self.folder = Path(driver.cwd())
+
+    def gone(self):
+        return not alive(self.processes) and not self.folder.exists()

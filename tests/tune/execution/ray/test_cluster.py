@@ -19,7 +19,7 @@ from tests.tune.sweeps import DOMAINS, stored
 from tune.execution.ray import run
 from tune.records.jobs import Launch, Resources
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,6 @@ def test_the_guides_method_reaches_a_worker_that_lacks_it_and_an_edit_makes_new_
     assert len({(store.trials / trial_id / "weights.safetensors").read_bytes() for trial_id in ids}) == 5
 
 
-@pytest.mark.slow
 def test_a_sweep_that_loses_its_last_fitting_node_stops_and_keeps_its_checkpoint(head):
     lab = head.lab
     lab.write("last", seeds=[9], resources={"cpus": 2})
@@ -168,3 +167,8 @@ def test_a_wrong_token_and_a_closed_port_are_named(head):
         address = f"127.0.0.1:{unheard.getsockname()[1]}"
         done = head.lab.run("sweep", "shut.yaml", f"--address={address}")
     assert (done.code, f"Cannot reach a Ray cluster at {address}" in done.err) == (2, True), done.err
+
+
+def test_the_service_refuses_a_cluster_without_the_jobs_api(head):
+    done = head.lab.run("serve", "--port=0", head.join)
+    assert (done.code, "has no Jobs API" in done.err) == (2, True), done.err

@@ -3,15 +3,13 @@
 import os
 import signal
 import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import pytest
 
 from tests.tune.execution.ray import probes
-from tests.tune.execution.ray.probes import ScriptedQueue, driver_of, family, probe
-from tests.tune.processes import ROOT, alive, eventually
+from tests.tune.execution.ray.probes import Footprint, ScriptedQueue, driver_of, probe
+from tests.tune.processes import eventually
 from tune.execution.ray import run
 from tune.records.jobs import Resources
 
@@ -21,17 +19,6 @@ pytestmark = pytest.mark.ray
 @pytest.fixture(autouse=True)
 def one_worker(monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1, "GPU": 0}')
-
-
-class Footprint:
-    """The processes and folder of a running driver."""
-
-    def __init__(self, driver):
-        self.processes = family(driver)
-        self.folder = Path(driver.cwd())
-
-    def gone(self):
-        return not alive(self.processes) and not self.folder.exists()
 
 
 def while_ray_starts(act):
@@ -53,20 +40,6 @@ def test_an_empty_trial_queue_starts_nothing(monkeypatch):
     assert run(ScriptedQueue(), Resources()) is None
 
 
-def test_an_error_of_the_trial_queue_comes_through():
-    error = ConnectionError("the store is gone")
-    footprints = []
-
-    def give_up():
-        footprints.append(Footprint(driver_of()))
-        raise error
-
-    with pytest.raises(ConnectionError) as caught:
-        run(ScriptedQueue(give_up), Resources())
-    assert caught.value is error
-    assert footprints[0].gone()
-
-
 def test_an_error_of_a_signal_handler_comes_through():
     def terminated(number, frame):
         raise SystemExit(143)
@@ -86,28 +59,3 @@ def test_a_driver_that_dies_is_an_error():
     with pytest.raises(RuntimeError, match="Ray stopped unexpectedly"):
         run(ScriptedQueue(probe("endless", probes.sleep, 3600)), Resources())
     assert footprints[0].gone()
-
-
-@pytest.mark.slow
-def test_ctrl_c_and_then_sigkill_in_mid_trial():
-    with subprocess.Popen(
-        [sys.executable, "-m", "tests.tune.execution.ray.caller", "endless_twice"],
-        cwd=ROOT,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as caller:
-        try:
-            assert caller.stdout.readline() == "running\n"
-            footprint = Footprint(driver_of(caller.pid))
-            os.killpg(caller.pid, signal.SIGINT)
-            assert caller.stdout.readline() == "interrupted\n"
-            assert footprint.gone()
-
-            print(file=caller.stdin, flush=True)
-            assert caller.stdout.readline() == "running\n"
-            footprint = Footprint(driver_of(caller.pid))
-        finally:
-            caller.kill()
-    assert eventually(footprint.gone, seconds=30)

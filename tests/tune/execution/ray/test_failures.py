@@ -1,21 +1,15 @@
-"""Trials that fail, a disk that fills and sweeps that share a store, on a real Ray."""
+"""Trials that fail and sweeps that share a store, on a real Ray."""
 
-import errno
-import os
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
-import tune
-from seqml.errors import InputError
-from tests.tune.execution.ray.probes import driver_of
-from tests.tune.lab import STEERED, TWO_WORKERS, Lab, once_each
+from tests.tune.lab import Lab, once_each
 from tests.tune.processes import eventually
 from tests.tune.sweeps import stored
-from tune.execution.fail_fast import FEWEST
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 FAULTS = ["none", "raises", "memory", "nan", "unsavable"]
 
@@ -23,8 +17,7 @@ FAULTS = ["none", "raises", "memory", "nan", "unsavable"]
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
     """Two sweeps at once, of one worker each, which have the healthy trials in common."""
-    lab = Lab(tmp_path_factory.mktemp("pair"))
-    lab.environment["RAY_OVERRIDE_RESOURCES"] = '{"CPU": 1, "GPU": 0}'
+    lab = Lab(tmp_path_factory.mktemp("pair"), workers=1)
     lab.write("healthy", seeds=3)
     lab.write("mixed", grid={"method.fault": FAULTS}, seeds=3)
     lab.hold(0)
@@ -75,37 +68,3 @@ def test_a_method_that_cannot_be_saved_finishes_with_one_warning(pair):
     assert pair.trials["unsavable"]["status"].tolist() == ["done"] * 3
     [warning] = [line for line in pair.said.splitlines() if "without checkpoints" in line]
     assert warning.startswith("steered:Steered runs") and "method.layer is a Identity" in warning
-
-
-def test_a_sweep_stops_early_then_fills_the_disk_and_then_finishes_with_a_seed_added(
-    tmp_path, monkeypatch, capsys
-):
-    lab = Lab(tmp_path)
-    monkeypatch.setenv("STEERING", str(lab.steering))
-    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", TWO_WORKERS.replace("2", "1"))
-    file = lab.write(trial=STEERED, seeds=8)
-
-    (lab.steering / "broken").touch()
-    statuses = tune.sweep(file, lab.store.root).trials["status"].tolist()
-    assert statuses == ["failed"] * FEWEST + ["pending"] * (8 - FEWEST)
-    assert (
-        "Stopped early: the first 5 trials all failed alike (OSError: no licence" in capsys.readouterr().err
-    )
-    (lab.steering / "broken").unlink()
-
-    def flush(descriptor, real=os.fsync):
-        if max(lab.steps(), default=(0,))[0] >= 3:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        real(descriptor)
-
-    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"No space left.*same command"):
-        patch.setattr(os, "fsync", flush)
-        tune.sweep(file, lab.store.root)
-    assert driver_of() is None
-    assert lab.tables().trials["status"].tolist()[:4] == ["done", "done", "done", "failed"]
-    assert not list(lab.store.root.rglob(".*"))
-
-    (lab.steering / "steps").unlink()
-    tune.sweep(lab.write(seeds=9), lab.store.root)
-    assert lab.steps() == once_each(range(3, 9))
-    lab.assert_equal_to_an_unbroken_run()

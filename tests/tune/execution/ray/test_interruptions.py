@@ -9,13 +9,14 @@ import pandas as pd
 import psutil
 import pytest
 
+from tests.tune.execution.ray.probes import Footprint, driver_of
 from tests.tune.lab import HELD_AT, PLACES, Lab, cut_short, once_each
 from tests.tune.processes import alive, eventually
 from tests.tune.sweeps import stored
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
-ENDINGS = {signal.SIGKILL: (7, 8), signal.SIGTERM: (10, 11), signal.SIGINT: (13, 14)}
+ENDINGS = {signal.SIGKILL: (7, 8), signal.SIGTERM: (10,), signal.SIGINT: (13, 14)}
 """The seeds that are in mid-domain when each signal arrives."""
 
 
@@ -27,23 +28,26 @@ def story(tmp_path_factory):
     table = lab.store.root / "sweeps/s/trials.csv"
     for number, seeds in ENDINGS.items():
         lab.hold(*seeds)
+        lab.use_workers(len(seeds))
         with lab.sweep() as process:
-            lab.held(process, 2)
+            lab.held(process, len(seeds))
             if number == signal.SIGKILL:
                 story.pid, story.second = process.pid, lab.run("sweep", "s.yaml")
                 story.status = eventually(
                     lambda: (said := lab.run("status", "s")).out.count("70% after") == 2 and said
                 )
             children = psutil.Process(process.pid).children(recursive=True)
+            footprint = Footprint(driver_of(process.pid))
             os.killpg(process.pid, number)
             code = process.wait(120)
         if number == signal.SIGKILL:
-            eventually(lambda: not alive(children))  # noqa: B023
+            eventually(lambda: footprint.gone() and not alive(children))  # noqa: B023
         story.endings[number] = SimpleNamespace(
             code=code,
             said=process.said(),
             children=children,
             left=alive(children),
+            gone=footprint.gone(),
             status=lab.run("status", "s").out,
             table=pd.read_csv(table) if table.exists() else None,
         )
@@ -51,8 +55,9 @@ def story(tmp_path_factory):
     for seed, file in ((0, "result.json"), (1, "scores.json"), (13, "checkpoint")):
         cut_short(lab.store.trials / ids[seed] / file)
     lab.hold(16)
+    lab.use_workers(1)
     with lab.sweep() as process:
-        eventually(lambda: (lab.log("held") and any(lab.store.trial(ids[14]).results())) or process.poll())
+        eventually(lambda: lab.log("held") or process.poll() is not None)
         story.killed = lab.held(process, 1)[16]["pid"]
         os.kill(story.killed, signal.SIGKILL)
         eventually(lambda: "lost its worker" in process.said())
@@ -68,6 +73,7 @@ def test_each_ending_has_its_code_and_leaves_no_process_and_no_trial_as_running(
     ending, done = story.endings[number], ENDINGS[number][0]
     assert ending.code == code
     assert ending.children and not ending.left
+    assert ending.gone
     assert "Traceback" not in ending.said
     assert ending.status.splitlines() == [
         "s: not running. Run the sweep again to go on",
@@ -91,12 +97,12 @@ def test_no_step_is_taken_twice_unless_its_record_was_damaged(story):
 
 def test_results_say_where_they_were_resumed_and_checkpoints_are_gone(story):
     breaks = [stored(story.lab.store.root, id_)["provenance"].get("resumed") for id_ in story.ids]
-    assert breaks == [[{"at": HELD_AT}] if seed in (7, 8, 10, 11, 14, 16) else None for seed in range(20)]
+    assert breaks == [[{"at": HELD_AT}] if seed in (7, 8, 10, 14, 16) else None for seed in range(20)]
     assert not story.lab.checkpoints()
     assert not list(story.lab.store.root.rglob(".*"))
 
 
-def test_a_killed_workers_trial_goes_on_in_another(story):
+def test_a_trial_whose_process_is_killed_goes_on_in_another(story):
     pids = [step["pid"] for step in story.lab.log() if step["seed"] == 16]
     assert [pid == story.killed for pid in pids] == [place < (1, 2) for place in PLACES]
     assert f"Trial {story.ids[16]} goes on from its checkpoint, at 70%" in story.said

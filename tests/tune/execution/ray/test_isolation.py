@@ -14,7 +14,7 @@ import pytest
 from tests.tune.processes import ROOT, tracer
 from tune.execution.ray.driver_process import _environment
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 
 CALLER = [sys.executable, "-m", "tests.tune.execution.ray.caller"]
@@ -22,7 +22,7 @@ ONE_WORKER = '{"CPU": 1, "GPU": 0}'
 
 
 @pytest.fixture(scope="module")
-def session(tmp_path_factory):
+def program(tmp_path_factory):
     """A program with its own home and working folder, whose Ray variables all point the wrong way."""
     home, work, scratch = (tmp_path_factory.mktemp(name) for name in ("home", "work", "long-name-" * 4))
     trace = scratch / "trace"
@@ -43,25 +43,24 @@ def session(tmp_path_factory):
     return SimpleNamespace(done=done, home=home, work=work, trace=trace if prefix else None)
 
 
-def test_nothing_is_printed(session):
-    assert (session.done.stdout, session.done.stderr) == ("", "")
+def test_nothing_is_printed(program):
+    assert (program.done.stdout, program.done.stderr) == ("", "")
 
 
-def test_nothing_is_written_to_the_home_or_working_folder(session):
-    assert [*session.home.iterdir(), *session.work.iterdir()] == []
+def test_nothing_is_written_to_the_home_or_working_folder(program):
+    assert [*program.home.iterdir(), *program.work.iterdir()] == []
 
 
-def test_no_call_names_an_address_beyond_loopback(session):
-    if not session.trace:
+def test_no_call_names_an_address_beyond_loopback(program):
+    if not program.trace:
         pytest.skip("needs strace and a private network")
-    trace = session.trace.read_text()
+    trace = program.trace.read_text()
     addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace))
     assert addresses
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert "htons(53)" not in trace
 
 
-@pytest.mark.slow
 def test_a_caller_keeps_its_own_ray_and_hears_what_ours_lacks(monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", ONE_WORKER)
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:

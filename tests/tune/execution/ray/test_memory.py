@@ -45,5 +45,5 @@ def test_a_trial_that_fills_the_memory_fails_alone_although_its_neighbour_was_ki
     assert trials["error"][0] == f"its worker died {ATTEMPTS} times: the machine ran out of memory"
     assert process.said().count("It will run alone") == 2
 
-    assert lab.run("sweep", "s.yaml").code == 0
+    assert lab.sweep_here().summary["complete"].all()
     assert lab.steps() == once_each(range(2))

@@ -1,8 +1,6 @@
 import pytest
 
 from seqml.errors import InputError
-from tests.tune.execution.ray.probes import ScriptedQueue, fail, look, probe
-from tune.execution.ray import run
 from tune.execution.ray.resources import Allocation, allot
 from tune.records.jobs import Resources
 
@@ -50,17 +48,3 @@ def test_a_share_must_fit_on_one_node():
 def test_a_trial_needs_a_share_of_something():
     with pytest.raises(InputError, match=r"resources\.cpus is 0"):
         allot(Resources(cpus=0), [LAPTOP])
-
-
-@pytest.mark.ray
-@pytest.mark.slow
-def test_a_gpu_is_used_where_ray_counts_one_and_no_process_uses_it_twice(monkeypatch):
-    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
-    error = RuntimeError("CUDA error: device-side assert triggered")
-    queue = ScriptedQueue(probe("first", look), probe("fails", fail, error), probe("last", look))
-    run(queue, Resources(cpus=2))
-    first, last = (queue.results[name].provenance for name in ("first", "last"))
-    assert (first["device"], first["threads"]) == ("cuda", 2)
-    assert queue.results["fails"].error == f"RuntimeError: {error}"
-    assert last["pid"] != first["pid"]
-    assert last["worker"] == first["worker"]

@@ -26,6 +26,7 @@ pytestmark = pytest.mark.ray
 
 WEIGHTS = 4 * 2**20
 HEAVY_TRIALS = 100
+TIME_LIMIT = 3600
 
 
 class StallWatcher(ScriptedQueue):
@@ -68,15 +69,21 @@ def process_state():
 def story(tmp_path_factory):
     folder = tmp_path_factory.mktemp("story")
     data = probes.mapped_datasets(folder)
-    snapshots = []
+    snapshots, messages = [], []
     real = [job("tasks", TASKS, data, seed=3), job("domains", DOMAINS, data, seed=4)]
+    real.append(job("block-lr", DOMAINS | {"method": {"name": "block-lr", "blocks": 2}}, data))
 
     def kill_an_idle_worker():
         os.kill(queue.results["before-0"].provenance["worker"], signal.SIGKILL)
 
-    def amend_messages(**new):
+    def amend_messages(**changes):
         """The trials that follow get these in place of what the whole run has."""
-        return lambda: patch.setattr(relay, "JobMessage", lambda *parts: replace(JobMessage(*parts), **new))
+
+        def amended(*parts):
+            messages.append(JobMessage(*parts))
+            return replace(messages[-1], **changes)
+
+        return lambda: patch.setattr(relay, "JobMessage", amended)
 
     queue = StallWatcher(
         folder,
@@ -122,7 +129,7 @@ def story(tmp_path_factory):
         for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT"):
             patch.delenv(name, raising=False)
         before = process_state()
-        run(queue, Resources())
+        run(queue, Resources(time_limit=TIME_LIMIT))
         unchanged = process_state() == before
     return SimpleNamespace(
         queue=queue,
@@ -130,6 +137,7 @@ def story(tmp_path_factory):
         data=data,
         real=real,
         snapshots=snapshots,
+        limits={message.time_limit for message in messages},
         folder=folder,
         unchanged=unchanged,
     )
@@ -196,6 +204,8 @@ def test_the_time_limit_ends_a_trial_that_hangs_in_native_code_and_says_where(st
     result = story.results["hangs"]
     assert (result.status, result.error) == ("failed", "it ran past resources.time_limit (2 s)")
     assert re.findall(r", in (\w+)", result.traceback) == ["main", "once", "hang"]
+    assert "in hang\n    ctypes.PyDLL(None).system(" in result.traceback
+    assert story.limits == {TIME_LIMIT}
     assert story.queue.checkpoints["hangs"].state == b"state"
     assert not probes.survivors(story.folder / "hangs")
 
