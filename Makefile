@@ -14,13 +14,14 @@ demo: install
 	$(BIN)/seqml sweep quickstart
 
 # The tests start many Python processes, and each would compile our code anew without cached bytecode.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) --numprocesses 2 -m 'not slow'
 
 # Faults on a real Ray, and the tests that use strace, LaTeX, Chromium or the images in SEQML_DATA.
+# They often wait for Ray, so a third process keeps two cores busy.
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) --numprocesses 3 -m slow
 
 # The tests that start no Ray, with each dependency at its lower bound. It needs uv, and several GB for torch.
 test-lowest:

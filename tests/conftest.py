@@ -18,7 +18,8 @@ REAL_DATA = os.environ.get("SEQML_DATA")
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("ray"))  # the longest first, to end together
+    """The longest first, so that the workers end together: a `story` starts Ray several times."""
+    items.sort(key=lambda item: ("story" not in item.fixturenames, not item.get_closest_marker("ray")))
     gc.freeze()
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,20 @@ STEERED = DOMAINS | {"method": "steered:Steered", "steps": 4}
 PLACES = [(domain, step) for domain in range(2) for step in range(4)]
 HELD_AT = (1 + 2 / 5) / 2
 """The share of its work that a trial has done when it is held: two steps into its second domain."""
+
+WITHOUT_A_REPORT = """
+from tune.cli import main
+from tune.execution import controller
+
+controller.write_report = lambda tables, unless_current: None
+main()
+"""
+
+
+def command(name, *arguments):
+    """`seqml NAME ...`, but a sweep draws no report, which would take longer than its trials."""
+    program = [sys.executable, "-c", WITHOUT_A_REPORT] if name == "sweep" else SEQML
+    return [*program, name, *arguments]
 
 
 class Lab:
@@ -47,7 +62,7 @@ class Lab:
 
     def run(self, *arguments, **variables):
         done = subprocess.run(
-            [*SEQML, *arguments],
+            command(*arguments),
             cwd=self.folder,
             env=self.environment | variables,
             capture_output=True,
@@ -63,7 +78,7 @@ class Lab:
         with (
             log.open("w") as errors,
             subprocess.Popen(
-                [*prefix, *SEQML, "sweep", f"{name}.yaml", "--checkpoint-seconds=0", *options],
+                [*prefix, *command("sweep", f"{name}.yaml", "--checkpoint-seconds=0", *options)],
                 cwd=self.folder,
                 env=self.environment,
                 stdout=subprocess.DEVNULL,

@@ -50,7 +50,7 @@ def alive(processes):
     return living
 
 
-def eventually(condition, seconds=120):
+def eventually(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline

@@ -22,7 +22,7 @@ from tune.execution.ray.channel import JobMessage
 from tune.execution.ray.retries import ATTEMPTS
 from tune.records.jobs import Resources
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 WEIGHTS = 4 * 2**20
 HEAVY_TRIALS = 100
