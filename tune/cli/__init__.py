@@ -8,16 +8,12 @@ import typer
 import seqml
 from seqml.errors import InputError
 from tune.cli import data
-from tune.cli.presets import presets
 from tune.cli.remote import logs, stop, submit
-from tune.cli.report import report
-from tune.cli.rerun import rerun
+from tune.cli.results import report, status, table
 from tune.cli.serve import serve
 from tune.cli.signals import outliving_the_terminal
-from tune.cli.status import status
-from tune.cli.sweep import sweep
-from tune.cli.table import table
-from tune.cli.train import train
+from tune.cli.sweep import presets, sweep
+from tune.cli.trial import rerun, train
 from tune.execution.openmp import limit_spinning
 from tune.monitoring.output import discard, expendable
 from tune.records.errors import RayError

@@ -1,10 +1,11 @@
-"""`seqml sweep`."""
+"""`seqml sweep` and `seqml presets`."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tune import presets as shipped
 from tune.cli.options import (
     DEFAULT_OUT,
     CheckpointSeconds,
@@ -79,3 +80,16 @@ def _run(plan: "Plan", store: "Store", launch: "Launch") -> bool:
         )
         print(f"  {printable(str(record))}", file=sys.stderr)
     return bool((trials["status"] == "done").all())
+
+
+def presets(
+    name: Annotated[str | None, typer.Argument(help="Print this one, to copy and edit.")] = None,
+) -> None:
+    """List the sweep files that come with seqml, or print one."""
+    if name is not None:
+        print(shipped.path(name).read_text("utf-8"), end="")
+        return
+    width = max(map(len, shipped.names()))
+    for preset in shipped.names():
+        title = shipped.path(preset).read_text("utf-8").partition("\n")[0].lstrip("# ")
+        print(f"{preset:{width}}  {title}")

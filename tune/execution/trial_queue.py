@@ -39,7 +39,10 @@ def run_pending(
     launch: Launch,
 ) -> None:
     """Ray starts only if there is a trial for it."""
-    with Heartbeat(folder) as heartbeat, TrialQueue(pending, ended, store, progress, heartbeat) as queue:
+    with (
+        Heartbeat(folder, progress.state) as heartbeat,
+        TrialQueue(pending, ended, store, progress, heartbeat) as queue,
+    ):
         try:
             if queue.wait_for_work():
                 if launch.address:
@@ -131,15 +134,13 @@ class TrialQueue:
 
     def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
         self._progress.advanced(job, fraction, stalled)
-        self._heartbeat.advanced(job.trial_id, fraction, stalled)
-        self._count_unfinished()
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
         self._store.trial(job.trial_id).save_checkpoint(checkpoint)
         self._checkpointed.add(job.trial_id)
 
     def lost(self, job: Job, cause: str) -> None:
-        self._heartbeat.dropped(job.trial_id)
+        self._progress.dropped(job)
         self.note(f"Trial {job.trial_id} lost its worker: {cause}")
 
     def claim(self, claim: Claim) -> list[Claim]:
@@ -167,11 +168,6 @@ class TrialQueue:
         self._progress.finished(job, record, elsewhere=elsewhere)
         self._record(job, record)
         self._waiting.extend(self._pending.release())
-        self._heartbeat.ended(job.trial_id)
-        self._count_unfinished()
-
-    def _count_unfinished(self) -> None:
-        self._heartbeat.unfinished = len(self._running) + self.remaining()
 
     def _claim_first(self) -> bool:
         """Bring a job that is ours to run to the front of the queue, if there is one."""

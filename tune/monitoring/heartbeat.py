@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from typing import Any, Self
@@ -22,16 +23,11 @@ _LOCK = "status.lock"
 
 
 class Heartbeat:
-    def __init__(self, folder: SweepFolder) -> None:
-        self.unfinished = 0
-        """How many trials are running or may still run."""
-        self._folder = folder
+    def __init__(self, folder: SweepFolder, state: Callable[[], dict[str, Any]] = dict) -> None:
+        """`state` gives the running trials and the time left. It is called from another thread."""
+        self._folder, self._state = folder, state
         self._claim: Claim | None = None
         self._who: dict[str, Any] = {"pid": os.getpid(), "host": socket.gethostname(), "started": time.time()}
-        self._running: dict[str, dict[str, float]] = {}
-        self._first_trial: float | None = None
-        self._work = 0.0
-        """Done since then, in trials. What a checkpoint brought along is not in it."""
 
     def __enter__(self) -> Self:
         with ExitStack() as stack, files.writing(self._folder.path):
@@ -50,19 +46,6 @@ class Heartbeat:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def advanced(self, trial_id: str, fraction: float, stalled: float) -> None:
-        self._first_trial = self._first_trial or time.monotonic()
-        trial = self._running.setdefault(trial_id, {"started": time.time(), "fraction": fraction})
-        self._work += fraction - trial["fraction"]
-        trial.update(fraction=fraction, stalled=stalled)
-
-    def ended(self, trial_id: str) -> None:
-        if trial := self._running.pop(trial_id, None):
-            self._work += 1 - trial["fraction"]
-
-    def dropped(self, trial_id: str) -> None:
-        self._running.pop(trial_id, None)
-
     def claim(self, claim: Claim) -> list[Claim]:
         """Post it. Gives the claims of the store's running sweeps on that cluster, the oldest first."""
         self._claim = claim
@@ -74,19 +57,11 @@ class Heartbeat:
                     found.append((heartbeat["started"], path.parent.name, Claim(**theirs)))
         return [each for *_, each in sorted(found)]
 
-    def state(self) -> dict[str, Any]:
-        running = {trial_id: dict(trial) for trial_id, trial in self._running.copy().items()}
-        left = None
-        if self._first_trial and self._work > 0 and not any(each.get("stalled") for each in running.values()):
-            work = max(0, self.unfinished - sum(trial["fraction"] for trial in running.values()))
-            left = work * (time.monotonic() - self._first_trial) / self._work
-        claim = self._claim and asdict(self._claim)
-        return self._who | {"running": running, "seconds_left": left, "claim": claim}
-
     def _post(self, leaving: threading.Event) -> None:
         while True:
+            claim = self._claim and asdict(self._claim)
             with suppress(InputError):  # a full disk is reported when a result meets it
-                self._folder.write(_FILE, files.encode(self.state()))
+                self._folder.write(_FILE, files.encode(self._who | self._state() | {"claim": claim}))
             if leaving.wait(POST_SECONDS):
                 return
 
@@ -96,7 +71,7 @@ class Heartbeat:
 
 
 def read_heartbeat(folder: SweepFolder) -> dict[str, Any] | None:
-    """The `state` of the sweep's controller: None if there is none, and empty if it has not posted yet."""
+    """What the sweep's controller has posted: None if there is none, and empty if it has not posted yet."""
     try:
         with (folder.path / _LOCK).open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -1,7 +1,7 @@
 """What a running sweep says on standard error: a line per trial and, on a terminal, a live bar."""
 
 import time
-from typing import Protocol
+from typing import Any, Protocol
 
 from rich.console import Console
 from rich.live import Live
@@ -28,10 +28,10 @@ class Progress:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._ended = 0
-        self._running: dict[str, float] = {}
-        self._stalled: set[str] = set()
+        self._running: dict[str, dict[str, float]] = {}
         self._started: float | None = None
-        self._done_before_start = 0
+        self._work = 0.0
+        """Done since then, in trials. What a checkpoint brought along is not in it."""
         self._waiting = False
         self._spoke = time.monotonic()
         self._console = Console(stderr=True)
@@ -64,15 +64,19 @@ class Progress:
 
     def advanced(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
         now = time.monotonic()
-        if self._started is None:
-            self._started, self._done_before_start = now, self._ended
-        self._running[job.trial_id] = fraction
-        self._stalled = self._stalled | {job.trial_id} if stalled else self._stalled - {job.trial_id}
+        self._started = now if self._started is None else self._started
+        trial = self._running.get(job.trial_id, {"started": time.time(), "fraction": fraction})
+        self._work += fraction - trial["fraction"]
+        self._running[job.trial_id] = trial | {"fraction": fraction, "stalled": stalled}
         if not self._live.is_started and now - self._spoke >= QUIET_SECONDS:
             self.say(self._status())
 
-    def finished(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
+    def dropped(self, job: Job) -> None:
         self._running.pop(job.trial_id, None)
+
+    def finished(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
+        if trial := self._running.pop(job.trial_id, None):
+            self._work += 1 - trial["fraction"]
         self._ended += 1
         name = self._workload.name(job)
         notes = ["by another sweep" if elsewhere else duration(record.seconds or 0)]
@@ -84,30 +88,33 @@ class Progress:
         else:
             self.say(f"{line}: {record.error}" if record.error else line, "red")
 
-    def _work(self) -> float:
-        return self._ended + sum(list(self._running.values()))  # a copy: the bar is drawn from another thread
+    def state(self) -> dict[str, Any]:
+        """The running trials, and the time that the rest takes at the pace since the first one began."""
+        left = None
+        if self._started is not None and self._work > 0 and not self._sum("stalled"):
+            ahead = max(0, self._total - self._ended - self._sum("fraction"))
+            left = ahead * (time.monotonic() - self._started) / self._work
+        return {"running": self._running.copy(), "seconds_left": left}
 
-    def _stalls(self) -> int:
-        return sum(trial_id in self._running for trial_id in self._stalled)
+    def _sum(self, figure: str) -> float:
+        return sum(trial[figure] for trial in self._running.copy().values())  # other threads ask too
 
     def _left(self) -> str | None:
-        """The time that the rest takes at the pace since the first trial began."""
-        work = self._work()
-        if self._started is None or work <= self._done_before_start or self._stalls():
-            return None
-        pace = (time.monotonic() - self._started) / (work - self._done_before_start)
-        return f"about {duration(pace * (self._total - work))} left"
+        seconds = self.state()["seconds_left"]
+        return None if seconds is None else f"about {duration(seconds)} left"
 
     def _status(self) -> str:
         if self._started is None:
             doing = "waiting" if self._waiting else "starting workers"
         else:
-            stalls = self._stalls()
+            stalls = sum(bool(trial["stalled"]) for trial in self._running.copy().values())
             doing = f"{len(self._running) - stalls} running" + (f", {stalls} stalled" if stalls else "")
         return ", ".join(filter(None, [f"{self._ended}/{self._total} finished", doing, self._left()]))
 
     def _bar(self) -> Table:
         row = Table.grid(padding=(0, 1))
-        bar = ProgressBar(self._total, self._work(), width=20, pulse=self._started is None)
+        bar = ProgressBar(
+            self._total, self._sum("fraction") + self._ended, width=20, pulse=self._started is None
+        )
         row.add_row(bar, Text(self._status()))
         return row

@@ -82,7 +82,7 @@ class StatusReader:
         if heartbeat:
             seconds = max(0, now - heartbeat["started"])
             result.controller = Controller(pid=heartbeat["pid"], host=heartbeat["host"], seconds=seconds)
-            result.seconds_left = heartbeat["seconds_left"]
+            result.seconds_left = heartbeat.get("seconds_left")
         return result
 
     def _refresh(self) -> None:

@@ -14,32 +14,32 @@ MOST_ROWS = 100
 def table(out: str, name: str, view: str, form: str, width: int) -> bytes:
     from tune.render import exports
 
-    return exports.export(_tables(out, name), view, form, width)
+    return exports.export(_read(out, name), view, form, width)
 
 
 def report(out: str, name: str) -> bytes:
     from tune.render.report.figures import pictures
     from tune.render.report.writing import current_report, make_report
 
-    sweep = _tables(out, name)
+    sweep = _read(out, name)
     return current_report(sweep) or make_report(sweep, pictures(sweep, pdf=False))
 
 
 def live_tables(out: str, name: str) -> bytes:
     from tune.render import exports
 
-    tables = [table.first(MOST_ROWS) for table in exports.tables_of(_tables(out, name), "summary")]
+    tables = [table.first(MOST_ROWS) for table in exports.tables_of(_read(out, name), "summary")]
     return fill("service/pages/tables.html", tables=tables).encode(errors="backslashreplace")
 
 
 def live_figures(out: str, name: str) -> bytes:
     from tune.render.report.figures import pictures
 
-    drawn = pictures(_tables(out, name), pdf=False)
+    drawn = pictures(_read(out, name), pdf=False)
     return fill("service/pages/figures.html", pictures=drawn).encode(errors="backslashreplace")
 
 
-def _tables(out: str, name: str) -> "SweepResults":
+def _read(out: str, name: str) -> "SweepResults":
     from tune.analysis.sweep_results import read_results
 
     return read_results(Store(out), name)

@@ -145,7 +145,7 @@ class Supervisor:
         )
 
     def _part(self) -> None:
-        """Our own Ray ends with us. Let the controllers write their tables; their tickets stay wanted."""
+        """Our own Ray ends with us. Let the controllers write their tables; their submissions stay wanted."""
         jobs = [submission.job for _, submission in self._submissions.active() if submission.job]
         deadline = time.monotonic() + PARTING_SECONDS
         while jobs and time.monotonic() < deadline:

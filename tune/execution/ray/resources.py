@@ -40,7 +40,7 @@ class Allocation:
 
 
 def allot(resources: Resources, nodes: Sequence[Node], *, wait: bool = False) -> Allocation:
-    """The allocation that `resources` means on these nodes. InputError if none can give it, unless we `wait`."""
+    """The allocation that `resources` means on these nodes. One must have it, unless we `wait`."""
     gpus = resources.gpus
     if gpus is None:
         gpus = 1 if any(node.get("GPU", 0) for node in nodes) else 0

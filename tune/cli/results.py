@@ -1,4 +1,4 @@
-"""`seqml table`."""
+"""The commands that read a sweep, from the store or a server: `seqml table`, `report` and `status`."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +9,7 @@ import typer
 from seqml.errors import InputError
 from tune.cli.options import DEFAULT_OUT, Out, Server
 from tune.cli.remote import chosen_client, save
+from tune.records.wording import printable
 
 
 class Format(StrEnum):
@@ -62,3 +63,44 @@ def table(
         save(path, content)
     else:
         print(content.decode(), end="")
+
+
+def report(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="A stored sweep.")],
+    out: Out = DEFAULT_OUT,
+    server: Server = None,
+) -> None:
+    """Write a sweep's HTML report and figures, finished or not, and print the report's path."""
+    if client := chosen_client(context, server):
+        save(Path(f"{name}-report.html"), client.report(name).encode())
+        return
+    from tune.analysis.sweep_results import read_results
+    from tune.render.report.writing import write_report
+    from tune.storage.store import Store
+
+    print(write_report(read_results(Store(out), name)))
+
+
+def status(
+    context: typer.Context,
+    name: Annotated[str | None, typer.Argument(help="A sweep. Without one, all are listed.")] = None,
+    out: Out = DEFAULT_OUT,
+    server: Server = None,
+) -> None:
+    """Say how far a sweep is, which trials are running, and how long the rest will take."""
+    from tune.monitoring.status_reader import StatusReader, each_status
+    from tune.render.status import describe, listing
+    from tune.storage.store import Store
+
+    client, store = chosen_client(context, server), Store(out)
+    if name is not None:
+        lines = describe(client.status(name) if client else StatusReader(store, name).status())
+    else:
+        lines = listing(
+            client.statuses()
+            if client
+            else each_status(store.names(), lambda n: StatusReader(store, n).status())
+        )
+    for line in lines:
+        print(printable(line))

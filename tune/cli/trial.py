@@ -1,0 +1,173 @@
+"""The commands that run one trial in this process: `seqml train` and `seqml rerun`."""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+import seqml
+from seqml.errors import InputError
+from seqml.result import Result
+from tune.cli.options import DEFAULT_OUT, Data, Out
+from tune.cli.signals import interruptible
+from tune.records.wording import QUIET_SECONDS, duration, printable, tau_text
+from tune.render.table import terminal_table
+
+
+def train(
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as protocol=tasks length=5 seed=1."),
+    ] = None,
+    data: Data = None,
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="cpu, cuda or cuda:N. By default a GPU, if there is one."),
+    ] = None,
+    threads: Annotated[int, typer.Option(min=1, max=1024, help="CPU threads.")] = 1,
+) -> None:
+    """Run one trial in this process, without Ray, and print its result. Nothing is stored."""
+    from tune.spec.overrides import read_pairs
+
+    with interruptible("Interrupted."), trial_bar() as progress:
+        pairs = read_pairs(settings or ())
+        result = seqml.train(pairs, data=data, device=device, threads=threads, progress=progress)
+    print(f"Trial {result.trial_id}: {result.status} in {duration(result.seconds)}", flush=True)
+    if result.status != "done":
+        print(printable(result.error or ""), file=sys.stderr)
+        raise typer.Exit(1)
+    scores = _curves(result) if result.config["protocol"] == "tasks" else _matrix(result)
+    Console().print("", "Accuracy on test classes, in percent", scores, "", _metrics(result), sep="\n")
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:z.2f}"
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> Table:
+    table = terminal_table()
+    for number, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _matrix(result: Result) -> Table:
+    """Row t is after learning domain t. Columns are numbered as the rows are, to keep them narrow."""
+    domains = result.config["domains"]
+    rows = [
+        [f"{len(row)} {printable(domains[len(row) - 1])}", *map(_figure, row)]
+        for row in result.scores["matrix"]
+    ]
+    return _table(["after learning", *(f"on {i + 1}" for i in range(len(domains)))], rows)
+
+
+def _curves(result: Result) -> Table:
+    mean, first = result.scores["mean_curve"], result.scores["first_curve"]
+    shown = [t for t in (1, 2, 5, 10, 20, 50, 100, 200, 500) if t < len(mean)] + [len(mean)]
+    rows = [[str(t), _figure(mean[t - 1]), _figure(first[t - 1])] for t in shown]
+    return _table(["after task", "mean so far", "first task"], rows)
+
+
+def _metrics(result: Result) -> Table:
+    metrics, splits = result.metrics, ("", "val_")
+    names = {"acc": "ACC", "bwt": "BWT", "learning_acc": "learning ACC"}
+    rows = [[name, *(_figure(metrics.get(split + key)) for split in splits)] for key, name in names.items()]
+    if "tau" in metrics:
+        rows.append(["tau", *(tau_text(metrics[f"{s}tau"], metrics[f"{s}tau_bound"]) for s in splits)])
+        for key in ("tau_amplitude", "tau_rmse"):
+            rows.append([key.replace("_", " "), *(_figure(metrics[split + key]) for split in splits)])
+    return _table(["", "test", "validation"], rows)
+
+
+def rerun(
+    trial_id: Annotated[str, typer.Argument(help="A stored trial's id, or its first characters.")],
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="cpu, cuda or cuda:N. By default the stored trial's kind."),
+    ] = None,
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="CPU threads. By default the stored trial's.")
+    ] = None,
+    method_dir: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", exists=True, file_okay=False, help="Where to look first for your own method."
+        ),
+    ] = None,
+    out: Out = DEFAULT_OUT,
+    data: Data = None,
+) -> None:
+    """Compute a stored trial again, without Ray, and say whether it is identical. Nothing is stored."""
+    with interruptible("Interrupted."):
+        from tune.execution.rerun import compare, find, method_copy, recompute, stored_config
+        from tune.storage.store import Store
+
+        store = Store(out)
+        stored = find(store, trial_id)
+        config = stored_config(store, stored, method_dir)
+        title = f"Trial {stored.trial_id}"
+        was = f"{title} was {stored.status} after {duration(stored.seconds)}. Running it again"
+        print(printable(was), file=sys.stderr, flush=True)
+        try:
+            with trial_bar() as progress:
+                result = recompute(config, stored, data, device, threads, progress)
+        except InputError:
+            raise
+        except Exception:
+            # The trial's own error, whose traceback is what somebody who reruns a failure is after.
+            traceback.print_exc()
+            before = f"failed with {stored.error}" if stored.status == "failed" else "did not"
+            print(printable(f"{title} fails. The stored one {before}"))
+            raise typer.Exit(1) from None
+    comparison = compare(stored, result)
+    _say(f"{title} is {'different' if comparison.result else 'identical'}", comparison.result)
+    if comparison.absent:
+        _say("Not in the store, so not compared", comparison.absent)
+    if comparison.provenance:
+        _say("Its provenance differs", comparison.provenance)
+    elif comparison.result:
+        _say("Its provenance is the same", [])
+    copy = method_copy(store, stored)
+    if copy and result.provenance["method_source"] != copy.name:
+        print(printable(f"To run the store's copy of the method, add: --method-dir {copy}"))
+    raise typer.Exit(1 if comparison.result else 0)
+
+
+def _say(heading: str, lines: list[str]) -> None:
+    print(f"{heading}{':' if lines else '.'}", *(f"  {printable(line)}" for line in lines), sep="\n")
+
+
+@contextmanager
+def trial_bar() -> Iterator[Callable[[float], None]]:
+    """A bar from the first report on, so that it does not cross a download's. Without a terminal, lines."""
+    console = Console(stderr=True)
+    bar = Progress(BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), console=console, transient=True)
+    task = bar.add_task("", total=1)
+    started = spoke = time.monotonic()
+
+    def report(fraction: float) -> None:
+        nonlocal spoke
+        if console.is_interactive:
+            bar.start()
+            bar.update(task, completed=fraction)
+        elif fraction and time.monotonic() - spoke >= QUIET_SECONDS:
+            spoke = time.monotonic()
+            left = (spoke - started) * (1 - fraction) / fraction
+            print(f"{fraction:.0%} done, about {duration(left)} left", file=sys.stderr)
+
+    try:
+        yield report
+    finally:
+        if bar.live.is_started:
+            bar.stop()
