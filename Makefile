@@ -26,7 +26,7 @@ test-slow: install
 # The tests that start no Ray, with each dependency at its lower bound. It needs uv, and several GB for torch.
 test-lowest:
 	uv venv --clear --python 3.11 .venv-lowest
-	uv pip install --python .venv-lowest --resolution lowest-direct --editable '.[hdf5,service,test]'
+	uv pip install --python .venv-lowest --resolution lowest-direct --editable '.[hdf5,pretrained,service,test]'
 	.venv-lowest/bin/pytest --numprocesses 2 -m 'not slow and not ray'
 
 # After a change to seqml/: checks the golden figures, records those of raised revisions, and seals the code.

@@ -15,8 +15,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from benchmarks import plain
-from seqml.config import resolve
 from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.resolving import resolve
 from seqml.trial import start
 
 LENGTH, SEQUENCES, WAYS = 5, 5, 5

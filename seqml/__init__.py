@@ -1,27 +1,31 @@
 """One trial of meta-learning without forgetting: settings in, result out. Sweeps are in `tune`."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from seqml.errors import InputError
 
 if TYPE_CHECKING:
     from seqml.api import train
+    from seqml.fields import Options as LearnerOptions
+    from seqml.learners.base import Learner
     from seqml.methods.base import Method, MethodOptions
     from seqml.methods.memory import MemoryOptions
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "MemoryOptions", "Method", "MethodOptions", "train"]
+__all__ = ["InputError", "Learner", "LearnerOptions", "MemoryOptions", "Method", "MethodOptions", "train"]
 
 _HOMES = {
-    "train": "seqml.api",
-    "Method": "seqml.methods.base",
-    "MethodOptions": "seqml.methods.base",
-    "MemoryOptions": "seqml.methods.memory",
+    "train": "api:train",
+    "Learner": "learners.base:Learner",
+    "LearnerOptions": "fields:Options",
+    "Method": "methods.base:Method",
+    "MethodOptions": "methods.base:MethodOptions",
+    "MemoryOptions": "methods.memory:MemoryOptions",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'seqml' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return resolve_name(f"seqml.{_HOMES[name]}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from seqml.deferred import torch
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
@@ -16,3 +18,10 @@ def adam_direction(moments: dict[str, torch.Tensor], gradient: torch.Tensor) -> 
     m = moments["m"].lerp_(gradient, 1 - BETA1)
     v = moments["v"].mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
     return (m / (1 - BETA1**t)).div_((v / (1 - BETA2**t)).sqrt_().add_(EPSILON))
+
+
+def rate_factor(schedule: str, step: int, steps: int) -> float:
+    """What the learning rate is multiplied by, after `step` of `steps`."""
+    if schedule == "cosine":
+        return (1 + math.cos(math.pi * step / max(steps, 1))) / 2
+    return 0.1 ** ((2 * step >= steps) + (4 * step >= 3 * steps)) if schedule == "step" else 1.0

@@ -8,12 +8,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from seqml.checks import check_data
-from seqml.config import flatten, resolve
+from seqml.checks import check_data, check_parts
 from seqml.data import load
 from seqml.deferred import torch
 from seqml.errors import InputError
 from seqml.fields import Settings, validate
+from seqml.keys import flatten
+from seqml.registry import BUILT_IN
+from seqml.resolving import resolve
 from seqml.result import Result
 
 
@@ -46,6 +48,7 @@ def train(
         root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
         datasets = {name: load(name, config.image_size, root) for name in config.datasets}
         check_data(config, datasets)
+        check_parts(config)
 
         from seqml.trial import run_trial
 
@@ -57,7 +60,10 @@ def train(
 @contextmanager
 def _process_kept(settings: Mapping[str, Any]) -> Iterator[None]:
     """A user's module may flip torch's switches or seed its generators on import, before the trial."""
-    if ":" not in str(flatten(settings).get("method")):
+    flat = flatten(settings)
+    if not any(
+        mark in str(flat.get(key)) for key in BUILT_IN for mark in ":<"
+    ):  # module:Name, or <class ...>
         yield
         return
     from seqml import global_rng, torch_flags

@@ -1,5 +1,6 @@
-"""Whether the data can supply the episodes that a config asks for."""
+"""Whether the data can supply the episodes that a config asks for, and its parts fit together."""
 
+import json
 from collections.abc import Mapping
 
 from seqml.config import Config, MetaConfig, TasksConfig
@@ -7,12 +8,19 @@ from seqml.data.dataset import SPLITS, Dataset
 from seqml.data.episodes import TURNS
 from seqml.errors import InputError
 
+SHAPING = ("protocol", "backbone", "learner", "augment", "heads", "image_size", "ways", "shots", "queries")
+_TRIED: set[str] = set()
+
 
 def check_data(config: Config, datasets: Mapping[str, Dataset]) -> None:
     needed = config.shots + config.queries
+    trained = getattr(config, "domains", config.datasets if isinstance(config, MetaConfig) else ())
+    for name in getattr(config, "unseen", ()):
+        if seen := [own for own in trained if datasets[own].fingerprint == datasets[name].fingerprint]:
+            raise InputError(f"unseen: {name} is trained on, as the domain {seen[0]}")
     for name in config.datasets:
         for part in SPLITS:
-            if part == "train" and isinstance(config, TasksConfig) and not isinstance(config, MetaConfig):
+            if part == "train" and name not in trained:
                 continue
             split, where = datasets[name].splits[part], f"the {part} split of {name}"
             _check_classes(
@@ -24,6 +32,20 @@ def check_data(config: Config, datasets: Mapping[str, Dataset]) -> None:
                     f"shots + queries is {needed} ({config.shots} + {config.queries}), but class "
                     f"{split.classes[split.counts.index(fewest)]!r} in {where} has only {fewest} images"
                 )
+
+
+def check_parts(config: Config) -> None:
+    """Try a backbone, learner and augmentations that are not the papers', once for each shape."""
+    flat = config.flat()
+    own = {key: value for key, value in config.supplied.sources.items() if key != "method"}
+    if config.backbone != "conv" or own:
+        deciding = {key: value for key, value in flat.items() if key.startswith(SHAPING)}
+        assets = {key: asset.digest for key, asset in config.supplied.assets.items()}
+        if (key := json.dumps([deciding, own, assets])) not in _TRIED:
+            from seqml.probe import probe
+
+            probe(config)
+            _TRIED.add(key)
 
 
 def _check_classes(config: Config, part: str, where: str, classes: int) -> None:

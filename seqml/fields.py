@@ -1,5 +1,6 @@
 """Typed settings: their base class, their number types, and pydantic's errors in a user's words."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -16,6 +17,7 @@ from pydantic import (
 )
 
 from seqml.errors import InputError
+from seqml.keys import dotted
 
 MOST_COUNT, MOST_SIZE = 10**9, 10**5
 
@@ -49,6 +51,18 @@ class Settings(BaseModel):
         return value
 
 
+class Options(Settings):
+    """A method's or learner's own settings: a field `x` is the key `method.x` or `learner.x`."""
+
+    @classmethod
+    def defaults(cls, config: Any) -> dict[str, Any]:
+        """Defaults that depend on the trial's other settings."""
+        return {}
+
+    def check(self, config: Any) -> None:
+        """Raise InputError if these options do not suit the trial's other settings."""
+
+
 S = TypeVar("S", bound=Settings)
 
 
@@ -62,7 +76,7 @@ def validate(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
         if not first["loc"]:
             section = prefix.removesuffix(".")
             raise InputError(f"{section}: {reason}" if section else reason) from None
-        key = f"{prefix}{first['loc'][0]}"
+        key = dotted(f"{prefix}{first['loc'][0]}")
         if first["type"] == "extra_forbidden":
             raise InputError(
                 f"{key}: unknown key. {choices(str(first['loc'][0]), kind.model_fields)}"
@@ -70,7 +84,12 @@ def validate(kind: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
         if first["type"] == "missing":
             raise InputError(f"{key}: needs a value") from None
         reason = reason.split(", unable to parse")[0].split(", unable to interpret")[0]
-        raise InputError(f"{key}: {reason[0].lower()}{reason[1:]}; got {first['input']!r:.80}") from None
+        reason = f"{reason[0].lower()}{reason[1:]}".replace("a valid tuple", "a list")
+        words = re.findall(r"'(.*?)'", reason) if first["type"] == "literal_error" else []
+        hint = "".join(
+            f". Did you mean {word!r}?" for word in get_close_matches(str(first["input"]), words, 1)
+        )
+        raise InputError(f"{key}: {reason}; got {first['input']!r:.80}{hint}") from None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

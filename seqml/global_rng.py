@@ -1,4 +1,4 @@
-"""Python's, NumPy's and torch's global generators. Only users' methods draw from them."""
+"""Python's, NumPy's and torch's global generators. Only modules and users' code draw from them."""
 
 import random
 from collections.abc import Iterator

@@ -6,15 +6,16 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from seqml.config import Config, DomainsConfig, changed
+from seqml.config import Config
 from seqml.data.dataset import Dataset
 
 
 def trial_id(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> str:
-    """A hash of the changed settings, the seed, the data's content and a user's code; never of paths."""
-    settings = {k: v for k, v in changed(config).items() if k not in ("dataset", "domains", "rotations")}
-    if isinstance(config, DomainsConfig) and config.code:
-        settings["method source"] = config.code.digest
+    """A hash of the changed settings, the seed, and the content of data, code and files; never of paths."""
+    settings = {k: v for k, v in config.changed().items() if k not in ("dataset", "domains", "rotations")}
+    settings |= {"unseen": len(settings["unseen"])} if "unseen" in settings else {}
+    settings |= {f"{key} source": digest for key, digest in config.supplied.sources.items()}
+    settings |= {key: asset.digest for key, asset in config.supplied.assets.items()}
     data = [[datasets[name].fingerprint, config.rotates(datasets[name])] for name in config.datasets]
     described = json.dumps({"settings": settings, "seed": seed, "data": data}, sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]

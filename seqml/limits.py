@@ -20,7 +20,10 @@ PIXELS = f"{IMAGES} x image_size^2"
 def check_sizes(config: Config) -> None:
     for what, size, source in _sizes(config):
         _check(what, size, source, MOST_VALUES)
-    _check("weights of the network", _kernel_weights(config), "filters, depth and the heads", MOST_WEIGHTS)
+    if config.backbone == "conv":
+        _check(
+            "weights of the network", _kernel_weights(config), "filters, depth and the heads", MOST_WEIGHTS
+        )
 
 
 def _check(what: str, size: int, source: str, limit: int) -> None:
@@ -68,5 +71,5 @@ def _kernel_weights(config: Config) -> int:
     trunk = (config.depth - 1) * conv
     if config.protocol == "tasks":
         return trunk + linear(config.depth)
-    head = conv + (linear(config.depth + 1) if config.learner == "anil" else 0)
-    return trunk + head * (1 if config.heads == "shared" else len(config.domains))
+    head = conv + (linear(config.depth + 1) if config.definition("learner").fixed_ways else 0)
+    return trunk + head * (len(config.domains) if config.heads == "per_domain" else 1)

@@ -1,12 +1,13 @@
-"""ACC, BWT and tau, as pure functions of an accuracy matrix.
+"""ACC, BWT, forgetting, forward transfer and tau, as pure functions of an accuracy matrix.
 
 `matrix[t][i]`, for i <= t, is the accuracy in percent on task or domain i after learning t. Joint training
 has the final row alone. What is undefined is None.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +47,21 @@ def learning_acc(matrix: Matrix) -> float | None:
     if len(matrix) < len(matrix[-1]):
         return None
     return fmean(row[t] for t, row in enumerate(matrix))
+
+
+def forgetting(matrix: Matrix) -> float | None:
+    """Mean fall of the earlier tasks' accuracy from its best before the last stage: lower is better."""
+    if len(matrix) < 2:
+        return None
+    return fmean(max(row[i] for row in matrix[i:-1]) - matrix[-1][i] for i in range(len(matrix) - 1))
+
+
+def fwt(forward: Matrix) -> float | None:
+    """Mean gain on each later domain, from before any training to just before that domain's own.
+
+    `forward[t]` holds the accuracies on domains t, t + 1 and so on, after t domains were learned.
+    """
+    return fmean(forward[t][0] - forward[0][t] for t in range(1, len(forward))) if len(forward) > 1 else None
 
 
 def mean_curve(matrix: Matrix) -> list[float]:
@@ -133,3 +149,18 @@ def summarise(matrix: Matrix, ways: int | None = None) -> dict[str, float | None
     """A trial's figures; given `ways`, the decay fit too."""
     figures = {"acc": acc(matrix), "bwt": bwt(matrix), "learning_acc": learning_acc(matrix)}
     return figures if ways is None else figures | fit_decay(mean_curve(matrix), ways).figures()
+
+
+def further(scores: Mapping[str, Any], domains: Sequence[str] = ()) -> dict[str, float | None]:
+    """The figures beside `summarise`, for both splits. A domain that comes twice has its later place's."""
+    figures: dict[str, float | None] = {}
+    for prefix in ("", "val_"):
+        matrix = scores[f"{prefix}matrix"]
+        own = {"forgetting": forgetting(matrix), "worst_acc": min(matrix[-1])}
+        own |= {f"acc.{name}": value for name, value in zip(domains, matrix[-1], strict=False)}
+        if (forward := scores.get(f"{prefix}forward_matrix")) is not None:
+            own["fwt"] = fwt(forward)
+        if unseen := scores.get(f"{prefix}unseen"):
+            own["unseen_acc"] = fmean(unseen)
+        figures |= {prefix + name: value for name, value in own.items()}
+    return figures

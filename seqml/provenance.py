@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import seqml
-from seqml.config import Config, DomainsConfig
+from seqml.config import Config
 from seqml.data.dataset import Dataset
 from seqml.fast import fast_gpu
 from seqml.identity import code_hash
@@ -24,13 +24,15 @@ LIBRARIES = ("torch", "numpy", "scipy", "pillow", "ray")
 
 def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, threads: int) -> dict[str, Any]:
     """`device` is "cpu" or the GPU's model name."""
-    code = config.code if isinstance(config, DomainsConfig) else None
+    code, supplied = config.code, config.supplied
     return {
         "code": code_hash(),
         "revisions": revisions(config),
         "edits": edits(),
         "method_source": code.digest if code else None,
-        "versions": dict(_versions()),
+        "sources": dict(supplied.sources),
+        "assets": {key: asset.digest for key, asset in supplied.assets.items()},
+        "versions": dict(_versions(*LIBRARIES, *["transformers"] * (config.backbone == "pretrained"))),
         "commit": _commit(),
         "image": _image(),
         "platform": f"{platform.system()} {platform.machine()}",
@@ -68,9 +70,9 @@ def _processor() -> str:
 
 
 @cache
-def _versions() -> dict[str, str]:
+def _versions(*libraries: str) -> dict[str, str]:
     versions = {"seqml": seqml.__version__, "python": platform.python_version()}
-    for library in LIBRARIES:
+    for library in libraries:
         with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
     return versions

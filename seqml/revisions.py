@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from seqml.config import Config, DomainsConfig
+from seqml.config import Config
 from seqml.corrections import CORRECTIONS, revision
-from seqml.methods.registry import BUILT_IN, method_class
+from seqml.keys import PARTS, flatten
+from seqml.registry import BASES, BUILT_IN, definition
 from seqml.seal import edits
 
 FIRST_RELEASE = "293eccb89a7e8b67"
@@ -13,18 +14,21 @@ FIRST_RELEASE = "293eccb89a7e8b67"
 
 
 def parts(settings: Mapping[str, Any]) -> list[str]:
-    """Those that a trial uses, going by its `nested` settings. A user's method is no part of seqml."""
-    protocol, method = settings.get("protocol"), settings.get("method", {}).get("name")
+    """Those that a trial uses, going by its `nested` settings. A user's code is no part of seqml."""
+    protocol, flat = settings.get("protocol"), flatten(settings)
     used = ["sampling", "decoding", f"network {protocol}", f"protocol {protocol}"]
-    used += [f"learner {settings['learner']}"] if "learner" in settings else []
-    return used + [f"method {method}"] * (method in BUILT_IN)
+    named = [(kind, flat.get(kind)) for kind in PARTS] + [
+        ("augment", each) for each in flat.get("augment", ())
+    ]
+    # The backbone conv is the protocol's network.
+    return used + [f"{kind} {name}" for kind, name in named if name in BUILT_IN[kind] and name != "conv"]
 
 
 def revisions(config: Config) -> dict[str, int]:
     used = parts(config.nested())
-    if isinstance(config, DomainsConfig) and config.code:
-        own = method_class(config.method, config.code)
-        used += [f"method {name}" for name in BUILT_IN if issubclass(own, method_class(name))]
+    for kind in (kind for kind in BASES if kind in config.supplied.sources):
+        own = config.definition(kind)
+        used += [f"{kind} {name}" for name in BUILT_IN[kind] if issubclass(own, definition(kind, name))]
     return {part: revision(part) for part in used}
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,16 +11,16 @@ import torch
 
 from seqml import global_rng, metrics, torch_flags
 from seqml.checkpoints.saver import Checkpoints, Saver
-from seqml.config import Config, DomainsConfig, TasksConfig
+from seqml.config import Config, TasksConfig
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.fast.heap import keep_freed_memory
 from seqml.identity import trial_id
-from seqml.methods.registry import used_once
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Diverged, Run
 from seqml.protocols.tasks import TasksRun
 from seqml.provenance import provenance, resumed
+from seqml.registry import used_once
 from seqml.result import Result
 from seqml.rng import Streams
 from seqml.torch_flags import torch_settings
@@ -59,7 +59,7 @@ def run_trial(
         if progress:
             progress(fraction)
 
-    with _apart(config, seed, place) as config, torch_settings(threads, tf32=config.precision != "fp32"):
+    with apart(config, seed, place) as config, torch_settings(threads, tf32=config.precision != "fp32"):
         run = start(config, seed, datasets, place, alive=alive)
         saver = Saver(run, place, checkpoints, began, origin) if checkpoints else None
         try:
@@ -76,11 +76,14 @@ def run_trial(
                 curves=run.log.curves,
                 seconds=time.perf_counter() - began,
             )
-        scores = run.scores()
-        weights = {name: tensor.detach().cpu().clone() for name, tensor in run.weights().items()}
+        scores, figures = run.scores(), run.figures()
+        weights = {
+            name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for name, tensor in run.weights().items()
+        }
     return result(
         status="done",
-        metrics=_metrics(config, scores),
+        metrics=_metrics(config, scores) | figures,
         scores=scores,
         curves=run.log.curves,
         weights=safetensors.torch.save(weights),
@@ -89,12 +92,19 @@ def run_trial(
 
 
 @contextmanager
-def _apart(config: Config, seed: int, device: torch.device) -> Iterator[Config]:
-    """Gives a user's method its own import and seeded global generators, and the config that suits them."""
-    if not (isinstance(config, DomainsConfig) and config.code):
+def apart(config: Config, seed: int, device: torch.device) -> Iterator[Config]:
+    """Gives a user's code its own import, and it and any module seeded global generators.
+
+    Yields the config that suits that import.
+    """
+    if not config.draws_globally:
         yield config
         return
-    with torch_flags.kept(), global_rng.kept(device), used_once(config.code):
+    with (
+        torch_flags.kept(),
+        global_rng.kept(device),
+        used_once(config.code) if config.code else nullcontext(),
+    ):
         config = config.rebuilt()
         global_rng.seed_all(seed, device)  # After the import, which may have come before the trial.
         yield config
@@ -130,6 +140,5 @@ def choose_device(name: str | None) -> torch.device:
 def _metrics(config: Config, scores: Mapping[str, Any]) -> dict[str, float | None]:
     ways = config.ways if isinstance(config, TasksConfig) else None
     validation = metrics.summarise(scores["val_matrix"], ways)
-    return metrics.summarise(scores["matrix"], ways) | {
-        f"val_{name}": value for name, value in validation.items()
-    }
+    figures = metrics.summarise(scores["matrix"], ways) | {f"val_{k}": v for k, v in validation.items()}
+    return figures | metrics.further(scores, getattr(config, "domains", ()))

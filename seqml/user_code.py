@@ -1,4 +1,4 @@
-"""A user's method as a snapshot of its source and local imports.
+"""A user's code as a snapshot of its source and local imports.
 
 The snapshot is what a trial's id hashes, what travels to the workers, and what runs. So the three agree
 even if the files are edited while a sweep is running, or between two sweeps in one Python process.
@@ -8,7 +8,7 @@ import ast
 import hashlib
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -18,6 +18,7 @@ from importlib.util import decode_source, find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
 
+from seqml.data.cache import cache_folder
 from seqml.errors import InputError
 
 OURS = ("seqml", "tune")
@@ -39,6 +40,17 @@ class UserCode:
     def digest(self) -> str:
         texts = {source.name: source.text for source in self.sources}
         return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()[:16]
+
+    @staticmethod
+    def joined(parts: "Iterable[UserCode]") -> "UserCode | None":
+        """So that a module that several parts of a trial use is imported once."""
+        sources: dict[str, Source] = {}
+        for source in (source for part in parts for source in part.sources):
+            if (other := sources.setdefault(source.name, source)) != source:
+                raise InputError(
+                    f"{other.file} and {source.file} are both the module {source.name}. Rename one."
+                )
+        return UserCode(tuple(sources[name] for name in sorted(sources))) if sources else None
 
     @contextmanager
     def importable(self) -> Iterator[None]:
@@ -76,6 +88,10 @@ class UserCode:
 def snapshot(module: str, folder: Path | None) -> UserCode:
     """Read `module` from `folder`, the working folder or Python's path, with its imports from there."""
     root, top = _root(module, folder), module.partition(".")[0]
+    # What a notebook or script imports lies beside it.
+    script = getattr(sys.modules["__main__"], "__file__", "")
+    home = Path(script).resolve().parent if script and root == inline_folder() else root
+    home = Path.cwd() if home == inline_folder() else home
     # Beside an installed package stand libraries, not the user's files.
     installed = root.name in ("site-packages", "dist-packages")
     found: dict[str, Source] = {}
@@ -83,7 +99,9 @@ def snapshot(module: str, folder: Path | None) -> UserCode:
     while waiting:
         name = waiting.pop()
         own = name.partition(".")[0]
-        if name in found or own in OURS or (installed and own != top) or not (source := _read(root, name)):
+        if name in found or own in OURS or (installed and own != top):
+            continue
+        if not (source := _read(root if own == top else home, name)):
             continue
         found[name] = source
         waiting += [name.rpartition(".")[0] or name, *_imports(source)]
@@ -92,12 +110,17 @@ def snapshot(module: str, folder: Path | None) -> UserCode:
     return UserCode(tuple(sorted(kept, key=lambda source: source.name)))
 
 
+def inline_folder() -> Path:
+    """Holds the modules that are made of classes and functions without a file of their own."""
+    return cache_folder().absolute() / "inline"
+
+
 def _root(module: str, folder: Path | None) -> Path:
     top = module.partition(".")[0]
     if top in OURS or top in sys.stdlib_module_names:
-        raise InputError(f"method: the module name {top!r} is taken by seqml or Python; rename the file")
+        raise InputError(f"the module name {top!r} is taken by seqml or Python; rename the file")
     nearby = [*([folder.resolve()] if folder else []), Path.cwd()]
-    roots = nearby + [Path(entry).resolve() for entry in sys.path]
+    roots = [*nearby, inline_folder(), *(Path(entry).resolve() for entry in sys.path)]
     with suppress(ValueError):
         if (spec := find_spec(top)) and spec.origin:
             roots.append(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])
@@ -105,7 +128,7 @@ def _root(module: str, folder: Path | None) -> Path:
         if (source := _read(root, module)) and source.file:
             return root
     places = ", ".join(dict.fromkeys(map(str, nearby)))
-    raise InputError(f"method: there is no {module.replace('.', '/')}.py in {places} or on Python's path")
+    raise InputError(f"there is no {module.replace('.', '/')}.py in {places} or on Python's path")
 
 
 def _read(root: Path, name: str) -> Source | None:
@@ -115,7 +138,7 @@ def _read(root: Path, name: str) -> Source | None:
             try:
                 return Source(name, decode_source(file.read_bytes()), str(file), package)
             except (OSError, SyntaxError, UnicodeError) as error:
-                raise InputError(f"method: cannot read {file}: {error}") from None
+                raise InputError(f"cannot read {file}: {error}") from None
     return Source(name, "", "", True) if path.is_dir() else None
 
 
@@ -125,7 +148,7 @@ def _imports(source: Source) -> list[str]:
     try:
         tree = ast.parse(source.text, source.file)
     except SyntaxError as error:
-        raise InputError(f"method: {source.file}, line {error.lineno}: {error.msg}") from None
+        raise InputError(f"{source.file}, line {error.lineno}: {error.msg}") from None
     package = source.name if source.package else source.name.rpartition(".")[0]
     names = []
     for node in ast.walk(tree):

@@ -86,3 +86,18 @@ def cli(out, runner, monkeypatch, capsys):
 
     run.runner = runner
     return run
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory):
+    """The folder of a tiny pretrained ResNet."""
+    from tests import tiny
+
+    tiny.save_pretrained(folder := tmp_path_factory.mktemp("pretrained"))
+    return folder
+
+
+@pytest.fixture
+def examples(monkeypatch):
+    """The files of examples/ can be named."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")

@@ -9,9 +9,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks import plain
-from seqml.config import resolve
+from seqml.config import CONV_KEYS
 from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.resolving import resolve
 from seqml.trial import run_trial, start
 
 SHAPE = {"ways": 3, "shots": 2, "queries": 3, "filters": 4, "depth": 2, "meta_batch": 2}
@@ -32,6 +33,15 @@ DOMAINS = SHAPE | {
     "steps": 3,
     "eval_tasks": 6,
 }
+RESNET = {"name": "resnet12", "widths": [3, 5]}
+
+
+def on(backbone, settings):
+    """The same trial on another backbone."""
+    conv = backbone == "conv"
+    return {key: value for key, value in settings.items() if conv or key not in CONV_KEYS} | {
+        "backbone": backbone
+    }
 
 
 @cache
@@ -101,7 +111,7 @@ def vector(module):
 def plain_copy(run):
     """A domains run's trunk and heads as stock modules, with fresh statistics."""
     config, network = run.config, run.network
-    trunk = fill(plain.trunk(config.filters, config.depth, network.normalised), network.trunk)
+    trunk = fill(plain.trunk(config.filters, config.depth, network.backbone.normalised), network.trunk)
     return trunk, [fill(plain.head(config.filters), head) for head in network.heads]
 
 
@@ -146,3 +156,23 @@ def own_method(folder, text):
     imports = "import collections, enum, functools, random, numpy as np, torch, seqml\n"
     (folder / "mine.py").write_text(imports + textwrap.dedent(text))
     return DOMAINS | {"method": "mine:Mine"}
+
+
+def save_pretrained(folder, kind="ResNet"):
+    """A model of `transformers` with random weights, as its classifier's checkpoint."""
+    import transformers
+
+    sizes = {
+        "ResNet": {"embedding_size": 4, "hidden_sizes": [6], "depths": [1], "layer_type": "basic"},
+        "ViT": {"hidden_size": 6, "intermediate_size": 6, "num_hidden_layers": 1, "num_attention_heads": 2}
+        | {"image_size": 32, "patch_size": 8, "hidden_dropout_prob": 0.1},
+    }
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        config = getattr(transformers, f"{kind}Config")(**sizes[kind])
+        model = getattr(transformers, f"{kind}ForImageClassification")(config).eval()
+    model.save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(
+        '{"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}'
+    )
+    return model

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from seqml.model import Model
     from tune.analysis.tables import Tables
     from tune.service.client import Client
 
-__all__ = ["connect", "load", "sweep"]
+__all__ = ["connect", "load", "load_model", "sweep"]
 
 
 def sweep(
@@ -52,6 +54,26 @@ def load(name: str, out: str | os.PathLike[str] | None = None) -> Tables:
     from tune.storage.store import Store
 
     return Tables(read_results(Store(out), name))
+
+
+def load_model(
+    trial_id: str,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    domain: int | str | None = None,
+    device: str = "cpu",
+    method_dir: str | os.PathLike[str] | None = None,
+) -> Model:
+    """A stored trial's trained network, which embeds images and classifies episodes.
+
+    `domain`, a name or a position, picks the head; by default the last. A backbone or learner of your own is
+    looked for in `method_dir`, the working folder and Python's path.
+    """
+    from tune.storage import stored_trial
+    from tune.storage.store import Store
+
+    folder = None if method_dir is None else Path(method_dir)
+    return stored_trial.load_model(Store(out), trial_id, domain, device, folder)
 
 
 def connect(server: str | None = None, token: str | None = None) -> Client:

@@ -1,4 +1,4 @@
-"""Watches the state that a user's method keeps outside its attributes.
+"""Watches the state that a user's code keeps outside a method's attributes.
 
 No checkpoint holds it: a resumed trial has it as the import and `setup` left it. So a checkpoint is true only
 while that state is unchanged. Pickles serve to compare it, and are never loaded.
@@ -60,13 +60,14 @@ class ModuleState:
         method, network = self._method, self._method.network
         for module in self._code.imported():
             yield from self._members(module, module.__name__)
-        for kind in type(method).__mro__:
+        for kind in (*type(method).__mro__, *type(method.learner).__mro__):
             yield from self._members(kind, f"{kind.__module__}.{kind.__qualname__}")
             for name, slot in vars(kind).items():
                 if isinstance(slot, MemberDescriptorType):
                     yield f"the slot method.{name}", getattr(method, name, None)
         yield from ((f"options.{name}", value) for name, value in method.options)
-        saved = ("network", "config", "trunk", "heads", "trunk_stats", "head_stats")
+        yield from ((f"learner.options.{name}", value) for name, value in method.learner.options)
+        saved = ("network", "config", "backbone", "heads", "head_stats")
         for owner, part in (("learner", method.learner), ("network", network)):
             yield from ((f"{owner}.{name}", value) for name, value in vars(part).items() if name not in saved)
         forms = [(w.shape, w.dtype, w.is_leaf, vars(w), arrays.hooks(w)) for w in network.trained()]

@@ -35,9 +35,10 @@ class Saver:
     ) -> None:
         self._run, self._device, self._checkpoints = run, device, checkpoints
         self._began, self._origin = began, origin
-        self._module_state = None
+        self._module_state, self._live = None, {}
         if isinstance(run, DomainsRun) and run.config.code:
             self._module_state = ModuleState(run.method, run.config.code)
+            self._live = run.live()
         if checkpoints.last:
             self._load(checkpoints.last.state)
         self._saved_at, self._saved_stage = time.perf_counter(), self._stage()
@@ -59,16 +60,19 @@ class Saver:
         self._saved_at, self._saved_stage = time.perf_counter(), self._stage()
 
     def _dump(self) -> bytes:
+        state = self._run.state()
+        if self._run.config.draws_globally:
+            state |= {"generators": global_rng.state(self._device)}
         if not self._module_state:
-            return checkpoint.dumps(self._run.state(), device=self._device)
+            return checkpoint.dumps(state, device=self._device)
         self._module_state.check()
-        state = self._run.state() | {"generators": global_rng.state(self._device)}
-        return checkpoint.dumps(state, unshared=True, device=self._device, named=self._module_state.named)
+        return checkpoint.dumps(state, unshared=True, device=self._device, named=self._named())
+
+    def _named(self) -> dict[str, Any]:
+        return (self._module_state.named if self._module_state else {}) | self._live
 
     def _load(self, saved: bytes) -> None:
-        state = checkpoint.loads(
-            saved, self._device, self._module_state.named if self._module_state else None
-        )
+        state = checkpoint.loads(saved, self._device, self._named())
         self._run.load(state)
         if "generators" in state:
             global_rng.load(state["generators"], self._device)

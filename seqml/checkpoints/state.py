@@ -10,8 +10,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from seqml.checkpoints import arrays
+from seqml.checkpoints import arrays, objects
 from seqml.errors import Unsavable
+from seqml.learners.base import Learner
 
 TREE = "tree"
 DEEPEST = 64
@@ -27,7 +28,8 @@ def dumps(
 ) -> bytes:
     """`state` is tensors, NumPy values, numbers, strings and None, in lists, tuples and dicts.
 
-    Each part comes back as a copy of its own. `unshared` refuses a state in which that would cut a tie. A
+    It may also hold the objects that `objects.py` allows. A tensor or object that occurs twice comes back as
+    one, and any other part as a copy of its own. `unshared` refuses a state in which that would cut a tie. A
     part that is one of `named` is saved by its name, and comes back as what has that name then. Unless
     `device`, the trial's, is the host, a tensor on the host comes back there.
     """
@@ -46,9 +48,16 @@ def dumps(
 class _Encoder:
     def __init__(self, device: torch.device, named: Mapping[str, Any]) -> None:
         self._device = device
-        self._names = {id(value): name for name, value in named.items() if isinstance(value, CHANGEABLE)}
+        self._names = {
+            id(value): name
+            for name, value in named.items()
+            if isinstance(value, CHANGEABLE | objects.Restorable | Learner)
+        }
         self.tensors: dict[str, Tensor] = {}
         self.changeable: list[tuple[Any, str]] = []
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._objects = 0
+        """How many objects the value at hand lies within."""
 
     def encode(self, value: Any, path: str, depth: int) -> Any:
         # Types must be exact: a subclass, such as a defaultdict or an IntEnum, would lose its behaviour.
@@ -59,6 +68,10 @@ class _Encoder:
         where = path.removeprefix(".")
         if depth > DEEPEST:
             raise Unsavable(f"{where:.60} holds itself, or is nested too deeply to be checkpointed.")
+        if id(value) in self._seen:
+            return {"again": self._seen[id(value)][0]}
+        if isinstance(value, Tensor | objects.Restorable):
+            self._seen[id(value)] = len(self._seen), value
         if isinstance(value, CHANGEABLE):
             self.changeable.append((value, where))
 
@@ -76,9 +89,15 @@ class _Encoder:
         if type(value) in (list, tuple):
             items = [inner(item, f"[{number}]") for number, item in enumerate(value)]
             return items if isinstance(value, list) else {"tuple": items}
+        if described := objects.describe(value, within=self._objects > 0):
+            form, content = described
+            self._objects += 1
+            encoded = {"object": form, "content": inner(content, "")}
+            self._objects -= 1
+            return encoded
         raise Unsavable(
             f"{where} is a {type(value).__name__}, which cannot be checkpointed. Keep state to tensors, "
-            "arrays, numbers and strings, in lists, tuples and dicts."
+            "arrays, modules, optimisers, numbers and strings, in lists, tuples and dicts."
         )
 
     def _keep(self, kind: str, content: Tensor, form: dict[str, Any]) -> dict[str, Any]:
@@ -103,14 +122,21 @@ def _refuse_ties(parts: list[tuple[Any, str]]) -> None:
 def loads(saved: bytes, device: torch.device | str, named: Mapping[str, Any] | None = None) -> Any:
     tensors = safetensors.torch.load(saved)
 
+    seen: list[Any] = []
+
     def decode(value: Any) -> Any:
         match value:
             case {"tensor": key}:
                 tensor = arrays.unpack_tensor(tensors[key], value, "cpu" if value.get("host") else device)
+                seen.append(tensor)
                 tensor.grad = decode(value.get("grad"))
                 return tensor
             case {"numpy": key}:
                 return arrays.unpack_numpy(tensors[key], value)
+            case {"again": number}:
+                return seen[number]
+            case {"object": form, "content": content}:
+                return objects.restore(form, lambda: decode(content), seen)
             case {"named": name}:
                 return (named or {})[name]
             case {"dict": items}:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -34,17 +34,30 @@ class Episodes:
     domain: int | Tensor = 0
     remembered: bool = False
     """Whether they come from the memory of a past domain."""
+    _known: tuple[Tensor, Tensor, tuple[int, int]] | None = field(default=None, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.support)
 
     def pick(self, index: int | Tensor) -> Episodes:
         """One episode, as a batch of one."""
-        if isinstance(index, int):
-            return replace(self, support=self.support[index : index + 1], query=self.query[index : index + 1])
-        return replace(
-            self, support=self.support.index_select(0, index), query=self.query.index_select(0, index)
-        )
+
+        def one(x: Tensor) -> Tensor:
+            return x[index : index + 1] if isinstance(index, int) else x.index_select(0, index)
+
+        picked, known = replace(self, support=one(self.support), query=one(self.query)), self.known_features()
+        return picked if known is None else picked.knowing(one(known.support), one(known.query))
+
+    def knowing(self, support: Tensor, query: Tensor) -> Episodes:
+        """Attach a frozen backbone's features. A copy by `replace` lacks them: its images may differ."""
+        object.__setattr__(self, "_known", (support, query, (self.support._version, self.query._version)))
+        return self
+
+    def known_features(self) -> Episodes | None:
+        """None also if the images were changed in place."""
+        if self._known is None or self._known[2] != (self.support._version, self.query._version):
+            return None
+        return replace(self, support=self._known[0], query=self._known[1])
 
     @staticmethod
     def join(batches: Sequence[Episodes]) -> Episodes:
@@ -91,7 +104,11 @@ class Sampler:
         return index
 
     def episodes(self, index: Tensor, domain: int = 0) -> Episodes:
-        return self.divide(self.pixels(index), domain)
+        return self.divide(self.pixels(index), self.features(index), domain)
+
+    def features(self, index: Tensor) -> Tensor | None:
+        """A frozen backbone's, (*index.shape, size), if there is one."""
+        return None
 
     def pixels(self, index: Tensor) -> Tensor:
         """uint8, (*index.shape, H, W, channels as stored)."""
@@ -102,10 +119,16 @@ class Sampler:
             pixels = pixels.flatten(1).gather(1, source)
         return pixels.view(*index.shape, *stored.shape[1:])
 
-    def divide(self, pixels: Tensor, domain: int | Tensor) -> Episodes:
+    def divide(
+        self, pixels: Tensor, features: Tensor | None, domain: int | Tensor, remembered: bool = False
+    ) -> Episodes:
         """Episodes from pixels of shape (..., ways, shots + queries, H, W, channels as stored)."""
-        support, query = (part.flatten(-5, -4) for part in pixels.split([self.shots, self.queries], dim=-4))
-        return Episodes(self.images(support), self.images(query), domain)
+        sizes = [self.shots, self.queries]
+        support, query = (self.images(part.flatten(-5, -4)) for part in pixels.split(sizes, dim=-4))
+        episodes = Episodes(support, query, domain, remembered)
+        if features is None:
+            return episodes
+        return episodes.knowing(*(part.flatten(-3, -2) for part in features.split(sizes, dim=-2)))
 
     def images(self, pixels: Tensor) -> Tensor:
         """(..., channels, H, W) in [0, 1], with the channels last in memory."""

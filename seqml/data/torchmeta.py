@@ -13,6 +13,7 @@ from seqml.data.dataset import SPLITS
 from seqml.data.files import reading
 from seqml.data.source import Sample
 from seqml.errors import InputError
+from seqml.extras import require
 
 # Its folder for each set, and in that the HDF5 file and the class list of a split.
 _FILES = {
@@ -41,10 +42,9 @@ def torchmeta_files(name: str, root: Path) -> list[Path]:
 
 
 def read_files(name: str, paths: Sequence[Path]) -> Iterator[Sample]:
-    try:
-        import h5py
-    except ImportError:
-        raise InputError(f"Reading {paths[0]} needs h5py: install seqml's hdf5 extra, or h5py.") from None
+    require("hdf5", f"Reading {paths[0]}", "h5py")
+    import h5py
+
     for split, data, labels in zip(SPLITS, paths[::2], paths[1::2], strict=True):
         try:
             with reading(labels):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from seqml.config import ADDED, Config
 from seqml.fast import fast_gpu
 from seqml.rng import Streams
 
@@ -14,6 +15,13 @@ Step = Callable[[], Tensor]
 
 EAGER_STEPS = 2
 """These create the optimiser's state and let the libraries choose their kernels."""
+
+
+def can_replay(config: Config) -> bool:
+    """Only the papers' own parts are known to suit a graph. Other steps may depend on Python's state."""
+    flat = config.flat()
+    changed = any(flat.get(key, value) != value for key, value in ADDED.items())
+    return not (changed or config.code) and flat.get("learner") in (None, "protonet", "anil")
 
 
 class GraphedStep:

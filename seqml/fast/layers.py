@@ -7,7 +7,9 @@ of the values; what the backward pass keeps of the unpooled values is only which
 
 import shutil
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -22,6 +24,7 @@ from seqml.fast import fast_gpu
 
 CPU_CHUNK_BYTES = 4 * 2**20
 """A CPU takes as many images at a time as keep the first layer's output in its cache."""
+_TWICE = ContextVar("twice", default=False)
 
 
 def filters_last(kernel: Tensor, dtype: torch.dtype) -> Tensor:
@@ -80,7 +83,17 @@ class _PoolRelu(torch.autograd.Function):
 
 def _fused(like: Tensor) -> Any:
     """The module of GPU kernels, if they can serve this tensor."""
-    return like.is_cuda and like.dtype != torch.float64 and fast_gpu() and _gpu_kernels()
+    return like.is_cuda and like.dtype != torch.float64 and fast_gpu() and not _TWICE.get() and _gpu_kernels()
+
+
+@contextmanager
+def twice_differentiable(wanted: bool) -> Iterator[None]:
+    """Do without the GPU kernels, whose backward pass has no derivative."""
+    token = _TWICE.set(wanted)
+    try:
+        yield
+    finally:
+        _TWICE.reset(token)
 
 
 @cache

@@ -1,18 +1,70 @@
-"""Evaluation episodes share their images, so each image is embedded once and episodes look it up."""
+"""Episodes share their images, so each image is embedded once and episodes look it up."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqml.data.episodes import Episodes, Sampler
+from seqml.config import Config
+from seqml.data.dataset import Dataset
+from seqml.data.episodes import TURNS, Episodes, Sampler
+from seqml.networks.norm import Norm
+from seqml.networks.trunk import Trunk
+from seqml.rng import Streams
 
 EPISODES_AT_ONCE = 8
 IMAGES_AT_ONCE = 256
 TABLE_BYTES = 640 * 2**20
 """Past this, the episodes are served from several smaller tables in turn."""
+FROZEN_AT_ONCE = 20
+
+
+@dataclass(frozen=True)
+class FrozenSampler(Sampler):
+    """Keeps a frozen backbone's features of the images that it has served.
+
+    An image is always embedded in the same batch, so its rounding does not depend on when it is first drawn.
+    """
+
+    backbone: Trunk
+    alive: Callable[[], None]
+
+    @torch.no_grad()
+    def features(self, index: Tensor) -> Tensor:
+        table, done = self._table
+        for batch in {*(index.flatten() // FROZEN_AT_ONCE).tolist()} - done:
+            own = torch.arange(batch * FROZEN_AT_ONCE, min((batch + 1) * FROZEN_AT_ONCE, len(table)))
+            own = own.to(self.device)
+            table[own] = self.backbone.features(self.images(self.pixels(own)), Norm.RUNNING)
+            done.add(batch)
+            self.alive()
+        return table[index]
+
+    @cached_property
+    def _table(self) -> tuple[Tensor, set[int]]:
+        count = len(self.split.images) * (TURNS if self.rotate else 1)
+        return torch.empty(count, *self.backbone.shape, dtype=self.dtype, device=self.device), set()
+
+
+def make_sampler(
+    config: Config,
+    dataset: Dataset,
+    part: str,
+    channels: int,
+    streams: Streams,
+    backbone: Trunk | None,
+    alive: Callable[[], None],
+) -> Sampler:
+    """Augmented images never repeat, so nothing is kept of them."""
+    shape = config.ways, config.shots, config.queries, config.rotates(dataset), channels
+    augmented = part == "train" and config.flat().get("augment")
+    if backbone and backbone.frozen and not augmented:
+        return FrozenSampler(dataset.splits[part], *shape, streams.device, streams.dtype, backbone, alive)
+    return Sampler(dataset.splits[part], *shape, streams.device, streams.dtype)
 
 
 def looked_up(
@@ -22,14 +74,15 @@ def looked_up(
     domain: int,
     alive: Callable[[], None],
 ) -> Iterator[Episodes]:
-    """The episodes of `index`, a few at a time, after `stages`, which must treat each image by itself."""
+    """The episodes of `index`, a few at a time, after `stages`: the trunk, and perhaps the head."""
 
     def send(numbers: NDArray[np.int64]) -> Tensor:
         return torch.from_numpy(numbers).to(sampler.device)
 
     def embed(images: Tensor) -> Tensor:
-        x = sampler.images(sampler.pixels(images))
-        for stage in stages:
+        known = sampler.features(images)
+        x = stages[0](sampler.images(sampler.pixels(images))) if known is None else known
+        for stage in stages[1:]:
             x = stage(x)
         return x.movedim(1, -1)
 

@@ -1,42 +1,59 @@
 """ANIL: only the head's linear layer adapts to an episode, by a few SGD steps on its support set."""
 
-from dataclasses import replace
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from seqml.config import AnilConfig
-from seqml.data.episodes import Episodes, labels
-from seqml.learners.base import Learner, cross_entropy
+from seqml import fields
+from seqml.data.episodes import Episodes
+from seqml.deferred import torch
+from seqml.errors import InputError
+from seqml.fields import NonNegative, Size
+from seqml.learners.base import Learner
+from seqml.networks.layout import Layout, linear_layer
+
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
+
+    from seqml.config import DomainsConfig
 
 
 class Anil(Learner):
+    class Options(fields.Options):
+        inner_steps: Size = 5
+        inner_lr: NonNegative = 0.01
+        first_order: bool = False
+
+        def check(self, config: DomainsConfig) -> None:
+            if config.bn_eval != "batch":
+                raise InputError(
+                    f"bn_eval: learner {config.learner} keeps no running statistics, so it takes only 'batch'"
+                )
+
+    defaults: ClassVar[Mapping[str, Any]] = {"queries": 15, "filters": 48, "depth": 3, "bn_eval": "batch"}
     pools_episodes = False
-    config: AnilConfig
+    fixed_ways = True
+
+    def initial_weights(self, size: int, rng: np.random.Generator) -> Mapping[str, Any]:
+        return Layout(linear_layer(size, self.config.ways)).pytorch_defaults(rng)
 
     def adapt(self, embedded: Episodes) -> tuple[Tensor, Tensor]:
         """Each episode's adapted kernel, (episodes, ways, size), and bias, (episodes, 1, ways)."""
-        config, x = self.config, embedded.support
-        head = self.network.head_layout.split(self.network.head(embedded.domain))
+        options, x, head = self.options, embedded.support, self.weights(embedded)
         kernel, bias = head["linear.kernel"].expand(len(x), -1, -1), head["linear.bias"].expand(len(x), 1, -1)
-        count = x.shape[1]
-        targets = torch.eye(config.ways, dtype=x.dtype, device=x.device)[labels(count, config.ways, x.device)]
-        for _ in range(config.inner_steps):
+        targets = self.targets(x)
+        for _ in range(options.inner_steps):
             # The mean cross-entropy's gradient, written out, so that autograd can differentiate through it.
-            error = (torch.baddbmm(bias, x, kernel.mT).softmax(2) - targets) / count
+            error = (torch.baddbmm(bias, x, kernel.mT).softmax(2) - targets) / len(targets)
             kernel_gradient, bias_gradient = error.mT @ x, error.sum(1, keepdim=True)
-            if config.first_order:
+            if options.first_order:
                 kernel_gradient, bias_gradient = kernel_gradient.detach(), bias_gradient.detach()
-            kernel = kernel.sub(kernel_gradient, alpha=config.inner_lr)
-            bias = bias.sub(bias_gradient, alpha=config.inner_lr)
+            kernel = kernel.sub(kernel_gradient, alpha=options.inner_lr)
+            bias = bias.sub(bias_gradient, alpha=options.inner_lr)
         return kernel, bias
 
     def logits(self, embedded: Episodes) -> Tensor:
         kernel, bias = self.adapt(embedded)
         return torch.baddbmm(bias, embedded.query, kernel.mT)
-
-    def inter_loss(self, own: Episodes, other: Episodes) -> Tensor:
-        """Adapt to the own support set, and score both domains' queries, each under its own labels."""
-        ours, theirs = self.embed(own), self.embed(replace(other, domain=own.domain))
-        logits = self.logits(replace(ours, query=torch.cat([ours.query, theirs.query], 1)))
-        return cross_entropy(torch.cat(logits.chunk(2, dim=1)))

@@ -1,17 +1,24 @@
-"""What the learners share: passing episodes through the trunk and a head, and the query loss."""
+"""What a learner is: how an episode's support set classifies its queries."""
 
+from __future__ import annotations
+
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
-from seqml.config import DomainsConfig
+from seqml import fields
 from seqml.data.episodes import Episodes, labels
-from seqml.networks.trunk_heads import Norm, TrunkHeads
+from seqml.deferred import torch
+from seqml.networks.norm import Norm
+
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
+
+    from seqml.config import DomainsConfig
+    from seqml.rng import Streams
 
 
 class Learner(ABC):
@@ -22,19 +29,47 @@ class Learner(ABC):
     they come last and outnumber the current ones, which would then be scored with other domains' statistics.
     """
 
-    pools_episodes: ClassVar[bool]
+    Options: ClassVar[type[fields.Options]] = fields.Options
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """The trial's keys that have other defaults with this learner."""
+    pools_episodes: ClassVar[bool] = True
     """Whether, in training, a batch's episodes share their batch-norm statistics."""
+    fixed_ways: ClassVar[bool] = False
+    """Whether its weights fit only one number of ways."""
+    adapts_trunk: ClassVar[bool] = False
 
-    def __init__(self, config: DomainsConfig, network: TrunkHeads) -> None:
-        self.config, self.network = config, network
+    def __init__(self, config: DomainsConfig, streams: Streams) -> None:
+        from seqml.networks.trunk_heads import TrunkHeads
+
+        self.config, self._scoring = config, False
+        self.network = TrunkHeads(config, streams, self.initial_weights)
+
+    # What a learner may override.
 
     @abstractmethod
     def logits(self, embedded: Episodes) -> Tensor:
-        """(episodes, ways * queries, ways), from the head's embeddings."""
+        """(episodes, ways * queries, ways), from embeddings (episodes, images, size), class by class."""
 
-    @abstractmethod
-    def inter_loss(self, own: Episodes, other: Episodes) -> Tensor:
-        """The inter-domain loss of two domains' trunk features, both through the head of `own`."""
+    def initial_weights(self, size: int, rng: np.random.Generator) -> Mapping[str, Any]:
+        """Numbers or arrays by name, for embeddings of this size. They join each head, and train with it."""
+        return {}
+
+    # What a learner may use.
+
+    @property
+    def options(self) -> Any:
+        return self.config.part_options["learner"]
+
+    def weights(self, embedded: Episodes) -> dict[str, Tensor]:
+        """Those of the episodes' head, by name."""
+        return self.network.head_layout.split(self.network.head(embedded.domain))
+
+    def targets(self, support: Tensor) -> Tensor:
+        """The support images' labels, one-hot: (ways * shots, ways)."""
+        ways, device = self.config.ways, support.device
+        return torch.eye(ways, dtype=support.dtype, device=device)[labels(support.shape[1], ways, device)]
+
+    # What methods use.
 
     def loss(
         self, batch: Episodes, track: bool = True, trunk: Tensor | None = None, gates: Tensor | None = None
@@ -42,39 +77,85 @@ class Learner(ABC):
         """Mean cross-entropy over the queries. `trunk` replaces the trunk's weights; `gates` scale it."""
         return self.head_loss(self.features(batch, track, trunk, gates), track)
 
+    @staticmethod
+    def cross_entropy(logits: Tensor) -> Tensor:
+        """The mean over all queries, for logits (episodes, queries, ways) with the queries class by class."""
+        episodes, queries, ways = logits.shape
+        right = labels(queries, ways, logits.device).repeat(episodes)
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), right)
+
     def features(
         self, batch: Episodes, track: bool = True, trunk: Tensor | None = None, gates: Tensor | None = None
     ) -> Episodes:
-        norm, batches = self._training(batch, track and not batch.remembered)
-        return through(batch, lambda images: self.network.features(images, norm, batches, trunk, gates))
+        return self._features(batch, *self.mode(batch, track and not batch.remembered), trunk, gates)
 
     def frozen_features(self, batch: Episodes) -> Episodes:
         """The trunk's output as scoring would see it, without gradients."""
         with torch.no_grad():
-            if self.config.bn_eval == "batch":
-                return self.features(batch)
-            return through(batch, lambda images: self.network.features(images, Norm.RUNNING))
+            return self._features(batch, self.scorer().mode(batch)[0], self.mode(batch)[1], None, None)
 
     def embed(self, features: Episodes, track: bool = False) -> Episodes:
         foreign = features.remembered and self.network.shared_head
-        norm, batches = self._training(features, track and not foreign)
+        norm, batches = self.mode(features, track and not foreign)
         return through(features, lambda part: self.network.embed(part, features.domain, norm, batches))
 
-    def head_loss(self, features: Episodes, track: bool = True) -> Tensor:
-        return cross_entropy(self.logits(self.embed(features, track)))
+    def head_logits(self, features: Episodes, track: bool = True) -> Tensor:
+        return self.logits(self.embed(features, track))
 
-    def _training(self, batch: Episodes, track: bool) -> tuple[Norm, int]:
-        norm = Norm.TRACK if track and self.config.bn_eval == "running" else Norm.BATCH
-        return norm, 1 if self.pools_episodes else len(batch)
+    def head_loss(self, features: Episodes, track: bool = True) -> Tensor:
+        return self.cross_entropy(self.head_logits(features, track))
+
+    def through_head(self, batch: Episodes, domain: int | None, track: bool) -> tuple[Episodes, bool]:
+        """The features for a domain's head, and whether that may track them: only the batch's own does."""
+        features = self.features(batch, track)
+        own = domain is None or (isinstance(batch.domain, int) and domain == batch.domain)
+        return (features, track) if own or domain is None else (replace(features, domain=domain), False)
+
+    def inter_loss(self, own: Episodes, other: Episodes) -> Tensor:
+        """The inter-domain loss of two domains' trunk features, both through the head of `own`.
+
+        It is that of one problem of twice the ways. With `fixed_ways`, the own support set classifies both
+        domains' queries, each under its own labels.
+        """
+        ours, theirs = self.embed(own), self.embed(replace(other, domain=own.domain))
+        both = replace(ours, query=torch.cat([ours.query, theirs.query], 1))
+        if self.fixed_ways:
+            return self.cross_entropy(torch.cat(self.logits(both).chunk(2, dim=1)))
+        both = replace(both, support=torch.cat([ours.support, theirs.support], 1))
+        return self.cross_entropy(self.shaped(ways=2 * self.config.ways).logits(both))
+
+    # What seqml uses.
+
+    def scorer(self) -> Self:
+        """The same learner as scoring uses it: without dropout, and with each episode normalised apart."""
+        other = copy.copy(self)
+        other._scoring = True
+        return other
+
+    def shaped(self, **episodes: int) -> Self:
+        """The same learner, for other ways or shots."""
+        other = copy.copy(self)
+        other.config = self.config.model_copy(update=episodes)
+        return other
+
+    def mode(self, batch: Episodes, track: bool = False) -> tuple[Norm, int]:
+        """How a pass is normalised, and in how many batches."""
+        running = self.config.bn_eval == "running"
+        if self._scoring:
+            return (Norm.RUNNING, 1) if running else (Norm.TRANSDUCTIVE, len(batch))
+        return Norm.TRACK if track and running else Norm.BATCH, 1 if self.pools_episodes else len(batch)
+
+    def _features(
+        self, batch: Episodes, norm: Norm, batches: int, trunk: Tensor | None, gates: Tensor | None
+    ) -> Episodes:
+        if gates is None and (known := batch.known_features()) is not None:
+            return known
+        return through(
+            batch, lambda images: self.network.backbone.features(images, norm, batches, trunk, gates)
+        )
 
 
 def through(batch: Episodes, layers: Callable[[Tensor], Tensor]) -> Episodes:
     """Apply `layers` to all the support images, then to all the query images."""
     support, query = (layers(x.flatten(0, 1)).unflatten(0, x.shape[:2]) for x in (batch.support, batch.query))
-    return replace(batch, support=support, query=query)
-
-
-def cross_entropy(logits: Tensor) -> Tensor:
-    """The mean over all queries, for logits (episodes, queries, ways) whose queries come class by class."""
-    episodes, queries, ways = logits.shape
-    return F.cross_entropy(logits.flatten(0, 1), labels(queries, ways, logits.device).repeat(episodes))
+    return Episodes(support, query, batch.domain, batch.remembered)

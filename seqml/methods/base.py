@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from seqml.adam import adam_direction
-from seqml.deferred import torch
-from seqml.fields import Settings
+from seqml.adam import adam_direction, rate_factor
+from seqml.fields import Options
+from seqml.learners.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -21,19 +21,11 @@ if TYPE_CHECKING:
     from seqml.rng import Streams
 
 
-class MethodOptions(Settings):
+class MethodOptions(Options):
     """A method's own settings: a field `x` is the key `method.x`."""
 
-    @classmethod
-    def defaults(cls, config: DomainsConfig) -> dict[str, Any]:
-        """Defaults that depend on the trial's other settings."""
-        return {}
 
-    def check(self, config: DomainsConfig) -> None:
-        """Raise InputError if these options do not suit the trial's other settings."""
-
-
-@dataclass(frozen=True)
+@dataclass
 class Context:
     """What the protocol lends to a method. The protocol saves whatever changes in it."""
 
@@ -44,13 +36,16 @@ class Context:
     streams: Streams
     alive: Callable[[], None]
     """Says that the trial is not stalled."""
+    augment: Callable[[Episodes, str], Episodes]
+    scheduled: bool = False
+    """Whether the method has asked for the schedule."""
 
 
 class Method:
     """Trains a network on one domain after another.
 
     Every attribute that a method sets is its state, and is checkpointed: keep them to tensors, arrays,
-    numbers, strings, and lists and dicts of those.
+    modules, optimisers, snapshots, numbers, strings, and lists and dicts of those.
     """
 
     Options: ClassVar[type[MethodOptions]] = MethodOptions
@@ -101,6 +96,10 @@ class Method:
         """Values to log beside the loss in the training curves. A key may be left out at any point."""
         return {}
 
+    def metrics(self) -> dict[str, Any]:
+        """Final figures of its own, each a column of the tables. Called once, after the last domain."""
+        return {}
+
     # What a method may use.
 
     @property
@@ -145,21 +144,52 @@ class Method:
         domain = self.domain if domain is None else domain
         sampler = self.context.samplers[domain]
         index = self.draw(lambda rng: sampler.indices(rng, count or self.config.meta_batch), stream)
-        return sampler.episodes(index, domain)
+        return self.context.augment(sampler.episodes(index, domain), stream)
+
+    def logits(self, batch: Episodes, domain: int | None = None, track: bool = True) -> Tensor:
+        """(episodes, ways * queries, ways), through the batch's own head or that of `domain`."""
+        return self.learner.head_logits(*self.learner.through_head(batch, domain, track))
+
+    def embeddings(self, batch: Episodes, domain: int | None = None, track: bool = True) -> Episodes:
+        """The same episodes, with (episodes, images, size) in place of their images."""
+        return self.learner.embed(*self.learner.through_head(batch, domain, track))
+
+    def snapshot(self) -> Snapshot:
+        """A frozen copy of the network, with `logits` and `embeddings` of its own."""
+        return Snapshot(self.learner, self.domain)
 
     def draw(self, make: Callable[[Any], Any], stream: str = "method") -> Tensor:
         """`make(rng)`, from a seeded NumPy generator, as a tensor on the trial's device."""
         return self.context.streams.draw(stream, make)
 
     def gradients(self, loss: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
-        return torch.autograd.grad(loss, weights)
+        return self.network.backbone.gradients(loss, weights)
+
+    def schedule(self) -> float:
+        """What the setting `schedule` multiplies every rate by at this step."""
+        self.context.scheduled = True
+        return rate_factor(self.config.schedule, self.steps_done, self.steps())
 
     def direction(self, name: str, gradient: Tensor) -> Tensor:
-        """Advance the Adam moments kept under `name`, and return the step for a rate of 1."""
-        return adam_direction(self.moments.setdefault(name, {}), gradient)
+        """Advance the Adam moments kept under `name`, and return the step for a rate of 1.
+
+        It includes the schedule and, under the names "trunk" and "head", the weight decay.
+        """
+        gradient = self._decayed(gradient, {"trunk": self.trunk, "head": self.head}.get(name))
+        step, factor = self._optimise(name, gradient), Method.schedule(self)
+        return step if factor == 1 else step * factor
 
     def descend(
         self, name: str, weights: Tensor, gradient: Tensor, rate: Tensor | float | None = None
     ) -> None:
         """One Adam step, in place, at `lr` or at `rate`, which may hold a rate for each weight."""
+        if name not in ("trunk", "head") and any(weights is own for own in self.network.trained()):
+            gradient = self._decayed(gradient, weights)
         weights.detach().sub_(self.direction(name, gradient) * (self.config.lr if rate is None else rate))
+
+    def _optimise(self, name: str, gradient: Tensor) -> Tensor:
+        return adam_direction(self.moments.setdefault(name, {}), gradient)
+
+    def _decayed(self, gradient: Tensor, weights: Tensor | None) -> Tensor:
+        decay = self.config.weight_decay
+        return gradient.add(weights.detach(), alpha=decay) if decay and weights is not None else gradient

@@ -33,11 +33,13 @@ class BlockLR(Method):
             return {"hyper_lr": 5e-5 if config.learner == "anil" else 1e-4, "max_rate": 2 * config.lr}
 
         def check(self, config: DomainsConfig) -> None:
-            if config.filters % self.blocks:
+            if config.backbone == "conv" and config.filters % self.blocks:
                 raise InputError(f"method.blocks: {self.blocks} does not divide filters ({config.filters})")
 
     def setup(self) -> None:
-        self.rates = self.trunk.new_full((self.config.depth, self.options.blocks), self.config.lr)
+        self.rates = self.trunk.new_full(
+            (len(self.network.backbone.layers), self.options.blocks), self.config.lr
+        )
         self.clipped = self.trunk.new_zeros(())
 
     def begin_domain(self) -> None:
@@ -56,19 +58,19 @@ class BlockLR(Method):
             h = self.hypergradient(u)
             self.rates -= options.hyper_lr * (h.clamp(-options.clip, options.clip) + options.offset)
             self.rates.clamp_(0, options.max_rate)
-            self.clipped += (h.abs() > options.clip).sum() / h.numel()
+            self.clipped += (h.abs() > options.clip).sum() / max(h.numel(), 1)
             # Clipping would hide a memory loss that has overflowed.
             loss = loss + 0 * h.sum()
         return loss
 
     def per_weight(self, rates: Tensor) -> Tensor:
-        """Each trunk weight's rate, from the blocks' (depth, blocks)."""
-        return self.network.per_weight(rates.repeat_interleave(self.config.filters // rates.shape[1], dim=1))
+        """Each trunk weight's rate, from the blocks' (layers, blocks)."""
+        return self.network.backbone.per_weight(rates)
 
     def hypergradient(self, u: Tensor) -> Tensor:
-        """d J_M / d rate for each block, (depth, blocks), once the trunk has stepped along -u."""
+        """d J_M / d rate for each block, (layers, blocks), once the trunk has stepped along -u."""
         (r,) = self.gradients(self.memory_loss(), self.trunk)
-        return -self.network.filter_sums(r * u).view(*self.rates.shape, -1).sum(2)
+        return -self.network.backbone.block_sums(r * u, self.rates.shape[1])
 
     def memory_loss(self) -> Tensor:
         """J_M: the sum over past domains of their intra-domain loss and weighted inter-domain loss."""

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from seqml.deferred import torch
+from seqml.errors import InputError
 from seqml.fields import MOST_COUNT, NonNegative
 from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from seqml.config import DomainsConfig
 
 EMBEDDING_LIMIT = 6
 COSH_LIMIT = 50
@@ -23,6 +26,13 @@ class HAT(Method):
         sparsity: NonNegative = 0.75
         period: Annotated[int, Field(ge=2, le=MOST_COUNT)] = 200
         binarize: bool = False
+
+        def check(self, config: DomainsConfig) -> None:
+            if config.backbone != "conv":
+                raise InputError(
+                    f"method: {config.method} needs gates on the filters, and the backbone {config.backbone} "
+                    "has none. Only conv has them."
+                )
 
     def setup(self) -> None:
         self.stored_gates: list[Tensor] = []

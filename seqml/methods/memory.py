@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from seqml.deferred import torch
+from seqml.errors import InputError
 from seqml.fields import Count
 from seqml.methods.base import Method, MethodOptions
 
@@ -31,17 +31,27 @@ class MemoryOptions(MethodOptions):
 class Memory:
     """`size` episodes a domain. They follow from the seed alone, so a checkpoint need not hold them."""
 
-    def __init__(self, samplers: Sequence[Sampler], streams: Streams, size: int) -> None:
-        self._samplers, self._streams, self.size = samplers, streams, size
+    def __init__(
+        self,
+        samplers: Sequence[Sampler],
+        streams: Streams,
+        size: int,
+        augment: Callable[[Episodes, str], Episodes],
+    ) -> None:
+        self._samplers, self._streams, self.size, self._augment = samplers, streams, size, augment
 
     @cached_property
-    def _pixels(self) -> Tensor:
-        """(domains * size, ways, shots + queries, H, W, 3), without the last domain, which is never past."""
-        stored = []
+    def _stored(self) -> tuple[Tensor, Tensor | None]:
+        """Pixels, (domains * size, ways, shots + queries, H, W, 3), and a frozen backbone's features.
+
+        The last domain is never past, and is left out.
+        """
+        pixels, features = [], []
         for domain, sampler in enumerate(self._samplers[:-1]):
-            index = sampler.indices(self._streams.fresh("memory", domain), self.size)
-            stored.append(sampler.pixels(self._streams.send(index)).expand(-1, -1, -1, -1, -1, 3))
-        return torch.cat(stored)
+            index = self._streams.send(sampler.indices(self._streams.fresh("memory", domain), self.size))
+            pixels.append(sampler.pixels(index).expand(-1, -1, -1, -1, -1, 3))
+            features += [] if (known := sampler.features(index)) is None else [known]
+        return torch.cat(pixels), torch.cat(features) if features else None
 
     def of_domain(self, domain: int, count: int) -> Episodes:
         """`count` different episodes of one past domain, or all that there are, in random order."""
@@ -55,10 +65,17 @@ class Memory:
         ]
 
     def _pick(self, stored: int, count: int) -> Tensor:
+        if not self.size:
+            raise InputError(
+                "method: it uses self.memory, and has none. Give it `class Options(seqml.MemoryOptions)`."
+            )
         return self._streams.draw("memory", lambda rng: rng.choice(stored, min(count, stored), replace=False))
 
     def _episodes(self, slots: Tensor, domain: int | Tensor) -> Episodes:
-        return replace(self._samplers[0].divide(self._pixels.index_select(0, slots), domain), remembered=True)
+        pixels, features = self._stored
+        features = None if features is None else features.index_select(0, slots)
+        episodes = self._samplers[0].divide(pixels.index_select(0, slots), features, domain, remembered=True)
+        return self._augment(episodes, "memory")
 
 
 def replay_loss(method: Method, count: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from seqml.fields import NonNegative, Size
@@ -39,14 +40,11 @@ class MER(Method):
         for name, gradient in zip(weights, self.gradients(loss, *weights.values()), strict=True):
             self.descend(name, weights[name], gradient)
 
-    def direction(self, name: str, gradient: Tensor) -> Tensor:
-        return gradient if self.options.optimizer == "sgd" else super().direction(name, gradient)
+    def _optimise(self, name: str, gradient: Tensor) -> Tensor:
+        return gradient if self.options.optimizer == "sgd" else super()._optimise(name, gradient)
 
-    def snapshot(self) -> list[Tensor]:
-        """Weights and running statistics. Adam's moments are never pulled back."""
-        return [tensor.clone() for tensor in self.network.tensors()]
-
-    def pull_back(self, start: list[Tensor], share: float) -> None:
-        """theta = start + share * (theta - start)"""
+    def pull_back(self, start: Sequence[Tensor], share: float) -> None:
+        """theta = start + share * (theta - start), for weights and running statistics, not Adam's moments."""
         for theta, old in zip(self.network.tensors(), start, strict=True):
-            theta.copy_(old.lerp(theta, share))
+            if theta.is_floating_point():
+                theta.copy_(old.lerp(theta, share))

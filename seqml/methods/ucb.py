@@ -29,7 +29,8 @@ class UCB(Method):
 
     def setup(self) -> None:
         for name, mu in self.network.trunk_layout.split(self.trunk.detach()).items():
-            if name.endswith(("kernel", "bias")):
+            # Another backbone keeps its own start, which may be pretrained.
+            if self.config.backbone == "conv" and name.endswith(("kernel", "bias")):
                 mu.copy_(0.1 * self.noise(mu.shape, "init"))
         self.rho = (0.1 * self.noise(self.trunk.shape, "init") - 3).requires_grad_()
 
@@ -68,4 +69,4 @@ class UCB(Method):
         return self.draw(lambda rng: rng.standard_normal(shape, dtype="float32"), stream)
 
     def report(self) -> dict[str, Tensor]:
-        return {"mean_sigma": self.sigma().mean()}
+        return {"mean_sigma": self.sigma().mean()} if len(self.rho) else {}

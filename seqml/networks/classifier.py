@@ -1,6 +1,7 @@
-"""SeqFOMAML's network: blocks of conv, batch norm, pooling and ReLU, then one shared linear layer."""
+"""SeqFOMAML's network: a backbone, then one linear layer that all tasks share."""
 
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Self
 
@@ -11,10 +12,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqml.config import TasksConfig
+from seqml.data.episodes import Episodes
 from seqml.fast import fast_gpu
 from seqml.fast.folding import fold, output_moments, patch_moments
 from seqml.fast.layers import conv, filters_last, pool_relu, stem
 from seqml.networks.layout import Layout, Shape, conv_layer, linear_layer
+from seqml.networks.module import ModuleTrunk
+from seqml.networks.norm import Norm
+from seqml.rng import Streams
 
 BN_EPSILON = 1e-3
 CPU_SEQUENCES_AT_ONCE = 1
@@ -22,7 +27,7 @@ CPU_SEQUENCES_AT_ONCE = 1
 
 @dataclass(frozen=True)
 class Tasks:
-    """Images, (sequences, tasks, images, channels, H, W), with the moments of each task's patches."""
+    """Images, (sequences, tasks, images, channels, H, W), and for `conv` each task's patch moments."""
 
     images: Tensor
     mean: Tensor
@@ -43,11 +48,17 @@ class Tasks:
 class Classifier:
     """Holds no weights. Every call takes several sequences' weights, (sequences, weights), and their tasks.
 
-    Each task of each sequence is a batch-norm batch of its own.
+    Each task of each sequence is a batch-norm batch of its own. The backbone is `conv`: blocks of
+    convolution, batch norm, pooling and ReLU.
     """
+
+    backbone: ModuleTrunk | None = None
+    norm = Norm.TRANSDUCTIVE
+    """Only meta-training has dropout."""
 
     def __init__(self, config: TasksConfig, channels: int) -> None:
         self.depth, self.ways, self.half = config.depth, config.ways, config.precision == "bf16"
+        self.channels = channels
         shapes: dict[str, Shape] = {}
         for layer in range(config.depth):
             shapes |= conv_layer(
@@ -57,15 +68,14 @@ class Classifier:
         self.layout = Layout(shapes | linear_layer(config.filters * side**2, config.ways))
 
     def initial(self, rng: np.random.Generator) -> NDArray[np.generic]:
-        """Keras's defaults: Glorot-uniform kernels, scales of 1, and zeros elsewhere."""
+        return self.layout.build(partial(_keras_default, rng))
 
-        def make(name: str, shape: Shape) -> NDArray[np.float64] | float:
-            if not name.endswith("kernel"):
-                return float(name.endswith("scale"))
-            limit = np.sqrt(6 / ((shape[0] + shape[1]) * prod(shape[2:])))
-            return rng.uniform(-limit, limit, shape)
+    def tasks(self, episodes: Episodes) -> tuple[Tasks, Tasks]:
+        """The support sets and the query sets."""
+        return Tasks.of(episodes.support), Tasks.of(episodes.query)
 
-        return self.layout.build(make)
+    def named_tensors(self, weights: Tensor) -> dict[str, Tensor]:
+        return self.layout.split(weights)
 
     def logits(self, weights: Tensor, tasks: Tasks) -> Tensor:
         """(sequences, tasks, images, ways)."""
@@ -92,7 +102,12 @@ class Classifier:
 
     def forward(self, weights: Tensor, task: Tasks) -> Tensor:
         """The logits, (sequences, images, ways), of one task of each sequence."""
-        w, dtype = self.layout.split(weights), torch.bfloat16 if self.half else weights.dtype
+        w = self.layout.split(weights)
+        return torch.baddbmm(w["linear.bias"][:, None], self.embed(weights, w, task), w["linear.kernel"].mT)
+
+    def embed(self, weights: Tensor, w: dict[str, Tensor], task: Tasks) -> Tensor:
+        """What the linear layer takes, (sequences, images, size). `w` is `weights` by name."""
+        dtype = torch.bfloat16 if self.half else weights.dtype
         # Batch norm takes away a conv's bias, which is therefore left out and has a gradient of zero.
         moments = output_moments(w["0.kernel"], task.mean, task.covariance)
         kernel, bias = fold(w["0.kernel"], w["0.scale"], w["0.shift"], *moments, BN_EPSILON)
@@ -101,8 +116,63 @@ class Classifier:
             x = conv(x, filters_last(w[f"{layer}.kernel"], dtype))
             scale, shift = w[f"{layer}.scale"].flatten(), w[f"{layer}.shift"].flatten()
             x = pool_relu(F.batch_norm(x, None, None, scale, shift, True, eps=BN_EPSILON))
-        x = x.reshape(len(x), len(weights), -1).transpose(0, 1).to(weights.dtype)
-        return torch.baddbmm(w["linear.bias"][:, None], x, w["linear.kernel"].mT)
+        return x.reshape(len(x), len(weights), -1).transpose(0, 1).to(weights.dtype)
+
+
+class ModuleClassifier(Classifier):
+    """On any other backbone. A frozen one's tasks hold features in place of images."""
+
+    backbone: ModuleTrunk
+
+    def __init__(self, config: TasksConfig, streams: Streams) -> None:
+        self.backbone, self.ways, self.channels = ModuleTrunk(config, streams), config.ways, 3
+        self._stored = not (self.backbone.frozen and config.backbone == "pretrained")
+        shapes = {f"trunk.{name}": shape for name, shape in self.backbone.layout.shapes.items()}
+        self._linear = Layout(linear_layer(self.backbone.shape[0], config.ways))
+        self.layout = Layout(shapes | self._linear.shapes)
+
+    def initial(self, rng: np.random.Generator) -> NDArray[np.generic]:
+        linear = self._linear.build(partial(_keras_default, rng))
+        return np.concatenate([self.backbone.weights.numpy(force=True), linear])
+
+    def tasks(self, episodes: Episodes) -> tuple[Tasks, Tasks]:
+        episodes = episodes.known_features() or self._frozen(episodes)
+        return Tasks(*[episodes.support] * 3), Tasks(*[episodes.query] * 3)
+
+    def _frozen(self, episodes: Episodes) -> Episodes:
+        def features(x: Tensor) -> Tensor:
+            each = [self.backbone.features(task, Norm.RUNNING) for task in x.flatten(0, 1)]
+            return torch.stack(each).unflatten(0, x.shape[:2])
+
+        return (
+            Episodes(features(episodes.support), features(episodes.query))
+            if self.backbone.frozen
+            else episodes
+        )
+
+    def named_tensors(self, weights: Tensor) -> dict[str, Tensor]:
+        others = {f"trunk.{name}": own for name, own in self.backbone.named_tensors().items() if self._stored}
+        return others | self.layout.split(weights)
+
+    def embed(self, weights: Tensor, w: dict[str, Tensor], task: Tasks) -> Tensor:
+        if self.backbone.frozen:
+            return task.images
+        trunks = weights[:, : len(self.backbone.weights)]
+        return torch.stack(
+            [self.backbone.features(x, self.norm, 1, own) for x, own in zip(task.images, trunks, strict=True)]
+        )
+
+
+def make_classifier(config: TasksConfig, channels: int, streams: Streams) -> Classifier:
+    return Classifier(config, channels) if config.backbone == "conv" else ModuleClassifier(config, streams)
+
+
+def _keras_default(rng: np.random.Generator, name: str, shape: Shape) -> NDArray[np.float64] | float:
+    """Glorot-uniform kernels, scales of 1, and zeros elsewhere."""
+    if not name.endswith("kernel"):
+        return float(name.endswith("scale"))
+    limit = np.sqrt(6 / ((shape[0] + shape[1]) * prod(shape[2:])))
+    return rng.uniform(-limit, limit, shape)
 
 
 def _groups(weights: Tensor) -> list[slice]:

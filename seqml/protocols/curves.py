@@ -1,16 +1,25 @@
-"""The training curves: lists of plain JSON values, all of one length."""
+"""What a method reports, as plain JSON values: training curves, all of one length, and final figures."""
 
 import json
+import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from seqml.config import DomainsConfig, MetaConfig
 from seqml.errors import InputError
+from seqml.keys import INNER_LOOP
 
 RESERVED = ("step", "loss", "domain", "format")
 """The log's own curves, and the number that the store writes beside them."""
+COLUMNS = re.compile(
+    r"(val_)?(acc|bwt|fwt|forgetting|(learning|worst|unseen)_acc|tau(_\w+)?)|published_\w+|trial_id|variant|seed"
+    r"|status|seconds|error|code|device|notes|cell|point|reported|n|name|pareto|chosen"
+)
+"""The tables' own columns."""
 DEEPEST = 32
 
 
@@ -28,6 +37,20 @@ def reported(report: Any) -> dict[str, Any]:
         raise InputError(f"method: report() should return a dict; got a {type(report).__name__}")
     point = _plain(report, "report()", 0)
     return _once([(f"method.{k}" if k in RESERVED else k, v) for k, v in point.items()], "report()")
+
+
+def final_figures(figures: Any) -> dict[str, float | None]:
+    """What `Method.metrics` returned, under names that are free. One that is not finite is undefined."""
+    if not isinstance(figures, Mapping):
+        raise InputError(f"method: metrics() should return a dict; got a {type(figures).__name__}")
+    settings, items = {*DomainsConfig.model_fields, *MetaConfig.model_fields, *INNER_LOOP}, []
+    for key, value in _plain(figures, "metrics()", 0).items():
+        if not isinstance(value, int | float | None):
+            raise InputError(f"method: metrics()[{key!r:.60}] should be one number; got {value!r:.60}")
+        name = re.sub(r"\W", "_", key)
+        name = f"own_{name}" if not name or COLUMNS.fullmatch(name) or name in settings else name
+        items.append((name, float(value) if value is not None and math.isfinite(value) else None))
+    return _once(items, "metrics()")
 
 
 def _plain(value: Any, where: str, depth: int) -> Any:

@@ -1,28 +1,27 @@
 """`protocol: domains`: train on one domain after another, and after each, score all domains so far."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
+from seqml.augment import augmented
 from seqml.config import DomainsConfig
 from seqml.data.dataset import SPLITS, Dataset
 from seqml.data.episodes import Sampler
-from seqml.fast.cuda_graph import GraphedStep
-from seqml.learners.anil import Anil
+from seqml.errors import InputError
+from seqml.fast.cuda_graph import GraphedStep, can_replay
+from seqml.fast.lookup import make_sampler
 from seqml.learners.base import Learner
-from seqml.learners.protonet import Protonet
-from seqml.methods.base import Context
+from seqml.methods.base import Context, Method
 from seqml.methods.memory import Memory
-from seqml.methods.registry import BUILT_IN, method_class
-from seqml.networks.trunk_heads import CHANNELS, TrunkHeads
-from seqml.protocols.curves import reported
-from seqml.protocols.run import TrainingLog
+from seqml.networks.conv import CHANNELS
+from seqml.protocols.curves import final_figures, reported
+from seqml.protocols.run import SCORED, TrainingLog
 from seqml.protocols.scoring import accuracy
 from seqml.rng import Streams
-
-LEARNERS: dict[str, type[Learner]] = {"protonet": Protonet, "anil": Anil}
-MATRICES = {"test": "matrix", "val": "val_matrix"}
 
 
 class DomainsRun:
@@ -34,22 +33,27 @@ class DomainsRun:
         alive: Callable[[], None],
     ) -> None:
         self.config, self.streams, self._alive = config, streams, alive
+        self.learner: Learner = config.definition("learner")(config, streams)
+        self.network = self.learner.network
+        if config.code:
+            _ = self.network.module  # A checkpoint may refer to its parameters.
 
         def sampler(name: str, part: str) -> Sampler:
-            shape = (config.ways, config.shots, config.queries, config.rotates(datasets[name]), CHANNELS)
-            return Sampler(datasets[name].splits[part], *shape, streams.device, streams.dtype)
+            return make_sampler(config, datasets[name], part, CHANNELS, streams, self.network.backbone, alive)
 
-        self.samplers = {part: [sampler(name, part) for name in config.domains] for part in SPLITS}
-        self.network = TrunkHeads(config, streams)
-        self.learner = LEARNERS[config.learner](config, self.network)
-        memory = Memory(self.samplers["train"], streams, getattr(config.options, "memory_tasks", 0))
-        self.method = method_class(config.method, config.code)(
-            Context(config, self.learner, self.samplers["train"], memory, streams, alive)
+        self.samplers = {part: [sampler(name, part) for name in config.datasets] for part in SPLITS}
+        training, augment = self.samplers["train"][: len(config.domains)], partial(augmented, config, streams)
+        memory = Memory(training, streams, getattr(config.options, "memory_tasks", 0), augment)
+        self.method: Method = config.definition("method")(
+            Context(config, self.learner, training, memory, streams, alive, augment)
         )
         self.log = TrainingLog(self.network.trunk)
-        self.matrices: dict[str, list[list[float]]] = {name: [] for name in MATRICES.values()}
+        self._forward = config.forward and config.ordered
+        names = ["matrix", *["forward_matrix"] * self._forward, *["unseen"] * bool(config.unseen)]
+        self.matrices: dict[str, list[Any]] = {p + name: [] for name in names for p in SCORED.values()}
         last = len(config.domains) - 1
-        self.stages = range(0 if self.method.ordered else last, last + 1)
+        self.stages = range(0 if config.ordered else last, last + 1)
+        self._replayed = can_replay(config)
         self._begin_stage()
 
     @property
@@ -66,22 +70,26 @@ class DomainsRun:
         return (self.stages_done + within) / len(self.stages)
 
     def advance(self) -> None:
-        method = self.method
-        if method.steps_done < method.steps():
-            # A user's step may depend on Python's state, which a replay would not see.
-            loss = self._graphed(method.step) if self.config.method in BUILT_IN else method.step()
+        method, count = self.method, len(self.config.domains)
+        if self._forward and not self.matrices["forward_matrix"]:
+            self._score("forward_matrix", range(count), lambda _: (0, None))
+        elif method.steps_done < method.steps():
+            loss = self._graphed(method.step) if self._replayed else method.step()
             method.steps_done += 1
-            self.log.add(loss, method.steps_done, method.steps(), self.network.tensors(), self._log_point)
-            return
-        method.end_domain()
-        for part, name in MATRICES.items():
-            self.matrices[name].append([self.accuracy(part, seen) for seen in range(method.domain + 1)])
-        if not self.finished:
-            self._begin_stage()
+            # A module's buffers may hold infinities on purpose.
+            watched = self.network.tensors() if self.config.backbone == "conv" else self.network.trained()
+            self.log.add(loss, method.steps_done, method.steps(), watched, self._log_point)
+        else:
+            self._end_stage()
 
-    def accuracy(self, part: str, domain: int) -> float:
-        head, gates = self.method.scoring(domain)
+    def accuracy(self, part: str, domain: int, scoring: tuple[int, Tensor | None] | None = None) -> float:
+        head, gates = scoring or self.method.scoring(domain)
         return accuracy(self.learner, self.samplers[part][domain], part, head, gates, self._alive)
+
+    def _score(self, name: str, domains: range, scoring: Callable[[int], tuple[int, Tensor | None]]) -> None:
+        for part, prefix in SCORED.items():
+            row = [self.accuracy(part, domain, scoring(domain)) for domain in domains]
+            self.matrices[prefix + name] += row if name == "unseen" else [row]
 
     def _begin_stage(self) -> None:
         method = self.method
@@ -89,38 +97,92 @@ class DomainsRun:
         method.begin_domain()
         self._graphed = GraphedStep(self.streams)
 
+    def _end_stage(self) -> None:
+        method, config, count = self.method, self.config, len(self.config.domains)
+        if (config.schedule != "constant" or config.weight_decay) and not method.context.scheduled:
+            raise InputError(
+                f"method: {config.method} changes its weights by itself, so `schedule` and `weight_decay` "
+                "have not applied. Use descend(), or apply schedule() and config.weight_decay yourself."
+            )
+        method.end_domain()
+        self._score("matrix", range(method.domain + 1), method.scoring)
+        # A domain that was not trained on has no head of its own, and takes the latest.
+        if self._forward and not self.finished:
+            self._score(
+                "forward_matrix", range(method.domain + 1, count), lambda _: method.scoring(method.domain)
+            )
+        if not self.finished:
+            self._begin_stage()
+        elif config.unseen:
+            self._score("unseen", range(count, len(config.datasets)), lambda _: method.scoring(method.domain))
+
     def _log_point(self) -> dict[str, Any]:
         return {"domain": self.method.domain, **reported(self.method.report())}
 
     def scores(self) -> dict[str, Any]:
         return dict(self.matrices)
 
+    def figures(self) -> dict[str, float | None]:
+        """By the class's function: a method may have an attribute of that name."""
+        return final_figures(type(self.method).metrics(self.method))
+
     def weights(self) -> dict[str, Tensor]:
-        gates = {f"gates{d}": self.method.scoring(d)[1] for d in range(len(self.config.domains))}
-        return self.network.named_tensors() | {name: own for name, own in gates.items() if own is not None}
+        """With `heads`, the head that scores each domain, if for some domain that is not its own."""
+        named = self.network.named_tensors()
+        if self.network.backbone.frozen and self.config.backbone == "pretrained":
+            named = {name: own for name, own in named.items() if not name.startswith("trunk.")}
+        heads, gates = zip(*map(self.method.scoring, range(len(self.config.domains))), strict=True)
+        if list(heads) != list(range(len(heads))):
+            named["heads"] = self.streams.send([int(head) for head in heads])
+        named |= {f"gates{domain}": own for domain, own in enumerate(gates) if own is not None}
+        own = {name: value for name, value in vars(self.method).items() if name != "moments"}
+        return named | dict(_tensors_in(own, "method"))
 
     def state(self) -> dict[str, Any]:
         return {
             "network": self.network.tensors(),
-            "gradients": [(weights.requires_grad, weights.grad) for weights in self.network.trained()],
+            "attributes": self.network.backbone.attributes(),
+            "gradients": [(weights.requires_grad, weights.grad) for weights in self._leaves()],
             "method": {name: value for name, value in vars(self.method).items() if name != "context"},
+            "scheduled": self.method.context.scheduled,
             "matrices": self.matrices,
             "log": vars(self.log),
             "streams": self.streams.state(),
         }
 
+    def live(self) -> dict[str, Any]:
+        """What a method may refer to, which a resumed trial makes anew and `load` fills."""
+        modules = {f"module {path}": each for path, each in self.network.module.named_modules()}
+        parameters = {f"parameter {path}": each for path, each in self.network.module.named_parameters()}
+        vectors = {f"weights {number}": each for number, each in enumerate(self.network.trained())}
+        return {"the learner": self.learner, **modules, **parameters, **vectors}
+
     def load(self, state: dict[str, Any]) -> None:
+        """Release 0.1.0 saved no attributes, gradients or `scheduled`."""
         for tensor, saved in zip(self.network.tensors(), state["network"], strict=True):
             tensor.copy_(saved)
-        # Release 0.1.0 saved none.
-        for weights, (trained, gradient) in zip(
-            self.network.trained(), state.get("gradients", ()), strict=False
-        ):
+        self.network.backbone.load_attributes(state.get("attributes", {}))
+        for weights, (trained, gradient) in zip(self._leaves(), state.get("gradients", ()), strict=False):
             weights.requires_grad_(trained).grad = gradient
         context = self.method.context
+        context.scheduled = state.get("scheduled", False)
         vars(self.method).clear()
         vars(self.method).update({"context": context, **state["method"]})
         self.matrices = state["matrices"]
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
         self._graphed = GraphedStep(self.streams)
+
+    def _leaves(self) -> list[Tensor]:
+        return [*self.network.trained(), *self.network.backbone.parameters]
+
+
+def _tensors_in(value: Any, path: str, depth: int = 8) -> Iterator[tuple[str, Tensor]]:
+    """The dense real ones, in modules, lists, tuples and dicts."""
+    if isinstance(value, Tensor):
+        if value.layout == torch.strided and not (value.is_complex() or value.is_quantized or value.is_meta):
+            yield path, value
+    elif depth and isinstance(value, nn.Module | dict | list | tuple):
+        value = value.state_dict() if isinstance(value, nn.Module) else value
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _tensors_in(item, f"{path}.{key}", depth - 1)

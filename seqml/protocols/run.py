@@ -6,8 +6,12 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from seqml.config import Config
 from seqml.data.episodes import labels
 from seqml.protocols.curves import append
+
+SCORED = {"test": "", "val": "val_"}
+"""The prefix of each split's scores."""
 
 
 class Diverged(Exception):
@@ -20,6 +24,9 @@ class Run(Protocol):
     log: "TrainingLog"
 
     @property
+    def config(self) -> Config: ...
+
+    @property
     def fraction(self) -> float:
         """Roughly what share of the work is done."""
 
@@ -30,6 +37,9 @@ class Run(Protocol):
         """Do one training step, or one piece of the evaluation."""
 
     def scores(self) -> dict[str, Any]: ...
+
+    def figures(self) -> dict[str, float | None]:
+        """A method's own."""
 
     def weights(self) -> dict[str, Tensor]: ...
 

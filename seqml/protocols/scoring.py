@@ -3,36 +3,44 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from seqml.data.episodes import Sampler
 from seqml.fast.lookup import looked_up
-from seqml.learners.base import Learner, through
-from seqml.networks.trunk_heads import Norm
+from seqml.learners.base import Learner
+from seqml.networks.norm import Norm
 from seqml.protocols.run import Diverged, correct
 from seqml.rng import generator
+
+
+def evaluation_episodes(sampler: Sampler, part: str, count: int) -> NDArray[np.int64]:
+    """They depend on the split and their shape alone."""
+    return sampler.indices(generator("evaluation", part), count)
 
 
 @torch.no_grad()
 def accuracy(
     learner: Learner, sampler: Sampler, part: str, head: int, gates: Tensor | None, alive: Callable[[], None]
 ) -> float:
-    """In percent. The episodes depend on the split and their shape alone; each is normalised apart."""
-    config, network = learner.config, learner.network
-    norm = Norm.RUNNING if config.bn_eval == "running" else Norm.BATCH
-    stages = [
-        partial(network.features, norm=norm, gates=gates),
-        partial(network.embed, domain=head, norm=norm),
-    ]
+    """In percent. Each episode is normalised apart."""
+    scorer, config, network = learner.scorer(), learner.config, learner.network
     # The stages before the first that takes a batch's statistics treat an image alike in every episode.
-    alike = 2 if norm is Norm.RUNNING else 0 if network.normalised else 1
-    index = sampler.indices(generator("evaluation", part), config.eval_tasks)
+    stages = [partial(network.backbone.features, norm=Norm.RUNNING, gates=gates)]
+    if learner.adapts_trunk and not network.backbone.frozen:
+        stages = []
+    elif config.bn_eval == "running" and not learner.adapts_trunk:
+        stages.append(partial(network.embed, domain=head, norm=Norm.RUNNING))
+    elif network.backbone.normalised:
+        stages = []
     right = torch.zeros((), dtype=torch.float64, device=sampler.device)
-    for episodes in looked_up(sampler, index, stages[:alike], head, alive):
-        for stage in stages[alike:]:
-            episodes = through(episodes, partial(stage, batches=len(episodes)))
-        right += correct(learner.logits(episodes)).sum()
+    for episodes in looked_up(
+        sampler, evaluation_episodes(sampler, part, config.eval_tasks), stages, head, alive
+    ):
+        features = episodes if stages else scorer.features(episodes, gates=gates)
+        right += correct(scorer.logits(episodes) if len(stages) == 2 else scorer.head_logits(features)).sum()
         alive()
     if right.isnan():
         raise Diverged(f"predictions on {part} episodes were not finite")

@@ -5,22 +5,29 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from seqml import metrics
-from seqml.adam import adam_direction
+from seqml.adam import adam_direction, rate_factor
+from seqml.augment import augmented
 from seqml.config import MetaConfig, TasksConfig
 from seqml.data.dataset import Dataset
 from seqml.data.episodes import Sampler
-from seqml.fast.cuda_graph import GraphedStep
-from seqml.networks.classifier import Classifier, Tasks
-from seqml.protocols.run import Diverged, TrainingLog, correct
+from seqml.fast.cuda_graph import GraphedStep, can_replay
+from seqml.fast.lookup import make_sampler
+from seqml.networks.classifier import make_classifier
+from seqml.networks.norm import Norm
+from seqml.protocols.run import SCORED, Diverged, TrainingLog, correct
 from seqml.protocols.seqfomaml import adapt, meta_gradient
 from seqml.rng import Streams, generator
 
-SCORED = {"test": "", "val": "val_"}
 GPU_VALUES = 2**28
 """Evaluation runs advance together on a GPU, as many as have about this many pixels and activations."""
+
+
+def evaluation_sequence(config: TasksConfig, sampler: Sampler, part: str, run: int) -> NDArray[np.int64]:
+    return sampler.indices(generator("evaluation", part, run), config.eval_length, config.disjoint_classes)
 
 
 class TasksRun:
@@ -32,13 +39,12 @@ class TasksRun:
         alive: Callable[[], None],
     ) -> None:
         self.config, self.streams, self._alive = config, streams, alive
-        splits = datasets[config.dataset].splits
-        channels = splits["test"].images.shape[3]
-        shape = (config.ways, config.shots, config.queries, config.rotations, channels)
+        dataset = datasets[config.dataset]
+        self.network = network = make_classifier(config, dataset.splits["test"].images.shape[3], streams)
         self.samplers = {
-            part: Sampler(split, *shape, streams.device, streams.dtype) for part, split in splits.items()
+            part: make_sampler(config, dataset, part, network.channels, streams, network.backbone, alive)
+            for part in dataset.splits
         }
-        self.network = Classifier(config, channels)
         self.phi = streams.send(self.network.initial(streams["init"]))
         self.steps = config.steps if isinstance(config, MetaConfig) else 0
         self.steps_done = 0
@@ -46,6 +52,7 @@ class TasksRun:
         self.log = TrainingLog(self.phi)
         self.right: dict[str, list[Tensor]] = {part: [] for part in SCORED}
         """For each evaluation run so far, how many queries of task i were right after task t."""
+        self._replayed = can_replay(config)
         self._graphed = GraphedStep(streams)
 
     @property
@@ -65,8 +72,9 @@ class TasksRun:
         return done / (step * self.steps + run * len(SCORED) * config.eval_runs)
 
     def advance(self) -> None:
+        self.network.norm = Norm.BATCH if self.steps_done < self.steps else Norm.TRANSDUCTIVE
         if self.steps_done < self.steps:
-            loss = self._graphed(self.step)
+            loss = self._graphed(self.step) if self._replayed else self.step()
             self.steps_done += 1
             self.log.add(loss, self.steps_done, self.steps, [self.phi], dict)
             return
@@ -78,7 +86,9 @@ class TasksRun:
         config = self.config
         values = config.ways * (config.shots + config.queries) * config.image_size**2
         return (
-            1 if self.phi.is_cpu else max(1, GPU_VALUES // (values * (config.eval_length + config.filters)))
+            1
+            if self.phi.is_cpu or self.network.backbone
+            else max(1, GPU_VALUES // (values * (config.eval_length + config.filters)))
         )
 
     def step(self) -> Tensor:
@@ -94,24 +104,22 @@ class TasksRun:
         loss, g = meta_gradient(
             self.network.gradient,
             self.phi,
-            Tasks.of(tasks.support),
-            Tasks.of(tasks.query),
+            *self.network.tasks(augmented(config, self.streams, tasks, "episodes")),
             config.inner_steps,
             config.inner_lr,
             both=config.objective == "both",
         )
-        self.phi -= config.lr * adam_direction(self.moments, g)
+        g = g.add(self.phi, alpha=config.weight_decay) if config.weight_decay else g
+        rate = config.lr * rate_factor(config.schedule, self.steps_done, self.steps)
+        self.phi -= rate * adam_direction(self.moments, g)
         return loss
 
     def evaluate(self, part: str, runs: range) -> list[Tensor]:
         """Learn each run's tasks in turn, scoring all so far after each. All models get the same runs."""
         config, sampler, length = self.config, self.samplers[part], self.config.eval_length
-        index = [
-            sampler.indices(generator("evaluation", part, run), length, config.disjoint_classes)
-            for run in runs
-        ]
+        index = [evaluation_sequence(config, sampler, part, run) for run in runs]
         tasks = sampler.episodes(self.streams.send(index))
-        support, query = Tasks.of(tasks.support), Tasks.of(tasks.query)
+        support, query = self.network.tasks(tasks)
         phi = self.phi.expand(len(runs), -1)
         right = phi.new_zeros((len(runs), length, length), dtype=torch.float64)
         for t in range(length):
@@ -141,15 +149,21 @@ class TasksRun:
         return scores
 
     def weights(self) -> dict[str, Tensor]:
-        return self.network.layout.split(self.phi)
+        return self.network.named_tensors(self.phi)
+
+    def figures(self) -> dict[str, float | None]:
+        return {}
 
     def state(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("phi", "steps_done", "moments", "right")}
+        own |= {"attributes": self.network.backbone.attributes()} if self.network.backbone else {}
         return own | {"log": vars(self.log), "streams": self.streams.state()}
 
     def load(self, state: dict[str, Any]) -> None:
         self.phi, self.steps_done, self.moments = state["phi"], state["steps_done"], state["moments"]
         self.right = {part: [run.cpu() for run in runs] for part, runs in state["right"].items()}
+        if self.network.backbone:
+            self.network.backbone.load_attributes(state["attributes"])
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
         self._graphed = GraphedStep(self.streams)

@@ -13,7 +13,7 @@ from seqml.data.cache import uncached
 from seqml.data.episodes import Sampler
 from seqml.data.layout import seeded_split
 from seqml.data.source import Sample
-from seqml.methods.registry import BUILT_IN
+from seqml.registry import BUILT_IN
 from seqml.rng import generator
 from tests import tiny
 
@@ -35,7 +35,7 @@ TRIALS = {
     **{
         f"{learner} {method}{suffix}": _domains(method, learner=learner, **network)
         for learner in ("protonet", "anil")
-        for method in BUILT_IN
+        for method in BUILT_IN["method"]
         for suffix, network in (("", {}), (" shared", SHARED))
     },
     "protonet transductive": _domains("er", bn_eval="batch", trunk_norm="shared_bn"),
@@ -47,6 +47,14 @@ TRIALS = {
     "ewc merged": _domains("ewc", {"merge": "mean"}),
     "hat binarized": _domains("hat", {"binarize": True}),
     "mer by sgd": _domains("mer", {"optimizer": "sgd"}),
+    "maml": _domains("er", learner="maml", inner_steps=2),
+    "maml first order": _domains("block-lr", learner="maml", inner_steps=2, first_order=True),
+    "r2d2": _domains("block-lr", learner="r2d2", heads="none"),
+    "trained otherwise": _domains(
+        "er", augment=["crop", "flip", "jitter"], schedule="cosine", weight_decay=0.1
+    ),
+    "resnet12": tiny.on(tiny.RESNET, _domains("block-lr", schedule="step")),
+    "tasks resnet12": tiny.on(tiny.RESNET, tiny.TASKS | {"augment": "crop", "schedule": "cosine"}),
 }
 
 

@@ -9,8 +9,8 @@ import typer
 import seqml
 import seqml.data
 import tune
-from seqml.config import resolve
-from seqml.methods.registry import BUILT_IN, method_class
+from seqml.registry import BUILT_IN, definition
+from seqml.resolving import resolve
 from seqml.result import Result
 from tune.cli import app
 from tune.records.status import Receipt
@@ -49,7 +49,7 @@ def _routes():
 
 
 def _keys():
-    kinds = [{}, *({"protocol": "domains", "learner": "anil", "method": name} for name in BUILT_IN)]
+    kinds = [{}, *({"protocol": "domains", "learner": "anil", "method": name} for name in BUILT_IN["method"])]
     for settings in kinds:
         yield from (f"{settings.get('method', 'tasks')}: {key}" for key in resolve(settings).flat())
 
@@ -64,8 +64,9 @@ def interface():
     lines += _members(seqml.Method, vars(seqml.Method), "Method")
     lines += [f"result.{field.name}" for field in fields(Result)]
     lines += [f"status.{name}" for name in Receipt.model_fields]
-    for method in map(method_class, BUILT_IN):
+    for method in (definition("method", name) for name in BUILT_IN["method"]):
         assert getattr(import_module(method.__module__), method.__name__) is method
-        lines += _members(method, vars(method), f"{method.__module__}.{method.__name__}")
+        own = [*vars(method), *vars(seqml.Method)]
+        lines += _members(method, own, f"{method.__module__}.{method.__name__}")
         lines.append(f"{method.__module__}.{method.__name__}")
     return sorted(set(lines))

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from seqml.config import resolve
+from seqml.resolving import resolve
 from seqml.revisions import revision, revisions
 from seqml.seal import SEAL, logic_hash
 from tests.golden.figures import CASES, TRIALS, moved

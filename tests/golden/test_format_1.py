@@ -18,8 +18,9 @@ from seqml.result import Result
 from seqml.trial import Checkpoints, run_trial
 from tests.golden.images import write_images
 from tests.tune.sweeps import real, stored
-from tune.execution.rerun import compare, find
+from tune.execution.rerun import compare
 from tune.storage.store import Store
+from tune.storage.stored_trial import find
 
 FINISHED = ("methods", "tuned", "diverged")
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from seqml.checks import check_data
-from seqml.config import resolve, resolve_cell
 from seqml.errors import InputError
 from seqml.identity import trial_id
+from seqml.resolving import resolve, resolve_cell
 from tests import tiny
 
 DOMAINS = {"protocol": "domains"}
@@ -16,6 +16,7 @@ BLOCKS = DOMAINS | {"method": "block-lr"}
 def test_defaults_are_pinned():
     # A trial's id leaves the defaults out, so changing one would give stored results another meaning.
     common = {"ways": 5, "precision": "fp32", "filters": 64, "depth": 4, "queries": 10, "lr": 1e-3}
+    common |= {"backbone": "conv", "augment": [], "schedule": "constant", "weight_decay": 0}
     assert resolve({}).flat() == common | {
         "protocol": "tasks", "init": "meta", "dataset": "omniglot", "shots": 10, "image_size": 28,
         "rotations": False, "inner_steps": 5, "inner_lr": 0.01, "disjoint_classes": False, "eval_length": 100,
@@ -25,12 +26,20 @@ def test_defaults_are_pinned():
         "protocol": "domains", "domains": ["miniimagenet", "cifar-fs", "omniglot", "aircraft", "cub"],
         "learner": "protonet", "shots": 5, "image_size": 84, "rotations": True, "heads": "per_domain",
         "trunk_norm": "none", "bn_eval": "running", "steps": 8000, "meta_batch": 3, "eval_tasks": 750,
-        "method": "sequential",
+        "method": "sequential", "unseen": [], "forward": False,
     }  # fmt: skip
     assert resolve(DOMAINS).flat() == protonet
     assert resolve(DOMAINS | {"learner": "anil"}).flat() == protonet | {
         "learner": "anil", "queries": 15, "filters": 48, "depth": 3, "bn_eval": "batch", "inner_steps": 5,
         "inner_lr": 0.01, "first_order": False,
+    }  # fmt: skip
+    assert resolve(DOMAINS | {"learner": "maml"}).flat() == protonet | {
+        "learner": "maml", "bn_eval": "batch", "inner_steps": 5, "inner_lr": 0.01, "first_order": False,
+    }  # fmt: skip
+    rest = {key: value for key, value in protonet.items() if key not in ("filters", "depth", "trunk_norm")}
+    assert resolve(DOMAINS | {"learner": "r2d2", "backbone": "resnet12"}).flat() == rest | {
+        "learner": "r2d2", "learner.ridge": 50, "learner.scale": 10, "backbone": "resnet12",
+        "backbone.frozen": False, "backbone.widths": [64, 160, 320, 640], "backbone.dropout": 0,
     }  # fmt: skip
 
 
@@ -51,7 +60,7 @@ def test_defaults_that_follow_other_settings():
         ({"init": "random", "length": 5}, "length: applies to no trial.*init meta"),
         (DOMAINS | {"options": {}}, "options: unknown key"),
         (DOMAINS | {"method": "blocklr"}, "Did you mean 'block-lr'"),
-        (DOMAINS | {"method": ["sequential"]}, "method: should be a valid string"),
+        (DOMAINS | {"method": ["sequential"]}, "method: should be a name"),
         ({"protocol": "task"}, "protocol: should be 'tasks' or 'domains'"),
         ({"steps": "many"}, "steps: should be a valid integer; got 'many'"),
         ({"steps": 2.5}, "steps: should be a valid integer"),

@@ -1,16 +1,16 @@
 import pytest
 
 from seqml import limits
-from seqml.config import resolve
 from seqml.errors import InputError
-from seqml.methods.registry import BUILT_IN
+from seqml.registry import BUILT_IN
+from seqml.resolving import resolve
 from tests import tiny
 
 DOMAINS = {"protocol": "domains"}
-KINDS = [{}, *(DOMAINS | {"learner": "anil", "method": name} for name in BUILT_IN)]
+KINDS = [{}, *(DOMAINS | {"learner": "anil", "method": name} for name in BUILT_IN["method"])]
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=["tasks", *BUILT_IN])
+@pytest.mark.parametrize("kind", KINDS, ids=["tasks", *BUILT_IN["method"]])
 def test_every_whole_number_has_a_limit(kind):
     keys = [key for key, value in resolve(kind).flat().items() if type(value) is int]
     assert len(keys) > 9

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from seqml.config import resolve
+from seqml.resolving import resolve
 from tune.analysis.cell_results import CellResults
 
 CREDIT = "Published figures: “Towards learning to remember in meta learning of sequential domains”"
@@ -30,7 +30,7 @@ RELEASED_NETWORKS: dict[str, dict[str, Any]] = {
 REASONS = ("data", "network", "budget", "settings")
 KINDS = {
     **dict.fromkeys(("domains", "image_size", "rotations", "queries"), "data"),
-    **dict.fromkeys(("filters", "depth", "heads", "trunk_norm", "bn_eval"), "network"),
+    **dict.fromkeys(("backbone", "filters", "depth", "heads", "trunk_norm", "bn_eval"), "network"),
     **dict.fromkeys(("steps", "meta_batch", "eval_tasks"), "budget"),
 }
 
@@ -53,7 +53,7 @@ def beside(cell: CellResults) -> dict[str, Any]:
     reasons: dict[str, list[str]] = {kind: [] for kind in REASONS}
     for key, value in theirs.items():
         allowed = STRENGTHS if key == "method.strength" else [value]
-        if settings.get(key) not in allowed:
+        if settings.get(key) not in allowed and key not in ("unseen", "forward"):
             reasons[KINDS.get(key, "settings")].append(key)
     if any(record.origin.subsets for record in cell.done.values()):
         reasons["data"].append("subsets")

@@ -102,7 +102,7 @@ def rerun(
     method_dir: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", exists=True, file_okay=False, help="Where to look first for your own method."
+            metavar="DIR", exists=True, file_okay=False, help="Where to look first for your own code."
         ),
     ] = None,
     out: Out = DEFAULT_OUT,
@@ -110,8 +110,9 @@ def rerun(
 ) -> None:
     """Compute a stored trial again, without Ray, and say whether it is identical. Nothing is stored."""
     with interruptible("Interrupted."):
-        from tune.execution.rerun import compare, find, method_copy, recompute, stored_config
+        from tune.execution.rerun import compare, recompute
         from tune.storage.store import Store
+        from tune.storage.stored_trial import find, method_copy, stored_config
 
         store = Store(out)
         stored = find(store, trial_id)
@@ -140,7 +141,7 @@ def rerun(
         _say("Its provenance is the same", [])
     copy = method_copy(store, stored)
     if copy and result.provenance["method_source"] != copy.name:
-        print(printable(f"To run the store's copy of the method, add: --method-dir {copy}"))
+        print(printable(f"To run the store's copy of the code, add: --method-dir {copy}"))
     raise typer.Exit(1 if comparison.result else 0)
 
 

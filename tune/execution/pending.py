@@ -9,7 +9,7 @@ from tune.execution.reuse import Found, look_up
 from tune.planning.cells import Cell
 from tune.planning.plan import Plan
 from tune.records.jobs import Job
-from tune.records.manifest import Manifest
+from tune.records.manifest import Manifest, TrialEntry
 from tune.records.results import StoredResult
 from tune.records.wording import count, label
 from tune.search.cell_search import CellSearch
@@ -130,7 +130,9 @@ class Pending:
         """A trial that is to run again keeps its pin until it has, and so does a point that is ahead."""
         plan, file = self.plan, self.plan.file
         cells = [
-            self.searches[number].entry() if number in self.searches else cell.entry(jobs)
+            self.searches[number].entry()
+            if number in self.searches
+            else cell.entry([TrialEntry(seed=job.seed, trial_id=job.trial_id) for job in jobs])
             for number, (cell, jobs) in enumerate(zip(plan.cells, plan.trials, strict=True))
         ]
         kept = {each: pin for each, pin in self._pins.items() if each in self._asked or self._later}

@@ -1,23 +1,20 @@
 """Computes a stored trial again, in this process, and compares the two. It writes nothing."""
 
 import json
-import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, deserialize
+
 import seqml.data
 from seqml.checks import check_data
-from seqml.config import Config, DomainsConfig, resolve
-from seqml.errors import InputError
+from seqml.config import Config
 from seqml.result import Result
-from tune.records.wording import count
 from tune.storage import files
-from tune.storage.result_file import ResultFile, attachments
-from tune.storage.store import Store
-
-SHORTEST_ID = 4
+from tune.storage.result_file import WEIGHTS, ResultFile, attachments
 
 
 @dataclass(frozen=True)
@@ -28,43 +25,6 @@ class Comparison:
     provenance: list[str]
     absent: list[str]
     """The stored files that could not be compared, as when a store was copied without its weights."""
-
-
-def find(store: Store, given: str) -> ResultFile:
-    """The stored result whose id is, or begins with, `given`."""
-    if not re.fullmatch(rf"[0-9a-f]{{{SHORTEST_ID},16}}", given):
-        raise InputError(
-            f"{given!r:.40} is not a trial's id. Give the trial_id of a row of trials.csv, or its first "
-            f"{SHORTEST_ID} or more characters."
-        )
-    found = sorted(path.parent.name for path in store.trials.glob(f"{given}*/result.json"))
-    if not found:
-        raise InputError(f"There is no result of a trial {given} in {store.trials}.")
-    if len(found) > 1:
-        raise InputError(f"{given} begins the ids of {count(len(found), 'trial')}: {', '.join(found[:5])}")
-    stored = ResultFile.read(store.trials / found[0], found[0])
-    if stored is None:
-        raise InputError(f"The result in {store.trials / found[0]} is damaged. Run its sweep again.")
-    return stored
-
-
-def method_copy(store: Store, stored: ResultFile) -> Path | None:
-    """The folder with the store's copy of the user's method that the trial ran."""
-    folder = store.methods / str(stored.provenance.get("method_source"))
-    return folder if folder.is_dir() else None
-
-
-def stored_config(store: Store, stored: ResultFile, method_folder: Path | None) -> Config:
-    """A user's method is never taken from the store unasked: the store may be somebody else's."""
-    try:
-        config = resolve(stored.config, method_folder)
-    except InputError as error:
-        copy = method_copy(store, stored)
-        advice = f"\nTo run the store's copy of the method, add: --method-dir {copy}" if copy else ""
-        raise InputError(f"{error}{advice}") from None
-    if isinstance(config, DomainsConfig):  # in the order that it ran, whatever `joint` would now sort by
-        return config.model_copy(update={"domains": tuple(stored.config["domains"])})
-    return config
 
 
 def recompute(
@@ -106,7 +66,7 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
         for name, content in attachments(result).items():
             if (old := files.read_bytes(stored.folder / name)) is None:
                 absent.append(name)
-            elif old != content:
+            elif old != content and not (name == WEIGHTS and _within(old, content)):
                 differences.append(f"{name} differs")
     origin = dict(stored.provenance)
     breaks = origin.pop("resumed", [])
@@ -116,6 +76,13 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
         lines = _differences(then, {key: result.provenance.get(key) for key in then})
         provenance += [f"up to its break at {part['at']:.0%}, {line}" for line in lines]
     return Comparison(differences, provenance, absent)
+
+
+def _within(old: bytes, new: bytes) -> bool:
+    """Whether `new` has every tensor of `old`. The first release did not save a method's own."""
+    with suppress(SafetensorError):
+        return dict(deserialize(old)).items() <= dict(deserialize(new)).items()
+    return False
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from seqml.config import flatten
+from seqml.keys import flatten
 from seqml.revisions import why_stale
 from tune.records.jobs import Job
 from tune.records.results import StoredResult
@@ -12,7 +12,7 @@ from tune.records.wording import show
 from tune.storage.result_file import ResultFile
 from tune.storage.trial_folder import TrialFolder
 
-_IN_THE_FINGERPRINT = ("dataset", "domains", "rotations")
+_IN_THE_FINGERPRINT = ("dataset", "domains", "unseen", "rotations")
 """The id holds the data's content in place of these."""
 
 
@@ -55,6 +55,9 @@ def _fault(file: ResultFile, job: Job) -> str | None:
 def _other_setting(stored: Mapping[str, Any], job: Job) -> str | None:
     """An id leaves defaults out, so it cannot show that one has changed. A new key's default is harmless."""
     for key, wanted in (job.config.flat() | {"seed": job.seed}).items():
-        if key not in _IN_THE_FINGERPRINT and stored.get(key, wanted) != wanted:
+        if (
+            key not in (*_IN_THE_FINGERPRINT, *job.config.supplied.assets)
+            and stored.get(key, wanted) != wanted
+        ):
             return f"{key}={show(stored[key])}, and not {show(wanted)}"
     return None

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from filelock import BaseFileLock
 
-from seqml.config import DomainsConfig
 from seqml.errors import InputError
 from seqml.result import Checkpoint, Result
 from seqml.revisions import why_stale
@@ -152,8 +151,7 @@ class TrialQueue:
             self._progress.say(text)
 
     def finished(self, job: Job, result: Result) -> None:
-        if isinstance(job.config, DomainsConfig) and job.config.code:
-            self._store.save_method(job.config.code)
+        self._store.save_supplied(job.config.supplied)
         # A failure keeps the work that led up to it. A checkpoint that led nowhere may be its cause.
         keep = result.status == "failed" and job.trial_id in self._checkpointed
         record = self._store.trial(job.trial_id).save(result, keep_checkpoint=keep)

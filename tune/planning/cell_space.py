@@ -9,7 +9,6 @@ from typing import Any
 
 from seqml.config import Config, DomainsConfig
 from seqml.errors import InputError
-from seqml.methods.registry import method_class
 from tune.planning.recipe import SWITCHES, Recipe
 from tune.records.wording import show
 from tune.spec.search import Search
@@ -92,7 +91,7 @@ def _typed(key: str, dimension: Dimension, example: Any, sampler: str) -> Dimens
 def _has(config: Config, objective: str) -> bool:
     if not isinstance(config, DomainsConfig):
         return config.eval_length >= {"val_bwt": 2, "val_tau": 3}.get(objective, 1)
-    ordered = method_class(config.method, config.code).ordered
+    ordered = config.ordered
     return {
         "val_acc": True,
         "val_learning_acc": ordered,

@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from seqml.config import Config, DomainsConfig, flatten, unused_key
+from seqml.config import Config
 from seqml.errors import InputError
-from seqml.methods.registry import method_class
+from seqml.keys import flatten
+from seqml.resolving import unused_key
 from tune.planning.cell_space import fit
 from tune.planning.matching import SweptCell, check_baseline
 from tune.planning.recipe import SWITCHES, Recipe
-from tune.records.jobs import Job
-from tune.records.manifest import CellEntry, TrialEntry
+from tune.records.manifest import CellEntry, SearchEntry, TrialEntry
 from tune.records.wording import label
 from tune.spec.grid import Orders
 from tune.spec.overrides import Place
@@ -44,12 +44,6 @@ class Cell:
     def config(self) -> Config:
         return self.probes[0]
 
-    @property
-    def ordered(self) -> bool:
-        """Whether the order of its domains applies to it."""
-        config = self.config
-        return not isinstance(config, DomainsConfig) or method_class(config.method, config.code).ordered
-
     def datasets(self) -> list[str]:
         return [name for probe in self.probes for name in probe.datasets]
 
@@ -61,14 +55,15 @@ class Cell:
         fixed = {key: value for key, value in first.items() if key not in self.search.space}
         return {k: v for k, v in fixed.items() if all(k in other and other[k] == v for other in others)}
 
-    def entry(self, jobs: Iterable[Job]) -> CellEntry:
+    def entry(self, trials: list[TrialEntry], **search: SearchEntry) -> CellEntry:
         """The cell in a manifest."""
         return CellEntry(
             variants=self.variants,
             axes=list(self.axes),
             settings=self.settings(),
-            ordered=self.ordered,
-            trials=[TrialEntry(seed=job.seed, trial_id=job.trial_id) for job in jobs],
+            ordered=self.config.ordered,
+            trials=trials,
+            **search,
         )
 
     def size(self) -> int:
@@ -170,7 +165,7 @@ def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> tup
     factors = {
         key: by for key, by in variant.factors.items() if key not in variant.grid and key not in searched
     }
-    recipe = Recipe(settings, factors, file.folder, file.vet)
+    recipe = Recipe(settings, factors, file.lookup, file.vet)
     seeds = file.seeds
     try:
         if search and search.space:
@@ -247,7 +242,13 @@ def _check_baseline(file: SweepFile, cells: list[Cell], varied: list[str]) -> No
     if file.baseline:
         swept = [
             SweptCell(
-                n, c.variants, [*c.axes], c.settings(), varied, c.search.space if c.search else (), c.ordered
+                n,
+                c.variants,
+                [*c.axes],
+                c.settings(),
+                varied,
+                c.search.space if c.search else (),
+                c.config.ordered,
             )
             for n, c in enumerate(cells)
         ]

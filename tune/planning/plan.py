@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import seqml.data
-from seqml.checks import check_data
+from seqml.checks import check_data, check_parts
 from seqml.config import Config
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
@@ -33,6 +33,7 @@ class JobMaker:
     def __call__(self, config: Config, seeds: Sequence[int]) -> list[Job]:
         datasets = self.load(config)
         check_data(config, datasets)
+        check_parts(config)
         return [Job(trial_id(config, seed, datasets), config, seed, datasets) for seed in seeds]
 
 

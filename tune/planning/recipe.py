@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from seqml.config import Config, resolve, resolve_cell
+from seqml.assets import Lookup
+from seqml.config import Config
 from seqml.errors import InputError
+from seqml.keys import PARTS
+from seqml.resolving import resolve, resolve_cell
 
-SWITCHES = ("protocol", "init", "learner", "method")
+SWITCHES = ("protocol", "init", *PARTS)
 """The keys that decide which other keys apply."""
 
 
@@ -17,19 +19,19 @@ class Recipe:
     settings: dict[str, Any]
     factors: dict[str, float]
     """What a variant's `{times: 0.5}` multiplies a setting, or else its default, by."""
-    folder: Path | None
+    lookup: Lookup
     vet: Callable[[dict[str, Any]], None] | None = None
 
     def config(self, point: dict[str, Any]) -> tuple[Config, set[str]]:
         """The config with a search's point laid over it, and the keys that do not apply to it."""
         settings = self._with(point)
-        config, dropped = resolve_cell(settings, self.folder)
+        config, dropped = resolve_cell(settings, self.lookup)
         if not self.factors:
             return config, dropped
         flat = config.flat()
         scaled = {key: _scale(key, flat[key], by) for key, by in self.factors.items() if key in flat}
         dropped |= self.factors.keys() - scaled.keys()
-        return resolve_cell(settings | scaled, self.folder)[0], dropped
+        return resolve_cell(settings | scaled, self.lookup)[0], dropped
 
     def explain(self, point: dict[str, Any], error: InputError) -> InputError:
         """Why `config` failed. A misspelt key is blamed first, since it may be the cause."""
@@ -38,10 +40,10 @@ class Recipe:
         except InputError:
             return error
         try:
-            resolve_cell(settings, self.folder)
+            resolve_cell(settings, self.lookup)
         except InputError:
             try:
-                resolve(settings, self.folder)
+                resolve(settings, self.lookup)
             except InputError as cause:
                 return cause
         return error

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from seqml.config import with_added
 from seqml.errors import InputError
 from tune.records.wording import printable
 
@@ -65,6 +66,10 @@ class CellEntry(BaseModel):
             raise ValueError("a cell has no protocol")
         if self.search and any(trial.point not in range(len(self.search.points)) for trial in self.trials):
             raise ValueError("a trial belongs to no point")
+        searched = self.search.space if self.search else ()
+        self.settings = {
+            k: v for k, v in with_added(self.settings).items() if k not in searched or k in self.settings
+        }
         return self
 
 

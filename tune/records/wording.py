@@ -35,7 +35,7 @@ def clipped(text: str, most: int) -> str:
 def show(value: Any) -> str:
     """A setting's value, as tables and messages give it."""
     if isinstance(value, list | tuple):
-        return " > ".join(map(show, value))
+        return " > ".join(map(show, value)) or "none"
     if isinstance(value, bool):
         return str(value).lower()
     return f"{value:.12g}" if isinstance(value, float) else str(value)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import InstanceOf
 
-from seqml.config import Config
+from seqml.config import ADDED, Config
 from seqml.errors import InputError
 from tune.planning.cells import Cell
 from tune.records.jobs import Job
@@ -33,7 +33,11 @@ class Point(PointEntry):
 
 
 def search_id(cell: Cell, search: Search) -> str:
-    described = json.dumps([search.identity(), [probe.flat() for probe in cell.probes]], sort_keys=True)
+    """A key that seqml has gained changes no id, while it has its default."""
+    probes = [
+        dict(item for item in probe.flat().items() if item not in ADDED.items()) for probe in cell.probes
+    ]
+    described = json.dumps([search.identity(), probes], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]
 
 
@@ -97,10 +101,8 @@ class CellSearch:
         points = [PointEntry.model_validate(dict(point)) for point in self.points]
         for number in range(len(self._scores), min(len(points), len(self._recorded))):
             points[number].outcome = self._recorded[number].outcome
-        cell = self.cell.entry([])
-        cell.trials += [_trial(job, number) for number, point in enumerate(self.points) for job in point.jobs]
-        cell.trials += [_trial(job, self._chosen) for job in self._final]
-        cell.search = SearchEntry(
+        trials = [_trial(job, number) for number, point in enumerate(self.points) for job in point.jobs]
+        search = SearchEntry(
             id=self._id,
             sampler=self.search.sampler,
             space=describe(self.search.space),
@@ -113,7 +115,7 @@ class CellSearch:
             points=points,
             ahead=self._recorded[len(points) :],
         )
-        return cell
+        return self.cell.entry(trials + [_trial(job, self._chosen) for job in self._final], search=search)
 
     def _score(self, ended: Mapping[str, StoredResult]) -> None:
         """Score the points that have ended, in order, up to the first that has not."""

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from seqml.config import flatten
+from seqml.assets import Lookup
 from seqml.data.cache import cache_folder
 from seqml.data.catalog import PUBLISHED
 from seqml.data.locate import check_root, locate
 from seqml.data.synthetic import SYNTHETIC
 from seqml.errors import InputError
-from seqml.methods.registry import find_method
+from seqml.keys import flatten
+from seqml.registry import BUILT_IN, find
 from tune.planning.plan import Plan, make_plan
 from tune.records.jobs import Launch
 from tune.spec.sweep_file import SweepFile
@@ -56,30 +57,35 @@ class ServiceSettings:
         os.chdir(self.data or "/")
         os.environ["SEQML_CACHE"] = self.cache
         os.environ.pop("SEQML_DATA", None)
-        folder = Path(self.methods) if self.methods else None
+        folders = tuple(Path(folder) for folder in (self.methods, self.data) if folder)
+        lookup = Lookup(Path(self.methods) if self.methods else None, within=folders)
         admitted: set[tuple[str, str]] = set()
 
         def vet(trial: dict[str, Any]) -> None:
             flat = flatten(trial)
-            for key in flat.keys() & {"method", "dataset", "domains"}:
+            for key in flat.keys() & {*BUILT_IN, "dataset", "domains", "unseen"}:
                 for value in flat[key] if isinstance(flat[key], list | tuple) else [flat[key]]:
-                    if isinstance(value, str) and (key, value) not in admitted:
-                        self._admit_method(value) if key == "method" else self._admit_data(key, value)
+                    if (
+                        isinstance(value, str)
+                        and (key, value) != ("unseen", "none")
+                        and (key, value) not in admitted
+                    ):
+                        self._admit_code(key, value) if key in BUILT_IN else self._admit_data(key, value)
                         admitted.add((key, value))
 
-        return make_plan(replace(file, folder=folder, vet=vet), self.data, download=download)
+        return make_plan(replace(file, lookup=lookup, vet=vet), self.data, download=download)
 
-    def _admit_method(self, name: str) -> None:
+    def _admit_code(self, key: str, name: str) -> None:
         if ":" not in name:
             return
         if not self.methods:
             raise InputError(
-                f"method: this server does not import {name!r:.80}. Its operator can allow the methods in a "
+                f"{key}: this server does not import {name!r:.80}. Its operator can allow the methods in a "
                 "folder, with: seqml serve --methods DIR"
             )
-        _, code = find_method(name, Path(self.methods))  # reads the files, and runs none
+        _, code = find(key, name, Path(self.methods))  # reads the files, and runs none
         if not (code and all(Path(s.file).is_relative_to(self.methods) for s in code.sources if s.file)):
-            raise InputError(f"method: {name!r:.80} is not in this server's folder of methods")
+            raise InputError(f"{key}: {name!r:.80} is not in this server's folder of methods")
 
     def _admit_data(self, key: str, name: str) -> None:
         if name in SYNTHETIC or name in PUBLISHED:

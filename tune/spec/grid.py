@@ -51,20 +51,6 @@ class Orders:
 Grid = dict[str, list[Any] | Orders]
 
 
-def flatten_grid(grid: dict[str, Any], where: str) -> dict[str, Any]:
-    """Spell `method: {name: [...], blocks: [...]}` as the axes `method` and `method.blocks`."""
-    flat: dict[str, Any] = {}
-    for key, values in grid.items():
-        nested = key == "method" and isinstance(values, dict)
-        axes = {f"method.{option}": item for option, item in values.items()} if nested else {key: values}
-        for axis, item in axes.items():
-            axis = "method" if axis == "method.name" else axis
-            if axis in flat:
-                raise InputError(f"{where}.{axis} is given twice")
-            flat[axis] = item
-    return flat
-
-
 def read_grid(grid: dict[str, Any], where: str) -> Grid:
     return {key: read_axis(key, values, f"{where}.{key}") for key, values in grid.items()}
 

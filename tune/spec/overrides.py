@@ -5,6 +5,7 @@ from typing import Any
 
 from seqml.errors import InputError
 from seqml.fields import choices
+from seqml.keys import PARTS, dotted, flatten
 from tune.spec.space import Range
 from tune.spec.yaml_text import parse
 
@@ -41,11 +42,7 @@ def apply(document: dict[str, Any], key: str, value: Any) -> Place:
             raise InputError(f"Cannot remove {key}: the sweep does not set it. {choices(last, parent)}")
         del parent[last]
         return place
-    if last == "method" and isinstance(value, dict):  # a method's options merge by key
-        for option, item in value.items():
-            parent["method" if option == "name" else f"method.{option}"] = item
-    else:
-        parent[last] = value
+    parent.update(flatten({last: value}))  # a part's options merge by key
     return place
 
 
@@ -77,9 +74,9 @@ def _within(section: str, key: str) -> Place:
     if section == "search" and key.startswith("space."):
         key = key.removeprefix("space.")
         setting, _, last = key.rpartition(".")
-        if last in Range.model_fields and setting not in ("", "method"):
+        if last in Range.model_fields and setting not in ("", *PARTS):
             return ("space", setting, last)
         return ("space", *_within("grid", key))
     if section == "grid" and key.startswith("domains."):
         return ("domains", key.removeprefix("domains."))
-    return ("method" if key == "method.name" else key,) if key else ()
+    return (dotted(key),) if key else ()

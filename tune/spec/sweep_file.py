@@ -8,14 +8,15 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from seqml.config import flatten
+from seqml.assets import Lookup
 from seqml.errors import InputError
 from seqml.fields import Distinct, Settings, choices, validate
+from seqml.keys import flatten
 from tune import presets
 from tune.records.jobs import Resources
 from tune.records.manifest import check_name
 from tune.records.wording import printable
-from tune.spec.grid import Grid, flatten_grid, read_grid
+from tune.spec.grid import Grid, read_grid
 from tune.spec.overrides import SECTIONS, Place, apply, read_pairs
 from tune.spec.search import MAX_TRIALS, Search, Seed, read_search
 from tune.spec.yaml_text import MAX_BYTES, parse, plain
@@ -69,8 +70,8 @@ class SweepFile:
     """The file after its overrides, which runs the same sweep."""
     overridden: list[Place]
     """The settings and axes that overrides set, each of which has to reach a cell."""
-    folder: Path | None = field(compare=False)
-    """Where the file lies, and a user's method is looked for first."""
+    lookup: Lookup = field(compare=False)
+    """Where a user's code and files are looked for."""
     vet: Callable[[dict[str, Any]], None] | None = field(default=None, compare=False)
     """May refuse a trial's settings, before a method is imported or a data set looked for."""
 
@@ -144,7 +145,7 @@ def read_sweep(
         resources=validate(Resources, document.get("resources", {}), "resources."),
         document={"name": name, **document},
         overridden=overridden,
-        folder=folder,
+        lookup=Lookup(folder),
     )
 
 
@@ -162,7 +163,7 @@ def _tidy(document: Any) -> dict[str, Any]:
         if key in ("trial", "baseline"):
             value = flatten(_mapping(value, key))
         elif key == "grid":
-            value = flatten_grid(_mapping(value, key), key)
+            value = flatten(_mapping(value, key), "grid.")
         elif key == "variants":
             value = {
                 name: _tidy_variant(body, f"{key}.{name}") for name, body in _mapping(value, key).items()
@@ -177,7 +178,7 @@ def _tidy(document: Any) -> dict[str, Any]:
 
 def _tidy_variant(body: Any, where: str) -> dict[str, Any]:
     settings = dict(_mapping(body, where))
-    grid = flatten_grid(_mapping(settings.pop("grid", None), f"{where}.grid"), f"{where}.grid")
+    grid = flatten(_mapping(settings.pop("grid", None), f"{where}.grid"), f"{where}.grid.")
     search = _tidy_search(settings.pop("search", None), f"{where}.search")
     return flatten(settings) | {key: part for key, part in (("grid", grid), ("search", search)) if part}
 
@@ -185,7 +186,7 @@ def _tidy_variant(body: Any, where: str) -> dict[str, Any]:
 def _tidy_search(section: Any, where: str) -> dict[str, Any]:
     search = {key: value for key, value in _mapping(section, where).items() if value is not None}
     if "space" in search:
-        search["space"] = flatten_grid(_mapping(search["space"], f"{where}.space"), f"{where}.space")
+        search["space"] = flatten(_mapping(search["space"], f"{where}.space"), f"{where}.space.")
     return search
 
 

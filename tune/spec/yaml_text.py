@@ -11,6 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from seqml.errors import InputError
+from seqml.registry import name_of
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -49,6 +50,8 @@ def plain(value: Any, origin: str, depth: int = 0) -> Any:
     """A copy made of dicts with text keys, lists, numbers, text, booleans and None, sharing no parts."""
     if depth > MAX_DEPTH:
         raise InputError(f"{origin} {_TOO_DEEP}")
+    if callable(value):
+        return name_of(value)
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
         value = value.tolist()
     if value is None or isinstance(value, str | bool | int | float):

@@ -5,9 +5,12 @@ import io
 import json
 import os
 import tokenize
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from seqml.assets import Changed
+from seqml.config import Supplied
 from seqml.errors import InputError
 from seqml.user_code import UserCode
 from tune.records.manifest import Manifest, check_name
@@ -23,6 +26,7 @@ class Store:
         self.root = Path(out or os.environ.get("SEQML_OUT") or "runs").expanduser().absolute()
         self.trials = self.root / "trials"
         self.methods = self.root / "methods"
+        self.assets = self.root / "files"
 
     def sweep(self, name: str) -> SweepFolder:
         return SweepFolder(self.root / "sweeps" / check_name(name))
@@ -73,8 +77,19 @@ class Store:
         if not os.access(self.trials, os.W_OK):
             raise InputError(f"Cannot write to {self.trials}: Permission denied. Choose another --out.")
 
-    def save_method(self, code: UserCode) -> None:
-        """Keep a copy of a user's method, since its files will be edited. No sweep ever imports the copy."""
+    def save_supplied(self, supplied: Supplied) -> None:
+        """Keep a copy of a trial's own code and files, which will be edited. No sweep ever uses the copy."""
+        if supplied.code:
+            self._save_code(supplied.code)
+        for asset in supplied.assets.values():
+            folder = self.assets / asset.digest
+            if not all((folder / name).exists() for name in asset.names):
+                with suppress(Changed), files.writing(folder):
+                    for name, content in asset.read().items():
+                        folder.mkdir(parents=True, exist_ok=True)
+                        files.write(folder / name, content)
+
+    def _save_code(self, code: UserCode) -> None:
         folder = self.methods / code.digest
         for source in code.sources:
             path = folder.joinpath(*source.name.split("."))

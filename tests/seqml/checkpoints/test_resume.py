@@ -8,14 +8,16 @@ from pathlib import Path
 import pytest
 
 from seqml.checkpoints import state as checkpoint
-from seqml.methods.registry import BUILT_IN, method_class
 from seqml.provenance import resumed
+from seqml.registry import BUILT_IN, definition
 from seqml.trial import Checkpoints
 from tests import tiny
-from tests.seqml.methods.test_contract import QUICK
+from tests.seqml.methods.test_every_method import QUICK
 
 NEVER = 10**9
-TRIALS = {name: tiny.DOMAINS | {"method": {"name": name, **QUICK.get(name, {})}} for name in BUILT_IN}
+TRIALS = {
+    name: tiny.DOMAINS | {"method": {"name": name, **QUICK.get(name, {})}} for name in BUILT_IN["method"]
+}
 
 
 def run(settings, seconds=0, last=None, **options):
@@ -63,6 +65,11 @@ def test_a_trial_that_changed_devices_names_them_all():
     }
 
 
+def plain():
+    result = tiny.result(tiny.DOMAINS)
+    return result.curves, result.scores
+
+
 def own_method(folder, monkeypatch, state):
     (folder / "mine.py").write_text(
         "import collections, torch, seqml\n"
@@ -77,7 +84,7 @@ def own_method(folder, monkeypatch, state):
 @pytest.mark.parametrize(
     ("state", "reason"),
     [
-        ("torch.nn.Linear(2, 2)", "method.kept is a Linear"),
+        ("torch.Generator()", "method.kept is a Generator"),
         ("[collections.defaultdict(list)]", "method.kept[0] is a defaultdict"),
         ("self.trunk.detach()[3:5]", "network[0] and method.kept share their memory"),
         ("[[]] * 2", "method.kept[0] and method.kept[1] share their memory"),
@@ -88,7 +95,7 @@ def test_a_method_whose_state_would_not_come_back_runs_on_with_one_warning(
 ):
     result, saved, [warning] = run(own_method(tmp_path, monkeypatch, state))
     assert reason in warning
-    assert (result.weights, saved) == (tiny.result(tiny.DOMAINS).weights, [])
+    assert (result.curves, result.scores, saved) == (*plain(), [])
 
 
 def test_separate_parts_of_one_tensor_can_be_saved(tmp_path, monkeypatch):
@@ -210,10 +217,10 @@ def test_a_generator_at_module_level_may_have_changed(tmp_path, monkeypatch):
     assert warning.startswith("mine.RATES may have changed") and not saved
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", BUILT_IN["method"])
 def test_a_subclass_of_a_built_in_method_can_be_saved(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    base = method_class(name)
+    base = definition("method", name)
     text = f"from {base.__module__} import {base.__name__} as Base\nclass Mine(Base): pass"
     options = {f"method.{key}": value for key, value in QUICK.get(name, {}).items()}
     _, saved, warnings = run(tiny.own_method(tmp_path, text) | options, NEVER)

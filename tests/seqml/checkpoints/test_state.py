@@ -102,7 +102,7 @@ def test_plain_values_come_back_as_they_were():
         (lambda: np.array([None]), "ndarray of object"),
         (lambda: np.ma.ones(2), "MaskedArray"),
         (lambda: [GRID, GRID.numpy()[1]], r"kept\[0\] and kept\[1\] share"),
-        (lambda: [GRID, having(GRID.clone(), grad=GRID)], r"kept\[1\].grad share"),
+        (lambda: [GRID, having(GRID.clone(), grad=GRID[:])], r"kept\[1\].grad share"),
         (loop, "holds itself"),
         (lambda: functools.reduce(lambda inner, _: [inner], range(5000), []), "too deeply"),
         (lambda: 10**5000, "ValueError"),

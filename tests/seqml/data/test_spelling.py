@@ -5,9 +5,9 @@ import pickle
 import pytest
 from PIL import Image
 
-from seqml.config import resolve
 from seqml.data import load
 from seqml.identity import trial_id
+from seqml.resolving import resolve
 from seqml.trial import start
 from tests import tiny
 from tests.seqml.data.makers import SPLITS, archives, class_files, published_images, split_files, write

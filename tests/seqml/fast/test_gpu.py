@@ -7,7 +7,7 @@ import torch
 
 from seqml.checkpoints import state as checkpoint
 from seqml.fast import cuda_graph
-from seqml.methods.registry import BUILT_IN
+from seqml.registry import BUILT_IN
 from tests import tiny
 from tests.tiny import DOMAINS, TASKS, close
 
@@ -23,7 +23,7 @@ TRIALS = {"tasks": TASKS | {"steps": STEPS}} | {
     f"{method}-{name}": DOMAINS
     | network
     | {"steps": STEPS, "method": {"name": method, **OPTIONS.get(method, {})}}
-    for method in BUILT_IN
+    for method in BUILT_IN["method"]
     for name, network in NETWORKS.items()
 }
 SOME = pytest.mark.parametrize("trial", ["tasks", "block-lr-protonet", "er-anil", "hat-shared"])

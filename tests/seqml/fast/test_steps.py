@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from seqml.methods.registry import BUILT_IN
+from seqml.registry import BUILT_IN
 from tests import tiny
 
 OPTIONS = {"ucb": {"samples": 1}, "mer": {"rounds": 1}, "ewc": {"fisher_tasks": 1}}
@@ -32,7 +32,7 @@ def tensors(owner):
     [{}, {"learner": "anil", "trunk_norm": "shared_bn", "heads": "shared"}],
     ids=["protonet", "anil"],
 )
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", BUILT_IN["method"])
 def test_a_methods_step_stays_on_the_device_and_repeats_itself(name, settings):
     chosen = {"method": {"name": name, **OPTIONS.get(name, {})}, "meta_batch": 1, "depth": 1}
     method = tiny.begin(tiny.DOMAINS | chosen | settings, device="meta", dtype=torch.float32).method

@@ -4,9 +4,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from benchmarks import plain
-from seqml.config import resolve
 from seqml.data.episodes import Episodes
-from seqml.networks.trunk_heads import TrunkHeads
+from seqml.resolving import resolve
 from seqml.rng import Streams
 from tests import tiny
 from tests.tiny import close
@@ -17,7 +16,7 @@ def anil(**settings):
 
 
 def plain_anil(run):
-    trunk = tiny.fill(plain.trunk(4, 2, run.network.normalised), run.network.trunk)
+    trunk = tiny.fill(plain.trunk(4, 2, run.network.backbone.normalised), run.network.trunk)
     head = tiny.fill(nn.Sequential(plain.head(4), nn.Linear(16, 3)), run.network.heads[0])
     return nn.Sequential(trunk, head[0]), head[1]
 
@@ -79,5 +78,5 @@ def test_the_inter_domain_loss_scores_both_query_sets_after_adapting_to_one_supp
 
 def test_the_papers_network():
     config = resolve({"protocol": "domains", "learner": "anil"})
-    network = TrunkHeads(config, Streams(0, torch.device("cpu"), torch.float32))
+    network = config.definition("learner")(config, Streams(0, torch.device("cpu"), torch.float32)).network
     assert (len(network.trunk), len(network.heads[0])) == (42_912, 26_885)

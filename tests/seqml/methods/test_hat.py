@@ -62,7 +62,9 @@ def test_binary_gates_keep_an_old_domains_embeddings_to_the_bit():
 
     def embeddings():
         head, gates = run.method.scoring(0)
-        return run.network.embed(run.network.features(images, Norm.RUNNING, gates=gates), head, Norm.RUNNING)
+        return run.network.embed(
+            run.network.backbone.features(images, Norm.RUNNING, gates=gates), head, Norm.RUNNING
+        )
 
     before = embeddings()
     tiny.finish(run)

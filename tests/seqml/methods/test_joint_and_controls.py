@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from benchmarks import plain
-from seqml.config import resolve
+from seqml.resolving import resolve
 from tests import tiny
 from tests.tiny import close
 
@@ -64,7 +64,7 @@ def test_the_constant_rate_applies_from_the_second_domain():
 def test_a_frozen_trunk_trains_heads_on_the_features_that_scoring_sees():
     run = tiny.reach(tiny.domains("frozen-trunk", trunk_norm="shared_bn"), 1)
     trunk, heads = tiny.plain_copy(run)
-    for norm, (mean, variance) in zip(trunk[1::4], run.network.trunk_stats, strict=True):
+    for norm, (mean, variance) in zip(trunk[1::4], run.network.backbone.stats, strict=True):
         norm.running_mean, norm.running_var = mean, variance
     batch = tiny.peek(run, run.method.sample)
     expected = plain.protonet_loss(nn.Sequential(trunk.eval(), heads[1]), batch.support, batch.query, 3)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from seqml.assets import Lookup
 from seqml.checkpoints import state as checkpoint
-from seqml.config import resolve, resolve_cell
 from seqml.errors import InputError
+from seqml.resolving import resolve, resolve_cell
 from tests import tiny
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "own-method.md").read_text()
@@ -74,7 +75,7 @@ def test_where_and_how_the_file_is_saved_does_not_matter(folder):
     (folder / "windows" / "anchor.py").write_text(EXAMPLE, encoding="utf-8-sig", newline="\r\n")
     here, (there, _) = (
         resolve(settings("anchor:Anchor")),
-        resolve_cell(settings("anchor.py:Anchor"), folder / "windows"),
+        resolve_cell(settings("anchor.py:Anchor"), Lookup(folder / "windows")),
     )
     assert here.code.sources[0].file != there.code.sources[0].file
     assert (here.flat(), here.code.digest) == (there.flat(), there.code.digest)

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from benchmarks import plain
-from seqml.config import resolve
 from seqml.data.episodes import Episodes
 from seqml.networks.trunk_heads import TrunkHeads
+from seqml.resolving import resolve
 from seqml.rng import Streams, generator
 from tests import tiny
 from tests.tiny import close

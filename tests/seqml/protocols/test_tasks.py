@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks import plain
-from seqml.config import resolve
 from seqml.networks.classifier import Classifier, Tasks
 from seqml.protocols.seqfomaml import meta_gradient
+from seqml.resolving import resolve
 from seqml.rng import generator
 from tests import tiny
 from tests.tiny import TASKS, close

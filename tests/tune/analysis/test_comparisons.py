@@ -145,7 +145,9 @@ def test_a_table_that_the_sweep_lacks_is_a_message(cli, flags):
 
 def published(preset, *overrides):
     cells = expand(open_sweep(preset, overrides))[0]
-    return [beside(CellResults(0, [], [], cell.config.flat(), [], ordered=cell.ordered)) for cell in cells]
+    return [
+        beside(CellResults(0, [], [], cell.config.flat(), [], ordered=cell.config.ordered)) for cell in cells
+    ]
 
 
 @pytest.mark.parametrize("table", range(1, 9))

@@ -122,7 +122,10 @@ def test_progress_is_plain_lines_with_the_time_left(cli, monkeypatch):
         clock[0] += 50
         return scripted(job)
 
-    monkeypatch.setattr("tune.monitoring.progress.time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(
+        "tune.monitoring.progress.time",
+        type("Clock", (), dict.fromkeys(["monotonic", "time"], lambda: clock[0])),
+    )
     cli.runner.trial = trial
     assert cli("sweep", sweep_of(seeds=3)).err.splitlines() == [
         "s: 1 cell, 3 trials, 0 stored, 3 to run",

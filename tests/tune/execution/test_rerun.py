@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import tune
-from seqml.methods.registry import BUILT_IN
+from seqml.registry import BUILT_IN
 from tests.seqml.data import makers
-from tests.seqml.methods.test_contract import QUICK
+from tests.seqml.methods.test_every_method import QUICK
 from tests.tune.sweeps import DOMAINS, TASKS, real, rewrite, scripted, stored, sweep_of
 
 SLOWER = """
@@ -37,7 +37,7 @@ TRIALS = {
     "tasks": TASKS,
     "diverged": TASKS | {"inner_lr": 1e38},
     "anil": DOMAINS | {"learner": "anil"},
-    **{name: DOMAINS | {"method": {"name": name, **QUICK.get(name, {})}} for name in BUILT_IN},
+    **{name: DOMAINS | {"method": {"name": name, **QUICK.get(name, {})}} for name in BUILT_IN["method"]},
 }
 
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from seqml.config import resolve_cell
 from seqml.errors import InputError
+from seqml.resolving import resolve_cell
 from tune.planning.cells import expand
 from tune.spec.sweep_file import open_sweep
 

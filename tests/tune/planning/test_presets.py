@@ -9,8 +9,8 @@ from importlib.resources import files
 import pytest
 
 import tune
-from seqml.config import resolve
 from seqml.data import load
+from seqml.resolving import resolve
 from tests.tune.processes import ROOT
 from tests.tune.sweeps import scripted
 from tune import presets

@@ -10,7 +10,10 @@ from tests.tune.search.landscapes import LR, search_of
 from tests.tune.sweeps import DOMAINS, TASKS, sweep_of
 
 FAULTS = [
-    ("search.sampler=tpee", "search.sampler: should be 'tpe', 'random', 'nsga2' or 'grid'; got 'tpee'"),
+    (
+        "search.sampler=tpee",
+        "search.sampler: should be 'tpe', 'random', 'nsga2' or 'grid'; got 'tpee'. Did you mean 'tpe'",
+    ),
     ("search.sampler=[tpe]", "search.sampler"),
     ("search.sampler=grid", "search.space.lr: sampler grid needs a list"),
     ("search.trials=0", "search.trials: should be greater than or equal to 1"),
@@ -31,7 +34,7 @@ FAULTS = [
     ("search.maximize=val_tau", "search.maximize: this cell has no val_tau"),
     ("search.maximize=[val_acc,val_tau]", "search.maximize: no searched cell has val_tau"),
     ("search.maximize=val_bwt trial.method=joint", "search.maximize: this cell has no val_bwt"),
-    ("search.final_seeds=3", "search.final_seeds: should be a"),
+    ("search.final_seeds=3", "search.final_seeds: should be a list"),
     ("search.final_seeds=[1]", "search.final_seeds must not have helped to choose"),
     ("search.final_seeds=[5,5]", "search.final_seeds: lists 5 twice"),
     ("search=[lr]", "search must be a mapping"),

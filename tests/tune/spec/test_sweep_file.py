@@ -54,7 +54,7 @@ def test_every_way_of_saving_a_file_means_the_same(read, content):
         ("trial:\n\tlr: 1\n", "line 2: .*tab"),
         ("trial:\n  lr: 1\n  lr: 2\n", 'line 3: the key "lr" is repeated'),
         ("trial: {method: {blocks: 2}, method.blocks: 4}", "method.blocks.* twice"),
-        ("grid: {method: {blocks: [2]}, method.blocks: [4]}", "grid.method.blocks is given twice"),
+        ("grid: {method: {blocks: [2]}, method.blocks: [4]}", "grid.method.blocks: is given twice"),
         ("grid: {lr: [1, 2}", "line 1"),
         ("seeds: 1\n---\nseeds: 2\n", "single document"),
         (CLEAN.encode("cp1252"), "UTF-8"),

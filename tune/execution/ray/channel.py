@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from seqml.assets import Asset
 from seqml.identity import code_hash
 from seqml.result import Checkpoint
 from tune.execution.ray.resources import Allocation
@@ -21,6 +22,7 @@ class JobMessage:
     call: bytes
     """The pickled (config, seed). Only the trial's process opens it, and so loads a method's code."""
     datasets: dict[str, int]
+    assets: dict[Asset, int]
     allocation: Allocation
     checkpoint_seconds: float
     checkpoint: Checkpoint | None

@@ -128,6 +128,7 @@ def _environment(folder: Path) -> dict[str, str]:
     }
     private = {
         "HOME": str(folder),
+        "SEQML_SCRATCH": str(folder),  # for the files that trials are sent, which go when this folder does
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # Ray's processes import what this one does, whatever their HOME and working folder.
         "PYTHONUSERBASE": site.getuserbase(),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from seqml.assets import Asset
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.provenance import provenance
@@ -78,7 +79,7 @@ class Relay:
         self._numbers = itertools.count()
         self._taken: dict[int, Taken] = {}
         self._retries = Retries()
-        self._datasets: list[Dataset] = []
+        self._shared: list[Dataset | Asset] = []
 
     def allocation(self, nodes: list[Node]) -> Allocation:
         try:
@@ -143,13 +144,15 @@ class Relay:
         taken.fraction = last.fraction if last else 0.0
         self._queue.progressed(job, taken.fraction)
         datasets = {name: self._number(dataset) for name, dataset in job.datasets.items()}
+        assets = {asset: self._number(asset) for asset in job.config.supplied.assets.values()}
         call = pickle.dumps((job.config, job.seed))
         every, limit = self._launch.checkpoint_seconds, self._resources.time_limit
-        return JobMessage(number, call, datasets, self._allocation, every, last, limit, STALL_SECONDS)
+        return JobMessage(number, call, datasets, assets, self._allocation, every, last, limit, STALL_SECONDS)
 
-    def dataset(self, number: int) -> Dataset:
-        """The data set with plain arrays, since each process that unpickles an np.memmap gets a copy."""
-        dataset = self._datasets[number]
+    def shared(self, number: int) -> Dataset | dict[str, np.ndarray]:
+        """A data set or files as plain arrays, which are all that processes share without a copy."""
+        if isinstance(dataset := self._shared[number], Asset):
+            return {name: np.frombuffer(content, np.uint8) for name, content in dataset.read().items()}
         splits = {
             name: replace(split, images=np.ascontiguousarray(split.images))
             for name, split in dataset.splits.items()
@@ -230,7 +233,7 @@ class Relay:
             return number
         return self._retries.last()
 
-    def _number(self, dataset: Dataset) -> int:
-        if dataset not in self._datasets:
-            self._datasets.append(dataset)
-        return self._datasets.index(dataset)
+    def _number(self, shared: Dataset | Asset) -> int:
+        if shared not in self._shared:
+            self._shared.append(shared)
+        return self._shared.index(shared)

@@ -81,7 +81,7 @@ class Dispatcher:
         self._live: dict[str, JobMessage | None] = {}
         self._starting: set[str] = set()
         self._successors: list[JobMessage | None] = []
-        self._datasets: dict[int, ray.ObjectRef] = {}
+        self._shared: dict[int, ray.ObjectRef] = {}
         self._gather_until: float | None = None
         self._failed_starts = 0
 
@@ -158,12 +158,14 @@ class Dispatcher:
         return bool(self._starting) and time.monotonic() < self._gather_until
 
     def _assignment(self, message: JobMessage) -> Assignment:
-        for number in set(message.datasets.values()) - self._datasets.keys():
-            self._datasets[number] = ray.put(self._ask("dataset", number))
-        datasets = {name: self._datasets[number] for name, number in message.datasets.items()}
+        numbers = {*message.datasets.values(), *message.assets.values()}
+        for number in numbers - self._shared.keys():
+            self._shared[number] = ray.put(self._ask("shared", number))
         # Tune sends a trial's config back with every report, so the checkpoint stays out of it.
         checkpoint = ray.put(message.checkpoint) if message.checkpoint else None
-        return Assignment(replace(message, checkpoint=None), datasets, checkpoint)
+        return Assignment(
+            replace(message, checkpoint=None), {n: self._shared[n] for n in numbers}, checkpoint
+        )
 
 
 class JobSearcher(Searcher):

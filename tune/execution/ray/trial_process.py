@@ -40,14 +40,15 @@ def preload() -> None:
 
     Nothing here may compute with torch or ask for a GPU: neither OpenMP's threads nor CUDA survive a fork.
     """
-    from seqml.config import resolve
-    from seqml.methods.registry import BUILT_IN, method_class
     from seqml.provenance import provenance
+    from seqml.registry import BUILT_IN, options_class
+    from seqml.resolving import resolve
 
     for module in PRELOADED:
         importlib.import_module(module)
-    for name in BUILT_IN:
-        method_class(name)
+    for kind, names in BUILT_IN.items():
+        for name in names:
+            options_class(kind, name)
     config = resolve({})
     provenance(config, {name: Dataset(name, "", {}) for name in config.datasets}, "cpu", 1)  # for its caches
 

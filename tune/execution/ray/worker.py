@@ -3,9 +3,13 @@
 It loads torch, but never opens a job, computes or uses a GPU, so that every trial starts from the same state.
 """
 
+import os
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from tune.execution.openmp import limit_spinning
@@ -24,10 +28,10 @@ STANDBY_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Assignment:
-    """A job, with its data sets and checkpoint in the object store, as one value of a Tune config."""
+    """A job, with its data, files and checkpoint in the object store, as one value of a Tune config."""
 
     message: JobMessage
-    datasets: dict[str, ray.ObjectRef]
+    shared: dict[int, ray.ObjectRef]
     checkpoint: ray.ObjectRef | None
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -71,6 +75,11 @@ class Worker(Trainable):
 
     def _run(self, assignment: Assignment) -> Report:
         # The trial's process inherits the object store's mapping, so it reads the images where they lie.
-        datasets = {name: ray.get(reference) for name, reference in assignment.datasets.items()}
+        message, shared = assignment.message, assignment.shared
+        datasets = {name: ray.get(shared[number]) for name, number in message.datasets.items()}
         last = ray.get(assignment.checkpoint) if assignment.checkpoint else None
-        return self._attempt.run(assignment.message, datasets, last)
+        with ExitStack() as stack:
+            for asset, number in message.assets.items():
+                folder = TemporaryDirectory(prefix="seqml-", dir=os.environ.get("SEQML_SCRATCH"))
+                asset.arrive(Path(stack.enter_context(folder)), ray.get(shared[number]))
+            return self._attempt.run(message, datasets, last)

@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from seqml.config import resolve
 from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.resolving import resolve
 from seqml.result import Checkpoint, Result
 from tests.tune.processes import alive, eventually
 from tune.records.jobs import Job

@@ -5,8 +5,8 @@ import torch
 
 from seqml import metrics
 from seqml.checkpoints import state as checkpoint
-from seqml.config import resolve
-from seqml.methods.registry import BUILT_IN
+from seqml.registry import BUILT_IN
+from seqml.resolving import resolve
 from tests import tiny
 
 QUICK = {"ewc": {"fisher_tasks": 2}, "ucb": {"samples": 2}, "mer": {"rounds": 2}, "hat": {"period": 3}}
@@ -19,7 +19,7 @@ SWITCHED_OFF = {
 }
 RELEASED = {"trunk_norm": "shared_bn", "heads": "shared"}
 
-every_method = pytest.mark.parametrize("method", BUILT_IN)
+every_method = pytest.mark.parametrize("method", BUILT_IN["method"])
 pytestmark = pytest.mark.parametrize("learner", ["protonet", "anil"])
 
 
@@ -54,7 +54,7 @@ def test_scoring_changes_nothing(method, learner):
     assert saved(run) == before
 
 
-@pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"joint", "fixfirst"}))
+@pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"joint", "fixfirst"}))
 def test_every_method_trains_on_the_same_episodes_and_leaves_old_heads_alone(method, learner):
     run = tiny.reach(begin(method, learner), 1)
     first = run.network.heads[0].detach().clone()
@@ -77,7 +77,7 @@ def test_with_its_mechanism_off_it_is_sequential_and_with_it_on_it_is_not(method
     assert not torch.equal(tiny.finish(begin(method, learner)).network.trunk, sequential.network.trunk)
 
 
-@pytest.mark.parametrize("method", sorted(set(BUILT_IN) - {"hat", "ucb", "mer"}))
+@pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"hat", "ucb", "mer"}))
 def test_on_one_domain_it_is_ordinary_training(method, learner):
     runs = [tiny.finish(begin(name, learner, domains=["a"])) for name in (method, "sequential")]
     assert tiny.same_network(*runs)
@@ -112,7 +112,7 @@ def test_default_options_are_pinned(learner):
     memory = {"memory_tasks": 6, "memory_bn_update": "own_domain"}
     options = {
         name: resolve({"protocol": "domains", "learner": learner, "method": name}).options
-        for name in BUILT_IN
+        for name in BUILT_IN["method"]
     }
     assert {name: own.model_dump() for name, own in options.items()} == {
         "sequential": {},

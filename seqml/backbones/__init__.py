@@ -1,0 +1,1 @@
+"""The networks that domains share. Each is a function whose arguments are its options."""

@@ -1,0 +1,73 @@
+"""MAML: the trunk and the head adapt to an episode, by a few SGD steps on its support set."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from seqml.data.episodes import Episodes
+from seqml.deferred import torch
+from seqml.learners.anil import Anil
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from seqml.networks.norm import Norm
+
+
+@dataclass(frozen=True)
+class Images(Episodes):
+    """In place of features, which depend on the adaptation: the images, and the trunk to start from."""
+
+    trunk: Tensor | None = None
+    gates: Tensor | None = None
+
+
+class Maml(Anil):
+    """It has ANIL's options and linear layer. `logits`, which is given embeddings, adapts only that layer."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {"bn_eval": "batch"}
+    adapts_trunk = True
+
+    def head_logits(self, features: Episodes, track: bool = True) -> Tensor:
+        return torch.stack([self._adapted(features.pick(episode)) for episode in range(len(features))])
+
+    def _adapted(self, episode: Episodes) -> Tensor:
+        from seqml.fast.layers import twice_differentiable
+
+        network, options, norm = self.network, self.options, self.mode(episode)[0]
+        trunk, gates = getattr(episode, "trunk", None), getattr(episode, "gates", None)
+        second_order = torch.is_grad_enabled() and not options.first_order
+
+        def forward(x: Tensor, head: Tensor, trunk: Tensor | None = None) -> Tensor:
+            x = x if trunk is None else network.backbone.features(x, norm, 1, trunk, gates)
+            w = network.head_layout.split(head)
+            return torch.addmm(w["linear.bias"], network.embed(x, 0, norm, 1, head), w["linear.kernel"].T)
+
+        theta = [network.head(episode.domain)]
+        theta += [] if network.backbone.frozen else [network.backbone.tied() if trunk is None else trunk]
+        with torch.enable_grad(), twice_differentiable(second_order):
+            theta = [w if w.requires_grad else w.detach().requires_grad_() for w in theta]
+            for _ in range(options.inner_steps):
+                loss = self.cross_entropy(forward(episode.support[0], *theta)[None])
+                gradients = torch.autograd.grad(loss, theta, create_graph=second_order)
+                theta = [w.sub(g, alpha=options.inner_lr) for w, g in zip(theta, gradients, strict=True)]
+        return forward(episode.query[0], *theta)
+
+    def embed(self, features: Episodes, track: bool = False) -> Episodes:
+        """Before any adaptation."""
+        if isinstance(features, Images):
+            features = super()._features(features, *self.mode(features), features.trunk, features.gates)
+        return super().embed(features)
+
+    def inter_loss(self, own: Episodes, other: Episodes) -> Tensor:
+        both = replace(own, query=torch.cat([own.query, other.query], 1))
+        return self.cross_entropy(torch.cat(self.head_logits(both).chunk(2, dim=1)))
+
+    def _features(
+        self, batch: Episodes, norm: Norm, batches: int, trunk: Tensor | None, gates: Tensor | None
+    ) -> Episodes:
+        if self.network.backbone.frozen:
+            return super()._features(batch, norm, batches, trunk, gates)
+        return Images(batch.support, batch.query, batch.domain, batch.remembered, trunk, gates)

@@ -1,0 +1,141 @@
+"""The backbone `conv`: `depth` x (convolution, optional batch norm, ReLU, pooling), by the fast layers."""
+
+import copy
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from seqml.backbones import options
+from seqml.config import DomainsConfig
+from seqml.fast.folding import fold, output_moments, patch_moments
+from seqml.fast.layers import conv, filters_last, in_chunks, pool_relu, stem
+from seqml.networks.layout import Layout, Shape, conv_layer
+from seqml.networks.norm import Norm
+from seqml.networks.trunk import Trunk
+from seqml.rng import Streams
+
+CHANNELS = 3
+BN_MOMENTUM, BN_EPSILON = 0.1, 1e-5
+
+
+class ConvTrunk(Trunk):
+    """`stats` is (normalised layers, 2, filters): running means and variances."""
+
+    def __init__(self, config: DomainsConfig, streams: Streams) -> None:
+        self.depth, self.filters, self.half = config.depth, config.filters, config.precision == "bf16"
+        self.normalised = config.trunk_norm == "shared_bn"
+        self.shape = self.filters, *[config.image_size >> self.depth] * 2
+        shapes: dict[str, Shape] = {}
+        for layer in range(self.depth):
+            shapes |= conv_layer(layer, self.filters if layer else CHANNELS, self.filters, self.normalised)
+        self.layout = Layout(shapes)
+        initial = self.layout.pytorch_defaults(streams["init"])
+        self.weights = streams.send(self.layout.build(lambda name, _: initial[name])).requires_grad_()
+        self.stats = streams.send(fresh_statistics(self.depth if self.normalised else 0, self.filters))
+
+    @cached_property
+    def module(self) -> nn.Module:
+        with torch.device("meta"):
+            module = options.conv(self.filters, self.depth, self.normalised)
+        module.to(self.weights.dtype).to_empty(device=self.weights.device)
+        self._adopt(list(module.parameters()))
+        norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+        for layer, stats in zip(norms, self.stats, strict=True):
+            layer.running_mean, layer.running_var, layer.num_batches_tracked = stats[0], stats[1], None
+        return module
+
+    def statistics(self) -> list[Tensor]:
+        return [self.stats]
+
+    def holding(self, weights: Tensor, statistics: list[Tensor]) -> Self:
+        other = copy.copy(self)
+        vars(other).pop("module", None)
+        other.weights, (other.stats,), other.parameters = weights, statistics, ()
+        return other
+
+    def named_tensors(self) -> dict[str, Tensor]:
+        named = self.layout.split(self.weights)
+        for layer, (mean, variance) in enumerate(self.stats):
+            named |= {f"{layer}.mean": mean, f"{layer}.variance": variance}
+        return named
+
+    def features(
+        self,
+        images: Tensor,
+        norm: Norm,
+        batches: int = 1,
+        trunk: Tensor | None = None,
+        gates: Tensor | None = None,
+    ) -> Tensor:
+        w = self.views(trunk)
+        dtype = torch.bfloat16 if self.half else images.dtype
+        kernels = [filters_last(w[f"{layer}.kernel"], dtype) for layer in range(self.depth)]
+
+        def block(x: Tensor, layer: int) -> Tensor:
+            bias = w[f"{layer}.bias"]
+            if layer == 0:
+                kernel, bias = self._folded(x, w, norm, dtype) if self.normalised else (kernels[0], bias)
+                return stem(x[None], kernel, bias)
+            if self.normalised:
+                x = conv(x, kernels[layer], bias.to(dtype))
+                return pool_relu(batch_norm(x, w, layer, self.stats, layer, norm, 1))
+            return pool_relu(conv(x, kernels[layer]), bias)
+
+        def layers(x: Tensor) -> Tensor:
+            for layer in range(self.depth):
+                x = block(x, layer)
+                if gates is not None:
+                    x = x * gates[layer, :, None, None].to(dtype)
+            return x
+
+        if self.normalised and norm is not Norm.RUNNING:
+            return torch.cat([layers(batch) for batch in images.chunk(batches)])
+        return in_chunks(layers, images, self.filters)
+
+    def _folded(
+        self, images: Tensor, w: dict[str, Tensor], norm: Norm, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        """The first layer's kernel and bias, with its batch norm folded in."""
+        running = self.stats[0]
+        if norm is Norm.RUNNING:
+            mean, variance = running[0] - w["0.bias"], running[1]
+        else:
+            mean, variance = output_moments(w["0.kernel"], *patch_moments(images))
+        if norm is Norm.TRACK:
+            count = images[:, 0].numel()
+            running.lerp_(
+                torch.stack([mean + w["0.bias"], variance * count / (count - 1)]).detach(), BN_MOMENTUM
+            )
+        kernel, bias = fold(w["0.kernel"], w["0.scale"], w["0.shift"], mean, variance, BN_EPSILON)
+        return filters_last(kernel, dtype), bias
+
+
+def fresh_statistics(count: int, filters: int) -> np.ndarray:
+    return np.tile([[0.0], [1.0]], (count, 1, filters))
+
+
+def batch_norm(
+    x: Tensor,
+    w: dict[str, Tensor],
+    layer: int | str,
+    stats: Tensor,
+    row: int | Tensor,
+    norm: Norm,
+    batches: int,
+) -> Tensor:
+    scale, shift = w[f"{layer}.scale"], w[f"{layer}.shift"]
+    rows = slice(row, row + 1) if isinstance(row, int) else row
+    # A copy, since autograd keeps these and a later pass may update the originals.
+    running = stats[rows].clone()
+    mean, variance = (None, None) if norm in (Norm.BATCH, Norm.TRANSDUCTIVE) else running[0]
+    parts = [
+        F.batch_norm(part, mean, variance, scale, shift, norm is not Norm.RUNNING, BN_MOMENTUM, BN_EPSILON)
+        for part in x.chunk(batches)
+    ]
+    if norm is Norm.TRACK:
+        stats[rows] = running
+    return torch.cat(parts) if batches > 1 else parts[0]

@@ -1,0 +1,167 @@
+"""A backbone as methods see it: one flat vector of weights, of which a module's parameters are views."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqml.networks.layout import Layout
+from seqml.networks.norm import Norm
+
+
+class Trunk(ABC):
+    layout: Layout
+    weights: Tensor
+    shape: tuple[int, ...]
+    """Of one image's features."""
+    normalised: bool
+    """Whether an image's features can depend on its batch."""
+    frozen = False
+    parameters: tuple[nn.Parameter, ...] = ()
+    """The module's views of `weights`, once there is a module."""
+    _flat_only = False
+
+    @property
+    @abstractmethod
+    def module(self) -> nn.Module: ...
+
+    @abstractmethod
+    def features(
+        self,
+        images: Tensor,
+        norm: Norm,
+        batches: int = 1,
+        trunk: Tensor | None = None,
+        gates: Tensor | None = None,
+    ) -> Tensor:
+        """The output for `images`, (n, 3, H, W), which make up `batches` equal batch-norm batches.
+
+        `trunk` stands in for `weights`; `gates`, (depth, filters), scale each layer's output.
+        """
+
+    @abstractmethod
+    def statistics(self) -> list[Tensor]:
+        """Whatever training may change beside `weights`."""
+
+    @abstractmethod
+    def holding(self, weights: Tensor, statistics: list[Tensor]) -> Self:
+        """The same network with other tensors."""
+
+    @abstractmethod
+    def named_tensors(self) -> dict[str, Tensor]: ...
+
+    def attributes(self) -> dict[str, dict[str, Any]]:
+        """What its layers keep outside their buffers, such as DropBlock's count of batches."""
+        return {}
+
+    def load_attributes(self, saved: dict[str, dict[str, Any]]) -> None:
+        for path, attributes in saved.items():
+            vars(self.module.get_submodule(path)).update(attributes)
+
+    def views(self, trunk: Tensor | None) -> dict[str, Tensor]:
+        return self.layout.split(self.tied() if trunk is None else trunk)
+
+    def tied(self) -> Tensor:
+        """`weights`, such that a gradient also reaches the module's parameters: either can be optimised."""
+        tied: Tensor = _Tie.apply(self, self.weights, *self.parameters) if self.parameters else self.weights
+        return tied
+
+    def gradients(self, loss: Tensor, weights: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """`torch.autograd.grad`, in which a use of the module itself counts as one of `self.weights`."""
+        place = next((number for number, each in enumerate(weights) if each is self.weights), None)
+        if place is None or not self.parameters:
+            return torch.autograd.grad(loss, weights)
+        trained = [each for each in self.parameters if each.requires_grad]
+        self._flat_only = True
+        try:
+            found = list(torch.autograd.grad(loss, (*weights, *trained), allow_unused=True))
+        finally:
+            self._flat_only = False
+        own = [torch.zeros_like(w) if g is None else g for w, g in zip(weights, found, strict=False)]
+        direct = {id(w): g for w, g in zip(trained, found[len(weights) :], strict=True) if g is not None}
+        if direct:
+            own[place] = own[place] + _flat([direct.get(id(w)) for w in self.parameters], self.parameters)
+        return tuple(own)
+
+    def _adopt(self, parameters: list[nn.Parameter]) -> None:
+        for parameter, view in zip(
+            parameters, self.layout.split(self.weights.detach()).values(), strict=True
+        ):
+            parameter.data = view
+        self.parameters = tuple(parameters)
+
+    @cached_property
+    def layers(self) -> list[list[str]]:
+        """Each kernel, with the vectors after it that have a value for each of its output channels."""
+        layers: list[list[str]] = []
+        shapes = self.layout.shapes
+        for name, shape in shapes.items():
+            if layers and shape == shapes[layers[-1][0]][:1]:
+                layers[-1].append(name)
+            else:
+                layers.append([name])
+        return layers
+
+    def block_sums(self, vector: Tensor, blocks: int) -> Tensor:
+        """Sum a vector like `weights` over blocks of each layer's output channels: (layers, blocks)."""
+        parts, rows = self.layout.split(vector), []
+        for names in self.layers:
+            channels = self._channels(names[0])
+            sums = torch.stack([parts[name].reshape(channels, -1).sum(1) for name in names]).sum(0)
+            if channels % blocks:
+                rows.append(torch.stack([part.sum() for part in sums.tensor_split(blocks)]))
+            else:
+                rows.append(sums.view(blocks, -1).sum(1))
+        return torch.stack(rows) if rows else vector.new_zeros(0, blocks)
+
+    def per_weight(self, values: Tensor) -> Tensor:
+        """Spread a value for each of those blocks over the block's weights."""
+        blocks = values.shape[1]
+        if blocks not in self._blocks:
+            self._blocks[blocks] = torch.from_numpy(self._block_numbers(blocks)).to(values.device)
+        return values.flatten().index_select(0, self._blocks[blocks])
+
+    @cached_property
+    def _blocks(self) -> dict[int, Tensor]:
+        return {}
+
+    def _block_numbers(self, blocks: int) -> Any:
+        """For each weight, its block's place in a flattened (layers, blocks)."""
+        numbers: dict[str, Any] = {}
+        for layer, names in enumerate(self.layers):
+            sizes = [len(part) for part in np.array_split(np.arange(self._channels(names[0])), blocks)]
+            numbers |= dict.fromkeys(names, layer * blocks + np.repeat(np.arange(blocks), sizes))
+        spread = self.layout.build(
+            lambda name, shape: numbers[name].reshape(shape[:1] + (1,) * (len(shape) - 1))
+        )
+        return spread.astype(np.int64)
+
+    def _channels(self, name: str) -> int:
+        return next(iter(self.layout.shapes[name]), 1)
+
+
+class _Tie(torch.autograd.Function):
+    """The identity on a trunk's weights, which hands each parameter its part of the gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, trunk: Trunk, weights: Tensor, *parameters: Tensor) -> Tensor:
+        ctx.trunk = trunk
+        return weights.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        trunk, needed = ctx.trunk, ctx.needs_input_grad[2:]
+        if trunk._flat_only and all(needed):
+            return None, gradient, *[None] * len(needed)
+        parts = [
+            g if own else None for g, own in zip(trunk.layout.split(gradient).values(), needed, strict=True)
+        ]
+        return None, _flat(parts, trunk.parameters), *([None] * len(parts) if trunk._flat_only else parts)
+
+
+def _flat(parts: list[Tensor | None], like: tuple[nn.Parameter, ...]) -> Tensor:
+    pairs = zip(parts, like, strict=True)
+    return torch.cat([w.new_zeros(w.numel()) if part is None else part.reshape(-1) for part, w in pairs])

@@ -1,0 +1,125 @@
+"""From settings as a user gives them to a checked config: which keys apply, and what their names mean."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from seqml.assets import Asset, FoundBy, Lookup, find_file
+from seqml.config import CONV_KEYS, Config, DomainsConfig, MetaConfig, Supplied, TasksConfig, config_class
+from seqml.data.names import sort_key
+from seqml.errors import InputError
+from seqml.fields import suggestion
+from seqml.keys import PARTS, dotted, flatten
+from seqml.limits import check_sizes
+from seqml.registry import BUILT_IN, find, name_of, options_class
+from seqml.user_code import UserCode
+
+
+def resolve_cell(settings: Mapping[str, Any], lookup: Lookup | None = None) -> tuple[Config, set[str]]:
+    """The config that `settings` describe, and those of their keys that do not apply to it."""
+    flat, lookup = flatten(settings), lookup or Lookup()
+    if "seed" in flat:
+        raise InputError("seed: a sweep lists its seeds under the top-level key `seeds`")
+    kind = config_class(flat)
+    codes: dict[str, UserCode] = {}
+    for key in (key for key in BUILT_IN if key in flat and key in kind.model_fields):
+        flat[key], code = _named(key, flat[key], lookup.folder)
+        codes |= {key: code} if code else {}
+    code = UserCode.joined(codes.values())
+    assets, spellings = _assets(kind, flat, code, lookup)
+    sources = {key: own.digest for key, own in codes.items()}
+    config = kind.of(flat, Supplied(code, sources, assets, spellings))
+    if isinstance(config, DomainsConfig) and not config.ordered:
+        config = config.model_copy(update={"domains": tuple(sorted(config.domains, key=sort_key))})
+    check_sizes(config)
+    return config, flat.keys() - config.flat().keys()
+
+
+def resolve(settings: Mapping[str, Any], lookup: Lookup | None = None) -> Config:
+    """The config that `settings` describe; every key must apply to it."""
+    try:
+        config, unused = resolve_cell(settings, lookup)
+    except InputError:
+        # A misspelt key leaves its default in place, which may be the cause of the other complaint.
+        for key in flatten(settings):
+            if key != "seed" and key.partition(".")[0] not in PARTS and key not in _owners():
+                raise unused_key(key) from None
+        raise
+    if unused:
+        raise unused_key(min(unused), [config])
+    return config
+
+
+def unused_key(key: str, configs: Iterable[Config] = ()) -> InputError:
+    """The error for a key that applies to none of `configs`."""
+    owners = _owners()
+    if key in owners:
+        return InputError(f"{key}: applies to no trial here; it is a setting of {owners[key]}")
+    known = {*owners, *(name for config in configs for name in config.flat())}
+    for part in PARTS:
+        if f"{part}.{key}" in known:
+            return InputError(f"{key}: unknown key. Did you mean '{part}.{key}'?")
+    return InputError(f"{key}: unknown key.{suggestion(key, sorted(known))}")
+
+
+def _named(key: str, given: Any, folder: Path | None) -> tuple[Any, UserCode | None]:
+    """The name, or for `augment` the names, in their standard spelling, and the user's code among them."""
+    if key == "augment" and (given is None or given == "none"):
+        return [], None
+    found = []
+    for each in given if key == "augment" and isinstance(given, list | tuple) else [given]:
+        if not (isinstance(each, str) or callable(each)):
+            raise InputError(f"{key}: should be a name; got {each!r:.80}")
+        found.append(find(key, each if isinstance(each, str) else name_of(each), folder))
+    names = [name for name, _ in found]
+    return names if key == "augment" else names[0], UserCode.joined(code for _, code in found if code)
+
+
+def _assets(
+    kind: type[Config], flat: Mapping[str, Any], code: UserCode | None, lookup: Lookup
+) -> tuple[dict[str, Asset], dict[str, str]]:
+    """The files that options of the type `Path` name, and how they were spelt."""
+    assets, spellings = {}, {}
+    for part in (part for part in PARTS if part in flat and part in kind.model_fields):
+        for name, field in options_class(part, flat[part], code).model_fields.items():
+            key = dotted(f"{part}.{name}")
+            if _is_path(field.annotation) and isinstance(
+                value := flat.get(key, field.default), str | os.PathLike
+            ):
+                finder = next((each.find for each in field.metadata if isinstance(each, FoundBy)), find_file)
+                try:
+                    asset = lookup.known.get(key) or finder(os.fspath(value), lookup)
+                except (ValueError, OSError, RuntimeError) as error:
+                    if key not in flat:
+                        continue
+                    raise InputError(f"{key}: {error}") from None
+                if asset:
+                    assets[key], spellings[key] = asset, os.fspath(value)
+    return assets, spellings
+
+
+def _is_path(annotation: Any) -> bool:
+    return annotation is Path or any(map(_is_path, get_args(annotation)))
+
+
+def _owners() -> dict[str, str]:
+    """For every key that seqml knows, what it is a setting of."""
+    tasks, meta, domains = (kind.keys({}) - CONV_KEYS for kind in (TasksConfig, MetaConfig, DomainsConfig))
+    groups = {
+        "protocol tasks": tasks,
+        "protocol tasks with init meta": meta - tasks,
+        "protocol domains": domains,
+    }
+    for part in PARTS:
+        for name in BUILT_IN[part]:
+            groups[f"{part} {name}"] = {
+                dotted(f"{part}.{key}") for key in options_class(part, name).model_fields
+            }
+    groups["backbone conv"] = {"filters", "depth"}
+    groups["protocol domains with backbone conv"] = {"trunk_norm"}
+    owners: dict[str, list[str]] = {}
+    for owner, keys in groups.items():
+        for key in keys:
+            owners.setdefault(key, []).append(owner)
+    return {key: ", ".join(names) for key, names in owners.items()}

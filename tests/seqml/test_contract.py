@@ -1,0 +1,121 @@
+"""What every backbone, learner and method must do together, the examples included.
+
+Every pair of them meets. With SEQML_EVERY_TRIPLE=1, every triple does.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from seqml.checks import check_parts
+from seqml.errors import InputError
+from seqml.model import Model
+from seqml.registry import BUILT_IN
+from seqml.resolving import resolve
+from seqml.trial import Checkpoints
+from tests import tiny
+
+BACKBONES = {
+    "conv": "conv",
+    "resnet12": tiny.RESNET | {"dropout": 0.2},
+    "pretrained": {"name": "pretrained"},
+    "frozen": {"name": "pretrained", "frozen": True},
+    "own": {"name": "small_net:build", "width": 3},
+}
+LEARNERS = [*BUILT_IN["learner"], "cosine:Cosine"]
+METHODS = [*BUILT_IN["method"], "distil:Distil"]
+OPTIONS = {
+    "ewc": {"fisher_tasks": 1},
+    "ucb": {"samples": 1},
+    "mer": {"rounds": 1, "beta": 0.5},
+    "er": {"replay_tasks": 1},
+    "agem": {"replay_tasks": 1},
+    "block-lr": {"blocks": 2},
+}
+FURTHER = [
+    {},
+    {"heads": "none", "augment": ["crop", "jitter"]},
+    {"heads": "shared", "schedule": "cosine", "weight_decay": 0.01, "bn_eval": "batch"},
+]
+TRIPLES = [
+    pytest.param(backbone, learner, method, FURTHER[(m + b) % 3], id=f"{backbone}-{learner}-{method}")
+    for m, method in enumerate(METHODS)
+    for b, backbone in enumerate(BACKBONES)
+    for n, learner in enumerate(LEARNERS)
+    if (method != "hat" or backbone == "conv")
+    and (n == (m + b) % len(LEARNERS) or method == "hat" or os.environ.get("SEQML_EVERY_TRIPLE"))
+]
+
+pytestmark = pytest.mark.usefixtures("examples")
+
+
+@pytest.fixture
+def on(pretrained):
+    def settings(name, trial):
+        model = {"backbone.model": pretrained} if name in ("pretrained", "frozen") else {}
+        return tiny.on(BACKBONES[name], trial) | model
+
+    return settings
+
+
+def run_and_resume(settings):
+    """The result, which must also come from a checkpoint near the end."""
+    saved = []
+    whole = tiny.result(settings, checkpoints=Checkpoints(0, saved.append, pytest.fail))
+    resumed = tiny.result(settings, checkpoints=Checkpoints(1e9, saved.append, pytest.fail, saved[-2]))
+    assert whole.status == "done"
+    assert (resumed.weights, resumed.scores, resumed.curves) == (whole.weights, whole.scores, whole.curves)
+    assert resumed.metrics == whole.metrics
+    return whole
+
+
+def accuracy(settings, result, domain, monkeypatch):
+    monkeypatch.setattr("seqml.data.load", lambda name, size, data: tiny.dataset(name, size))
+    model = Model(resolve(settings), result.weights, domain, "cpu")
+    return 100 * np.mean([model.predict(*episode) == right for *episode, right in model.episodes()])
+
+
+@pytest.mark.parametrize(("backbone", "learner", "method", "further"), TRIPLES)
+def test_it_trains_resumes_exactly_and_gives_a_model_with_its_accuracy(
+    on, monkeypatch, backbone, learner, method, further
+):
+    chosen = {"learner": learner, "method": {"name": method, **OPTIONS.get(method, {})}, **further}
+    small = {"steps": 2, "meta_batch": 1, "eval_tasks": 2, "lr": 0.02, "image_size": 10}
+    small |= {"inner_steps": 1, "inner_lr": 0.1} if learner in ("anil", "maml") else {}
+    small |= {} if method == "block-lr" else {"domains": ["a", "grey"]}
+    settings = on(backbone, tiny.DOMAINS | small | chosen)
+    result = run_and_resume(settings)
+    for domain, stored in enumerate(result.scores["matrix"][-1]):
+        assert accuracy(settings, result, domain, monkeypatch) == pytest.approx(stored)
+    assert np.isfinite(result.curves["loss"]).all()
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_protocol_tasks_takes_every_backbone(on, monkeypatch, backbone):
+    settings = on(backbone, tiny.TASKS | {"length": 2, "inner_steps": 1, "eval_length": 2, "meta_batch": 1})
+    result = run_and_resume(settings | {"augment": "flip"})
+    trained, start = (
+        safetensors.torch.load(result.weights),
+        tiny.begin(settings, dtype=torch.float32).weights(),
+    )
+    assert not trained["linear.kernel"].equal(start["linear.kernel"])
+    assert accuracy(settings, result, None, monkeypatch) == pytest.approx(result.scores["matrix"][0][0])
+
+
+@pytest.mark.parametrize("backbone", sorted(BACKBONES.keys() - {"conv"}))
+def test_hat_is_refused_by_name_where_there_are_no_gates(on, backbone):
+    with pytest.raises(InputError, match=r"method: hat needs gates .* the backbone \S+ has none"):
+        check_parts(resolve(on(backbone, tiny.DOMAINS | {"method": "hat"})))
+
+
+def test_each_example_is_short():
+    lengths = {
+        path.stem: len(path.read_text().splitlines())
+        for path in Path(__file__).parents[2].glob("examples/*.py")
+    }
+    assert lengths.keys() == {"cosine", "distil", "small_net"}
+    assert max(lengths.values()) < 40

@@ -1,0 +1,130 @@
+"""One stored trial by its id: its result, its config, and its trained model."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from seqml.assets import Asset, Lookup
+from seqml.config import Config, DomainsConfig
+from seqml.errors import InputError
+from seqml.keys import flatten
+from seqml.registry import find as find_code
+from seqml.resolving import resolve
+from tune.records.wording import count
+from tune.storage.result_file import ResultFile
+from tune.storage.store import Store
+
+if TYPE_CHECKING:
+    from seqml.model import Model
+
+SHORTEST_ID = 4
+
+
+def find(store: Store, given: str) -> ResultFile:
+    """The stored result whose id is, or begins with, `given`."""
+    if not re.fullmatch(rf"[0-9a-f]{{{SHORTEST_ID},16}}", given):
+        raise InputError(
+            f"{given!r:.40} is not a trial's id. Give the trial_id of a row of trials.csv, or its first "
+            f"{SHORTEST_ID} or more characters."
+        )
+    found = sorted(path.parent.name for path in store.trials.glob(f"{given}*/result.json"))
+    if not found:
+        raise InputError(f"There is no result of a trial {given} in {store.trials}.")
+    if len(found) > 1:
+        raise InputError(f"{given} begins the ids of {count(len(found), 'trial')}: {', '.join(found[:5])}")
+    stored = ResultFile.read(store.trials / found[0], found[0])
+    if stored is None:
+        raise InputError(f"The result in {store.trials / found[0]} is damaged. Run its sweep again.")
+    return stored
+
+
+def method_copy(store: Store, stored: ResultFile) -> Path | None:
+    """The folder with the store's copy of the user's code that the trial ran."""
+    folder = store.methods / str(stored.provenance.get("method_source"))
+    return folder if folder.is_dir() else None
+
+
+def stored_config(
+    store: Store, stored: ResultFile, method_folder: Path | None, settings: Mapping[str, Any] | None = None
+) -> Config:
+    """A user's code is never taken from the store unasked: the store may be somebody else's."""
+    try:
+        config = resolve(settings or stored.config, Lookup(method_folder, known=_assets(store, stored)))
+    except InputError as error:
+        copy = method_copy(store, stored)
+        how = f"pass method_dir={str(copy)!r}" if settings else f"add: --method-dir {copy}"
+        raise InputError(
+            f"{error}\nTo run the store's copy of the code, {how}" if copy else str(error)
+        ) from None
+    if isinstance(config, DomainsConfig):  # in the order that it ran, whatever `joint` would now sort by
+        return config.model_copy(update={"domains": tuple(stored.config["domains"])})
+    return config
+
+
+def _assets(store: Store, stored: ResultFile) -> dict[str, Asset]:
+    """The store's copies of the trial's files, where they are whole."""
+    assets = {}
+    for key, digest in stored.provenance.get("assets", {}).items():
+        folder = store.assets / digest
+        names = [path.name for path in folder.glob("*")]
+        forms = [Asset.of(folder, [name], single=True) for name in names] + [Asset.of(folder, names)]
+        if whole := [asset for asset in forms if asset.digest == digest]:
+            assets[key] = whole[0]
+    return assets
+
+
+def load_model(
+    store: Store, trial_id: str, domain: int | str | None, device: str, method_folder: Path | None
+) -> "Model":
+    """Neither the method nor the augmentations are needed, so their code is not looked for."""
+    stored = find(store, trial_id)
+    if stored.status != "done":
+        raise InputError(f"Trial {stored.trial_id} has {stored.status}, and so has no model: {stored.error}")
+    if (weights := stored.attachment("weights.safetensors")) is None:
+        raise InputError(
+            f"{stored.folder} has no weights.safetensors, as when a store is copied without them."
+        )
+    flat = flatten(stored.config)
+    settings = {
+        key: value for key, value in flat.items() if key.partition(".")[0] not in ("method", "augment")
+    }
+    for kind in stored.provenance.get("sources", {}).keys() & {"backbone", "learner"}:
+        _check_source(store, stored, kind, method_folder)
+    config = stored_config(store, stored, method_folder, settings)
+    for key, asset in config.supplied.assets.items():
+        if asset.digest != stored.provenance["assets"].get(key):
+            raise InputError(
+                f"{key}: {asset.path} is not what the trial ran with, and the store has no copy."
+            )
+
+    from seqml.model import Model
+
+    first_head = "sources" not in stored.provenance and _scored_by_first_head(
+        store, stored, flat.get("method")
+    )
+    return Model(config, weights, domain, device, head=0 if first_head else None)
+
+
+def _check_source(store: Store, stored: ResultFile, kind: str, folder: Path | None) -> None:
+    """Before any of it runs. If it is missing, `stored_config` says so."""
+    try:
+        _, code = find_code(kind, stored.config[kind], folder)
+    except InputError:
+        return
+    if code and code.digest != stored.provenance["sources"][kind]:
+        copy = method_copy(store, stored)
+        advice = f" To run the store's copy of the code, pass method_dir={str(copy)!r}" if copy else ""
+        raise InputError(f"{kind}: {stored.config[kind]} has been edited since the trial ran.{advice}")
+
+
+def _scored_by_first_head(store: Store, stored: ResultFile, method: str | None) -> bool:
+    """The first release did not record which head scores a domain."""
+    if (copy := method_copy(store, stored)) and any(
+        re.search(rb"def scoring\b|FixFirst", path.read_bytes()) for path in copy.rglob("*.py")
+    ):
+        warnings.warn(
+            f"{method} may score a domain with another's head: choose that one by domain=", stacklevel=4
+        )
+    return method == "fixfirst"
