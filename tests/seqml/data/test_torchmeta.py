@@ -71,7 +71,7 @@ def test_a_damaged_torchmeta_file_is_named(tmp_path, file, content):
 def test_without_h5py_the_extra_is_named(tmp_path, monkeypatch):
     write_torchmeta(tmp_path, "cub")
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(InputError, match="extra `hdf5`.* pip install .h5py>="):
+    with pytest.raises(InputError, match=r"extra `hdf5`.* pip install .h5py>="):
         load("cub", 8, tmp_path)
 
 
