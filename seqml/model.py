@@ -172,6 +172,10 @@ class Model(nn.Module):
             images = images.numpy(force=True)
         if isinstance(images, str | os.PathLike | Image.Image) or not len(images):
             raise InputError("images: should be a list or an array of one image or more")
+        if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] in (1, 3):
+            raise InputError(
+                "images: should be uint8, (N, H, W, 3) or (N, H, W). For one image, pass [image]."
+            )
         mode, size = "L" if self._channels == 1 else "RGB", self.config.image_size
         pixels = np.array([squeeze(_picture(each, n), size).convert(mode) for n, each in enumerate(images)])
         x = self._streams.send(pixels.reshape(len(pixels), size, size, -1))

@@ -4,6 +4,7 @@ import textwrap
 from functools import cache
 
 import numpy as np
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -13,7 +14,7 @@ from seqml.config import CONV_KEYS
 from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.resolving import resolve
-from seqml.trial import run_trial, start
+from seqml.trial import Checkpoints, run_trial, start
 
 SHAPE = {"ways": 3, "shots": 2, "queries": 3, "filters": 4, "depth": 2, "meta_batch": 2}
 TASKS = SHAPE | {
@@ -176,3 +177,14 @@ def save_pretrained(folder, kind="ResNet"):
         '{"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}'
     )
     return model
+
+
+def run_and_resume(settings):
+    """The result, which must also come from a checkpoint near the end."""
+    saved = []
+    whole = result(settings, checkpoints=Checkpoints(0, saved.append, pytest.fail))
+    resumed = result(settings, checkpoints=Checkpoints(1e9, saved.append, pytest.fail, saved[-2]))
+    assert whole.status == "done"
+    assert (resumed.weights, resumed.scores, resumed.curves) == (whole.weights, whole.scores, whole.curves)
+    assert resumed.metrics == whole.metrics
+    return whole

@@ -47,4 +47,4 @@ class MER(Method):
         """theta = start + share * (theta - start), for weights and running statistics, not Adam's moments."""
         for theta, old in zip(self.network.tensors(), start, strict=True):
             if theta.is_floating_point():
-                theta.copy_(old.lerp(theta, share))
+                theta.copy_(old.lerp(theta, share).where(old.isfinite(), theta))

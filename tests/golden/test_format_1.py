@@ -141,3 +141,13 @@ def test_rerun_does_not_take_the_other_solver_of_tau_for_a_difference(out):
     assert figures != file.metrics
     again = Result(file.trial_id, "done", file.config, file.seed, figures, provenance=file.provenance)
     assert compare(file, again).result == []
+
+
+@pytest.mark.parametrize("name", ["methods", "tuned"])
+def test_its_models_give_their_stored_accuracies(out, name):
+    for trial_id in tune.load(name).trials.trial_id[::2]:
+        matrix = stored(out, trial_id, "scores.json")["matrix"]
+        for domain, expected in enumerate(matrix[-1] if name == "methods" else matrix[0]):
+            model = tune.load_model(trial_id, domain=domain)
+            right = [(model.predict(*episode) == labels).mean() for *episode, labels in model.episodes()]
+            assert 100 * sum(right) / len(right) == pytest.approx(expected)

@@ -16,7 +16,6 @@ from seqml.errors import InputError
 from seqml.model import Model
 from seqml.registry import BUILT_IN
 from seqml.resolving import resolve
-from seqml.trial import Checkpoints
 from tests import tiny
 
 BACKBONES = {
@@ -62,17 +61,6 @@ def on(pretrained):
     return settings
 
 
-def run_and_resume(settings):
-    """The result, which must also come from a checkpoint near the end."""
-    saved = []
-    whole = tiny.result(settings, checkpoints=Checkpoints(0, saved.append, pytest.fail))
-    resumed = tiny.result(settings, checkpoints=Checkpoints(1e9, saved.append, pytest.fail, saved[-2]))
-    assert whole.status == "done"
-    assert (resumed.weights, resumed.scores, resumed.curves) == (whole.weights, whole.scores, whole.curves)
-    assert resumed.metrics == whole.metrics
-    return whole
-
-
 def accuracy(settings, result, domain, monkeypatch):
     monkeypatch.setattr("seqml.data.load", lambda name, size, data: tiny.dataset(name, size))
     model = Model(resolve(settings), result.weights, domain, "cpu")
@@ -88,7 +76,7 @@ def test_it_trains_resumes_exactly_and_gives_a_model_with_its_accuracy(
     small |= {"inner_steps": 1, "inner_lr": 0.1} if learner in ("anil", "maml") else {}
     small |= {} if method == "block-lr" else {"domains": ["a", "grey"]}
     settings = on(backbone, tiny.DOMAINS | small | chosen)
-    result = run_and_resume(settings)
+    result = tiny.run_and_resume(settings)
     for domain, stored in enumerate(result.scores["matrix"][-1]):
         assert accuracy(settings, result, domain, monkeypatch) == pytest.approx(stored)
     assert np.isfinite(result.curves["loss"]).all()
@@ -97,7 +85,7 @@ def test_it_trains_resumes_exactly_and_gives_a_model_with_its_accuracy(
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_protocol_tasks_takes_every_backbone(on, monkeypatch, backbone):
     settings = on(backbone, tiny.TASKS | {"length": 2, "inner_steps": 1, "eval_length": 2, "meta_batch": 1})
-    result = run_and_resume(settings | {"augment": "flip"})
+    result = tiny.run_and_resume(settings | {"augment": "flip"})
     trained, start = (
         safetensors.torch.load(result.weights),
         tiny.begin(settings, dtype=torch.float32).weights(),
