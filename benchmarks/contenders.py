@@ -8,11 +8,14 @@ import importlib.util
 import random
 import sys
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.func import functional_call
 
 from benchmarks import plain
 from seqml.data.dataset import SPLITS, Dataset, Split
@@ -22,6 +25,7 @@ from seqml.trial import start
 LENGTH, SEQUENCES, WAYS = 5, 5, 5
 CHARACTERS, CLASSES, IMAGES = (1028, 20, 28, 28, 1), 20, 600
 PHOTOS = (CLASSES, IMAGES, 84, 84, 3)
+SMALL_PHOTOS = (CLASSES, IMAGES, 32, 32, 3)
 PAST, EVAL_TASKS, PLAIN_EVAL_TASKS = 4, 750, 75
 
 
@@ -67,8 +71,18 @@ def characters(device):
 
 
 def photos(device):
-    data, model = plain_data(PHOTOS, device), nn.Sequential(plain.trunk(64, 4), plain.head(64)).to(device)
+    data, model = plain_data(PHOTOS, device), plain.conv5().to(device)
     return model, lambda: plain.sample(data, 3, WAYS, 5, 10)
+
+
+def small_photos(build, device):
+    data, model = plain_data(SMALL_PHOTOS, device), build().to(device)
+    return model, lambda: plain.sample(data, 1, WAYS, 5, 10)
+
+
+def seqml_small(settings, device, precision):
+    small = {"protocol": "domains", "image_size": 32, "meta_batch": 1}
+    return seqml_run(small | settings, SMALL_PHOTOS, device, precision).advance
 
 
 def autocast(step, device, precision):
@@ -82,8 +96,8 @@ def plain_seqfomaml(device, precision):
     return autocast(lambda: plain.seqfomaml_step(model, adam, sample(), WAYS, 5, 0.01), device, precision)
 
 
-def plain_protonet(device, precision):
-    model, sample = photos(device)
+def plain_protonet(device, precision, problem=photos):
+    model, sample = problem(device)
     adam = torch.optim.Adam(model.parameters())
     return autocast(lambda: plain.protonet_step(model, adam, *sample(), WAYS), device, precision)
 
@@ -138,14 +152,47 @@ def higher_seqfomaml(device, precision):
     return autocast(step, device, precision)
 
 
-def easyfsl_protonet(device, precision):
+def maml_step(loss_of, device, precision):
+    """Second order, with five inner steps. `loss_of` takes the model and one episode."""
+    model, sample = small_photos(lambda: nn.Sequential(plain.conv5(), nn.Linear(64, WAYS)), device)
+    adam = torch.optim.Adam(model.parameters())
+
+    def step():
+        adam.zero_grad()
+        for support, query in zip(*sample(), strict=True):
+            loss_of(model, support, query).backward()
+        adam.step()
+
+    return autocast(step, device, precision)
+
+
+def plain_maml_loss(model, support, query):
+    weights = dict(model.named_parameters())
+    for _ in range(5):
+        loss = F.cross_entropy(functional_call(model, weights, support), plain.labels(support, WAYS))
+        gradients = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
+        weights = {name: w - 0.01 * g for (name, w), g in zip(weights.items(), gradients, strict=True)}
+    return F.cross_entropy(functional_call(model, weights, query), plain.labels(query, WAYS))
+
+
+def higher_maml_loss(model, support, query):
+    import higher
+
+    sgd = torch.optim.SGD(model.parameters(), lr=0.01)
+    with higher.innerloop_ctx(model, sgd, copy_initial_weights=False) as (learner, inner):
+        for _ in range(5):
+            inner.step(F.cross_entropy(learner(support), plain.labels(support, WAYS)))
+        return F.cross_entropy(learner(query), plain.labels(query, WAYS))
+
+
+def easyfsl_protonet(device, precision, problem=photos):
     # Its package imports every method, and some need torchvision. This one does not.
     sys.modules["easyfsl.methods"] = importlib.util.module_from_spec(
         importlib.util.find_spec("easyfsl.methods")
     )
     from easyfsl.methods.prototypical_networks import PrototypicalNetworks
 
-    backbone, sample = photos(device)
+    backbone, sample = problem(device)
     model, adam = PrototypicalNetworks(backbone), torch.optim.Adam(backbone.parameters())
 
     def step():
@@ -177,6 +224,11 @@ def works():
     """For each work, its contenders by name; a peer's name is that of its package."""
     task, batch = 50 * operations(1, 28, 4, True), 225 * operations(3, 84, 5, True)
     passes, image = 7 * LENGTH * SEQUENCES, operations(3, 84, 5, False)
+    small = operations(3, 32, 5, True)
+    widths = enumerate(pairwise((3, 64, 160, 320, 640)))
+    residual = 75 * 3 * sum(2 * (10 * a * b + 18 * b * b) * (32 >> block) ** 2 for block, (a, b) in widths)
+    on_resnet, on_module = ({"problem": partial(small_photos, net)} for net in (plain.resnet12, plain.conv5))
+    bare, adapting = {"heads": "none"}, (3 * 5 * 25 + 50) * small
     return {
         "seqfomaml": {
             "seqml": Contender(seqml_seqfomaml, (passes - SEQUENCES) * task),
@@ -191,6 +243,20 @@ def works():
         "block-lr": {
             "seqml": Contender(seqml_block_lr, (1 + PAST) * batch),
             "plain": Contender(plain_block_lr, (1 + PAST) * batch),
+        },
+        "resnet12": {
+            "seqml": Contender(partial(seqml_small, bare | {"backbone": "resnet12"}), residual),
+            "plain": Contender(partial(plain_protonet, **on_resnet), residual),
+            "easyfsl": Contender(partial(easyfsl_protonet, **on_resnet), residual),
+        },
+        "maml": {
+            "seqml": Contender(partial(seqml_small, {"learner": "maml"}), adapting),
+            "plain": Contender(partial(maml_step, plain_maml_loss), adapting),
+            "higher": Contender(partial(maml_step, higher_maml_loss), adapting),
+        },
+        "module": {
+            "seqml": Contender(partial(seqml_small, bare | {"backbone": plain.conv5}), 75 * small),
+            "plain": Contender(partial(plain_protonet, **on_module), 75 * small),
         },
         "evaluation": {
             "seqml": Contender(seqml_evaluation, CLASSES * IMAGES * image),

@@ -170,3 +170,28 @@ class BlockRates:
                 old_head[1].track_running_stats = True
                 loss = loss + self.inter_weight * prototype_loss(*merged, 2 * self.ways)
         return loss
+
+
+def conv5():
+    return nn.Sequential(trunk(64, 4), head(64))
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs, width):
+        super().__init__()
+
+        def layer(inputs, size):
+            return nn.Sequential(
+                nn.Conv2d(inputs, width, size, padding=size // 2, bias=False), nn.BatchNorm2d(width)
+            )
+
+        self.relu = nn.LeakyReLU(0.1, inplace=True)
+        self.main = nn.Sequential(layer(inputs, 3), self.relu, layer(width, 3), self.relu, layer(width, 3))
+        self.shortcut = layer(inputs, 1)
+
+    def forward(self, x):
+        return F.max_pool2d(self.relu(self.main(x) + self.shortcut(x)), 2)
+
+
+def resnet12(widths=(64, 160, 320, 640)):
+    return nn.Sequential(*map(Residual, (3, *widths), widths), nn.AdaptiveAvgPool2d(1), nn.Flatten())

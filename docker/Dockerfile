@@ -22,7 +22,7 @@ COPY tune /src/tune
 COPY docker/head.sh docker/worker.sh /opt/seqml/bin/
 # Each trial records seqml-image: the base's name, and a hash of the packages and of seqml's files.
 ARG BASE
-RUN pip install --no-cache-dir -c /opt/seqml/constraints.txt '/src[hdf5,service]' \
+RUN pip install --no-cache-dir -c /opt/seqml/constraints.txt '/src[hdf5,pretrained,service]' \
     && hash=$({ dpkg-query -W; python3 -V; pip freeze; find /src -type f -exec sha256sum {} + | sort; } | sha256sum) \
     && printf '%s %.16s\n' "$BASE" "$hash" > /opt/seqml/seqml-image \
     && rm -r /src \

@@ -36,7 +36,11 @@ class Lookup:
             )
         # By its spelling first, so that the answer tells nothing of what lies outside.
         paths = [root / spelling for root in self.within if (root / spelling).is_relative_to(root)]
-        if spelling.startswith("~") or ".." in Path(spelling).parts or (self.within and not paths):
+        if (
+            spelling.startswith("~")
+            or ".." in Path(spelling).parts
+            or (Path(spelling).is_absolute() and not paths)
+        ):
             raise InputError(f"{spelling!r:.80} is outside the server's folders")
         return next((self.admit(path) for path in paths if path.exists()), None)
 

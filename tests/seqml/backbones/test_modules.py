@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from safetensors.torch import load
 from torch import nn
 
+from benchmarks import plain
 from seqml.backbones.resnet12 import resnet12
 from seqml.checks import check_parts
 from seqml.errors import InputError
@@ -29,6 +30,11 @@ def test_resnet12_has_the_published_size():
     assert (
         sum(layer.kernel_size == (3, 3) for layer in module.modules() if isinstance(layer, nn.Conv2d)) == 12
     )
+
+
+def test_resnet12_computes_what_the_usual_order_of_layers_does():
+    ours, images = resnet12(17, (3, 5)).double(), tiny.random_like(torch.empty(4, 3, 17, 17))
+    close(ours(images), tiny.fill(plain.resnet12((3, 5)), tiny.vector(ours))(images))
 
 
 def test_training_is_that_of_a_plain_loop_with_adam():
@@ -69,14 +75,14 @@ def test_a_gradient_is_whole_whichever_way_the_weights_were_used(settings):
     def gradient(loss):
         return method.gradients(loss, method.trunk)[0]
 
-    plain = gradient(run.learner.loss(batch, trunk=method.trunk))
+    whole = gradient(run.learner.loss(batch, trunk=method.trunk))
     penalty = sum(each.square().sum() for each in module.parameters())
-    close(gradient(run.learner.loss(batch) + penalty + method.trunk.sum()), plain + 2 * method.trunk + 1)
+    close(gradient(run.learner.loss(batch) + penalty + method.trunk.sum()), whole + 2 * method.trunk + 1)
     run.learner.loss(batch).backward()
-    close(method.trunk.grad, plain)
-    close(torch.cat([each.grad.flatten() for each in module.parameters()]), plain)
+    close(method.trunk.grad, whole)
+    close(torch.cat([each.grad.flatten() for each in module.parameters()]), whole)
     first = next(module.parameters()).requires_grad_(False).numel()
-    close(gradient(run.learner.loss(batch)), torch.cat([0 * plain[:first], plain[first:]]))
+    close(gradient(run.learner.loss(batch)), torch.cat([0 * whole[:first], whole[first:]]))
 
 
 def test_only_the_current_domains_training_moves_the_statistics():

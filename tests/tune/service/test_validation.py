@@ -1,11 +1,13 @@
 """What a submitted sweep may name."""
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import pytest
 
 from seqml import InputError
+from tests import tiny
 from tests.seqml.data import makers
 from tests.tune.sweeps import DOMAINS, TASKS
 from tune.service.settings import ServiceSettings
@@ -102,3 +104,39 @@ def test_the_operators_methods_run_once_they_are_allowed(lab):
     assert lab.ran() == []
     assert lab.submit(sweep, methods="methods").trials == 1
     assert lab.ran() == ["allowed"]
+
+
+@pytest.mark.parametrize("key", ["backbone", "learner", "augment"])
+def test_the_other_parts_are_confined_as_methods_are(lab, key):
+    for methods, reason in ((None, "this server does not import"), ("methods", "is not in this server's")):
+        with pytest.raises(InputError, match=f"^{key}: .*{reason}"):
+            lab.submit(
+                {"trial": DOMAINS | {key: ["flip", "on_path:Mine"] if key == "augment" else "on_path:Mine"}},
+                methods=methods,
+            )
+    with pytest.raises(InputError, match=r"^unseen: .* is outside"):
+        lab.submit({"trial": DOMAINS | {"unseen": "link"}})
+    assert lab.ran() == []
+
+
+def test_files_and_models_come_from_the_servers_folders_alone(lab, pretrained):
+    options = "\n    class Options(Sequential.Options):\n        table: Path"
+    (lab.root / "methods/reader.py").write_text(METHOD.replace(" ...", options))
+    for folder in ("data/model", "data-too/model", "data/leaky"):
+        shutil.copytree(pretrained, lab.root / folder)
+    (lab.root / "data/leaky/config.json").unlink()
+    (lab.root / "data/leaky/config.json").symlink_to(lab.root / "data-too/model/config.json")
+
+    def submit(model="model", table="model/config.json"):
+        trial = tiny.on({"name": "pretrained", "model": model}, DOMAINS)
+        return lab.submit(
+            {"trial": trial | {"method": "reader:Mine", "method.table": table}}, methods="methods"
+        )
+
+    assert submit().trials == submit(str(lab.root / "data/model"), "reader.py").trials == 1
+    for name in ("../data-too/model", f"{lab.root}/data-too/model", f"{lab.root}/absent", "~", "link"):
+        for key in ("model", "table"):
+            with pytest.raises(InputError, match=f"{key}: .* outside the server's folders"):
+                submit(**{key: name})
+    with pytest.raises(InputError, match=r"'config\.json' leads outside"):
+        submit("leaky")

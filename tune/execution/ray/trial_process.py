@@ -20,7 +20,7 @@ from seqml.result import Checkpoint
 from tune.execution.ray.channel import JobMessage
 from tune.execution.ray.stack import Stack
 
-PRELOADED = ("seqml.trial", "numpy.ctypeslib", "numpy.ma", "scipy.optimize", "torch.utils._device")
+PRELOADED = ("seqml.trial", "numpy.ctypeslib", "numpy.ma", "torch.utils._device")
 
 FATAL_SIGNALS = (signal.SIGTERM, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
 
