@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -96,6 +97,16 @@ class FoundBy:
     """Marks a `Path` option whose files are found by a function other than `find_file`."""
 
     find: Callable[[str, Lookup], Asset | None]
+
+
+def paths_in(key: str, value: object) -> dict[str, str]:
+    """An option's path under its key, or a list's under `key[0]` and so on."""
+    places = (
+        {f"{key}[{n}]": each for n, each in enumerate(value)}
+        if isinstance(value, list | tuple)
+        else {key: value}
+    )
+    return {place: os.fspath(each) for place, each in places.items() if isinstance(each, str | os.PathLike)}
 
 
 def find_file(spelling: str, lookup: Lookup) -> Asset | None:

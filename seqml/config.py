@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
-from seqml.assets import Asset
+from seqml.assets import Asset, paths_in
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.fields import MOST_SIZE, Count, Distinct, NonNegative, Options, Positive, Settings, Size, validate
@@ -52,8 +52,18 @@ class Supplied:
     """For each key that names a user's code, the hash of that code."""
     assets: Mapping[str, Asset] = field(default_factory=dict)
     """For each key that names a file, that file."""
-    spellings: Mapping[str, str] = field(default_factory=dict)
+    spellings: Mapping[str, Any] = field(default_factory=dict)
     """How the settings gave each of those."""
+
+    def files(self, attribute: str) -> dict[str, Any]:
+        """Those keys, with the `path` or the `digest` of each file in place of its spelling."""
+        found = {}
+        for key, spelling in self.spellings.items():
+            own = [
+                getattr(self.assets.get(at), attribute, path) for at, path in paths_in(key, spelling).items()
+            ]
+            found[key] = own if isinstance(spelling, list) else own[0]
+        return found
 
 
 class Common(Settings):
@@ -68,7 +78,7 @@ class Common(Settings):
         """From settings whose names have their standard spelling, and whose code and files are found."""
         values = cls.defaults(flat, supplied.code) | {key: flat[key] for key in cls.keys(flat) & flat.keys()}
         config = validate(cls, values | {"supplied": supplied})
-        given = {**flat, **{key: asset.path for key, asset in supplied.assets.items()}}
+        given = {**flat, **supplied.files("path")}
         options = {}
         for part in config.parts:
             kind = options_class(part, getattr(config, part), supplied.code)

@@ -15,7 +15,7 @@ def trial_id(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> str:
     settings = {k: v for k, v in config.changed().items() if k not in ("dataset", "domains", "rotations")}
     settings |= {"unseen": len(settings["unseen"])} if "unseen" in settings else {}
     settings |= {f"{key} source": digest for key, digest in config.supplied.sources.items()}
-    settings |= {key: asset.digest for key, asset in config.supplied.assets.items()}
+    settings |= config.supplied.files("digest")
     data = [[datasets[name].fingerprint, config.rotates(datasets[name])] for name in config.datasets]
     described = json.dumps({"settings": settings, "seed": seed, "data": data}, sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]

@@ -6,20 +6,25 @@ all that it refers to, is written out as one, which is then found, hashed and sh
 
 import ast
 import hashlib
+import importlib
 import inspect
 import linecache
+import re
 import symtable
 import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path, PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
+from pydantic import BaseModel
+
 from seqml.data.cache import replacing
 from seqml.errors import InputError
-from seqml.user_code import inline_folder
+from seqml.user_code import inline_folder, snapshot
 
 
 def import_name(definition: Any) -> str:
@@ -37,7 +42,46 @@ def import_name(definition: Any) -> str:
     with replacing(path) as scratch:
         scratch.write_text(text, "utf-8")
         scratch.replace(path)
+    _check_copy(definition, path.stem)
     return f"{path.stem}:{name}"
+
+
+def _check_copy(definition: Any, module: str) -> None:
+    """Source cannot show the value that a variable had when a class was made, or what was set on it since."""
+    code, name = snapshot(module, None), definition.__name__
+    try:
+        with code.importable():
+            copy = dict(_values(getattr(importlib.import_module(module), name), name))
+    except Exception as error:
+        raise InputError(
+            f"{name} cannot be rebuilt from its source ({error!r:.200}). Move it to a file."
+        ) from None
+    finally:
+        code.forget()
+    own = dict(_values(definition, name))
+    if place := next((place for place in own | copy if own.get(place) != copy.get(place)), None):
+        raise InputError(
+            f"{place} is not what its source gives now, so it cannot be sent to the workers. "
+            "Make it an option, or move the definition to a file."
+        )
+
+
+def _values(value: Any, place: str) -> Iterator[tuple[str, str]]:
+    """Class attributes, options' defaults and default arguments, with those of its bases."""
+    value = getattr(value, "__func__", value)
+    if not isinstance(value, type):
+        plain = (value.__defaults__, value.__kwdefaults__) if isinstance(value, FunctionType) else value
+        yield place, re.sub(r" at 0x\w+|\b(__main__|inline_\w+)\.", "", repr(plain))
+    elif issubclass(value, BaseModel):
+        for key, field in value.model_fields.items():
+            yield from _values((field.default, field.metadata), f"{place}.{key}")
+    elif place.count(".") < 3:
+        for kind in reversed(value.__mro__):
+            if not _is_importable(kind) or kind.__module__.startswith("inline_"):
+                members = (
+                    key for key in vars(kind) if key == "__init__" or not key.startswith(("__", "_abc"))
+                )
+                yield from (item for key in members for item in _values(vars(kind)[key], f"{place}.{key}"))
 
 
 def _is_import(text: str) -> bool:
@@ -67,11 +111,20 @@ def _bind(name: str, value: Any, statements: dict[str, tuple[Any, str]]) -> None
         for used in _free_names(symtable.symtable(text, name, "exec")):
             if used != value.__name__ and used in namespace:
                 _bind(used, namespace[used], statements)
+                for module in _submodules(used, namespace[used], text):
+                    statements[module] = None, f"import {module} as _"
         text += f"\n{name} = {value.__name__}" * (name != value.__name__)
     else:
         text = _constant(name, value)
     del statements[name]
     statements[name] = value, text
+
+
+def _submodules(name: str, value: Any, text: str) -> Iterator[str]:
+    """Those that the text reaches through a module's name, as after `import scipy.stats`."""
+    for chain in re.findall(rf"\b{name}((?:\.\w+)+)", text) if isinstance(value, ModuleType) else ():
+        paths = accumulate(chain.split(".")[1:], "{}.{}".format, initial=value.__name__)
+        yield from (path for path in list(paths)[1:] if path in sys.modules)
 
 
 def _constant(name: str, value: Any) -> str:
@@ -96,7 +149,8 @@ def _functions(value: Any) -> list[FunctionType]:
     """Those that were written in it."""
     members = vars(value).values() if isinstance(value, type) else [value]
     found = (inspect.unwrap(getattr(each, "fget", each)) for each in members if not isinstance(each, type))
-    return [f for f in found if isinstance(f, FunctionType) and f.__qualname__.startswith(value.__qualname__)]
+    own = (f for f in found if isinstance(f, FunctionType) and f.__qualname__.startswith(value.__qualname__))
+    return [f for f in own if linecache.getlines(f.__code__.co_filename)]  # A dataclass generates some.
 
 
 def _namespace(value: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A trained network, to be used: it embeds images and classifies episodes as its trial's scoring did."""
 
+import json
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -21,6 +22,7 @@ from seqml.data.source import Sample
 from seqml.errors import InputError
 from seqml.fast.lookup import IMAGES_AT_ONCE, make_sampler
 from seqml.networks.classifier import make_classifier
+from seqml.networks.trunk import Trunk
 from seqml.protocols.scoring import evaluation_episodes
 from seqml.protocols.seqfomaml import adapt
 from seqml.protocols.tasks import evaluation_sequence
@@ -147,24 +149,38 @@ class Model(nn.Module):
 
     def _build(self, streams: Streams) -> None:
         config, saved, self._streams, self._channels = self.config, self._saved, streams, 3
+        trunk: Trunk | None
         with self._code():
             if isinstance(config, DomainsConfig):
                 self._learner = config.definition("learner")(config, streams).scorer()
                 self._head = self.domain if self._head is None else self._head
                 gates = saved.get(f"gates{self.domain}")
                 self._gates = None if gates is None else gates.to(streams.device, streams.dtype)
-                own, self.backbone = self._learner.network.named_tensors(), self._learner.network.module
+                own, trunk = self._learner.network.named_tensors(), self._learner.network.backbone
             else:
                 self._channels = saved["0.kernel"].shape[1] if config.backbone == "conv" else 3
                 self._classifier = classifier = make_classifier(config, self._channels, streams)
                 self._phi = streams.send(np.zeros((1, sum(classifier.layout.sizes))))
-                own = classifier.named_tensors(self._phi[0])
-        for name in own.keys() & saved.keys():
+                own, trunk = classifier.named_tensors(self._phi[0]), classifier.backbone
+        for name in own.keys() & saved.keys() - {"trunk.attributes"}:
             own[name].detach().copy_(saved[name])
-        if not isinstance(config, DomainsConfig) and (trunk := self._classifier.backbone):
+        if trunk and not isinstance(config, DomainsConfig):
             trunk.weights.detach().copy_(self._phi[0, : len(trunk.weights)])
+        if trunk:
+            trunk.load_attributes(
+                json.loads(bytes(saved.get("trunk.attributes", torch.empty(0)).tolist()) or "{}")
+            )
             self.backbone = trunk.module
         self.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """In evaluation mode, `backbone` normalises as scoring did."""
+        super().train(mode)
+        options = self.config.part_options["backbone"]
+        if getattr(self.config, "bn_eval", "batch") == "batch" and not getattr(options, "frozen", False):
+            for layer in self.modules():
+                layer.training |= isinstance(layer, nn.modules.batchnorm._BatchNorm)
+        return self
 
     def _images(self, images: Images) -> Tensor:
         """Decoded and resized as the trial's data was."""

@@ -25,6 +25,14 @@ def probe(config: Config) -> None:
                 f"{'learner' if config.backbone == 'conv' else 'backbone'}: building the network failed"
             ):
                 learner = config.definition("learner")(config, streams)
+            kept = {**vars(type(learner)), **vars(learner)}
+            if names := [
+                name for name, each in kept.items() if isinstance(each, torch.Tensor | torch.nn.Module)
+            ]:
+                raise InputError(
+                    f"learner: its attribute {names[0]} would be neither trained nor saved. "
+                    "Return such weights from initial_weights(), and read them with weights()."
+                )
             sizes = config.ways * config.shots, config.ways * config.queries
             support, query = (torch.rand(EPISODES, count, learner.network.size) for count in sizes)
             with failing("learner: logits() failed"):

@@ -1,11 +1,10 @@
 """From settings as a user gives them to a checked config: which keys apply, and what their names mean."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from seqml.assets import Asset, FoundBy, Lookup, find_file
+from seqml.assets import Asset, FoundBy, Lookup, find_file, paths_in
 from seqml.config import CONV_KEYS, Config, DomainsConfig, MetaConfig, Supplied, TasksConfig, config_class
 from seqml.data.names import sort_key
 from seqml.errors import InputError
@@ -78,24 +77,23 @@ def _named(key: str, given: Any, folder: Path | None) -> tuple[Any, UserCode | N
 
 def _assets(
     kind: type[Config], flat: Mapping[str, Any], code: UserCode | None, lookup: Lookup
-) -> tuple[dict[str, Asset], dict[str, str]]:
+) -> tuple[dict[str, Asset], dict[str, Any]]:
     """The files that options of the type `Path` name, and how they were spelt."""
-    assets, spellings = {}, {}
+    assets, spellings = dict[str, Asset](), dict[str, Any]()
     for part in (part for part in PARTS if part in flat and part in kind.model_fields):
         for name, field in options_class(part, flat[part], code).model_fields.items():
             key = dotted(f"{part}.{name}")
-            if _is_path(field.annotation) and isinstance(
-                value := flat.get(key, field.default), str | os.PathLike
-            ):
-                finder = next((each.find for each in field.metadata if isinstance(each, FoundBy)), find_file)
-                try:
-                    asset = lookup.known.get(key) or finder(os.fspath(value), lookup)
-                except (ValueError, OSError, RuntimeError) as error:
-                    if key not in flat:
-                        continue
-                    raise InputError(f"{key}: {error}") from None
-                if asset:
-                    assets[key], spellings[key] = asset, os.fspath(value)
+            find = next((each.find for each in field.metadata if isinstance(each, FoundBy)), find_file)
+            paths = paths_in(key, flat.get(key, field.default)) if _is_path(field.annotation) else {}
+            try:
+                found = {at: lookup.known.get(at) or find(path, lookup) for at, path in paths.items()}
+            except (ValueError, OSError, RuntimeError) as error:
+                if key not in flat:
+                    continue
+                raise InputError(f"{key}: {error}") from None
+            if any(found.values()):
+                assets |= {at: asset for at, asset in found.items() if asset}
+                spellings[key] = paths.get(key) or list(paths.values())
     return assets, spellings
 
 

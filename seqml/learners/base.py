@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 class Learner(ABC):
     """Support and query images are never in one batch-norm batch.
 
-    `track` says whether a training pass updates the running statistics. They are kept only where scoring
-    reads them, under `bn_eval: running`. Remembered episodes never update statistics that domains share:
+    `track` says whether a training pass updates the running statistics. `conv` keeps them only
+    under `bn_eval: running`. Remembered episodes never update statistics that domains share:
     they come last and outnumber the current ones, which would then be scored with other domains' statistics.
     """
 
@@ -61,8 +61,12 @@ class Learner(ABC):
         return self.config.part_options["learner"]
 
     def weights(self, embedded: Episodes) -> dict[str, Tensor]:
-        """Those of the episodes' head, by name."""
-        return self.network.head_layout.split(self.network.head(embedded.domain))
+        """Those of the episodes' head, by name. An inner loop can always take their gradient."""
+        with torch.enable_grad():
+            head = self.network.head(embedded.domain)
+            return self.network.head_layout.split(
+                head if head.requires_grad else head.detach().requires_grad_()
+            )
 
     def targets(self, support: Tensor) -> Tensor:
         """The support images' labels, one-hot: (ways * shots, ways)."""
@@ -143,7 +147,9 @@ class Learner(ABC):
         running = self.config.bn_eval == "running"
         if self._scoring:
             return (Norm.RUNNING, 1) if running else (Norm.TRANSDUCTIVE, len(batch))
-        return Norm.TRACK if track and running else Norm.BATCH, 1 if self.pools_episodes else len(batch)
+        # A module may need its buffers to move whatever scoring reads, as for spectral norm.
+        track &= running or self.config.backbone != "conv"
+        return Norm.TRACK if track else Norm.BATCH, 1 if self.pools_episodes else len(batch)
 
     def _features(
         self, batch: Episodes, norm: Norm, batches: int, trunk: Tensor | None, gates: Tensor | None

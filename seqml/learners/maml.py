@@ -22,6 +22,7 @@ class Images(Episodes):
 
     trunk: Tensor | None = None
     gates: Tensor | None = None
+    norm: Norm | None = None
 
 
 class Maml(Anil):
@@ -36,7 +37,11 @@ class Maml(Anil):
     def _adapted(self, episode: Episodes) -> Tensor:
         from seqml.fast.layers import twice_differentiable
 
-        network, options, norm = self.network, self.options, self.mode(episode)[0]
+        network, options, norm = (
+            self.network,
+            self.options,
+            getattr(episode, "norm", None) or self.mode(episode)[0],
+        )
         trunk, gates = getattr(episode, "trunk", None), getattr(episode, "gates", None)
         second_order = torch.is_grad_enabled() and not options.first_order
 
@@ -70,4 +75,4 @@ class Maml(Anil):
     ) -> Episodes:
         if self.network.backbone.frozen:
             return super()._features(batch, norm, batches, trunk, gates)
-        return Images(batch.support, batch.query, batch.domain, batch.remembered, trunk, gates)
+        return Images(batch.support, batch.query, batch.domain, batch.remembered, trunk, gates, norm)

@@ -38,7 +38,7 @@ class Context:
     """Says that the trial is not stalled."""
     augment: Callable[[Episodes, str], Episodes]
     scheduled: bool = False
-    """Whether the method has asked for the schedule."""
+    """Whether the schedule and the decay have reached the trunk, or the method has asked for the schedule."""
 
 
 class Method:
@@ -176,7 +176,12 @@ class Method:
         It includes the schedule and, under the names "trunk" and "head", the weight decay.
         """
         gradient = self._decayed(gradient, {"trunk": self.trunk, "head": self.head}.get(name))
-        step, factor = self._optimise(name, gradient), Method.schedule(self)
+        # Under another name, a step for the trunk still follows the schedule.
+        self.context.scheduled |= gradient.shape == self.trunk.shape and not self.config.weight_decay
+        step, factor = (
+            self._optimise(name, gradient),
+            rate_factor(self.config.schedule, self.steps_done, self.steps()),
+        )
         return step if factor == 1 else step * factor
 
     def descend(
@@ -192,4 +197,5 @@ class Method:
 
     def _decayed(self, gradient: Tensor, weights: Tensor | None) -> Tensor:
         decay = self.config.weight_decay
+        self.context.scheduled |= weights is self.trunk
         return gradient.add(weights.detach(), alpha=decay) if decay and weights is not None else gradient

@@ -2,7 +2,8 @@
 
 import copy
 import inspect
-from typing import Any, Self
+import json
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +26,7 @@ class ModuleTrunk(Trunk):
         self._half = config.precision == "bf16"
         # Images have their channels last in memory, on which a user's `view` may fail.
         self._order = torch.contiguous_format if ":" in config.backbone else torch.preserve_format
-        module, self.shape = _build(config, int(streams["init"].integers(2**63)))
+        module, self.shape, batchwise = _build(config, int(streams["init"].integers(2**63)))
         self._module = module.to(streams.device, streams.dtype)
         trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
         self.layout = Layout({name: tuple(each.shape) for name, each in trained.items()})
@@ -33,7 +34,14 @@ class ModuleTrunk(Trunk):
         self.weights = (torch.cat(parts) if parts else streams.send([])).requires_grad_()
         self._adopt(list(trained.values()))
         self.frozen = not trained
-        self.normalised = not self.frozen and any(isinstance(each, _BatchNorm) for each in module.modules())
+        if batchwise and (self.frozen or getattr(config, "bn_eval", None) == "running"):
+            raise InputError(
+                f"backbone: even in evaluation mode, what {config.backbone} makes of an image depends on its "
+                "batch, as with track_running_stats=False. It needs `bn_eval: batch`, and cannot be frozen."
+            )
+        has_norm = any(isinstance(each, _BatchNorm) for each in module.modules())
+        self.normalised = batchwise or (has_norm and not self.frozen)
+        module.train(not self.frozen)
         self._held: dict[str, Tensor] = {}
 
     @property
@@ -51,9 +59,10 @@ class ModuleTrunk(Trunk):
         if gates is not None:
             raise InputError("method: only the backbone conv has gates")
         module, norm = self._module, Norm.RUNNING if self.frozen else norm
+        modes = {layer: layer.training for layer in module.modules()}
         module.train(norm.trains)
         if norm is Norm.TRANSDUCTIVE:
-            for layer in module.modules():
+            for layer in modes:
                 layer.training = isinstance(layer, _BatchNorm)
         tensors = self._held | self.views(trunk)
         if norm in (Norm.BATCH, Norm.TRANSDUCTIVE):
@@ -62,10 +71,12 @@ class ModuleTrunk(Trunk):
         parts = images.chunk(batches if self.normalised and norm is not Norm.RUNNING else 1)
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self._half):
             found = [functional_call(module, tensors, (part,)).to(images.dtype) for part in parts]
+        for layer, training in modes.items():
+            vars(layer)["training"] = training
         return torch.cat(found) if len(found) > 1 else found[0]
 
     def statistics(self) -> list[Tensor]:
-        return [] if self.frozen else list(self._others().values())
+        return [] if self.frozen else [each.detach() for each in self._others().values()]
 
     def holding(self, weights: Tensor, statistics: list[Tensor]) -> Self:
         other = copy.copy(self)
@@ -74,16 +85,14 @@ class ModuleTrunk(Trunk):
         return other
 
     def named_tensors(self) -> dict[str, Tensor]:
-        return self.layout.split(self.weights) | self._others()
-
-    def attributes(self) -> dict[str, dict[str, Any]]:
-        def plain(value: Any) -> bool:
-            return type(value) in (bool, int, float) or (type(value) is Tensor and not value.requires_grad)
-
-        return {
-            path: {k: copy.deepcopy(v) for k, v in vars(layer).items() if k != "training" and plain(v)}
-            for path, layer in self._module.named_modules()
-        }
+        """Under "attributes", its layers' plain numbers are JSON."""
+        named, numbers = self.layout.split(self.weights) | self._others(), {}
+        for path, own in self.attributes(copied=False).items():
+            named |= {f"{path}.{name}".lstrip("."): v for name, v in own.items() if isinstance(v, Tensor)}
+            numbers[path] = {
+                name: v for name, v in own.items() if name != "training" and not isinstance(v, Tensor)
+            }
+        return named | {"attributes": torch.tensor(list(json.dumps(numbers).encode()), dtype=torch.uint8)}
 
     def _others(self) -> dict[str, Tensor]:
         """Its buffers, which a pass may replace, and its frozen parameters."""
@@ -91,12 +100,15 @@ class ModuleTrunk(Trunk):
         return {name: each for name, each in everything if name not in self.layout.shapes}
 
 
-def _build(config: Config, seed: int) -> tuple[nn.Module, tuple[int, ...]]:
-    """On the CPU and from a seed of its own, so that every device and method starts from the same weights."""
+def _build(config: Config, seed: int) -> tuple[nn.Module, tuple[int, ...], bool]:
+    """On the CPU and from a seed of its own, so that every device and method starts from the same weights.
+
+    Also gives the features' shape, and whether in evaluation mode they depend on an image's batch.
+    """
     build, options = config.definition("backbone"), dict(config.part_options["backbone"])
     given = options | {"image_size": config.image_size}
     arguments = {name: given[name] for name in inspect.signature(build).parameters if name in given}
-    images = torch.zeros(2, 3, config.image_size, config.image_size)
+    images = torch.linspace(0, 1, 6 * config.image_size**2).view(2, 3, config.image_size, -1)
     with global_rng.kept(images.device):
         global_rng.seed_all(seed, images.device)
         module = build(**arguments)
@@ -106,10 +118,12 @@ def _build(config: Config, seed: int) -> tuple[nn.Module, tuple[int, ...]]:
             )
         with torch.no_grad():
             output = module.to(images).eval()(images)  # This also gives lazy layers their weights.
+            beside_another = module(images[[0, 0]])
     if not (isinstance(output, Tensor) and output.dim() == 2 and len(output) == 2 and output.numel()):
         got = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise InputError(
             f"backbone: for images {tuple(images.shape)}, {config.backbone} should give features (2, size), "
             f"and gives {got}. End it with pooling or nn.Flatten(), and return one tensor."
         )
-    return (module.requires_grad_(False) if options["frozen"] else module), (output.shape[1],)
+    batchwise = bool((output[0] - beside_another[0]).abs().max() > 1e-3 * output.abs().max())
+    return (module.requires_grad_(False) if options["frozen"] else module), (output.shape[1],), batchwise

@@ -1,5 +1,6 @@
 """A backbone as methods see it: one flat vector of weights, of which a module's parameters are views."""
 
+import copy
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any, Self
@@ -53,9 +54,15 @@ class Trunk(ABC):
     @abstractmethod
     def named_tensors(self) -> dict[str, Tensor]: ...
 
-    def attributes(self) -> dict[str, dict[str, Any]]:
-        """What its layers keep outside their buffers, such as DropBlock's count of batches."""
-        return {}
+    def attributes(self, *, copied: bool = True) -> dict[str, dict[str, Any]]:
+        """What its module's layers keep outside their buffers, such as DropBlock's count of batches."""
+
+        def plain(value: Any) -> bool:
+            return type(value) in (bool, int, float) or (type(value) is Tensor and not value.requires_grad)
+
+        layers = self.module.named_modules() if self.parameters or self.frozen else ()
+        found = {path: {k: v for k, v in vars(layer).items() if plain(v)} for path, layer in layers}
+        return copy.deepcopy(found) if copied else found
 
     def load_attributes(self, saved: dict[str, dict[str, Any]]) -> None:
         for path, attributes in saved.items():

@@ -53,7 +53,7 @@ class DomainsRun:
         self.matrices: dict[str, list[Any]] = {p + name: [] for name in names for p in SCORED.values()}
         last = len(config.domains) - 1
         self.stages = range(0 if config.ordered else last, last + 1)
-        self._replayed = can_replay(config)
+        self._replayed, self._first_sum = can_replay(config), self.network.trunk.detach().sum()
         self._begin_stage()
 
     @property
@@ -99,9 +99,10 @@ class DomainsRun:
 
     def _end_stage(self) -> None:
         method, config, count = self.method, self.config, len(self.config.domains)
-        if (config.schedule != "constant" or config.weight_decay) and not method.context.scheduled:
+        wanted = config.schedule != "constant" or config.weight_decay
+        if wanted and not method.context.scheduled and not self.network.trunk.sum().equal(self._first_sum):
             raise InputError(
-                f"method: {config.method} changes its weights by itself, so `schedule` and `weight_decay` "
+                f"method: {config.method} changes the trunk by itself, so `schedule` and `weight_decay` "
                 "have not applied. Use descend(), or apply schedule() and config.weight_decay yourself."
             )
         method.end_domain()

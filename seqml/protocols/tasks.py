@@ -72,7 +72,7 @@ class TasksRun:
         return done / (step * self.steps + run * len(SCORED) * config.eval_runs)
 
     def advance(self) -> None:
-        self.network.norm = Norm.BATCH if self.steps_done < self.steps else Norm.TRANSDUCTIVE
+        self.network.norm = Norm.TRACK if self.steps_done < self.steps else Norm.TRANSDUCTIVE
         if self.steps_done < self.steps:
             loss = self._graphed(self.step) if self._replayed else self.step()
             self.steps_done += 1
@@ -156,14 +156,17 @@ class TasksRun:
 
     def state(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("phi", "steps_done", "moments", "right")}
-        own |= {"attributes": self.network.backbone.attributes()} if self.network.backbone else {}
+        if backbone := self.network.backbone:
+            own |= {"attributes": backbone.attributes(), "statistics": backbone.statistics()}
         return own | {"log": vars(self.log), "streams": self.streams.state()}
 
     def load(self, state: dict[str, Any]) -> None:
         self.phi, self.steps_done, self.moments = state["phi"], state["steps_done"], state["moments"]
         self.right = {part: [run.cpu() for run in runs] for part, runs in state["right"].items()}
-        if self.network.backbone:
-            self.network.backbone.load_attributes(state["attributes"])
+        if backbone := self.network.backbone:
+            backbone.load_attributes(state["attributes"])
+            for tensor, saved in zip(backbone.statistics(), state["statistics"], strict=True):
+                tensor.copy_(saved)
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
         self._graphed = GraphedStep(self.streams)

@@ -19,6 +19,7 @@ READER = """
     class Mine(seqml.Method):
         class Options(seqml.MethodOptions):
             table: Path | None = None
+            more: list[Path] = []
         def metrics(self): return {"read": float(self.options.table.read_text())}
 """
 
@@ -42,6 +43,10 @@ def test_a_file_is_in_the_id_by_its_content_and_is_found_beside_the_sweep_file(t
     assert identity(settings) != identity(a) == identity(b) != identity(a, Lookup(tmp_path / "beside"))
     before, result = identity(a), tiny.result(a)
     assert (result.metrics["read"], result.config["method"]["table"]) == (1, "a.txt")
+    listed = [
+        identity(settings | {"method.more": [name, "b.txt"]}) for name in ("a.txt", "b.txt", "beside/a.txt")
+    ]
+    assert listed[0] == listed[1] != listed[2]
     asset = resolve(a).supplied.assets["method.table"]
     (tmp_path / "a.txt").write_text("3")
     assert identity(a) != before
@@ -108,6 +113,35 @@ def test_definitions_of_a_notebook_run_and_are_hashed_with_all_that_they_use(not
     with pytest.raises(InputError, match="uses HALF, a ndarray, which cannot be sent"):
         identity(settings())
     del sys.modules["helper"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "place"),
+    [
+        (
+            "L = []\nfor s in 1, 2:\n  class A(seqml.Method): k = s\n  L += [A]\nA = L[0]",
+            "A.k",
+        ),
+        ("class A(seqml.Method):\n    k = 1\nA.k = 5", "A.k"),
+        (
+            "s = 1\nclass A(seqml.Method):\n  class Options(seqml.MethodOptions): k: int = s\ns = 2",
+            "A.Options.k",
+        ),
+        ("s = 1\nclass A(seqml.Method):\n    def f(self, k=s): ...\ns = 2", "A.f"),
+    ],
+)
+def test_a_class_that_its_source_would_not_give_again_is_refused(notebook, cell, place):
+    with pytest.raises(InputError, match=f"{place} is not what its source gives now"):
+        resolve(tiny.DOMAINS | {"method": notebook(f"import seqml\n{cell}").A})
+
+
+def test_submodules_and_dataclasses_come_along(notebook):
+    notebook(
+        "import seqml, dataclasses, xml.dom.minidom\n@dataclasses.dataclass\nclass Pair:\n    k: int = 1"
+    )
+    main = notebook("class A(seqml.Method):\n    def f(self): return Pair(), xml.dom.minidom.Node")
+    [source] = resolve(tiny.DOMAINS | {"method": main.A}).code.sources
+    assert "import xml.dom.minidom" in source.text and "class Pair" in source.text
 
 
 def test_classes_from_a_function_differ_by_what_they_have_captured():

@@ -126,14 +126,17 @@ def test_a_method_with_its_own_optimiser_cannot_ignore_them_silently(tmp_path, m
     monkeypatch.chdir(tmp_path)
     text = """
         class Mine(seqml.Method):
-            def step(self):
-                loss = self.loss(self.sample())
-                self.trunk.detach().sub_(0.1 * self.gradients(loss, self.trunk)[0])
-                return loss
+            def update_trunk(self, gradient): self.trunk.detach().sub_(0.1 * gradient)
+        class Renaming(seqml.Method):
+            def update_trunk(self, g): self.trunk.detach().sub_(0.1 * self.direction("shared", g))
+        class Still(seqml.Method):
+            def update_trunk(self, gradient): ...
         class Obedient(Mine):
             def step(self): return self.schedule() * super().step()
     """
     settings = tiny.own_method(tmp_path, text) | {"schedule": "cosine"}
-    with pytest.raises(InputError, match="`schedule` and `weight_decay` have not applied"):
-        tiny.result(settings)
-    assert tiny.result(settings | {"method": "mine:Obedient"}).status == "done"
+    for further in ({}, {"method": "mine:Renaming", "weight_decay": 0.1}):
+        with pytest.raises(InputError, match="`schedule` and `weight_decay` have not applied"):
+            tiny.result(settings | further)
+    for name in ("Obedient", "Renaming", "Still"):
+        assert tiny.result(settings | {"method": f"mine:{name}"}).status == "done"

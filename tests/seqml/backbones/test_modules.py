@@ -6,13 +6,14 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load
+from safetensors.torch import load, save
 from torch import nn
 
 from benchmarks import plain
 from seqml.backbones.resnet12 import resnet12
 from seqml.checks import check_parts
 from seqml.errors import InputError
+from seqml.model import Model
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
 from seqml.resolving import resolve
@@ -166,13 +167,32 @@ OWN = """
             self.a, self.b, self.unused = nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(1, 1)
             self.b.weight, self.gain, self.count = self.a.weight, nn.Parameter(torch.tensor(gain)), 0
             self.first.requires_grad_(False)
+            self.offset = torch.randn(4)
             self.register_buffer("level", torch.zeros(()))
             self.register_buffer("mask", torch.tensor(-torch.inf))
         def forward(self, x):
             if self.training:
                 self.count, self.level = self.count + 1, self.level + x.mean() * np.random.rand()
             x = self.lazy(self.first(x).view(len(x), -1))
-            return self.b(self.a(x + self.level).tanh()) * self.gain * (1 + self.count / 10)
+            return self.b(self.a(x + self.level + self.offset).tanh()) * self.gain * (1 + self.count / 10)
+    def batchwise():
+        return nn.Sequential(nn.BatchNorm2d(3, track_running_stats=False), nn.Flatten())
+    def spectral():
+        return nn.Sequential(nn.Flatten(), nn.utils.parametrizations.spectral_norm(nn.Linear(3 * 17**2, 8)))
+    class Keeper(seqml.Learner):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.heat = nn.Parameter(torch.ones(()))
+        def logits(self, embedded): ...
+    class Stepper(seqml.Learner):
+        def initial_weights(self, size, rng): return {"w": rng.standard_normal((size, 3))}
+        def logits(self, embedded):
+            w = self.weights(embedded)["w"]
+            with torch.enable_grad():
+                [g] = torch.autograd.grad(self.cross_entropy(embedded.support @ w), w)
+            return embedded.query @ (w - g)
+    class Direct(seqml.Method):
+        def loss(self, batch): return self.network.module(batch.query[0]).mean() + self.learner.loss(batch)
     def maps(): return nn.Conv2d(3, 2, 3)
     def grey(): return nn.Conv2d(1, 2, 3)
     def nothing(): pass
@@ -203,6 +223,26 @@ def test_an_awkward_module_trains_and_resumes_exactly(own, method):
     assert not moved & {"trunk.first.weight", "trunk.unused.weight", "trunk.mask"}
 
 
+def test_a_loaded_module_has_its_layers_plain_tensors_and_numbers(own):
+    settings = tiny.on("mine:Odd", tiny.DOMAINS | {"domains": "a", "heads": "none"})
+    run, images = tiny.finish(tiny.begin(settings, 1, dtype=torch.float32)), torch.rand(2, 3, 17, 17)
+    model = Model(run.config, save({k: v.detach().clone() for k, v in run.weights().items()}), None, "cpu")
+    close(model.backbone(images), run.network.module.eval()(images))
+
+
+@pytest.mark.parametrize("learner", [{"bn_eval": "batch"}, {"learner": "maml", "inner_steps": 1}])
+def test_buffers_that_training_needs_move_whatever_scoring_reads(own, learner):
+    run = tiny.begin(tiny.on("mine:spectral", tiny.DOMAINS | learner | {"lr": 0.05}))
+    before = [each.clone() for each in run.network.module.buffers()]
+    tiny.reach(run, 0, 2)
+    assert not any(map(torch.allclose, before, run.network.module.buffers()))
+
+
+@pytest.mark.parametrize("parts", [{"method": "mine:Direct"}, {"method": "er", "learner": "mine:Stepper"}])
+def test_direct_use_of_the_module_and_a_learners_inner_loop_resume_exactly(own, parts):
+    assert tiny.run_and_resume(RESNET | parts | {"domains": ["a", "b"]}).metrics["acc"] > 0
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -220,6 +260,9 @@ def test_an_awkward_module_trains_and_resumes_exactly(own, method):
         ({"backbone": "resnet12", "filters": 8}, "filters: applies to no trial here; .* backbone conv"),
         ({"backbone": "pretrained"}, "backbone.model: needs a value"),
         ({"learner": "mine:Wide"}, r"should give \(episodes, ways \* queries, ways\), here \(2, 50, 5\)"),
+        ({"backbone": "mine:batchwise"}, "depends on its batch.* needs `bn_eval: batch`"),
+        ({"backbone": "mine:batchwise", "bn_eval": "batch", "backbone.frozen": True}, "cannot be frozen"),
+        ({"learner": "mine:Keeper"}, "attribute heat would be neither trained nor saved"),
         ({"learner": "mine:Blank"}, "Blank has to define logits"),
         ({"learner": "maml", "bn_eval": "running"}, "learner maml keeps no running statistics"),
         ({"augment": "mine:crop"}, "augment: mine:crop should return images as it got them"),
