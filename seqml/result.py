@@ -1,7 +1,12 @@
 """What a trial returns, and what it leaves on the way."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+from seqml.curve_points import frame
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,13 @@ class Result:
     seconds: float = 0.0
     error: str | None = None
     traceback: str | None = field(default=None, repr=False)
+
+    def curves_frame(self) -> "pd.DataFrame":
+        """`curves` with a row for each point, in the columns of `tune.load(name).curves`."""
+        import pandas as pd
+
+        trial = pd.DataFrame({"trial_id": pd.array([self.trial_id], "string"), "seed": [self.seed]})
+        return frame(trial, [self.curves])
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import torch
 from seqml import global_rng, metrics, torch_flags
 from seqml.checkpoints.saver import Checkpoints, Saver
 from seqml.config import Config, TasksConfig
+from seqml.curve_points import Point, points
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.fast.heap import keep_freed_memory
@@ -35,10 +36,12 @@ def run_trial(
     threads: int = 1,
     progress: Callable[[float], None] | None = None,
     checkpoints: Checkpoints | None = None,
+    logged: Callable[[list[Point]], None] | None = None,
 ) -> Result:
     """Divergence is a result; any other error is raised. `device=None` takes a GPU if there is one.
 
     `progress` gets the share of the work done after each step, and again, unchanged, during long work.
+    `logged` gets the new points of the training curves, at first with those that a checkpoint brought.
     """
     began, place = time.perf_counter(), choose_device(device)
     name = torch.cuda.get_device_name(place) if place.type == "cuda" else place.type
@@ -62,9 +65,13 @@ def run_trial(
     with apart(config, seed, place) as config, torch_settings(threads, tf32=config.precision != "fp32"):
         run = start(config, seed, datasets, place, alive=alive)
         saver = Saver(run, place, checkpoints, began, origin) if checkpoints else None
+        told = 0
         try:
             while not run.finished:
                 run.advance()
+                if logged and (length := len(run.log.curves.get("step", ()))) > told:
+                    logged(list(points(run.log.curves, told)))
+                    told = length
                 if saver:
                     saver.save_if_due()
                 fraction = run.fraction

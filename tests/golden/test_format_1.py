@@ -35,6 +35,13 @@ def released(out, monkeypatch):
     monkeypatch.setattr("seqml.provenance.edits", lambda: None)
 
 
+def test_its_training_curves_are_a_frame(out):
+    sweep = tune.load("methods")
+    for trial_id in sweep.trials["trial_id"]:
+        losses = sweep.curves.loc[sweep.curves["trial_id"] == trial_id, "loss"]
+        assert losses.tolist() == stored(out, trial_id, "curves.json")["loss"] != []
+
+
 def assert_same(frame, path, but=()):
     old = pd.read_csv(path, dtype={"trial_id": str, "code": str})
     for column in old.columns.difference(but):

@@ -1,7 +1,10 @@
 """What `tune.sweep` and `tune.load` return."""
 
+from functools import cached_property
+
 import pandas as pd
 
+from tune.analysis.curves import curves
 from tune.analysis.sweep_results import SweepResults
 
 
@@ -16,6 +19,11 @@ class Tables:
 
     def __repr__(self) -> str:
         return repr(self.summary)
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """The training curves, with a row for each logged point of each trial that has ended."""
+        return curves(self._sweep)
 
     @property
     def effects(self) -> pd.DataFrame:

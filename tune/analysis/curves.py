@@ -1,0 +1,18 @@
+"""A sweep's training curves as one tidy DataFrame."""
+
+import pandas as pd
+
+from seqml.curve_points import frame
+from tune.analysis.sweep_results import SweepResults
+from tune.records.results import StoredResult
+
+
+def curves(sweep: SweepResults) -> pd.DataFrame:
+    """Of the results that the sweep reports. A diverged trial has its points up to the divergence."""
+    trials, pins = sweep.trials[sweep.trials["status"].isin(["done", "diverged"])], sweep.manifest.results
+    searched = [name for name in ("cell", "point", "reported") if name in trials]
+    results = (StoredResult(each, checksum=pins[each]) for each in trials["trial_id"])
+    return frame(
+        trials[["trial_id", "variant", *sweep.manifest.varied, "seed", *searched]],
+        (sweep.store.attachment(result, "curves.json") for result in results),
+    )
