@@ -1,10 +1,13 @@
 """The commands that run one trial in this process: `seqml train` and `seqml rerun`."""
 
+import os
+import re
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from bdb import Bdb, BdbQuit
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -17,8 +20,11 @@ from rich.text import Text
 import seqml
 from seqml.errors import InputError
 from seqml.result import Result
+from seqml.user_code import UserCode
 from tune.cli.options import DEFAULT_OUT, Data, Out
 from tune.cli.signals import interruptible
+from tune.execution.blame import blamed, one_line
+from tune.records.excerpt import harmless
 from tune.records.wording import QUIET_SECONDS, duration, printable, tau_text
 from tune.render.table import terminal_table
 
@@ -26,27 +32,96 @@ from tune.render.table import terminal_table
 def train(
     settings: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as protocol=tasks length=5 seed=1."),
+        typer.Argument(
+            metavar="[FILE|PRESET] [KEY=VALUE]...",
+            help="Settings, such as protocol=tasks seed=1. After a sweep file, they choose its cell.",
+        ),
+    ] = None,
+    cell: Annotated[
+        int | None, typer.Option(metavar="N", help="The sweep file's cell, counted from 0.")
     ] = None,
     data: Data = None,
     device: Annotated[
         str | None,
         typer.Option(metavar="TEXT", help="cpu, cuda or cuda:N. By default a GPU, if there is one."),
     ] = None,
-    threads: Annotated[int, typer.Option(min=1, max=1024, help="CPU threads.")] = 1,
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="CPU threads. By default the sweep file's, or 1.")
+    ] = None,
 ) -> None:
     """Run one trial in this process, without Ray, and print its result. Nothing is stored."""
-    from tune.spec.overrides import read_pairs
-
-    with interruptible("Interrupted."), trial_bar() as progress:
-        pairs = read_pairs(settings or ())
-        result = seqml.train(pairs, data=data, device=device, threads=threads, progress=progress)
+    with interruptible("Interrupted."):
+        first, *others = settings or ["="]
+        if "=" not in first or os.path.isfile(first):  # noqa: PTH113 (pathlib raises if the name is too long)
+            result = _train_cell(first, others, cell, data, device, threads)
+        elif cell is None:
+            result = _train_settings(settings or [], data, device, threads or 1)
+        else:
+            raise InputError("--cell needs a sweep file, as in: seqml train sweep.yaml --cell 2")
     print(f"Trial {result.trial_id}: {result.status} in {duration(result.seconds)}", flush=True)
     if result.status != "done":
         print(printable(result.error or ""), file=sys.stderr)
         raise typer.Exit(1)
     scores = _curves(result) if result.config["protocol"] == "tasks" else _matrix(result)
     Console().print("", "Accuracy on test classes, in percent", scores, "", _metrics(result), sep="\n")
+
+
+def _train_settings(arguments: list[str], data: Path | None, device: str | None, threads: int) -> Result:
+    from seqml.resolving import resolve
+    from tune.spec.overrides import read_pairs
+
+    pairs = read_pairs(arguments)
+    settings = {key: value for key, value in pairs.items() if key != "seed"}
+    with _explained(lambda: resolve(settings).code), trial_bar() as progress:
+        return seqml.train(pairs, data=data, device=device, threads=threads, progress=progress)
+
+
+def _train_cell(
+    source: str,
+    arguments: list[str],
+    cell: int | None,
+    data: Path | None,
+    device: str | None,
+    threads: int | None,
+) -> Result:
+    """An argument that begins with a section of the file, as trial.steps=5 does, is an override."""
+    from tune.planning.choice import choose
+    from tune.spec.overrides import SECTIONS, read_pairs
+    from tune.spec.sweep_file import open_sweep
+
+    overrides = [each for each in arguments if re.split("[.=]", each)[0].strip() in SECTIONS]
+    file = open_sweep(source, overrides)
+    pairs = read_pairs(each for each in arguments if each not in overrides)
+
+    from seqml import torch_flags
+    from seqml.trial import run_trial
+
+    with torch_flags.kept():  # the other cells' code is imported too, and may flip them
+        job, name = choose(file, cell, pairs, data)
+    print(f"Trial {job.trial_id} is {name}", file=sys.stderr, flush=True)
+    device = device or ("cpu" if file.resources.gpus == 0 else None)
+    threads = threads or max(1, int(file.resources.cpus))
+    with _explained(lambda: job.config.code), trial_bar() as progress:
+        return run_trial(
+            job.config, job.seed, job.datasets, device=device, threads=threads, progress=progress
+        )
+
+
+@contextmanager
+def _explained(code: Callable[[], UserCode | None]) -> Iterator[None]:
+    """Ends the command on a trial's error, with the user's own line first."""
+    try:
+        yield
+    except BdbQuit:
+        raise typer.Exit(1) from None
+    except Exception as error:
+        text, own = "".join(traceback.format_exception(error)), None
+        with suppress(InputError):
+            own = code()
+        if isinstance(error, InputError):
+            raise InputError(blamed(str(error), text, own)[0]) from None
+        print(harmless("\n".join(blamed(one_line(error), text, own))), end="", file=sys.stderr)
+        raise typer.Exit(1) from None
 
 
 def _figure(value: float | None) -> str:
@@ -87,7 +162,25 @@ def _metrics(result: Result) -> Table:
         rows.append(["tau", *(tau_text(metrics[f"{s}tau"], metrics[f"{s}tau_bound"]) for s in splits)])
         for key in ("tau_amplitude", "tau_rmse"):
             rows.append([key.replace("_", " "), *(_figure(metrics[split + key]) for split in splits)])
+    for key in metrics:
+        if (
+            key not in names
+            and not re.fullmatch(r"tau(_\w+)?|acc\..*", key)
+            and not _is_validation(key, metrics)
+        ):
+            # A method's own figure may be of any size, and belongs to neither set of classes.
+            paired = f"val_{key}" in metrics
+            shown = [_figure(metrics.get(s + key)) for s in splits] if paired else [_own(metrics[key]), ""]
+            rows += [[printable(key), *shown]] * any(shown)
     return _table(["", "test", "validation"], rows)
+
+
+def _is_validation(key: str, metrics: Mapping[str, float | None]) -> bool:
+    return key.startswith("val_") and key.removeprefix("val_") in metrics
+
+
+def _own(value: float | None) -> str:
+    return "" if value is None else f"{value:.4g}"
 
 
 def rerun(
@@ -151,14 +244,33 @@ def _say(heading: str, lines: list[str]) -> None:
 
 @contextmanager
 def trial_bar() -> Iterator[Callable[[float], None]]:
-    """A bar from the first report on, so that it does not cross a download's. Without a terminal, lines."""
+    """A bar from the first report on, so that it does not cross a download's. Without a terminal, lines.
+
+    It ends for good when a debugger starts, whose prompt it would draw over.
+    """
     console = Console(stderr=True)
     bar = Progress(BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), console=console, transient=True)
     task = bar.add_task("", total=1)
     started = spoke = time.monotonic()
+    silenced = False
+
+    def silence() -> None:
+        nonlocal silenced
+        silenced = True
+        if bar.live.is_started:
+            bar.stop()
+
+    def audit(event: str, _: object) -> None:
+        if event in ("builtins.breakpoint", "pdb.Pdb"):
+            silence()
+
+    if console.is_interactive:
+        sys.addaudithook(audit)
 
     def report(fraction: float) -> None:
         nonlocal spoke
+        if silenced or (console.is_interactive and isinstance(getattr(sys.gettrace(), "__self__", 0), Bdb)):
+            return
         if console.is_interactive:
             bar.start()
             bar.update(task, completed=fraction)
@@ -170,5 +282,4 @@ def trial_bar() -> Iterator[Callable[[float], None]]:
     try:
         yield report
     finally:
-        if bar.live.is_started:
-            bar.stop()
+        silence()

@@ -1,0 +1,83 @@
+"""One trial of a sweep file, chosen by its cell's number or by its settings."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from seqml.config import Config
+from seqml.errors import InputError
+from seqml.fields import Settings, choices, validate
+from seqml.keys import flatten
+from tune.planning.cells import Cell, expand
+from tune.planning.plan import JobMaker
+from tune.records.jobs import Job
+from tune.records.wording import count, label, show
+from tune.spec.search import Seed
+from tune.spec.sweep_file import SweepFile
+
+MOST_LISTED = 30
+
+
+class _Seed(Settings):
+    seed: Seed
+
+
+def choose(file: SweepFile, number: int | None, pairs: Mapping[str, Any], data: Any) -> tuple[Job, str]:
+    """The trial and its name. `pairs` may hold `variant`, `seed`, settings, and a searched point's values.
+
+    Only the chosen cell's data is loaded.
+    """
+    cells = dict(enumerate(expand(file)[0]))
+    wanted = flatten({key: value for key, value in pairs.items() if key != "seed"})
+    if number is not None:
+        if number not in cells:
+            raise _listing(f"There is no cell {number}. The sweep has {count(len(cells), 'cell')}:", cells)
+        cells = {number: cells[number]}
+    known = {"variant", *(key for cell in cells.values() for key in (*cell.settings(), *_space(cell)))}
+    for key in sorted(wanted.keys() - known):
+        raise InputError(f"No cell to choose from has the key {key!r}. {choices(key, sorted(known))}")
+    found = {n: cell for n, cell in cells.items() if all(_has(cell, *item) for item in wanted.items())}
+    if not found:
+        advice = "To change a setting, write trial.KEY=VALUE."
+        raise _listing(f"None of these cells has {label(None, wanted)}. {advice}", cells)
+    if len(found) > 1:
+        raise _listing(f"Choose one of these {len(found)} cells, by --cell N or by KEY=VALUE:", found)
+    [cell] = found.values()
+    point = {key: value for key, value in wanted.items() if key in _space(cell)}
+    seed = validate(_Seed, {"seed": pairs.get("seed", cell.seeds[0])}).seed
+    [job] = JobMaker(data)(_config(cell, point), [seed])
+    return job, " ".join(filter(None, [str(cell), label(None, point), f"seed={seed}"]))
+
+
+def _space(cell: Cell) -> Iterable[str]:
+    return cell.search.space if cell.search else ()
+
+
+def _has(cell: Cell, key: str, value: Any) -> bool:
+    if key == "variant":
+        return show(value) in cell.variants
+    spellings = [show(each[key]) for each in (cell.settings(), cell.axes) if key in each]
+    return key in _space(cell) or show(value) in spellings
+
+
+def _config(cell: Cell, point: dict[str, Any]) -> Config:
+    if not cell.search:
+        return cell.config
+    missing = [key for key in cell.search.space if key not in point]
+    try:
+        config = cell.recipe.config(point)[0]
+        missing = [key for key in missing if key in config.flat()]  # the others do not apply to this point
+    except InputError:
+        if not missing:
+            raise
+    if missing:
+        raise InputError(
+            f"This cell is searched, so it needs a point: add {' '.join(f'{key}=VALUE' for key in missing)}. "
+            "The sweep's points.csv lists those that were tried."
+        )
+    return config
+
+
+def _listing(heading: str, cells: Mapping[int, Cell]) -> InputError:
+    lines = [f"{number:>4}  {str(cell) or 'the only cell'}" for number, cell in cells.items()]
+    more = [f"  and {len(lines) - MOST_LISTED:,} more"] * (len(lines) > MOST_LISTED)
+    return InputError("\n".join([heading, *lines[:MOST_LISTED], *more]))
