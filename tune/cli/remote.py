@@ -1,6 +1,7 @@
 """`seqml submit`, `logs` and `stop`, and what other commands need to ask a server."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +9,7 @@ import typer
 
 import tune
 from seqml.errors import InputError
-from tune.cli.options import NewName, Overrides, Server, Source, Stale
+from tune.cli.options import DEFAULT_OUT, NewName, Out, Overrides, Server, Source, Stale
 from tune.cli.signals import interruptible
 from tune.records.wording import count, printable
 
@@ -51,15 +52,72 @@ def submit(
 
 
 def logs(
-    name: Name,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the sweep ends.")] = False,
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="SWEEP|TRIAL", help="A sweep's name, or a trial's id.")],
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the submitted sweep ends.")
+    ] = False,
+    out: Out = DEFAULT_OUT,
     server: Server = None,
 ) -> None:
-    """Print what a submitted sweep has said, in all its runs."""
-    client = tune.connect(server)
-    with interruptible(GOES_ON):
-        for text in client.follow(name) if follow else [client.logs(name)]:
+    """Print what a trial, or each trial of a stored sweep, has printed; or a submitted sweep's log."""
+    if client := chosen_client(context, server):
+        texts = _served(client, name, follow)
+    elif _typed(context, "out"):
+        if follow:
+            raise InputError("--follow needs a submitted sweep, and so cannot go with --out.")
+        texts = _stored(out, name)
+    elif follow:
+        texts = _served(tune.connect(), name, follow)
+    else:
+        texts = _served_or_stored(out, name)
+    with interruptible(GOES_ON if follow else "Interrupted."):
+        printed = False
+        for text in texts:
             print(text, end="", flush=True)
+            printed |= bool(text)
+    if not printed:
+        print(printable(f"{name} has printed nothing."), file=sys.stderr)
+
+
+def _served(client: "Client", name: str, follow: bool) -> Iterator[str]:
+    """A sweep wins over a trial whose id begins with its name."""
+    from tune.records.manifest import TRIAL_ID
+
+    if not TRIAL_ID.fullmatch(name) or name in (each.name for each in client.statuses()):
+        yield from client.follow(name) if follow else [client.logs(name)]
+    elif follow:
+        raise InputError(f"--follow needs a submitted sweep, and the server has none named {name}.")
+    else:
+        yield client.trial_logs(name)
+
+
+def _stored(out: Path, name: str) -> Iterator[str]:
+    from tune.monitoring.logs import sweep_log, trial_log
+    from tune.records.manifest import TRIAL_ID
+    from tune.storage.store import Store
+
+    store = Store(out)
+    if TRIAL_ID.fullmatch(name) and name not in store.names():
+        yield trial_log(store, name)
+    else:
+        yield from sweep_log(store, name)
+
+
+def _served_or_stored(out: Path, name: str) -> Iterator[str]:
+    """From this machine's server if that has anything, and else from the store."""
+    refusal = None
+    try:
+        if text := "".join(_served(tune.connect(), name, follow=False)):
+            yield text
+            return
+    except InputError as error:
+        refusal = error
+    try:
+        yield from _stored(out, name)
+    except InputError as error:
+        if refusal:
+            raise InputError(f"{error}\nThe server was asked too: {refusal}") from None
 
 
 def stop(name: Name, server: Server = None) -> None:
@@ -71,13 +129,13 @@ def stop(name: Name, server: Server = None) -> None:
 
 def chosen_client(context: typer.Context, server: str | None) -> "Client | None":
     """None means the store. A typed --out wins over SEQML_SERVER."""
-
-    def typed(option: str) -> bool:
-        return getattr(context.get_parameter_source(option), "name", None) == "COMMANDLINE"
-
-    if typed("out") and typed("server"):
+    if _typed(context, "out") and _typed(context, "server"):
         raise InputError("Give --server or --out, not both.")
-    return tune.connect(server) if server and not typed("out") else None
+    return tune.connect(server) if server and not _typed(context, "out") else None
+
+
+def _typed(context: typer.Context, option: str) -> bool:
+    return getattr(context.get_parameter_source(option), "name", None) == "COMMANDLINE"
 
 
 def save(path: Path, content: bytes) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from tune.execution.blame import without_place
 from tune.records.jobs import Job
 from tune.records.results import StoredResult
 
@@ -51,8 +52,8 @@ class FailFast:
 
 
 def _kind(error: str) -> str:
-    """Errors are alike if they differ only in sizes, steps and addresses."""
-    return re.sub(r"0x[0-9a-f]+|\d+", "", error)
+    """Errors are alike if they differ only in sizes, steps, addresses and the user's line that met them."""
+    return re.sub(r"0x[0-9a-f]+|\d+", "", without_place(error))
 
 
 def _fair_sample(tried: list[Job], queue: Iterable[Job]) -> list[Job]:

@@ -33,6 +33,8 @@ class Pending:
                 self.earlier = store.manifest(plan.file.name)
         self.results: dict[str, StoredResult] = {}
         """By trial id: the stored results that will do, and those of this run."""
+        self.jobs: dict[str, Job] = {}
+        """By trial id: all that the sweep has asked for so far."""
         self.stale = 0
         """How many of those other code made."""
         self.wanted = 0
@@ -164,6 +166,7 @@ class Pending:
         if job.trial_id in self._asked:
             return
         self._asked[job.trial_id] = cell, values
+        self.jobs[job.trial_id] = job
         folder, pin = self._store.trial(job.trial_id), self._pins.get(job.trial_id)
         found = look_up(folder, job, pin, accept_stale=self._policy != "rerun")
         if pin and not (found.result and found.result.checksum == pin):

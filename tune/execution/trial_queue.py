@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from filelock import BaseFileLock
 
+from seqml.curve_points import Point
 from seqml.errors import InputError
 from seqml.result import Checkpoint, Result
 from seqml.revisions import why_stale
@@ -14,7 +15,9 @@ from tune.execution.fail_fast import FailFast
 from tune.execution.pending import Pending
 from tune.monitoring.heartbeat import Heartbeat
 from tune.monitoring.progress import Progress
+from tune.monitoring.tensorboard import TensorBoard
 from tune.records.errors import RayError
+from tune.records.excerpt import Excerpt
 from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
 from tune.records.results import StoredResult
 from tune.storage.store import Store
@@ -38,9 +41,11 @@ def run_pending(
     launch: Launch,
 ) -> None:
     """Ray starts only if there is a trial for it."""
+    tensorboard = TensorBoard(store, folder, pending.name)
+    tensorboard.catch_up(pending.jobs, pending.results)
     with (
         Heartbeat(folder, progress.state) as heartbeat,
-        TrialQueue(pending, ended, store, progress, heartbeat) as queue,
+        TrialQueue(pending, ended, store, progress, heartbeat, tensorboard) as queue,
     ):
         try:
             if queue.wait_for_work():
@@ -50,6 +55,8 @@ def run_pending(
         except RayError as error:
             raise _with_log(error, folder) from None
         queue.explain_early_stop()
+    if pending.searches and pending.wanted:  # they may have come upon further stored trials
+        tensorboard.catch_up(pending.jobs, pending.results)
 
 
 def _with_log(error: RayError, folder: SweepFolder) -> RayError:
@@ -71,6 +78,7 @@ class TrialQueue:
         store: Store,
         progress: Progress,
         heartbeat: Heartbeat,
+        tensorboard: TensorBoard,
     ) -> None:
         self._pending = pending
         self._record = ended
@@ -78,6 +86,8 @@ class TrialQueue:
         self._store = store
         self._progress = progress
         self._heartbeat = heartbeat
+        self._tensorboard = tensorboard
+        self._printing: set[str] = set()
         self._locks: dict[str, BaseFileLock] = {}
         self._running: dict[str, Job] = {}
         self._checkpointed: set[str] = set()
@@ -138,7 +148,15 @@ class TrialQueue:
         self._store.trial(job.trial_id).save_checkpoint(checkpoint)
         self._checkpointed.add(job.trial_id)
 
+    def printed(self, job: Job, output: Excerpt) -> None:
+        self._store.trial(job.trial_id).add_output(output, new_attempt=job.trial_id not in self._printing)
+        self._printing.add(job.trial_id)
+
+    def logged(self, job: Job, points: list[Point]) -> None:
+        self._tensorboard.logged(job, points)
+
     def lost(self, job: Job, cause: str) -> None:
+        self._printing.discard(job.trial_id)
         self._progress.dropped(job)
         self.note(f"Trial {job.trial_id} lost its worker: {cause}")
 
@@ -156,6 +174,7 @@ class TrialQueue:
         keep = result.status == "failed" and job.trial_id in self._checkpointed
         record = self._store.trial(job.trial_id).save(result, keep_checkpoint=keep)
         self._checkpointed.discard(job.trial_id)
+        self._printing.discard(job.trial_id)
         self._locks.pop(job.trial_id).release()
         del self._running[job.trial_id]
         self._ended(job, record)
@@ -165,6 +184,7 @@ class TrialQueue:
     def _ended(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
         self._progress.finished(job, record, elsewhere=elsewhere)
         self._record(job, record)
+        self._tensorboard.ended(job, record)
         self._waiting.extend(self._pending.release())
 
     def _claim_first(self) -> bool:

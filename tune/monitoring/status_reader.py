@@ -89,7 +89,7 @@ class StatusReader:
         versions = [version(self._folder.path / name) for name in (JOURNAL, MANIFEST, "trials.csv")]
         if versions != self._versions:
             manifest = self._store.manifest(self._folder.path.name)
-            self._versions, self._names, self._pins = versions, _names(manifest), manifest.results
+            self._versions, self._names, self._pins = versions, trial_names(manifest), manifest.results
             self._later = sum(cell.search.later for cell in manifest.cells if cell.search)
             self._results = {
                 each: self._results.get(each, (None, StoredResult(each))) for each in self._names
@@ -116,7 +116,7 @@ def each_status(names: Iterable[str], status: Callable[[str], Status]) -> list[S
     return found
 
 
-def _names(manifest: Manifest) -> dict[str, str]:
+def trial_names(manifest: Manifest) -> dict[str, str]:
     names: dict[str, str] = {}
     for cell in manifest.cells:
         for trial in cell.trials:

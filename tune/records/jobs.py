@@ -8,10 +8,12 @@ from typing import Annotated, Any, Protocol, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from seqml.config import Config
+from seqml.curve_points import Point
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.fields import Settings
 from seqml.result import Checkpoint, Result
+from tune.records.excerpt import Excerpt
 
 UNITS = 10_000
 """Ray counts a CPU or GPU in this many parts."""
@@ -126,6 +128,12 @@ class JobQueue(Protocol):
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
         """The job's worker has sent a checkpoint."""
+
+    def printed(self, job: Job, output: Excerpt) -> None:
+        """What the job has printed since this was last said."""
+
+    def logged(self, job: Job, points: list[Point]) -> None:
+        """Further points of its training curves. Each attempt gives them from the first on."""
 
     def lost(self, job: Job, cause: str) -> None:
         """The job's worker has died, and the job waits for another."""

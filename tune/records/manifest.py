@@ -1,5 +1,6 @@
 """A sweep's manifest: all that its tables need to know, and which results they report."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -9,6 +10,8 @@ from seqml.errors import InputError
 from tune.records.wording import printable
 
 MAX_NAME_BYTES = 200
+TRIAL_ID = re.compile(r"[0-9a-f]{4,16}")
+"""A trial's id, or enough of its start."""
 PROBLEM_KEYS = (
     *("protocol", "dataset", "domains", "ways", "shots", "queries", "rotations", "disjoint_classes"),
     *("eval_length", "eval_runs", "eval_tasks"),
@@ -88,6 +91,15 @@ class Manifest(BaseModel):
     def as_stored(self) -> dict[str, Any]:
         """Without the `search` and `point` of a cell that is not searched, as format 1 has it."""
         return self.model_dump(exclude_unset=True)
+
+
+def check_trial_id(given: Any) -> str:
+    if not (isinstance(given, str) and TRIAL_ID.fullmatch(given)):
+        raise InputError(
+            f"{given!r:.40} is not a trial's id. Give the trial_id of a row of trials.csv, or its first "
+            "4 or more characters."
+        )
+    return given
 
 
 def check_name(name: Any) -> str:

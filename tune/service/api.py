@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from seqml.errors import InputError
 from tune.execution.ray.resources import allot
+from tune.monitoring.logs import NoTrial, trial_log
 from tune.records.status import Receipt, Status
 from tune.service import renderings
 from tune.service.auth import read_body
@@ -159,6 +160,19 @@ async def report(service: TheService, name: str) -> Response:
 def stop(service: TheService, name: str) -> Status:
     """Stop a sweep, for good: a restart does not resume it, but submitting it again does."""
     return service.submissions.stop(name)
+
+
+@router.get(
+    "/trials/{trial_id}/logs",
+    responses=_problems(_404="There is no such trial.", _422="The id is malformed or ambiguous."),
+    response_class=PlainTextResponse,
+)
+def trial_logs(service: TheService, trial_id: str) -> Response:
+    """What a trial has printed so far, and its traceback if it has failed. The id may be a prefix."""
+    try:
+        return PlainTextResponse(trial_log(service.submissions.store, trial_id))
+    except NoTrial as error:
+        raise HTTPException(404, str(error)) from None
 
 
 @router.get("/cluster")

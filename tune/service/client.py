@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from seqml.errors import InputError
-from tune.records.manifest import check_name
+from tune.records.manifest import check_name, check_trial_id
 from tune.records.status import ACTIVE, Counts, Receipt, Status
 from tune.service import DEFAULT_PORT
 from tune.service.tokens import check_token, given_token, kept_token
@@ -128,6 +128,10 @@ class Client:
 
     def logs(self, name: str) -> str:
         return self._log(name, 0)[0]
+
+    def trial_logs(self, trial_id: str) -> str:
+        """What a trial has printed so far, and its traceback if it has failed. The id may be a prefix."""
+        return self._request("GET", f"/api/trials/{check_trial_id(trial_id)}/logs").text
 
     def follow(self, name: str, offset: int = 0) -> Iterator[str]:
         """The log from that byte on, piece by piece, until the sweep is no longer running."""

@@ -12,6 +12,7 @@ from seqml.errors import InputError
 from seqml.keys import flatten
 from seqml.registry import find as find_code
 from seqml.resolving import resolve
+from tune.records.manifest import check_trial_id
 from tune.records.wording import count
 from tune.storage.result_file import ResultFile
 from tune.storage.store import Store
@@ -19,16 +20,10 @@ from tune.storage.store import Store
 if TYPE_CHECKING:
     from seqml.model import Model
 
-SHORTEST_ID = 4
-
 
 def find(store: Store, given: str) -> ResultFile:
     """The stored result whose id is, or begins with, `given`."""
-    if not re.fullmatch(rf"[0-9a-f]{{{SHORTEST_ID},16}}", given):
-        raise InputError(
-            f"{given!r:.40} is not a trial's id. Give the trial_id of a row of trials.csv, or its first "
-            f"{SHORTEST_ID} or more characters."
-        )
+    check_trial_id(given)
     found = sorted(path.parent.name for path in store.trials.glob(f"{given}*/result.json"))
     if not found:
         raise InputError(f"There is no result of a trial {given} in {store.trials}.")

@@ -1,4 +1,4 @@
-"""A trial's folder in the store: every result that it has had, and its checkpoint."""
+"""A trial's folder in the store: every result that it has had, its checkpoint, and what it printed."""
 
 import shutil
 from collections.abc import Iterator
@@ -8,9 +8,12 @@ from pathlib import Path
 from filelock import BaseFileLock
 
 from seqml.result import Checkpoint, Result
+from tune.records.excerpt import Excerpt, harmless
 from tune.records.results import StoredResult
 from tune.storage import files
 from tune.storage.result_file import CURVES, RESULT, SCORES, WEIGHTS, ResultFile, contents
+
+OUTPUT = "output.txt"
 
 
 class TrialFolder:
@@ -67,6 +70,20 @@ class TrialFolder:
         with self._incoming() as incoming:
             files.write(incoming / "checkpoint", files.seal(header, state))
             (incoming / "checkpoint").replace(self.path / "checkpoint")
+
+    def output(self) -> str:
+        """What the trial has printed, in all its attempts."""
+        return (files.read_bytes(self.path / OUTPUT) or b"").decode(errors="backslashreplace")
+
+    def add_output(self, new: Excerpt, *, new_attempt: bool) -> None:
+        """Under the lock."""
+        kept = Excerpt.parse(text := self.output())
+        if text and new_attempt:
+            kept = kept.plus("\n" * (not text.endswith("\n")) + "[another attempt]\n")
+        kept = kept.plus(harmless(new.head)).plus(harmless(new.tail), new.skipped)
+        with self._incoming() as incoming:
+            files.write(incoming / OUTPUT, str(kept).encode())
+            (incoming / OUTPUT).replace(self.path / OUTPUT)
 
     def save(self, result: Result, *, keep_checkpoint: bool = False) -> StoredResult:
         """Store a result under the lock. Whenever this is cut short, each earlier one is whole somewhere."""

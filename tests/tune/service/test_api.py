@@ -15,6 +15,7 @@ from tests.tune.service.serving import ODD
 from tests.tune.sweeps import DOMAINS, scripted, sweep_of
 from tune.monitoring.heartbeat import Heartbeat
 from tune.monitoring.status_reader import StatusReader
+from tune.records.excerpt import Excerpt
 from tune.service.submissions import Submissions
 from tune.storage.store import Store
 
@@ -147,3 +148,13 @@ def test_the_client_says_what_is_wrong_with_a_server(front):
     for address in ("ray://127.0.0.1:1", "127.0.0.1:port", "127.0.0.1:99999"):
         with pytest.raises(InputError, match="is not a server's address"):
             tune.connect(address)
+
+
+def test_a_trials_output_is_served(front, out, cli):
+    Store(out).trial("abcdef0123456789").add_output(Excerpt("<b>hello\n"), new_attempt=True)
+    assert front.client.trial_logs("abcd") == cli("logs", "abcdef", "--server", front.url).out == "<b>hello\n"
+    assert front.http.get("/api/trials/abcd/logs").headers["content-type"].startswith("text/plain")
+    codes = [front.http.get(f"/api/trials/{given}/logs").status_code for given in ("ffff", "*", "ab")]
+    assert codes == [404, 422, 422]
+    with pytest.raises(InputError, match="not a trial's id"):
+        front.client.trial_logs("../cluster")

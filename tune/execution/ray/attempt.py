@@ -7,15 +7,17 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from traceback import StackSummary
 from typing import Any
 
+from seqml.curve_points import Point
 from seqml.data.dataset import Dataset
 from seqml.result import Checkpoint
 from tune.execution.ray import trial_process
+from tune.execution.ray.capture import Capture
 from tune.execution.ray.channel import JobMessage
 from tune.execution.ray.stack import Stack
 from tune.execution.ray.stalls import StallDetector
@@ -36,19 +38,26 @@ class Attempt:
         self.progress: Report = ("progressed", 0.0, 0.0)
         self._notices: deque[Report] = deque()
         self._unsent: deque[Report] = deque(maxlen=1)
+        self._points: deque[Point] = deque()
+        self._capture = Capture()
 
-    def news(self, *, with_checkpoint: bool) -> list[Report]:
-        """The warnings, and the latest checkpoint, that were not collected before."""
-        queues = [self._notices, self._unsent] if with_checkpoint else [self._notices]
-        return [queue.popleft() for queue in queues for _ in range(len(queue))]
+    def news(self, *, finished: bool) -> list[Report]:
+        """What was not collected before. A result makes the checkpoint and the curves' points needless."""
+        queues = [self._notices] if finished else [self._notices, self._unsent]
+        news = [queue.popleft() for queue in queues for _ in range(len(queue))]
+        if self._points and not finished:
+            news.append(("logged", [self._points.popleft() for _ in range(len(self._points))]))
+        if output := self._capture.take():
+            news.append(("printed", output))
+        return news
 
     def run(self, message: JobMessage, datasets: Mapping[str, Dataset], last: Checkpoint | None) -> Report:
         """How it ended. By then the trial's process has gone, with all that it started."""
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe(duplex=False)
-        with ours, theirs, closing(Stack()) as stack:
+        with ours, theirs, closing(Stack()) as stack, closing(self._capture.open()) as capture:
             process = context.Process(
-                target=trial_process.main, args=(message, datasets, last, theirs, stack)
+                target=trial_process.main, args=(message, datasets, last, theirs, stack, capture)
             )
             process.start()
             theirs.close()
@@ -69,7 +78,10 @@ class Attempt:
         start = time.monotonic()
         detector, fraction, has_stalled = StallDetector(start, message.stall_seconds), 0.0, False
         while True:
-            if pipe.poll(POLL_SECONDS):
+            ready = wait([pipe, self._capture.fileno()], POLL_SECONDS)
+            if self._capture.fileno() in ready:
+                self._capture.read()
+            if pipe in ready:
                 try:
                     kind, value = pipe.recv()
                 except (EOFError, OSError):
@@ -80,6 +92,8 @@ class Attempt:
                         detector.beat(time.monotonic())
                     case "saved":
                         self._unsent.append((kind, trial_process.Sealed(value)))
+                    case "logged":
+                        self._points.extend(value)
                     case "warned":
                         self._notices.append((kind, value))
                     case "finished":

@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqml.assets import Asset
+from seqml.curve_points import Point
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.provenance import provenance
 from seqml.result import Checkpoint, Result
+from tune.execution.blame import blamed
 from tune.execution.fair_share import deal
 from tune.execution.ray.channel import JobMessage, installation
 from tune.execution.ray.driver_process import driver_process, last_line
@@ -20,6 +22,7 @@ from tune.execution.ray.resources import Allocation, Node, allot
 from tune.execution.ray.retries import ATTEMPTS, Retries
 from tune.execution.ray.stalls import STALL_SECONDS
 from tune.records.errors import RayError
+from tune.records.excerpt import Excerpt
 from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
 from tune.records.wording import clipped, duration
 
@@ -179,6 +182,12 @@ class Relay:
         self._retries.saved(number)
         self._queue.saved(self._taken[number].job, checkpoint)
 
+    def printed(self, number: int, output: Excerpt) -> None:
+        self._queue.printed(self._taken[number].job, output)
+
+    def logged(self, number: int, points: list[Point]) -> None:
+        self._queue.logged(self._taken[number].job, points)
+
     def warned(self, number: int, reason: str) -> None:
         method = self._taken[number].job.config.flat().get("method", "A trial")
         self._note(f"{method} runs without checkpoints, and starts afresh if it is interrupted: {reason}")
@@ -192,6 +201,7 @@ class Relay:
     def failed(self, number: int, error: str, traceback: str) -> None:
         taken = self._taken[number]
         job = taken.job
+        error, traceback = blamed(error, traceback, job.config.code)
         result = Result(
             trial_id=job.trial_id,
             status="failed",

@@ -17,8 +17,11 @@ from typing import Any
 
 from seqml.data.dataset import Dataset
 from seqml.result import Checkpoint
+from tune.execution.blame import one_line
+from tune.execution.ray.capture import Capture
 from tune.execution.ray.channel import JobMessage
 from tune.execution.ray.stack import Stack
+from tune.monitoring.event_file import scalars
 
 PRELOADED = ("seqml.trial", "numpy.ctypeslib", "numpy.ma", "torch.utils._device")
 
@@ -59,6 +62,7 @@ def main(
     last: Checkpoint | None,
     pipe: Connection,
     stack: Stack,
+    capture: Capture,
 ) -> None:
     """Sends (kind, value) down the pipe. The last kind is "finished" or "failed"."""
     from seqml import trial
@@ -74,6 +78,7 @@ def main(
     for number in FATAL_SIGNALS:
         signal.signal(number, signal.SIG_DFL)  # Ray's handlers need threads that a fork does not copy
     stack.offer()
+    capture.redirect()
     _seed_afresh()
     try:
         config, seed = pickle.loads(message.call)
@@ -87,10 +92,11 @@ def main(
             checkpoints=trial.Checkpoints(
                 message.checkpoint_seconds, partial(send_pickled, "saved"), partial(send, "warned"), last
             ),
+            logged=lambda points: send("logged", list(map(scalars, points))),
         )
         send_pickled("finished", result)
     except BaseException as error:
-        send("failed", (_one_line(error), "".join(traceback.format_exception(error))))
+        send("failed", (one_line(error), "".join(traceback.format_exception(error))))
 
 
 def _end_with_parent() -> None:
@@ -115,11 +121,3 @@ def _seed_afresh() -> None:
 
     np.random.seed()
     torch.default_generator.seed()
-
-
-def _one_line(error: BaseException) -> str:
-    try:
-        lines = str(error).strip().splitlines()
-    except BaseException:
-        lines = ["<exception str() failed>"]
-    return ": ".join([type(error).__name__, *lines[:1]])

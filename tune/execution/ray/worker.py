@@ -59,7 +59,7 @@ class Worker(Trainable):
 
     def step(self) -> dict[str, Any]:
         last = self._report()
-        news = self._attempt.news(with_checkpoint=last[0] != "finished")
+        news = self._attempt.news(finished=last[0] == "finished")
         return {"reports": [*news, last], "installation": self._installation}
 
     def _setup_logdir(self) -> None:

@@ -131,6 +131,8 @@ def hang(trial, log):
     log.write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '3600']).pid}")
     trial["checkpoints"].save(Checkpoint(b"state", 0.5, 1.0, {}))
     trial["progress"](0.5)
+    trial["logged"]([{"domain": None, "step": 5, "total_step": 5, "loss": 1.5, "rates": [1, 2]}])
+    print("about to hang")
     ctypes.PyDLL(None).system(b"sleep 3600")
 
 
@@ -159,6 +161,19 @@ def weigh(trial, size):
 def shout(trial):
     print("out")
     os.write(2, b"err\n")
+
+
+def babble(trial):
+    ctypes.CDLL(None).printf(b"native, ")
+    os.write(2, b"caf\xe9 \x1b[2J\r\n")
+    subprocess.run(["echo", "a program"], check=True)
+    print("naïve", end="")
+
+
+def flood(trial):
+    print("first")
+    while True:
+        print("x" * 1000)
 
 
 def fail(trial, error):
@@ -193,6 +208,7 @@ def crash(trial, log):
     with log.open("a") as file:
         file.write("x")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ctypes.CDLL(None).printf(b"last words")
     ctypes.string_at(0)
 
 
@@ -234,6 +250,8 @@ class ScriptedQueue:
         self.results = {}
         self.fractions = defaultdict(list)
         self.checkpoints = {}
+        self.output = defaultdict(list)
+        self.points = defaultdict(list)
         self.notes = []
         self.threads = set()
         self.closed_until = 0
@@ -265,6 +283,12 @@ class ScriptedQueue:
 
     def saved(self, job, checkpoint):
         self.checkpoints[job.trial_id] = checkpoint
+
+    def printed(self, job, output):
+        self.output[job.trial_id].append(output)
+
+    def logged(self, job, points):
+        self.points[job.trial_id] += points
 
     def lost(self, job, cause):
         self.notes.append(f"{job.trial_id}: {cause}")

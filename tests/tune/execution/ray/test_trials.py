@@ -14,19 +14,28 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from seqml.assets import Lookup
+from seqml.resolving import resolve
 from tests.tune.execution.ray import probes
 from tests.tune.execution.ray.probes import DOMAINS, TASKS, ScriptedQueue, job, probe
 from tests.tune.processes import alive, eventually
 from tune.execution.ray import relay, run
 from tune.execution.ray.channel import JobMessage
 from tune.execution.ray.retries import ATTEMPTS
-from tune.records.jobs import Resources
+from tune.records.excerpt import KEPT
+from tune.records.jobs import Job, Resources
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 WEIGHTS = 4 * 2**20
 HEAVY_TRIALS = 100
 TIME_LIMIT = 3600
+FAULTY = """from seqml.methods.sequential import Sequential
+
+class Faulty(Sequential):
+    def step(self):
+        return {}["block"]
+"""
 
 
 class StallWatcher(ScriptedQueue):
@@ -35,9 +44,12 @@ class StallWatcher(ScriptedQueue):
     def __init__(self, folder, *script):
         super().__init__(*script)
         self.folder, self.silences = folder, []
+        self.heard_while_running = set()
 
     def progressed(self, job, fraction, stalled=0.0):
         super().progressed(job, fraction)
+        if self.output.get(job.trial_id) and self.points.get(job.trial_id):
+            self.heard_while_running.add(job.trial_id)
         if job.trial_id == "stalls":
             self.silences.append(stalled)
             if sum(map(bool, self.silences)) >= 2:
@@ -73,6 +85,10 @@ def story(tmp_path_factory):
     real = [job("tasks", TASKS, data, seed=3), job("domains", DOMAINS, data, seed=4)]
     real.append(job("block-lr", DOMAINS | {"method": {"name": "block-lr", "blocks": 2}}, data))
 
+    (folder / "faulty.py").write_text(FAULTY)
+    faulty = Job("faulty", resolve(DOMAINS | {"method": "faulty:Faulty"}, Lookup(folder)), 0, data)
+    (folder / "faulty.py").write_text("# edited since\n" * 9)
+
     def kill_an_idle_worker():
         os.kill(queue.results["before-0"].provenance["worker"], signal.SIGKILL)
 
@@ -99,12 +115,15 @@ def story(tmp_path_factory):
         probe("memory", probes.exhaust_memory),
         probe("unspeakable", probes.fail, probes.Unspeakable()),
         probe("rambles", probes.ramble),
+        probe("babbles", probes.babble),
+        faulty,
         *(probe(f"traces-{n}", probes.leave_traces) for n in range(4)),
         *(probe(f"trains-{n}", probes.train, each, datasets=data) for n, each in enumerate([TASKS, DOMAINS])),
         amend_messages(stall_seconds=0.5),
         probe("stalls", probes.stall, folder),
         amend_messages(time_limit=2),
         probe("hangs", probes.hang, folder / "hangs"),
+        probe("floods", probes.flood),
         lambda: eventually(lambda: not probes.survivors(folder / "hangs")),
         amend_messages(),
         probe("crashes", probes.crash, folder / "crashes"),
@@ -210,6 +229,37 @@ def test_the_time_limit_ends_a_trial_that_hangs_in_native_code_and_says_where(st
     assert not probes.survivors(story.folder / "hangs")
 
 
+def printed(story, name):
+    return "".join(map(str, story.queue.output[name]))
+
+
+def test_all_that_a_trial_prints_arrives_in_order_however_it_ends(story):
+    assert printed(story, "babbles") == "native, caf\\xe9 \x1b[2J\na program\nnaïve"
+    assert printed(story, "hangs") == "about to hang\n"
+    assert printed(story, "crashes") == "last words" * ATTEMPTS
+    assert not any(printed(story, real.trial_id) for real in story.real)
+
+
+def test_output_and_curves_arrive_while_a_trial_runs(story):
+    assert "hangs" in story.queue.heard_while_running
+    assert story.queue.points["hangs"] == [{"step": 5, "total_step": 5, "loss": 1.5}]
+
+
+def test_a_trial_that_prints_without_end_is_neither_blocked_nor_kept_whole(story):
+    parts = story.queue.output["floods"]
+    assert parts[0].head.startswith("first\nxxx")
+    assert max(len(part.head + part.tail) for part in parts) == 2 * KEPT
+    assert sum(part.skipped for part in parts) > 20 * KEPT
+    assert "time_limit" in story.results["floods"].error
+
+
+def test_a_failure_begins_with_the_users_line_as_it_ran(story):
+    result = story.results["faulty"]
+    assert result.error == "faulty.py:5 in step: KeyError: 'block'"
+    assert 'line 5, in step\n    return {}["block"]\nKeyError' in result.traceback
+    assert "in run_trial" in result.traceback
+
+
 def test_error_texts_and_warnings_are_short_and_valid_utf_8(story):
     result = story.results["rambles"]
     [warning] = [note for note in story.queue.notes if "without checkpoints" in note]
@@ -257,6 +307,8 @@ def test_an_error_fails_its_trial_alone(story):
         "memory",
         "unspeakable",
         "rambles",
+        "faulty",
+        "floods",
         "hangs",
         "crashes",
         "dies-always",
