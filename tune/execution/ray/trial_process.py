@@ -23,7 +23,13 @@ from tune.execution.ray.channel import JobMessage
 from tune.execution.ray.stack import Stack
 from tune.monitoring.event_file import scalars
 
-PRELOADED = ("seqml.trial", "numpy.ctypeslib", "numpy.ma", "torch.utils._device")
+PRELOADED = (
+    "seqml.trial",
+    "seqml.networks.trunk_heads",
+    "numpy.ctypeslib",
+    "numpy.ma",
+    "torch.utils._device",
+)
 
 FATAL_SIGNALS = (signal.SIGTERM, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV)
 
