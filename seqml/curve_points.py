@@ -34,7 +34,7 @@ def frame(trials: "pd.DataFrame", curves: Iterable[Mapping[str, Any]]) -> "pd.Da
     """A row for each point, which begins with its trial's row. `curves` is in step with `trials`."""
     import pandas as pd
 
-    rows, owners = [], []
+    rows, owners = list[Point](), list[int]()
     for number, own in enumerate(curves):
         rows += points(own)
         owners += [number] * (len(rows) - len(owners))
