@@ -18,6 +18,26 @@ def test_worked_matrix():
     assert metrics.first_curve(matrix) == [80, 70, 60]
 
 
+def test_forgetting_is_the_fall_from_the_best_before_the_last_stage():
+    """The first task peaks at 85 and ends at 60. The second ends 5 above its best. The third has no past."""
+    assert metrics.forgetting([[80], [85, 90], [60, 95, 50]]) == (25 - 5) / 2
+    assert metrics.forgetting([[70]]) is metrics.forgetting([[70, 50]]) is None
+
+
+def test_forward_transfer_is_the_gain_over_the_untrained_network_just_before_a_domains_turn():
+    """The second domain goes from 30 to 36, and the third from 40, by way of 99, to 38."""
+    assert metrics.fwt([[20, 30, 40], [36, 99], [38]]) == (6 - 2) / 2
+    assert metrics.fwt([[20]]) is None
+
+
+def test_further_figures_of_both_splits():
+    scores = {"matrix": [[80], [60, 70]], "unseen": [30, 50], "val_matrix": [[50], [55, 45]]}
+    assert metrics.further(scores, ["a", "b"]) == {
+        **{"forgetting": 20, "worst_acc": 60, "acc.a": 60, "acc.b": 70, "unseen_acc": 40},
+        **{"val_forgetting": -5, "val_worst_acc": 45, "val_acc.a": 55, "val_acc.b": 45},
+    }
+
+
 def test_undefined_figures_are_none():
     assert metrics.summarise([[70]]) == {"acc": 70, "bwt": None, "learning_acc": 70}
     assert metrics.summarise([[70, 50]]) == {"acc": 60, "bwt": None, "learning_acc": None}
