@@ -65,8 +65,33 @@ def test_its_tables_open_as_they_were_written(out, name):
         assert_same(tables.points, folder / "points.csv")
 
 
+@pytest.mark.parametrize("name", FINISHED)
+def test_its_columns_keep_their_places(out, name):
+    for view in ("trials", "summary"):
+        old = list(pd.read_csv(out / "sweeps" / name / f"{view}.csv"))
+        assert list(getattr(tune.load(name), view))[: len(old)] == old
+
+
+def test_its_results_gain_the_further_metrics_from_their_scores(out):
+    before, trials = trial_files(out), tune.load("methods").trials
+    for row in trials.to_dict("records"):
+        scores = stored(out, row["trial_id"], "scores.json")
+        domains = stored(out, row["trial_id"])["config"]["domains"]
+        assert [row[f"acc.{name}"] for name in domains] == scores["matrix"][-1]
+        assert row["val_worst_acc"] == min(scores["val_matrix"][-1])
+    assert trials["forgetting"].count() == trials["bwt"].count() > 0
+    assert trial_files(out) == before
+    (out / "trials" / trials["trial_id"][0] / "scores.json").unlink()
+    tables = tune.load("methods")
+    assert tables.trials["worst_acc"].isna().tolist() == [True] + [False] * (len(trials) - 1)
+    assert pd.isna(tables.summary["worst_acc_mean"][0]) and tables.trials["acc"].equals(trials["acc"])
+
+
 def test_its_comparisons_and_report(cli, out):
-    assert_same(tune.load("methods").effects, "expected/methods-effects.csv")
+    effects = tune.load("methods").effects
+    assert_same(
+        effects[: effects["metric"].isin(["acc", "bwt", "tau"]).sum()], "expected/methods-effects.csv"
+    )
     assert_same(tune.load("diverged").decay, "expected/diverged-decay.csv", ["tau_low"])
     assert cli("report", "diverged").code == 0
     assert [line.split()[:2] for line in cli("status").out.splitlines()] == [

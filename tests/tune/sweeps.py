@@ -3,7 +3,7 @@
 import json
 from functools import partial
 
-from seqml.metrics import mean_curve, summarise
+from seqml.metrics import further, mean_curve, summarise
 from seqml.provenance import provenance as origin
 from seqml.result import Result
 from tune.storage import files
@@ -64,6 +64,7 @@ def scripted(job, matrix=((60.0,), (50.0, 70.0)), status="done", **provenance):
         scores |= {"mean_curve": mean_curve(matrix), "val_mean_curve": mean_curve(matrix)}
     metrics = summarise(matrix, job.config.ways if tasks else None)
     metrics |= {f"val_{name}": value for name, value in metrics.items()}
+    metrics |= further(scores, getattr(job.config, "domains", ()))
     return Result(**common, metrics=metrics, scores=scores, weights=b"weights")
 
 

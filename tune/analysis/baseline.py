@@ -1,23 +1,32 @@
 """Each cell's difference from its baseline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tune.analysis.cell_results import METRICS, CellResults, caveats
+from tune.analysis.cell_results import CellResults, caveats
 from tune.analysis.statistics import paired
 from tune.planning.matching import baselines_for
+from tune.records.metrics import CORE
 
 FIGURES = ("diff", "low", "high", "p", "p_holm")
-COLUMNS: dict[str, Any] = {"baseline": str, "paired_n": "Int64"} | {
-    f"{metric}_{part}": str if part == "verdict" else float
-    for metric in METRICS
-    for part in (*FIGURES, "verdict")
-}
-COLUMNS["caveats"] = str
 
 
-def differences(cells: Sequence[CellResults], selector: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The `COLUMNS` of each cell. Only complete cells are compared: surviving seeds are a biased sample."""
+def columns(metrics: Iterable[str]) -> dict[str, Any]:
+    """`unseen_acc` has caveats of its own, since no other metric depends on `unseen`."""
+    return {
+        f"{metric}_{part}": float if part in FIGURES else str
+        for metric in metrics
+        for part in (*FIGURES, "verdict", *["caveats"] * (metric == "unseen_acc"))
+    }
+
+
+COLUMNS: dict[str, Any] = {"baseline": str, "paired_n": "Int64", **columns(CORE), "caveats": str}
+
+
+def differences(
+    cells: Sequence[CellResults], selector: Mapping[str, Any], metrics: Iterable[str]
+) -> list[dict[str, Any]]:
+    """A row for each cell. Only complete cells are compared: surviving seeds are a biased sample."""
     rows: list[dict[str, Any]] = [{"acc_verdict": "baseline"} for _ in cells]
     pairs = []
     for cell, found in baselines_for(cells, selector).items():
@@ -29,10 +38,12 @@ def differences(cells: Sequence[CellResults], selector: Mapping[str, Any]) -> li
         if cell.complete and found[0].complete:
             row |= {"acc_verdict": "no seeds in common", "caveats": caveats([(cell, found[0])])}
             pairs.append((cell, found[0]))
-    for metric in METRICS:
+    for metric in metrics:
         family = paired([(cell.scores(metric), other.scores(metric)) for cell, other in pairs])
-        for (cell, _), result in zip(pairs, family, strict=True):
+        for (cell, other), result in zip(pairs, family, strict=True):
             if result:
                 own = {f"{metric}_{part}": getattr(result, part) for part in (*FIGURES, "verdict")}
+                if metric == "unseen_acc":
+                    own[f"{metric}_caveats"] = caveats([(cell, other)], metric)
                 rows[cell.number] |= own | {"paired_n": result.n}
     return rows

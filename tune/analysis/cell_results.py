@@ -9,8 +9,6 @@ from tune.planning.matching import SweptCell
 from tune.records.manifest import PROBLEM_KEYS
 from tune.records.results import StoredResult, mixed
 
-METRICS = {"acc": "ACC", "bwt": "BWT", "tau": "tau"}
-
 
 @dataclass(frozen=True, eq=False)
 class CellResults(SweptCell):
@@ -27,6 +25,11 @@ class CellResults(SweptCell):
         own = self.settings | {key: data for key in ("dataset", "domains") if key in self.settings}
         return tuple(map(own.get, PROBLEM_KEYS))
 
+    def problem_for(self, metric: str) -> tuple[Hashable, ...]:
+        """The problem, and then the unseen data sets if they decide the metric."""
+        unseen = self.settings.get("unseen", ()) if metric == "unseen_acc" else ()
+        return *self.problem, tuple(sorted(self.aliases.get(name, name) for name in unseen))
+
     def scores(self, metric: str) -> dict[int, float]:
         """By seed. Empty if any seed lacks the metric, since the rest would be a biased sample."""
         values = {seed: record.metrics.get(metric) for seed, record in self.done.items()}
@@ -38,12 +41,12 @@ def data_names(settings: Mapping[str, Any]) -> list[str]:
     return [settings["dataset"]] if "dataset" in settings else list(settings.get("domains", ()))
 
 
-def caveats(pairs: Iterable[Iterable[CellResults]]) -> str | None:
+def caveats(pairs: Iterable[Iterable[CellResults]], metric: str = "acc") -> str | None:
     """What else differs between the cells that are compared, and may explain the difference."""
     keys: dict[str, None] = {}
     marks: set[str] = set()
     for cells in map(list, pairs):
-        columns = zip(PROBLEM_KEYS, *(cell.problem for cell in cells), strict=True)
+        columns = zip((*PROBLEM_KEYS, "unseen"), *(cell.problem_for(metric) for cell in cells), strict=True)
         keys |= {key: None for key, *values in columns if len({*values}) > 1}
         marks.update(mixed(result for cell in cells for result in cell.done.values()))
     return "; ".join([f"another problem ({', '.join(keys)})"] * bool(keys) + sorted(marks)) or None

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
-from tune.analysis.cell_results import METRICS, CellResults, caveats
+from tune.analysis.cell_results import CellResults, caveats
 from tune.analysis.statistics import BySeed, paired
 from tune.planning.matching import ORDER, Matcher, values_of
+from tune.records.metrics import CORE, Metric
 from tune.records.wording import label, show
 
 EFFECT_COLUMNS: dict[str, Any] = {
@@ -55,14 +56,22 @@ def changes(
     return found
 
 
-def effects(cells: Sequence[CellResults], reference: CellResults | None) -> list[dict[str, Any]]:
+def effects(
+    cells: Sequence[CellResults], reference: CellResults | None, metrics: Sequence[Metric]
+) -> list[dict[str, Any]]:
     """A row for each change and metric. A seed's difference is its mean over the change's pairs."""
     found = changes(cells, reference)
     rows: dict[Change, list[dict[str, Any]]] = {change: [] for change in found}
-    for metric in METRICS:
+    for metric in (each.name for each in metrics):
+        # Settings decide which cells have a further metric, so the pairs that have it are no biased sample.
+        having = {
+            change: own
+            for change, pairs in found.items()
+            if (own := [pair for pair in pairs if metric in CORE or all(c.scores(metric) for c in pair)])
+        }
         scores = {
             change: [(new.scores(metric), old.scores(metric)) for old, new in pairs]
-            for change, pairs in found.items()
+            for change, pairs in having.items()
         }
         pooled = [_pooled(pairs) for pairs in scores.values()]
         for (change, pairs), (seeds, _), result in zip(scores.items(), pooled, paired(pooled), strict=True):
@@ -74,7 +83,7 @@ def effects(cells: Sequence[CellResults], reference: CellResults | None) -> list
                     | {"given": label(None, dict(change.given)) or None}
                     | vars(result)
                     | {"least": min(each), "most": max(each), "verdict": result.verdict}
-                    | {"caveats": caveats(found[change])}
+                    | {"caveats": caveats(having[change], metric)}
                 )
     return [row for own in rows.values() for row in own]
 
@@ -85,7 +94,7 @@ def _pooled(pairs: Sequence[tuple[BySeed, BySeed]]) -> tuple[BySeed, BySeed]:
     return new, old
 
 
-def order_spreads(cells: Sequence[CellResults]) -> Iterator[dict[str, Any]]:
+def order_spreads(cells: Sequence[CellResults], metrics: Sequence[Metric]) -> Iterator[dict[str, Any]]:
     """A row for each metric of each set of complete cells that differ in their order of domains alone."""
     groups = defaultdict(list)
     for cell in cells:
@@ -96,17 +105,18 @@ def order_spreads(cells: Sequence[CellResults]) -> Iterator[dict[str, Any]]:
     for group in several:
         first = group[0]
         name = label(None, {key: value for key, value in first.swept.items() if key in telling})
-        for metric in METRICS:
-            scores = {show(cell.swept[ORDER]): list(cell.scores(metric).values()) for cell in group}
+        for metric in metrics:
+            scores = {show(cell.swept[ORDER]): list(cell.scores(metric.name).values()) for cell in group}
             if not all(scores.values()):
                 continue
             means = {order: fmean(values) for order, values in scores.items()}
-            worst, *_, best = sorted(means, key=means.__getitem__)
+            least, *_, most = sorted(means, key=means.__getitem__)
+            worst, best = {1: (least, most), -1: (most, least), 0: (None, None)}[metric.direction]
             variances = [stdev(values) ** 2 for values in scores.values() if len(values) > 1]
             yield {
-                **{"cells": name or first.settings["method"], "metric": metric, "orders": len(means)},
+                **{"cells": name or first.settings["method"], "metric": metric.name, "orders": len(means)},
                 **{"mean": fmean(means.values()), "std": stdev(means.values())},
-                **{"least": means[worst], "most": means[best], "worst_order": worst, "best_order": best},
+                **{"least": means[least], "most": means[most], "worst_order": worst, "best_order": best},
                 "seed_std": fmean(variances) ** 0.5 if variances else None,
-                "caveats": caveats([group]),
+                "caveats": caveats([group], metric.name),
             }

@@ -15,7 +15,9 @@ def to_frame(rows: list[Row], types: dict[str, Any]) -> pd.DataFrame:
     for name, kind in types.items():
         values = [row.get(name) for row in rows]
         values = [valid_utf8(value) if isinstance(value, str) else value for value in values]
-        columns[name] = _setting(values) if kind is None else pd.Series(values, dtype=_DTYPES[kind])
+        columns[valid_utf8(name)] = (
+            _setting(values) if kind is None else pd.Series(values, dtype=_DTYPES[kind])
+        )
     return pd.DataFrame(columns)
 
 

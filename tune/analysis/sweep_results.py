@@ -2,28 +2,31 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
+from seqml.errors import InputError
 from tune.analysis import baseline, decay, effects, published
 from tune.analysis.cell_results import CellResults, data_names
 from tune.analysis.decay import POOLED
 from tune.analysis.frames import Row, to_frame
 from tune.planning.matching import baselines_in
 from tune.records.manifest import CellEntry, Manifest
+from tune.records.metrics import CORE, Metric, metrics_among, names_in
 from tune.records.results import StoredResult, mixed
-from tune.records.wording import count
+from tune.records.wording import count, printable
 from tune.search.history import History
 from tune.spec.search import OBJECTIVES
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 
 AVERAGED = ("acc", "bwt", "learning_acc", "val_acc", "val_bwt", "val_learning_acc", "tau", "val_tau")
-METRICS = tuple(dict.fromkeys(("acc", "bwt", "tau", "val_acc", "val_bwt", "val_tau", *POOLED, *AVERAGED)))
+FIGURES = tuple(dict.fromkeys(("acc", "bwt", "tau", "val_acc", "val_bwt", "val_tau", *POOLED, *AVERAGED)))
+"""These keep their places in the tables. The columns of all further figures come last."""
 
 Results = Mapping[str, StoredResult]
 
@@ -44,15 +47,39 @@ class SweepResults:
     """How many rows of `trials` each cell has."""
     store: Store
     folder: SweepFolder
+    metrics: list[Metric]
+    """All that its tables have."""
+    chosen: tuple[Metric, ...] = ()
+    """Those that the reader has asked for, if any."""
+
+    def choosing(self, text: str | None) -> Self:
+        """With the metrics of `--metrics`: names between commas, or `all`."""
+        if text is None:
+            return self
+        known = {each.name: [each] for each in self.metrics} | {"all": self.metrics}
+        names = names_in(text, known) or [""]
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(
+                f"The sweep {self.folder.path.name!r} has no metric {unknown[0]!r:.80}. "
+                f"Choose from: {printable(', '.join(known))}."
+            )
+        return replace(self, chosen=tuple(dict.fromkeys(each for name in names for each in known[name])))
+
+    @property
+    def shown(self) -> list[Metric]:
+        """Those of displayed tables."""
+        return list(self.chosen) or [each for each in self.metrics if each.shown]
 
     @cached_property
     def effects(self) -> pd.DataFrame:
         reference = next(iter(baselines_in(self.cells, self.manifest.baseline)), None)
-        return to_frame(effects.effects(self.cells, reference), effects.EFFECT_COLUMNS)
+        rows = effects.effects(self.cells, reference, self.chosen or self.metrics)
+        return to_frame(_core_first(rows), effects.EFFECT_COLUMNS)
 
     @cached_property
     def orders(self) -> pd.DataFrame:
-        return to_frame(list(effects.order_spreads(self.cells)), effects.ORDER_COLUMNS)
+        rows = effects.order_spreads(self.cells, self.chosen or self.metrics)
+        return to_frame(_core_first(rows), effects.ORDER_COLUMNS)
 
     @cached_property
     def decay(self) -> pd.DataFrame:
@@ -64,6 +91,10 @@ class SweepResults:
         return rows
 
 
+def _core_first(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: row["metric"] not in CORE)
+
+
 def read_results(store: Store, name: str) -> SweepResults:
     return tabulate(store, store.sweep(name), store.manifest(name), {})
 
@@ -71,7 +102,8 @@ def read_results(store: Store, name: str) -> SweepResults:
 def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Results) -> SweepResults:
     """`known` holds results that need not be read again."""
     stored = {
-        trial_id: known.get(trial_id) or store.trial(trial_id).reported(manifest.results.get(trial_id))
+        trial_id: known.get(trial_id)
+        or store.trial(trial_id).reported(manifest.results.get(trial_id), completed=True)
         for trial_id in manifest.trial_ids()
     }
     histories = {
@@ -88,6 +120,7 @@ def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Resul
     summary: list[Row] = []
     points: list[Row] = []
     varied = manifest.varied
+    figures: dict[str, Any] = {}
     for whole, entry, cell in zip(manifest.cells, cells, reported_cells, strict=True):
         history = histories.get(cell.number)
         # Every point had a say in the choice, so the marks of all of them are the cell's.
@@ -99,7 +132,10 @@ def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Resul
         own = [{key: each.settings.get(key) for key in varied} for each in history.points] if history else []
         reported = {trial.trial_id for trial in entry.trials}
         for trial, result in zip(whole.trials, sources, strict=True):
-            row = shared | (keys if trial.point is None else own[trial.point]) | vars(trial) | _trial(result)
+            point = history.points[trial.point] if history and trial.point is not None else whole
+            spelt = result.spelt(point.settings.get("domains", ()))
+            figures |= spelt.metrics
+            row = shared | (keys if trial.point is None else own[trial.point]) | vars(trial) | _trial(spelt)
             trials.append(row | {"reported": trial.trial_id in reported})
         counts = {"n": len(cell.done), "complete": cell.complete, "point": history and history.chosen}
         summary.append(shared | keys | counts | _averages(list(cell.done.values())))
@@ -107,34 +143,42 @@ def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Resul
             points += [shared | mine | row for mine, row in zip(own, _points(history), strict=True)]
     decay.add_decays(reported_cells, summary)
     _mark_best(reported_cells, summary)
-    compared = _add_comparisons(reported_cells, summary, manifest.baseline)
+    metrics = metrics_among(figures)
+    names = [each.name for each in metrics]
+    further = [name for each in metrics for name in (each.name, each.validation) if name not in FIGURES]
+    compared = _add_comparisons(reported_cells, summary, manifest.baseline, names)
     searched = {"cell": int, "point": "Int64"} if histories else {}
-    averages = [f"{metric}_{part}" for metric in AVERAGED for part in ("mean", "std")]
     trial_types = {
         **{"trial_id": str, "variant": str, "seed": int, "status": str},
         **dict.fromkeys(varied),
-        **dict.fromkeys((*METRICS, "seconds"), float),
+        **dict.fromkeys((*FIGURES, "seconds"), float),
         **dict.fromkeys(("error", "code", "device", "notes"), str),
         **(searched and searched | {"reported": bool}),
+        **dict.fromkeys(further, float),
     }
     summary_types = {
         **{"variant": str, **dict.fromkeys(varied), "n": int},
-        **dict.fromkeys((*averages, *POOLED), float),
+        **dict.fromkeys((*average_columns(AVERAGED), *POOLED), float),
         **{"complete": bool, "best": bool, "notes": str},
         **searched,
         **compared,
+        **dict.fromkeys(average_columns(further), float),
+        **baseline.columns(name for name in names if manifest.baseline and name not in CORE),
     }
-    maximized = {name for history in histories.values() for name in history.search.maximize}
+    objectives = {name: float for history in histories.values() for name in history.objectives}
     point_types = {
         **{"cell": int, "point": int, "variant": str, **dict.fromkeys(varied), "status": str, "n": int},
-        **{name: float for name in OBJECTIVES if name in maximized},
+        **{name: float for name in (*OBJECTIVES, *objectives) if name in objectives},
         **{"pareto": bool, "chosen": bool, "notes": str},
     }
     frames = to_frame(trials, trial_types), to_frame(summary, summary_types), to_frame(points, point_types)
     sizes = [len(cell.trials) for cell in manifest.cells]
-    return SweepResults(
-        *frames, manifest.model_copy(update={"cells": cells}), histories, reported_cells, sizes, store, folder
-    )
+    reporting = manifest.model_copy(update={"cells": cells})
+    return SweepResults(*frames, reporting, histories, reported_cells, sizes, store, folder, metrics)
+
+
+def average_columns(figures: Iterable[str]) -> list[str]:
+    return [f"{name}_{part}" for name in figures for part in ("mean", "std")]
 
 
 def _points(history: History) -> list[Row]:
@@ -145,7 +189,7 @@ def _points(history: History) -> list[Row]:
             "point": number,
             "status": point.status,
             "n": point.seeds_done,
-            **dict(zip(history.search.maximize, point.score or (), strict=False)),
+            **dict(zip(history.objectives, history.figures(point), strict=False)),
             "pareto": number in front,
             "chosen": number == history.chosen,
         }
@@ -158,10 +202,11 @@ def _cell_results(
 ) -> list[CellResults]:
     reported_cells, aliases, spellings = [], dict[str, str](), dict[str, str]()
     for number, cell in enumerate(cells):
-        own = {trial.seed: results[trial.trial_id] for trial in cell.trials}
+        domains = cell.settings.get("domains", ())
+        own = {trial.seed: results[trial.trial_id].spelt(domains) for trial in cell.trials}
         done = {seed: result for seed, result in own.items() if result.status == "done"}
         for result in list(done.values())[:1]:
-            names = dict.fromkeys(data_names(cell.settings))
+            names = dict.fromkeys([*data_names(cell.settings), *cell.settings.get("unseen", ())])
             for name, fingerprint in zip(names, result.origin.fingerprints, strict=False):
                 aliases.setdefault(name, spellings.setdefault(fingerprint, aliases.get(name, name)))
         complete = 0 < len(done) == len(own) and (number not in histories or histories[number].finished)
@@ -196,14 +241,12 @@ def _notes(cell: CellEntry, results: Results, sources: list[StoredResult], acros
 def _averages(done: list[StoredResult]) -> Row:
     """A metric that some seed lacks has no mean: the mean of the rest would be biased."""
     row: Row = {}
-    for metric in AVERAGED:
-        values = [value for result in done if (value := result.metrics.get(metric)) is not None]
-        if values and len(values) == len(done):
-            mean = row[f"{metric}_mean"] = math.fsum(values) / len(values)
+    for name in done[0].metrics if done else ():
+        values = [value for result in done if (value := result.metrics.get(name)) is not None]
+        if len(values) == len(done):
+            mean = row[f"{name}_mean"] = math.fsum(values) / len(values)
             if len(values) > 1:
-                row[f"{metric}_std"] = math.sqrt(
-                    math.fsum((v - mean) ** 2 for v in values) / (len(values) - 1)
-                )
+                row[f"{name}_std"] = math.sqrt(math.fsum((v - mean) ** 2 for v in values) / (len(values) - 1))
     return row
 
 
@@ -219,11 +262,11 @@ def _mark_best(cells: list[CellResults], summary: list[Row]) -> None:
 
 
 def _add_comparisons(
-    cells: list[CellResults], summary: list[Row], selector: Mapping[str, Any]
+    cells: list[CellResults], summary: list[Row], selector: Mapping[str, Any], metrics: list[str]
 ) -> dict[str, Any]:
     """With the baseline and with the published figures. Returns the columns that the sweep has a use for."""
     if selector:
-        for row, difference in zip(summary, baseline.differences(cells, selector), strict=True):
+        for row, difference in zip(summary, baseline.differences(cells, selector, metrics), strict=True):
             row |= difference
     theirs = [published.beside(cell) for cell in cells]
     for row, figures in zip(summary, theirs, strict=True):

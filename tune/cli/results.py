@@ -33,6 +33,10 @@ def table(
     effects: Annotated[bool, typer.Option("--effects", help="What each swept key does.")] = False,
     orders: Annotated[bool, typer.Option("--orders", help="The spread across domain orders.")] = False,
     decay: Annotated[bool, typer.Option("--decay", help="The decay fits, with bootstrap intervals.")] = False,
+    metrics: Annotated[
+        str | None,
+        typer.Option(metavar="NAMES", help="Which metrics, such as forgetting,worst_acc,acc.cub, or all."),
+    ] = None,
     out: Out = DEFAULT_OUT,
     server: Server = None,
 ) -> None:
@@ -45,7 +49,7 @@ def table(
         raise InputError(f"Choose one table: the {view}, or the {others[0]}.")
     file = {"parquet": f"{view}.parquet", "optuna": "optuna.db"}.get(form or "")
     if client := chosen_client(context, server):
-        content = client.export(name, view, form or "text", Console().width)
+        content = client.export(name, view, form or "text", Console().width, metrics=metrics)
         path = Path(f"{name}-{file}")
     else:
         from tune.analysis.sweep_results import read_results
@@ -53,7 +57,7 @@ def table(
         from tune.storage.store import Store
 
         store = Store(out)
-        sweep = read_results(store, name)
+        sweep = read_results(store, name).choosing(metrics)
         if not form:
             exports.frame(sweep, view)  # refuses a table that the sweep lacks
             exports.show(sweep, view, Console())

@@ -39,7 +39,7 @@ def look_up(folder: TrialFolder, job: Job, pin: str | None, *, accept_stale: boo
         if stale and not accept_stale:
             continue
         if not (fault := _fault(file, job)):
-            return Found(file.summary, stale)
+            return Found(file.completed(), stale)
         found.fault = found.fault or fault
     if folder.latest_is_unreadable():
         found.fault = "its result.json is damaged"

@@ -3,19 +3,22 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from seqml.config import Config, DomainsConfig
 from seqml.errors import InputError
+from seqml.methods.base import Method
 from tune.planning.recipe import SWITCHES, Recipe
+from tune.records.metrics import OF_DOMAIN, metric, signed
 from tune.records.wording import show
-from tune.spec.search import Search
+from tune.spec.search import Search, objective_choices
 from tune.spec.space import Dimension, Range, Space, Values, corners
 
 MAX_TRIES = 256
 """How many combinations of the other keys' values are tried, before a value counts as invalid."""
+NEEDS = {"fwt": "It needs `forward: true`.", "unseen_acc": "It needs `unseen` domains."}
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def fit(search: Search, recipe: Recipe) -> Fitted:
     space = {key: space[key] for key in search.space if key in space}
     maximize = tuple(name for name in search.maximize if all(_has(probe, name) for probe in probes))
     if space and not maximize:
-        raise InputError(f"search.maximize: this cell has no {' or '.join(search.maximize)}. Add val_acc.")
+        raise InputError(f"search.maximize: {lacking('this cell has no', search.maximize)} Add val_acc.")
     return Fitted(
         search.model_copy(update={"space": space, "maximize": maximize}), probes, set.intersection(*droppings)
     )
@@ -88,13 +91,29 @@ def _typed(key: str, dimension: Dimension, example: Any, sampler: str) -> Dimens
     return dimension
 
 
+def lacking(who: str, objectives: Sequence[str]) -> str:
+    """Says what these objectives need. A name that seqml does not know may as well be misspelt."""
+    names = [signed(objective)[0] for objective in objectives]
+    first = metric(names[0])
+    if first.own:
+        advice = objective_choices(names[0])
+    elif first.name.startswith(OF_DOMAIN):
+        advice = "Spell the domain as `domains` does."
+    else:
+        advice = NEEDS.get(first.name, "")
+    return f"{who} {' or '.join(names)}. {advice}".rstrip()
+
+
 def _has(config: Config, objective: str) -> bool:
+    wanted = metric(signed(objective)[0])
     if not isinstance(config, DomainsConfig):
-        return config.eval_length >= {"val_bwt": 2, "val_tau": 3}.get(objective, 1)
-    ordered = config.ordered
+        least = {"acc": 1, "learning_acc": 1, "worst_acc": 1, "bwt": 2, "forgetting": 2, "tau": 3}
+        return config.eval_length >= least.get(wanted.name, math.inf)
+    if wanted.own:
+        return config.definition("method").metrics is not Method.metrics
+    sequence = config.ordered and len(config.domains) > 1
     return {
-        "val_acc": True,
-        "val_learning_acc": ordered,
-        "val_bwt": ordered and len(config.domains) > 1,
-        "val_tau": False,
-    }[objective]
+        **dict.fromkeys(("acc", "worst_acc", *(OF_DOMAIN + name for name in config.domains)), True),
+        **{"learning_acc": config.ordered, "bwt": sequence, "forgetting": sequence},
+        **{"fwt": sequence and config.forward, "unseen_acc": bool(config.unseen)},
+    }.get(wanted.name, False)

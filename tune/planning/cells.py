@@ -10,7 +10,7 @@ from seqml.config import Config
 from seqml.errors import InputError
 from seqml.keys import flatten
 from seqml.resolving import unused_key
-from tune.planning.cell_space import fit
+from tune.planning.cell_space import fit, lacking
 from tune.planning.matching import SweptCell, check_baseline
 from tune.planning.recipe import SWITCHES, Recipe
 from tune.records.manifest import CellEntry, SearchEntry, TrialEntry
@@ -235,7 +235,7 @@ def _check_objectives(file: SweepFile, cells: Iterable[Cell]) -> None:
     used = {name for cell in cells if cell.search for name in cell.search.maximize}
     for search in (each.search for each in file.variants if each.search and each.search.space):
         if used and (unused := [name for name in search.maximize if name not in used]):
-            raise InputError(f"search.maximize: no searched cell has {unused[0]}")
+            raise InputError(f"search.maximize: {lacking('no searched cell has', unused[:1])}")
 
 
 def _check_baseline(file: SweepFile, cells: list[Cell], varied: list[str]) -> None:

@@ -1,11 +1,13 @@
 """A stored result as sweeps and tables see it, and what keeps results from being compared."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, Self
 
 from seqml.revisions import edits_in, parts
+from tune.records.metrics import OF_DOMAIN, VALIDATION
+from tune.records.wording import valid_utf8
 
 MIXED_CODE, MIXED_DEVICES = "mixed code", "mixed devices"
 
@@ -71,6 +73,22 @@ class StoredResult:
     mean_curves: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """For `protocol: tasks`, under "" for test classes and "val_" for validation classes."""
     first_release: bool = False
+    domains: tuple[str, ...] = ()
+    """As the names of its metrics spell them."""
+
+    def spelt(self, domains: Sequence[str]) -> Self:
+        """With its domains named as a sweep names them, which need not be the sweep that computed it."""
+        names = tuple(map(valid_utf8, domains))
+        if names == self.domains or not self.domains:
+            return self
+        # Of a name that comes twice, only the later place's figure is kept.
+        stored = {place: name for name, place in {name: n for n, name in enumerate(self.domains)}.items()}
+        prefixes = OF_DOMAIN, VALIDATION + OF_DOMAIN
+        metrics = {name: value for name, value in self.metrics.items() if not name.startswith(prefixes)}
+        for place, name in enumerate(names):
+            for prefix in prefixes:
+                metrics[prefix + name] = self.metrics.get(prefix + stored[place]) if place in stored else None
+        return replace(self, metrics=metrics, domains=names)
 
     @property
     def damaged(self) -> bool:

@@ -61,10 +61,10 @@ def tau_text(tau: float | None, bound: float | None) -> str:
     return "" if bound is None or math.isnan(bound) else f"{'<' if bound < 1 else '>'} {bound:g}"
 
 
-def spread(mean: float, std: float) -> str:
+def spread(mean: float, std: float = math.nan, form: str = ".2f") -> str:
     if math.isnan(mean):
         return ""
-    return f"{mean:z.2f}" if math.isnan(std) else f"{mean:z.2f} ± {std:.2f}"
+    return f"{mean:z{form}}" if math.isnan(std) else f"{mean:z{form}} ± {std:{form}}"
 
 
 def p_text(p: float) -> str:

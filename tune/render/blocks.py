@@ -1,14 +1,16 @@
 """The summary and the searches' points as lines of text, in a block for each protocol or search."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from tune.analysis.frames import Row
 from tune.analysis.sweep_results import SweepResults
 from tune.records.manifest import CellEntry
+from tune.records.metrics import STANDARD, Metric, metric
 from tune.records.wording import printable, show, spread, tau_text
 from tune.search.history import History
 from tune.search.scores import ranked
@@ -32,6 +34,21 @@ class Block:
     row: str = "cell"
     """What a line stands for."""
     best: str = "best ACC of the complete cells on its problem"
+    metrics: Sequence[Metric] = ()
+    """Those of the summary's figures, which then end with n."""
+
+    def parts(self, most: int, room: float = math.inf) -> Iterator[Self]:
+        """Blocks that each have n, and at most so many other figures, within so many characters."""
+        columns = zip(self.figures, *(line.figures for line in self.lines), strict=True)
+        *widths, _ = (max(map(len, column)) + 2 for column in columns)
+        starts = [0]
+        for place in range(1, len(widths)):
+            if place - starts[-1] == most or sum(widths[starts[-1] : place + 1]) > room:
+                starts.append(place)
+        for own in map(slice, starts, [*starts[1:], len(widths)]):
+            lines = [replace(line, figures=[*line.figures[own], line.figures[-1]]) for line in self.lines]
+            title, figures = self.title + ", continued" * bool(own.start), [*self.figures[own], "n"]
+            yield replace(self, title=title, figures=figures, lines=lines, metrics=self.metrics[own])
 
     def labels(self) -> tuple[list[str], list[list[str]]]:
         """The headings and rows of the columns that name the cells."""
@@ -46,12 +63,19 @@ class Block:
 def blocks(sweep: SweepResults) -> Iterator[Block]:
     pairs = list(zip(sweep.manifest.cells, sweep.rows, strict=True))
     for protocol in dict.fromkeys(cell.settings["protocol"] for cell, _ in pairs):
-        figures = ["ACC", "BWT", "tau", "n"] if protocol == "tasks" else ["ACC", "BWT", "n"]
         own = [(cell, row) for cell, row in pairs if cell.settings["protocol"] == protocol]
+        metrics = [each for each in sweep.shown if _applies(each.name, protocol, [row for _, row in own])]
         # Where one cell searches a key, the reader wants the others' values beside its choice.
         searched = {key: None for cell, _ in own for key in (cell.search.space if cell.search else ())}
-        lines = [_line(cell, row, figures, [*cell.axes, *searched]) for cell, row in own]
-        yield Block(f"protocol: {protocol}", figures, lines)
+        lines = [_line(cell, row, metrics, [*cell.axes, *searched]) for cell, row in own]
+        figures = [*(each.heading for each in metrics), "n"]
+        yield Block(f"protocol: {protocol}", figures, lines, metrics=metrics)
+
+
+def _applies(name: str, protocol: str, rows: Sequence[Row]) -> bool:
+    if name == "tau":
+        return protocol == "tasks"
+    return name in STANDARD or any(pd.notna(row[f"{name}_mean"]) for row in rows)
 
 
 def point_blocks(sweep: SweepResults) -> Iterator[Block]:
@@ -62,16 +86,21 @@ def point_blocks(sweep: SweepResults) -> Iterator[Block]:
     for cell, history in sweep.histories.items():
         scores = [point.score for point in history.points]
         order = dict.fromkeys([*history.front, *ranked(scores), *range(len(scores))])
-        lines = [_point_line(history, number) for number in order]
+        further = [each.validation for each in sweep.chosen if each.validation not in history.objectives]
+        further = [name for name in further if any(pd.notna(point.mean(name)) for point in history.points)]
+        lines = [_point_line(history, number, further) for number in order]
         marks = printable(sweep.summary["notes"][cell])
         lines[:1] = [replace(top, notes="; ".join(filter(None, [top.notes, marks]))) for top in lines[:1]]
         best = "the chosen point" if history.finished else "the best point so far"
-        yield Block(f"search: {history.title(cell)}", [*history.search.maximize, "n"], lines, "point", best)
+        figures = [*map(printable, [*history.objectives, *further]), "n"]
+        yield Block(f"search: {history.title(cell)}", figures, lines, "point", best)
 
 
-def _point_line(history: History, number: int) -> Line:
+def _point_line(history: History, number: int, further: Sequence[str]) -> Line:
     point, objectives = history.points[number], len(history.search.maximize)
-    scores = [f"{value:z.2f}" for value in point.score] if point.score else [""] * objectives
+    values = [*(history.figures(point) or [math.nan] * objectives), *map(point.mean, further)]
+    names = [*history.objectives, *further]
+    scores = [spread(value, form=metric(name).form) for name, value in zip(names, values, strict=True)]
     notes = "Pareto front" if objectives > 1 and number in history.front else ""
     return Line(
         variant=None,
@@ -82,18 +111,18 @@ def _point_line(history: History, number: int) -> Line:
     )
 
 
-def _line(cell: CellEntry, row: Row, figures: list[str], axes: list[str]) -> Line:
-    texts = {
-        "ACC": spread(row["acc_mean"], row["acc_std"]),
-        "BWT": spread(row["bwt_mean"], row["bwt_std"]),
-        "tau": tau_text(row["tau"], row["tau_bound"]),
-        "n": _share(row["n"], len(cell.trials)),
-    }
+def _line(cell: CellEntry, row: Row, metrics: Sequence[Metric], axes: list[str]) -> Line:
+    texts = [
+        tau_text(row["tau"], row["tau_bound"])
+        if each.name == "tau"
+        else spread(row[f"{each.name}_mean"], row[f"{each.name}_std"], each.form)
+        for each in metrics
+    ]
     keys = {key: cell.settings.get(key) for key in axes if key != "protocol"}
     return Line(
         variant=cell.variant,
         keys={key: value for key, value in keys.items() if value is not None},
-        figures=[texts[name] for name in figures],
+        figures=[*texts, _share(row["n"], len(cell.trials))],
         best=row["best"],
         notes="" if pd.isna(row["notes"]) else printable(row["notes"]),
     )

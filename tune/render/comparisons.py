@@ -10,12 +10,12 @@ from typing import Any
 import pandas as pd
 
 from seqml.metrics import FASTEST_TAU, MEASURABLE_LENGTHS
-from tune.analysis.cell_results import METRICS
 from tune.analysis.decay import RESAMPLES
 from tune.analysis.frames import Row
 from tune.analysis.published import CREDIT, REASONS, reasons_in, reasons_text
 from tune.analysis.statistics import LEAST_SEEDS
 from tune.analysis.sweep_results import SweepResults
+from tune.records.metrics import Metric, metric
 from tune.records.wording import label, p_text, printable, spread, tau_text
 from tune.render.table import Table, from_columns
 
@@ -30,17 +30,26 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
         return
     rows = [row | {"name": cell.name} for cell, row in zip(sweep.cells, sweep.rows, strict=True)]
     several = sweep.summary["baseline"].nunique() > 1
-    for metric, name in METRICS.items():
-        parts = ("diff", "low", "high", "p_holm", "verdict")
-        own = [
-            row | {part: row[f"{metric}_{part}"] for part in parts} | {"n": row["paired_n"]}
-            for row in rows
-            if _text(row[f"{metric}_verdict"]) not in ("", "baseline")
-        ]
-        if own:
+    for each in sweep.shown:
+        own = [_difference(row, each, first=each == sweep.shown[0]) for row in rows]
+        if own := [row for row in own if _text(row["verdict"]) not in ("", "baseline")]:
             columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several, *_test(own)]
-            title = f"{name} minus the baseline's ({label(None, sweep.manifest.baseline)})"
-            yield from_columns(title, columns, [TEST, *["Each seed has its own fit."] * (metric == "tau")])
+            title = f"{each.heading} minus the baseline's ({label(None, sweep.manifest.baseline)})"
+            caption = [TEST, *["Each seed has its own fit."] * (each.name == "tau"), *_direction(each)]
+            yield from_columns(title, columns, caption)
+
+
+def _difference(row: Row, each: Metric, *, first: bool) -> Row:
+    """Why a cell is not compared at all stands in its verdict on ACC, and is shown in the first table."""
+    own = {part: row[f"{each.name}_{part}"] for part in ("diff", "low", "high", "p_holm", "verdict")}
+    if pd.isna(row["acc_diff"]):
+        own["verdict"] = row["acc_verdict"] if first else None
+    caveats = row.get(f"{each.name}_caveats", row["caveats"])
+    return row | own | {"metric": each.name, "n": row["paired_n"], "caveats": caveats}
+
+
+def _direction(each: Metric) -> list[str]:
+    return [f"Lower {each.heading} is better."] * (each.direction < 0)
 
 
 def effects_add_nothing(sweep: SweepResults) -> bool:
@@ -49,16 +58,16 @@ def effects_add_nothing(sweep: SweepResults) -> bool:
         return False
     effects = sweep.effects
     return all(
-        sorted(effects["diff"][effects["metric"] == metric])
-        == sorted(sweep.summary[f"{metric}_diff"].dropna())
-        for metric in METRICS
+        sorted(effects["diff"][effects["metric"] == each.name])
+        == sorted(sweep.summary[f"{each.name}_diff"].dropna())
+        for each in sweep.shown
     )
 
 
 def effects(sweep: SweepResults) -> Iterator[Table]:
     rows = sweep.effects.to_dict("records")
-    for metric, name in METRICS.items():
-        if own := list(_given_once([row for row in rows if row["metric"] == metric])):
+    for each in sweep.shown:
+        if own := list(_given_once([row for row in rows if row["metric"] == each.name])):
             keys = ["protocol"] * (sweep.effects["protocol"].nunique() > 1) + ["key", "from", "to", "given"]
             columns = [
                 *(_words(own, key) for key in keys),
@@ -71,7 +80,7 @@ def effects(sweep: SweepResults) -> Iterator[Table]:
             )
             if any(_text(row["given"]).startswith("but ") for row in own):
                 caption += " After “but” is what differs from the first row of that change."
-            yield from_columns(f"Effects on {name}", columns, [caption, TEST])
+            yield from_columns(f"Effects on {each.heading}", columns, [caption, TEST, *_direction(each)])
 
 
 def _given_once(rows: Sequence[Row]) -> Iterator[Row]:
@@ -89,14 +98,14 @@ def _given_once(rows: Sequence[Row]) -> Iterator[Row]:
 
 
 def orders(sweep: SweepResults) -> Iterator[Table]:
-    if rows := sweep.orders.to_dict("records"):
+    if rows := [row for row in sweep.orders.to_dict("records") if metric(row["metric"]) in sweep.shown]:
         columns = [
             _words(rows, "cells"),
-            ("metric", "l", [METRICS[row["metric"]] for row in rows]),
+            ("metric", "l", [metric(row["metric"]).heading for row in rows]),
             _figures(rows, "orders", lambda row: str(row["orders"])),
-            _figures(rows, "mean", lambda row: spread(row["mean"], row["std"])),
+            _figures(rows, "mean", lambda row: spread(row["mean"], row["std"], _form(row))),
             _figures(rows, "range", lambda row: _range(row, "least", "most")),
-            _figures(rows, "seed spread", lambda row: spread(row["seed_std"], math.nan)),
+            _figures(rows, "seed spread", lambda row: spread(row["seed_std"], form=_form(row))),
             _words(rows, "worst order", "worst_order"),
             _words(rows, "caveats"),
         ]
@@ -141,19 +150,15 @@ def published(sweep: SweepResults) -> Iterator[Table]:
         for cell, row in zip(sweep.cells, sweep.rows, strict=True)
         if pd.notna(row.get("published_table"))
     ]
-    if not rows:
+    names = [each.name for each in sweep.shown if each.name in ("acc", "bwt")]
+    if not rows or not names:
         return
     reasons = [reasons_in(_text(row["incomparable"])) for row in rows]
     columns = [_words(rows, "cell", "name")]
-    for metric in ("acc", "bwt"):
-        columns += [
-            (METRICS[metric], "r", [spread(row[f"{metric}_mean"], row[f"{metric}_std"]) for row in rows]),
-            (
-                "published",
-                "r",
-                [spread(row[f"published_{metric}"], row[f"published_{metric}_std"]) for row in rows],
-            ),
-        ]
+    for name in names:
+        ours = [spread(row[f"{name}_mean"], row[f"{name}_std"]) for row in rows]
+        theirs = [spread(row[f"published_{name}"], row[f"published_{name}_std"]) for row in rows]
+        columns += [(metric(name).heading, "r", ours), ("published", "r", theirs)]
     columns += [
         _figures(rows, "table", lambda row: str(row["published_table"])),
         ("comparable", "l", [f"no: {', '.join(own)}" if own else "yes" for own in reasons]),
@@ -168,7 +173,9 @@ def published(sweep: SweepResults) -> Iterator[Table]:
 
 def _test(rows: Sequence[Row]) -> list[tuple[str, str, list[str]]]:
     return [
-        _figures(rows, "difference", lambda row: "" if pd.isna(row["diff"]) else f"{row['diff']:+z.2f}"),
+        _figures(
+            rows, "difference", lambda row: "" if pd.isna(row["diff"]) else f"{row['diff']:+z{_form(row)}}"
+        ),
         _figures(rows, "95% interval", lambda row: _range(row, "low", "high")),
         _figures(rows, "p", lambda row: p_text(row["p_holm"])),
         _figures(rows, "n", lambda row: _text(row["n"])),
@@ -186,7 +193,11 @@ def _figures(rows: Sequence[Row], heading: str, text: Callable[[Row], str]) -> t
 
 
 def _range(row: Row, low: str, high: str) -> str:
-    return "" if pd.isna(row.get(low)) else f"[{row[low]:z.2f}, {row[high]:z.2f}]"
+    return "" if pd.isna(row.get(low)) else f"[{row[low]:z{_form(row)}}, {row[high]:z{_form(row)}}]"
+
+
+def _form(row: Row) -> str:
+    return metric(row.get("metric", "tau")).form
 
 
 def _text(value: Any) -> str:

@@ -8,7 +8,9 @@ import pandas as pd
 from rich.console import Console
 
 from seqml.errors import InputError
-from tune.analysis.sweep_results import SweepResults
+from tune.analysis import baseline
+from tune.analysis.decay import POOLED
+from tune.analysis.sweep_results import SweepResults, average_columns
 from tune.render import comparisons
 from tune.render.blocks import point_blocks
 from tune.render.latex import to_latex
@@ -28,8 +30,29 @@ LACKING = {
 def frame(sweep: SweepResults, view: str) -> pd.DataFrame:
     found = getattr(sweep, view)
     if not sweep.histories if view == "points" else found.empty:
-        raise InputError(f"The sweep {sweep.folder.path.name!r} {LACKING[view]}.")
-    return found
+        among = ", with those metrics" if sweep.chosen and view in ("effects", "orders") else ""
+        raise InputError(f"The sweep {sweep.folder.path.name!r} {LACKING[view]}{among}.")
+    return _with_chosen(sweep, view, found) if sweep.chosen else found
+
+
+def _with_chosen(sweep: SweepResults, view: str, found: pd.DataFrame) -> pd.DataFrame:
+    """The effects and the orders have only the chosen metrics' rows as it is."""
+    others = {each.name: each for each in sweep.metrics if each not in sweep.chosen}
+    if view == "decay" and "tau" in others:
+        raise InputError("The decay fits are of tau alone. Add it to the metrics, or choose none.")
+    if view == "points":
+        tried = [point for history in sweep.histories.values() for point in history.points]
+        names = [each.validation for each in sweep.chosen]
+        return found.assign(**{name: [point.mean(name) for point in tried] for name in names})
+    if view != "summary":
+        return found
+    theirs = [
+        *average_columns(name for each in others.values() for name in (each.name, each.validation)),
+        *baseline.columns(others),
+        *(f"published_{name}{part}" for name in others if name in ("acc", "bwt") for part in ("", "_std")),
+        *(POOLED if "tau" in others else ()),
+    ]
+    return found.drop(columns=theirs, errors="ignore")
 
 
 def tables_of(sweep: SweepResults, view: str) -> list[Table]:

@@ -10,13 +10,15 @@ import pandas as pd
 from tune.analysis.cell_results import CellResults
 from tune.analysis.frames import Row
 from tune.analysis.sweep_results import SweepResults
+from tune.records.metrics import Metric
 from tune.records.wording import count, label, printable, show
 from tune.render.blocks import Block, Line, blocks
 from tune.render.table import Entry, Table
 
 SIDE_BY_SIDE = ("shots", "learner")
 MOST_GROUPS, MOST_SPARSE_KEYS = 3, 3
-RANKED = {"ACC": "acc_mean", "BWT": "bwt_mean"}
+MOST_METRICS = 6
+"""In one table, and half as many if groups stand side by side. More would not fit a page."""
 
 Placed = dict[Hashable, tuple[Line, dict[Hashable, tuple[Line, CellResults]]]]
 """For each row, the line that names it, and its cell in each group of columns."""
@@ -25,7 +27,8 @@ Placed = dict[Hashable, tuple[Line, dict[Hashable, tuple[Line, CellResults]]]]
 def summary_tables(sweep: SweepResults) -> Iterator[Table]:
     for block in blocks(sweep):
         cells = [cell for cell in sweep.cells if block.title.endswith(cell.protocol)]
-        yield _summary(block, cells, sweep.rows)
+        for part in block.parts(MOST_METRICS // 2 if _place(block, cells)[0] else MOST_METRICS):
+            yield _summary(part, cells, sweep.rows)
 
 
 def plain_table(block: Block) -> Table:
@@ -48,12 +51,12 @@ def _summary(block: Block, cells: Sequence[CellResults], rows: Sequence[Row]) ->
     everywhere = [
         note for note in _notes(block.lines[0]) if all(note in _notes(line) for line in block.lines)
     ]
-    bold = _best(cells, rows, key)
+    bold = _best(cells, rows, key, block.metrics)
 
     def entries(line: Line, cell: CellResults) -> Iterator[Entry]:
         notes = tuple(note for note in _notes(line) if note not in everywhere)
-        for heading, text in zip(block.figures, line.figures, strict=True):
-            yield Entry(text, (cell, heading) in bold, notes if heading == "ACC" else ())
+        for place, text in enumerate(line.figures):
+            yield Entry(text, (cell, place) in bold, () if place else notes)
 
     body = []
     for names, (_, own) in zip(labels, placed.values(), strict=True):
@@ -119,18 +122,23 @@ def _side_by_side(block: Block, cells: Sequence[CellResults], key: str) -> Place
     return placed if named and len(placed) < len(cells) else None
 
 
-def _best(cells: Sequence[CellResults], rows: Sequence[Row], key: str | None) -> set[tuple[CellResults, str]]:
-    rivals = defaultdict(list)
-    for cell in cells:
-        rivals[cell.problem, cell.settings[key] if key else None].append(cell)
+def _best(
+    cells: Sequence[CellResults], rows: Sequence[Row], key: str | None, metrics: Sequence[Metric]
+) -> set[tuple[CellResults, int]]:
+    """Each with its metric's place. A cell's tau is a fit and no mean, and is not ranked."""
     best = set()
-    for group in (group for group in rivals.values() if len(group) > 1):
-        for heading, column in RANKED.items():
+    for place, metric in enumerate(metrics):
+        if metric.own or metric.name == "tau":
+            continue
+        rivals = defaultdict(list)
+        for cell in cells:
+            rivals[cell.problem_for(metric.name), cell.settings[key] if key else None].append(cell)
+        for group in (group for group in rivals.values() if len(group) > 1):
             scores = {
-                c: rows[c.number][column] for c in group if c.complete and pd.notna(rows[c.number][column])
+                c: metric.direction * rows[c.number][f"{metric.name}_mean"] for c in group if c.complete
             }
-            top = max(scores.values(), default=None)
-            best |= {(cell, heading) for cell, score in scores.items() if score == top}
+            top = max(filter(pd.notna, scores.values()), default=None)
+            best |= {(cell, place) for cell, score in scores.items() if score == top}
     return best
 
 

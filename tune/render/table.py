@@ -8,6 +8,8 @@ from typing import Self
 import rich.table
 from rich import box
 
+CAPITALISED = ("protocol: ", "search: ")
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -29,7 +31,8 @@ class Table:
 
     @property
     def heading(self) -> str:
-        return self.title if self.title.startswith("tau") else self.title[0].upper() + self.title[1:]
+        """A title that begins with a metric's name keeps its spelling."""
+        return self.title[0].upper() + self.title[1:] if self.title.startswith(CAPITALISED) else self.title
 
     @cached_property
     def numbers(self) -> dict[str, int]:

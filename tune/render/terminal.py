@@ -14,6 +14,8 @@ from tune.render.blocks import Block, blocks
 from tune.render.table import Table, terminal_table
 
 MAX_TERMINAL_ROWS = 100
+FEWEST_FIGURES, ROOM_FOR_NAMES = 3, 28
+"""A block of more figures goes on below, unless it leaves so many columns for its cells' names and marks."""
 
 
 def print_summary(sweep: SweepResults, console: Console) -> None:
@@ -44,11 +46,20 @@ def print_tables(shown: Iterable[Table], console: Console) -> None:
 def print_blocks(shown: Iterable[Block], console: Console) -> None:
     for block in shown:
         hidden = len(block.lines) - MAX_TERMINAL_ROWS
-        console.print()
-        _print_block(replace(block, lines=block.lines[:MAX_TERMINAL_ROWS]), console)
+        for part in _fitted(replace(block, lines=block.lines[:MAX_TERMINAL_ROWS]), console.width):
+            console.print()
+            _print_block(part, console)
         if hidden > 0:
             more = count(hidden, f"more {block.row}")
             console.print(Text(f"and {more}: `seqml table --format md` has them all"))
+
+
+def _fitted(block: Block, width: int) -> list[Block]:
+    """Its parts, of which the first has the marks."""
+    if len(block.figures) - 1 <= FEWEST_FIGURES:
+        return [block]
+    first, *rest = block.parts(len(block.figures), width - ROOM_FOR_NAMES)
+    return [first, *(replace(p, lines=[replace(n, best=False, notes="") for n in p.lines]) for p in rest)]
 
 
 def _print_block(block: Block, console: Console) -> None:

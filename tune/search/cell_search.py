@@ -123,7 +123,7 @@ class CellSearch:
             point = self.points[number]
             if any(job.trial_id not in ended for job in point.jobs):
                 return
-            records = [ended[job.trial_id] for job in point.jobs]
+            records = [ended[job.trial_id].spelt(getattr(job.config, "domains", ())) for job in point.jobs]
             self._scores.append(score(records, self.search.maximize))
             if all(record.status != "failed" for record in records):
                 point.outcome = self._scores[-1] or "unscored"

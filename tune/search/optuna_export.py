@@ -29,9 +29,9 @@ def to_sqlite(histories: dict[int, History]) -> bytes:
 
 def _add_study(storage: RDBStorage, name: str, history: History) -> None:
     search = history.search
-    study = create_study(len(search.maximize), storage=storage, study_name=name)
+    study = create_study(history.objectives.values(), storage=storage, study_name=name)
     with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-        study.set_metric_names(search.maximize)
+        study.set_metric_names(list(history.objectives))
     study.set_user_attr("sampler", search.sampler)
     study.set_user_attr("notes", "; ".join(history.notes()))
     space = restore(search.space)
@@ -39,7 +39,7 @@ def _add_study(storage: RDBStorage, name: str, history: History) -> None:
     study.add_trials(
         optuna.create_trial(
             state=_state(point),
-            values=point.score,
+            values=history.figures(point) or None,
             params=parameters(space, point.values),
             distributions=shapes,
             user_attrs={

@@ -1,15 +1,18 @@
 """Optuna's samplers, as functions of the earlier points alone."""
 
 import json
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import BaseSampler, NSGAIISampler, RandomSampler, TPESampler
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
+from tune.records.metrics import metric, signed
 from tune.search.scores import Score
 from tune.spec.search import TPE_STARTUP, Search
 from tune.spec.space import Dimension, Range, Space, Values
@@ -19,7 +22,7 @@ RANDOM_DRAWS = 200
 """For each point. When the sampler offers only repeats and invalid points, random draws take over."""
 
 WORST = -1000.0
-"""Below any real score. A sampler that was told nothing of a diverged point would keep going back there."""
+"""Below any score as it is told. A sampler that heard nothing of a diverged point would keep going back."""
 
 
 class Sampler:
@@ -28,7 +31,7 @@ class Sampler:
     def __init__(self, search: Search) -> None:
         self._search = search
         self._distributions = distributions(search.space)
-        self._study = create_study(len(search.maximize))
+        self._study = create_study([1] * len(search.maximize))
         self._numbers: list[int] = []  # Optuna's number for each point
         self._told = 0
 
@@ -57,7 +60,7 @@ class Sampler:
         study.sampler = sampler = self._guided(0)
         for number in range(len(self._numbers), len(points) + 1):
             while self._told < search.basis(number):
-                study.tell(self._numbers[self._told], scores[self._told] or [WORST] * len(search.maximize))
+                study.tell(self._numbers[self._told], as_told(scores[self._told], search.maximize))
                 self._told += 1
             if isinstance(sampler, NSGAIISampler):
                 # The first call chooses the parents, and gives them in another order than later calls do.
@@ -76,12 +79,21 @@ class Sampler:
                     sampler.get_trial_generation(study, trial)
 
 
-def create_study(objectives: int, **options: Any) -> optuna.Study:
-    """Without Optuna's announcement of it."""
+def as_told(score: Score | None, maximize: Sequence[str]) -> Score:
+    """A score without a floor goes through asinh, which keeps its order and is above -711 for any float."""
+    if score is None:
+        return [WORST] * len(maximize)
+    floorless = [name == "-val_tau" or metric(signed(name)[0]).own for name in maximize]
+    return [math.asinh(value) if squeeze else value for value, squeeze in zip(score, floorless, strict=True)]
+
+
+def create_study(signs: Iterable[int], **options: Any) -> optuna.Study:
+    """Without Optuna's announcement of it. An objective whose sign is -1 is minimised."""
+    directions = [StudyDirection.MAXIMIZE if sign > 0 else StudyDirection.MINIMIZE for sign in signs]
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        return optuna.create_study(directions=["maximize"] * objectives, **options)
+        return optuna.create_study(directions=directions, **options)
     finally:
         optuna.logging.set_verbosity(verbosity)
 

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from tune.records.metrics import signed
 from tune.records.results import StoredResult
+from tune.records.wording import valid_utf8
 
 Score = list[float]
-"""For each objective, the mean over all the seeds."""
+"""For each objective, the mean over all the seeds, negated if it is minimised: higher is better."""
 
 
 def score(records: Sequence[StoredResult], maximize: Sequence[str]) -> Score | None:
@@ -18,10 +20,13 @@ def score(records: Sequence[StoredResult], maximize: Sequence[str]) -> Score | N
     return [math.fsum(column) / len(column) for column in known] if known == columns else None
 
 
-def _figure(record: StoredResult, name: str) -> float | None:
+def _figure(record: StoredResult, objective: str) -> float | None:
     """A tau too slow or too fast to measure counts as its bound."""
+    name, sign = signed(valid_utf8(objective))
     value = record.metrics.get(name)
-    return record.metrics.get(f"{name}_bound") if value is None else value
+    if value is None and name == "val_tau":
+        value = record.metrics.get("val_tau_bound")
+    return None if value is None else sign * value
 
 
 def ranked(scores: Sequence[Score | None]) -> list[int]:

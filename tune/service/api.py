@@ -111,10 +111,12 @@ async def table(
         Query(alias="format", description="json is a list of rows; optuna holds the searches."),
     ] = "json",
     width: Annotated[int, Query(ge=1, le=10_000, description="Of the format text.")] = 120,
+    metrics: Annotated[str | None, Query(description="Their names between commas, or all.")] = None,
 ) -> Response:
     """A table of the results so far, as the table command gives it."""
     view = "points" if form == "optuna" else view
-    content = await service.rendering(service.render_cache.tables, renderings.table, name, view, form, width)
+    options = view, form, width, metrics
+    content = await service.rendering(service.render_cache.tables, renderings.table, name, *options)
     return Response(content, media_type=MEDIA[form])
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
+Metrics = str | Iterable[str] | None
 
 POLL_SECONDS = 1.0
 ABSENCE_SECONDS = 600.0
@@ -112,16 +113,19 @@ class Client:
         self._request("POST", f"/api{_path(name)}/stop")
         return self.wait(name)
 
-    def table(self, name: str, view: str = "summary") -> "pd.DataFrame":
+    def table(self, name: str, view: str = "summary", *, metrics: Metrics = None) -> "pd.DataFrame":
         """The summary, or the points, effects, orders or decay, as `tune.load` would give it."""
-        return _frame(self.export(name, view, "parquet"))
+        return _frame(self.export(name, view, "parquet", metrics=metrics))
 
     def trials(self, name: str) -> "pd.DataFrame":
         return _frame(self._get(name, "/trials", format="parquet").content)
 
-    def export(self, name: str, view: str, form: str, width: int = 120) -> bytes:
+    def export(self, name: str, view: str, form: str, width: int = 120, *, metrics: Metrics = None) -> bytes:
         """A table in one of the formats of `seqml table`, or as "text" or "json"."""
-        return self._get(name, "/table", view=view, format=str(form), width=width).content
+        chosen = (
+            {} if metrics is None else {"metrics": metrics if isinstance(metrics, str) else ",".join(metrics)}
+        )
+        return self._get(name, "/table", view=view, format=str(form), width=width, **chosen).content
 
     def report(self, name: str) -> str:
         return self._get(name, "/report").text

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
 MOST_ROWS = 100
 
 
-def table(out: str, name: str, view: str, form: str, width: int) -> bytes:
+def table(out: str, name: str, view: str, form: str, width: int, metrics: str | None = None) -> bytes:
     from tune.render import exports
 
-    return exports.export(_read(out, name), view, form, width)
+    return exports.export(_read(out, name).choosing(metrics), view, form, width)
 
 
 def report(out: str, name: str) -> bytes:

@@ -1,17 +1,27 @@
 """The `search` section of a sweep file."""
 
 import json
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
+from seqml.config import DomainsConfig, MetaConfig
 from seqml.errors import InputError
 from seqml.fields import Distinct, Settings, choices, validate
+from tune.records.metrics import BUILT_IN, is_fit_detail, metric, signed
 from tune.records.wording import count
 from tune.spec.space import Space, describe, read_dimension, size
 
 MAX_TRIALS = 100_000
 OBJECTIVES = ("val_acc", "val_bwt", "val_learning_acc", "val_tau")
+"""The order of their columns. Those of other objectives follow."""
+NO_FIGURES = {
+    *("cell", "point", "variant", "status", "n", "pareto", "chosen", "notes", "seconds"),
+    *DomainsConfig.model_fields,
+    *MetaConfig.model_fields,
+}
+"""No method's own figure has one of these names, which are the tables'."""
 DEFAULT_TRIALS = 20
 TPE_STARTUP = 10
 """TPE draws at random until it has this many scores."""
@@ -20,14 +30,29 @@ Seed = Annotated[int, Field(strict=True, ge=0, le=2**32 - 1)]
 Points = Annotated[int, Field(strict=True, ge=1, le=MAX_TRIALS)]
 
 
+def objective_choices(name: str) -> str:
+    known = ["-" * (each.direction < 0) + each.validation for each in BUILT_IN.values()]
+    return f"{choices(name, [*known, 'val_acc.DOMAIN'])} A figure of your own needs a method with metrics()."
+
+
 def _objectives(value: Any) -> list[Any]:
-    names = value if isinstance(value, list | tuple) and value else [value]
-    for name in names:
-        if f"val_{name}" in OBJECTIVES:
-            raise ValueError(f"a search sees validation classes only. Write val_{name}")
-        if name not in OBJECTIVES:
-            raise ValueError(f"there is no such objective. {choices(str(name), OBJECTIVES)}")
-    return list(names)
+    """Whether a cell has them is for the plan to say."""
+    objectives = value if isinstance(value, list | tuple) and value else [value]
+    for objective in objectives:
+        if not isinstance(objective, str):
+            raise ValueError(f"there is no such objective. {objective_choices(str(objective))}")
+        name, sign = signed(objective)
+        found = metric(name)
+        if found.own and (name in NO_FIGURES or is_fit_detail(name) or not re.fullmatch(r"\w+", name)):
+            raise ValueError(f"there is no such objective. {objective_choices(name)}")
+        advised = "-" * (min(sign, found.direction) < 0) + found.validation
+        if name != found.validation:
+            raise ValueError(f"a search sees validation classes only. Write {advised}")
+        if objective != advised:
+            raise ValueError(f"lower is better for {name}. Write {advised}: a leading minus minimises")
+        if sign < 0 and name in objectives:
+            raise ValueError(f"lists both {name} and {objective}")
+    return list(objectives)
 
 
 class Search(Settings):

@@ -3,7 +3,11 @@
 import hashlib
 import json
 import os
+import sys
 from array import array
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,14 +15,16 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel
 
 from seqml.errors import InputError
-from seqml.metrics import summarise
+from seqml.metrics import further, summarise
 from seqml.result import Result
 from tune.records.results import Origin, StoredResult
-from tune.records.wording import clipped
+from tune.records.wording import clipped, valid_utf8
 from tune.storage import files
 
 RESULT, SCORES, CURVES, WEIGHTS = "result.json", "scores.json", "curves.json", "weights.safetensors"
 LONGEST_ERROR, LONGEST_TRACEBACK = 1000, 20_000
+LARGEST_FIGURE = 1e150
+"""A method's figure beyond this counts as infinite, and so as undefined: its variance would overflow."""
 
 Attachment = Literal["scores.json", "curves.json", "weights.safetensors"]
 
@@ -86,13 +92,24 @@ class ResultFile(BaseModel, strict=True):
             self.trial_id,
             self.status,
             self.checksum,
-            self.metrics,
+            _figures(self.metrics),
             self.seconds,
             self.error,
             Origin.of(self.provenance, self.config),
             {prefix: array("d", curve) for prefix, curve in curves.items() if curve},
             first_release=self.sha256 is None,
+            domains=tuple(map(_name, self.config.get("domains", ()))),
         )
+
+    def completed(self) -> StoredResult:
+        """The summary, with the metrics that seqml has gained since it was stored, if it has its scores."""
+        summary = self.summary
+        if self.status == "done" and "worst_acc" not in self.metrics:
+            with suppress(InputError):  # damage is for `damaged` to report
+                if scores := self.attachment("scores.json"):
+                    gained = further(json.loads(scores), summary.domains)
+                    return replace(summary, metrics=_figures(gained | self.metrics))
+        return summary
 
     def damaged(self, *, thorough: bool) -> str | None:
         """The name of a damaged file. One may be left out on purpose, as weights are from a copied store.
@@ -135,6 +152,15 @@ class ResultFile(BaseModel, strict=True):
             )
         except (ValueError, TypeError, LookupError):
             return False
+
+
+def _name(text: str) -> str:
+    """One object for all the results that have it."""
+    return sys.intern(valid_utf8(text))
+
+
+def _figures(metrics: Mapping[str, float | None]) -> dict[str, float | None]:
+    return {_name(k): None if v and abs(v) > LARGEST_FIGURE else v for k, v in metrics.items()}
 
 
 def _status(folder: Path, name: str) -> os.stat_result | None:

@@ -2,6 +2,7 @@
 
 import shutil
 import tracemalloc
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -92,6 +93,20 @@ def test_the_figures_show_the_stored_numbers(out, runner):
     assert list(line.get_ydata()) == pytest.approx(tables.summary["acc_mean"].to_numpy())
     amplitudes = drawn["tau-against-length"].axes[1].lines[0].get_ydata()
     assert amplitudes == pytest.approx(tables.decay["tau_amplitude"].to_numpy())
+
+
+@pytest.mark.parametrize("layers", [0, 2, 50])
+def test_the_block_rates_of_any_number_of_layers(out, runner, layers):
+    rates = np.linspace(0, 1e-3, 4 * layers * 2).reshape(4, layers, 2)
+    curves = {"step": [1, 2, 1, 2], "domain": [0, 0, 1, 1], "rates": rates.tolist()}
+    runner.trial = lambda job: replace(scripted(job), curves=curves)
+    tune.sweep(sweep_of(DOMAINS | {"method": "block-lr", "heads": "none"}))
+    drawn = figures()
+    assert ("block-rates" in drawn) == bool(layers)
+    if layers:
+        axes = drawn["block-rates"].axes[0]
+        shown = axes.collections[0].get_array() if layers == 50 else [n.get_ydata() for n in axes.lines[:2]]
+        assert np.array(shown) == pytest.approx(1000 * rates.mean(2).T)
 
 
 def test_series_differ_without_colour():

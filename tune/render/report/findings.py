@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from tune.analysis.cell_results import METRICS
 from tune.analysis.frames import Row
 from tune.analysis.statistics import CONSTANT, FEW_SEEDS, HIGHER, LEAST_SEEDS, LOWER, UNCLEAR
 from tune.analysis.sweep_results import SweepResults
+from tune.records.metrics import Metric
 from tune.records.wording import count, label, p_text, spread
 from tune.render.comparisons import effects_add_nothing
 
@@ -19,7 +19,7 @@ def findings(sweep: SweepResults) -> Iterator[str]:
     yield from _leaders(sweep)
     yield from _against_baseline(sweep)
     if not effects_add_nothing(sweep):
-        yield from _effects(sweep.effects.to_dict("records"))
+        yield from _effects(sweep.effects.to_dict("records"), sweep.shown)
     if orders := [row for row in sweep.orders.to_dict("records") if row["metric"] == "acc"]:
         widest = max(orders, key=lambda row: row["most"] - row["least"])
         yield (
@@ -66,9 +66,10 @@ def _leaders(sweep: SweepResults) -> Iterator[str]:
 def _against_baseline(sweep: SweepResults) -> Iterator[str]:
     if "baseline" not in sweep.summary:
         return
-    for metric, name in METRICS.items():
+    for each in sweep.shown:
+        metric, name = each.name, each.heading
         rows = [
-            (row[f"{metric}_verdict"], cell.name, row[f"{metric}_diff"], _caveats(row))
+            (row[f"{metric}_verdict"], cell.name, row[f"{metric}_diff"], _caveats(row, metric))
             for cell, row in zip(sweep.cells, sweep.rows, strict=True)
             if pd.notna(row[f"{metric}_diff"])
         ]
@@ -76,7 +77,7 @@ def _against_baseline(sweep: SweepResults) -> Iterator[str]:
         parts = [
             f"{verdict} for {_some(named)}"
             for verdict in (HIGHER, LOWER)
-            if (named := [f"{cell} ({diff:+.2f}{but})" for own, cell, diff, but in rows if own == verdict])
+            if (named := [f"{c} ({diff:+{each.form}}{but})" for own, c, diff, but in rows if own == verdict])
         ]
         counts = Counter(verdict for verdict, *_ in rows)
         parts += [f"{own} for {count(counts[own], 'cell')}" for own in (UNCLEAR, FEW_SEEDS) if counts[own]]
@@ -86,8 +87,9 @@ def _against_baseline(sweep: SweepResults) -> Iterator[str]:
             yield f"{name} against the baseline ({baseline}): {'; '.join(parts)}."
 
 
-def _effects(rows: Sequence[Row]) -> Iterator[str]:
-    for metric, name in METRICS.items():
+def _effects(rows: Sequence[Row], metrics: Sequence[Metric]) -> Iterator[str]:
+    for each in metrics:
+        metric, name, form = each.name, each.heading, each.form
         own = [row for row in rows if row["metric"] == metric and row["n"] >= LEAST_SEEDS]
         clear = sorted(
             (row for row in own if row["verdict"] in (HIGHER, LOWER)), key=lambda row: -abs(row["diff"])
@@ -98,15 +100,16 @@ def _effects(rows: Sequence[Row]) -> Iterator[str]:
             yield (
                 f"The largest clear effect on {name} is of {top['key']}, "
                 f"from {top['from']} to {top['to']}{given}: "
-                f"{top['diff']:+.2f}, with a 95% interval of {top['low']:.2f} to {top['high']:.2f} "
-                f"(corrected p: {p_text(top['p_holm'])}{_caveats(top)})."
+                f"{top['diff']:+{form}}, with a 95% interval of {top['low']:{form}} to {top['high']:{form}} "
+                f"(corrected p: {p_text(top['p_holm'])}{_caveats(top, metric)})."
             )
         elif own:
             yield f"No swept key has a clear effect on {name}, which does not show that none has one."
 
 
-def _caveats(row: Row) -> str:
-    return f"; {row['caveats']}" if pd.notna(row["caveats"]) else ""
+def _caveats(row: Row, metric: str) -> str:
+    caveats = row.get(f"{metric}_caveats", row["caveats"])
+    return f"; {caveats}" if pd.notna(caveats) else ""
 
 
 def _some(names: Sequence[str]) -> str:

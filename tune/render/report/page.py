@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import seqml
 from tune.analysis.decay import decays
@@ -21,8 +22,10 @@ MOST_ROWS, MOST_FITS, MOST_SEARCHES, MOST_POINTS = 200, 50, 12, 10
 
 def render(sweep: SweepResults, pictures: Sequence[Picture], sweep_file: str) -> str:
     fitted, _ = leading([cell for cell in sweep.cells if cell.protocol == "tasks"], MOST_FITS)
+    further = replace(sweep, chosen=tuple(each for each in sweep.metrics if not each.shown))
     shown = [
         *summary_tables(sweep),
+        *(replace(table, title=f"Further metrics, {table.title}") for table in summary_tables(further)),
         *comparisons.decay(sweep, list(decays(sweep.store, fitted, sweep.rows))),
         *comparisons.differences(sweep),
         *(() if comparisons.effects_add_nothing(sweep) else comparisons.effects(sweep)),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tune.analysis.cell_results import METRICS, CellResults
+from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
 from tune.planning.matching import ORDER, values_of
 from tune.records.wording import label, printable, show
@@ -24,7 +24,7 @@ from tune.render.report.figures.style import (
     wrapped,
 )
 
-MOST_KEYS, MOST_LINES, MOST_VALUES = 8, 12, 24
+MOST_KEYS, MOST_LINES, MOST_VALUES, MOST_METRICS = 8, 12, 24, 4
 
 
 def draw(sweep: SweepResults) -> Iterator[Drawing]:
@@ -38,7 +38,7 @@ def draw(sweep: SweepResults) -> Iterator[Drawing]:
         varying = values_of(complete)
         groups = {key: _lines(complete, key) for key in varying}
         for key in [key for key, lines in groups.items() if lines][:MOST_KEYS]:
-            yield _against(sweep.rows, key, groups[key], varying, suffix, mention)
+            yield _against(sweep, key, groups[key], varying, suffix, mention)
 
 
 def _trade_off(
@@ -80,13 +80,14 @@ def _lines(cells: Sequence[CellResults], key: str) -> list[list[CellResults]]:
 
 
 def _against(
-    rows: Sequence[dict[str, Any]],
+    sweep: SweepResults,
     key: str,
     lines: list[list[CellResults]],
     varying: Collection[str],
     suffix: str,
     mention: str,
 ) -> Drawing:
+    rows = sweep.rows
     caption = "Mean and standard deviation over seeds. Cells with the same marker are otherwise equal."
     if len(lines) > MOST_LINES:
         caption += f" Of {len(lines):,} such sets, the {MOST_LINES} with the highest ACC."
@@ -100,7 +101,10 @@ def _against(
         values = values[:MOST_VALUES]
     places = {value: place for place, value in enumerate(values)}
     ticks = [wrapped(printable(show(value)), 34) for value in values]
-    metrics = [name for name in METRICS if any(cell.scores(name) for line in lines for cell in line)]
+    metrics = [m.name for m in sweep.shown if any(cell.scores(m.name) for line in lines for cell in line)]
+    if len(metrics) > MOST_METRICS:
+        caption += f" Of {len(metrics):,} metrics, the first {MOST_METRICS}."
+        metrics = metrics[:MOST_METRICS]
     row_height = max(0.24, 0.17 * max(tick.count("\n") + 1 for tick in ticks))
     figure, all_axes = panels(
         1, len(metrics), 2.5 if numeric else 1 + row_height * len(values), sharey=not numeric
@@ -119,10 +123,10 @@ def _against(
         if numeric:
             step = -(-len(values) // 6)
             axes.set_xticks(range(0, len(values), step), [f"{value:.4g}" for value in values[::step]])
-            axes.set(xlabel=key, ylabel=AXIS[metric], xlim=(-0.4, len(values) - 0.6))
+            axes.set(xlabel=key, ylabel=AXIS.get(metric, metric), xlim=(-0.4, len(values) - 0.6))
         else:
             axes.set_yticks(range(len(values)), ticks)
-            axes.set(xlabel=AXIS[metric], ylim=(len(values) - 0.5, -0.5))
+            axes.set(xlabel=AXIS.get(metric, metric), ylim=(len(values) - 0.5, -0.5))
             axes.grid(axis="y", color="0.92")
     names, held = _names(lines, key, varying)
     if held:

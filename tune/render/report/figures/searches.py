@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tune.analysis.sweep_results import SweepResults
+from tune.records.wording import printable
 from tune.render.report.figures.style import Drawing, panels, wrapped
 from tune.search.history import History
 
@@ -59,22 +60,24 @@ def _grid(searches: dict[str, History]) -> tuple[Figure, list[tuple[Axes, Histor
 
 
 def _history(axes: Axes, history: History) -> None:
-    scores = np.array([point.score[0] if point.score else np.nan for point in history.points])
-    axes.plot(np.fmax.accumulate(scores), drawstyle="steps-post", color="black", lw=1)
+    name, sign = next(iter(history.objectives.items()))
+    scores = np.array([history.figures(point)[0] if point.score else np.nan for point in history.points])
+    axes.plot(sign * np.fmax.accumulate(sign * scores), drawstyle="steps-post", color="black", lw=1)
     axes.plot(scores, **POINTS)
     if history.chosen is not None:
         axes.plot(history.chosen, scores[history.chosen], **CHOSEN)
     lost = [n for n, point in enumerate(history.points) if not point.score and point.status != "pending"]
     if lost:
         axes.plot(lost, [0] * len(lost), "kx", transform=axes.get_xaxis_transform(), clip_on=False)
-    axes.set(xlabel="Point", ylabel=history.search.maximize[0])
+    axes.set(xlabel="Point", ylabel=printable(name))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
 
 def _front(axes: Axes, history: History) -> None:
-    scores = np.array([point.score[1::-1] if point.score else (np.nan, np.nan) for point in history.points])
+    scores = np.array([history.figures(point)[1::-1] or (np.nan, np.nan) for point in history.points])
     axes.plot(*scores.T, **POINTS)
     axes.plot(*np.array(sorted(scores[history.front].tolist())).T, "ks", markersize=4.5)
     if history.chosen is not None:
         axes.plot(*scores[history.chosen], **CHOSEN)
-    axes.set(xlabel=history.search.maximize[1], ylabel=history.search.maximize[0])
+    first, second, *_ = map(printable, history.objectives)
+    axes.set(xlabel=second, ylabel=first)

@@ -29,6 +29,7 @@ COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#aa4499", "#b38600", "#5
 MARKERS = "os^DvP<X>*ph"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 AXIS = {"acc": "ACC (%)", "bwt": "BWT (points)", "tau": "tau (tasks)"}
+AXIS |= {"fwt": "FWT (points)", "unseen_acc": "Unseen ACC (%)"}
 
 
 @dataclass(frozen=True)

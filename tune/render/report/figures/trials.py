@@ -19,6 +19,8 @@ from tune.storage.result_file import Attachment
 MOST_MATRICES, MOST_RATES = 18, 6
 MOST_LABELLED = 7
 """A larger matrix has no room for numbers."""
+MOST_LINES = 8
+"""A backbone with more layers has their rates as rows of colour."""
 
 
 def draw(sweep: SweepResults) -> Iterator[Drawing]:
@@ -28,7 +30,9 @@ def draw(sweep: SweepResults) -> Iterator[Drawing]:
         if matrices := _means(sweep, cells, "scores.json", "matrix", _square):
             yield _matrices(matrices, left_out, protocol if len(protocols) > 1 else "")
     cells, left_out = leading([c for c in sweep.cells if "method.blocks" in c.settings], MOST_RATES)
-    if rates := _means(sweep, cells, "curves.json", "rates", np.array):
+    rates = _means(sweep, cells, "curves.json", "rates", np.array)
+    # A frozen backbone has no layer with a rate.
+    if rates := {cell: mean for cell, mean in rates.items() if mean.ndim == 3 and mean.size}:
         yield _rates(sweep, rates, left_out)
 
 
@@ -113,19 +117,37 @@ def _rates(sweep: SweepResults, curves: dict[CellResults, Array], left_out: str)
         first = sweep.store.attachment(next(iter(cell.done.values())), "curves.json")
         at = np.array(first["domain"]) * steps + first["step"]
         rates = mean / cell.settings["lr"]  # (time, layers, blocks)
-        depth = max(depth, rates.shape[1])
-        for layer, blocks in enumerate(rates.transpose(1, 0, 2)):
-            style = look(layer, markersize=4, linewidth=0.9)
-            axes.plot(at, blocks.mean(1), **style, markevery=(layer % len(at), max(1, len(at) // 15)))
-            axes.fill_between(at, blocks.min(1), blocks.max(1), color=style["color"], alpha=0.13, lw=0)
+        if rates.shape[1] > MOST_LINES:
+            _rate_rows(axes, at, rates)
+        else:
+            _rate_lines(axes, at, rates)
+            depth = max(depth, rates.shape[1])
         for boundary in range(steps, at[-1], steps):
-            axes.axvline(boundary, color="0.6", lw=0.7, zorder=0)
+            axes.axvline(boundary, color="0.6", lw=0.7, zorder=1.5)
         axes.set_title(wrapped(named(cell), 110), fontsize=8)
-        axes.set(ylabel="Rate / lr", xlim=(0, at[-1]), ylim=(0, 1.08 * rates.max()))
+        axes.set(xlim=(0, at[-1]))
     grid[-1].set_xlabel("Step")
-    legend(figure, [f"layer {layer + 1}" for layer in range(depth)])
-    caption = (
-        "Each layer's rates, sampled during training and averaged over seeds: the line is the mean of its "
-        "blocks, and the band their range. Grey lines divide the domains."
-    )
+    caption = "Each layer's rates, sampled during training and averaged over seeds."
+    if depth:
+        legend(figure, [f"layer {layer + 1}" for layer in range(depth)])
+        caption += " A line is the mean of a layer's blocks, and its band their range."
+    if any(mean.shape[1] > MOST_LINES for mean in curves.values()):
+        caption += " A row of colour is the mean of a layer's blocks."
+    caption += " Grey lines divide the domains."
     return Drawing("block-rates", "Block rates", caption + left_out, figure)
+
+
+def _rate_lines(axes: Axes, at: Array, rates: Array) -> None:
+    for layer, blocks in enumerate(rates.transpose(1, 0, 2)):
+        style = look(layer, markersize=4, linewidth=0.9)
+        axes.plot(at, blocks.mean(1), **style, markevery=(layer % len(at), max(1, len(at) // 15)))
+        axes.fill_between(at, blocks.min(1), blocks.max(1), color=style["color"], alpha=0.13, lw=0)
+    axes.set(ylabel="Rate / lr", ylim=(0, 1.08 * rates.max() or 1))
+
+
+def _rate_rows(axes: Axes, at: Array, rates: Array) -> None:
+    edges = np.arange(rates.shape[1] + 1) + 0.5
+    mesh = axes.pcolormesh([0, *at], edges, rates.mean(2).T, cmap="cividis", vmin=0, rasterized=True)
+    axes.figure.colorbar(mesh, ax=axes, label="Rate / lr", pad=0.01)
+    axes.set(ylabel="Layer", ylim=(edges[-1], edges[0]))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
