@@ -57,3 +57,12 @@ def _free(name: str, taken: Iterable[str]) -> str:
     while name in taken:
         name = f"own_{name}"
     return name
+
+
+def scalars(point: Point) -> Point:
+    """What TensorBoard can draw of it."""
+    return {
+        name: value
+        for name, value in point.items()
+        if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
+    }

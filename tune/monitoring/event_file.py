@@ -9,7 +9,7 @@ from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
-from seqml.curve_points import PLACE, Point
+from seqml.curve_points import PLACE, Point, scalars
 from tune.records.wording import valid_utf8
 
 LIBRARY = "tensorboardX"
@@ -63,15 +63,6 @@ def _events(points: Iterable[Point]) -> Iterator[tuple[int, bytes]]:
             if name not in PLACE:
                 summary.value.add(tag=valid_utf8(name), simple_value=value)
         yield point["total_step"], summary.SerializeToString()
-
-
-def scalars(point: Point) -> Point:
-    """What TensorBoard can draw of it."""
-    return {
-        name: value
-        for name, value in point.items()
-        if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
-    }
 
 
 def _record(content: bytes) -> bytes:

@@ -33,7 +33,9 @@ class JobMessage:
 @cache
 def installation() -> str:
     """A hash of all our code that a worker runs, which must be the controller's."""
-    sources = "".join(path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py")))
+    tune = Path(__file__).parents[2]
+    paths = sorted(path for package in ("execution", "records") for path in (tune / package).rglob("*.py"))
+    sources = "".join(path.read_text("utf-8") for path in paths)
     return hashlib.sha256((code_hash() + sources).encode()).hexdigest()[:16]
 
 

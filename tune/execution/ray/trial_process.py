@@ -15,13 +15,13 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
+from seqml.curve_points import scalars
 from seqml.data.dataset import Dataset
 from seqml.result import Checkpoint
 from tune.execution.blame import one_line
 from tune.execution.ray.capture import Capture
 from tune.execution.ray.channel import JobMessage
 from tune.execution.ray.stack import Stack
-from tune.monitoring.event_file import scalars
 
 PRELOADED = (
     "seqml.trial",
