@@ -1,6 +1,7 @@
 """`seqml.train`."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from pydantic import Field
 from seqml.checks import check_data, check_parts
 from seqml.data import load
 from seqml.deferred import torch
-from seqml.errors import InputError
+from seqml.errors import DataWarning, InputError
 from seqml.fields import Settings, validate
 from seqml.keys import flatten
 from seqml.registry import BUILT_IN
@@ -49,6 +50,9 @@ def train(
         datasets = {name: load(name, config.image_size, root) for name in config.datasets}
         check_data(config, datasets)
         check_parts(config)
+        for name, dataset in datasets.items():
+            for caution in dataset.cautions():
+                warnings.warn(f"{name}: {caution}", DataWarning, stacklevel=2)
 
         from seqml.trial import run_trial
 

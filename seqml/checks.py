@@ -1,11 +1,12 @@
 """Whether the data can supply the episodes that a config asks for, and its parts fit together."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from seqml.config import Config, MetaConfig, TasksConfig
 from seqml.data.dataset import SPLITS, Dataset
 from seqml.data.episodes import TURNS
+from seqml.data.options import advice
 from seqml.errors import InputError
 
 SHAPING = ("protocol", "backbone", "learner", "augment", "heads", "image_size", "ways", "shots", "queries")
@@ -20,17 +21,21 @@ def check_data(config: Config, datasets: Mapping[str, Dataset]) -> None:
             raise InputError(f"unseen: {name} is trained on, as the domain {seen[0]}")
     for name in config.datasets:
         for part in SPLITS:
-            if part == "train" and name not in trained:
+            if (part == "train" and name not in trained) or (part == "val" and not datasets[name].validates):
                 continue
             split, where = datasets[name].splits[part], f"the {part} split of {name}"
             _check_classes(
-                config, part, where, len(split.counts) * (TURNS if config.rotates(datasets[name]) else 1)
+                config,
+                part,
+                datasets[name],
+                len(split.counts) * (TURNS if config.rotates(datasets[name]) else 1),
             )
             fewest = min(split.counts)
             if fewest < needed:
                 raise InputError(
                     f"shots + queries is {needed} ({config.shots} + {config.queries}), but class "
                     f"{split.classes[split.counts.index(fewest)]!r} in {where} has only {fewest} images"
+                    f"{_dropping(name, split.counts, needed)}"
                 )
 
 
@@ -48,15 +53,34 @@ def check_parts(config: Config) -> None:
             _TRIED.add(key)
 
 
-def _check_classes(config: Config, part: str, where: str, classes: int) -> None:
+def _dropping(name: str, counts: Sequence[int], needed: int) -> str:
+    """Advice, where most classes are large enough."""
+    few = 2 * sum(count < needed for count in counts) < len(counts)
+    return f". To drop such classes, give it as {advice(name, f'min_images: {needed}')}." if few else ""
+
+
+def _dividing(dataset: Dataset, ways: int) -> str:
+    """Advice, where the classes would do if they were divided otherwise."""
+    total = sum(len(split.classes) for split in dataset.splits.values())
+    share = max(ways, round(total / 5))
+    split = [total - 2 * share, share, share] if total >= 3 * ways else [total - ways, 0, ways]
+    return f". To divide its classes anew, give it as {advice(dataset.name, f'split: {split}')}." * (
+        total >= 2 * ways
+    )
+
+
+def _check_classes(config: Config, part: str, dataset: Dataset, classes: int) -> None:
+    where = f"the {part} split of {dataset.name}"
     if classes < config.ways:
-        raise InputError(f"ways is {config.ways}, but {where} has only {classes} classes")
+        raise InputError(
+            f"ways is {config.ways}, but {where} has only {classes} classes{_dividing(dataset, config.ways)}"
+        )
     if isinstance(config, TasksConfig) and config.disjoint_classes:
         key = "length" if part == "train" else "eval_length"
         length = getattr(config, key)
         if classes < length * config.ways:
-            advice = "" if config.rotations else " `rotations: true` gives four times as many."
+            turns = "" if config.rotations else " `rotations: true` gives four times as many."
             raise InputError(
                 f"disjoint_classes needs {length * config.ways} classes for {key} {length} at {config.ways} "
-                f"ways, but {where} has only {classes}.{advice}"
+                f"ways, but {where} has only {classes}.{turns}"
             )

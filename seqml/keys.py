@@ -9,6 +9,7 @@ PARTS = ("backbone", "learner", "method")
 """Each is a name with options."""
 INNER_LOOP = ("inner_steps", "inner_lr", "first_order")
 """A learner's options of these names need no prefix, since `protocol: tasks` has such keys too."""
+DATA = ("dataset", "domains", "unseen")
 
 
 def dotted(key: str) -> str:
@@ -27,5 +28,11 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         for name, item in ({f"{key}.{k}": v for k, v in value.items()} if nested else {key: value}).items():
             if (name := dotted(str(name))) in flat:
                 raise InputError(f"{prefix}{name}: is given twice")
-            flat[name] = item
+            flat[name] = _data(item, f"{prefix}{name}") if name in DATA else item
     return flat
+
+
+def _data(given: Any, key: str) -> Any:
+    from seqml.data.options import spelt  # It needs this module, by way of `fields`.
+
+    return spelt(given, key)

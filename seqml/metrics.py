@@ -154,7 +154,7 @@ def summarise(matrix: Matrix, ways: int | None = None) -> dict[str, float | None
 def further(scores: Mapping[str, Any], domains: Sequence[str] = ()) -> dict[str, float | None]:
     """The figures beside `summarise`, for both splits. A domain that comes twice has its later place's."""
     figures: dict[str, float | None] = {}
-    for prefix in ("", "val_"):
+    for prefix in ("", "val_") if "val_matrix" in scores else ("",):
         matrix = scores[f"{prefix}matrix"]
         own = {"forgetting": forgetting(matrix), "worst_acc": min(matrix[-1])}
         own |= {f"acc.{name}": value for name, value in zip(domains, matrix[-1], strict=False)}

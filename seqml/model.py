@@ -105,6 +105,8 @@ class Model(nn.Module):
         config, host = self.config, Streams(0, torch.device("cpu"), torch.float32)
         data = os.environ.get("SEQML_DATA") if data is None else data
         dataset = seqml.data.load(config.datasets[self.domain], config.image_size, data)
+        if not dataset.splits[split].classes:
+            raise InputError(f"split: {dataset.name} has no validation classes")
         sampler = make_sampler(config, dataset, split, 3, host, None, lambda: None)
         if isinstance(config, DomainsConfig):
             drawn = list(evaluation_episodes(sampler, split, config.eval_tasks))

@@ -42,7 +42,12 @@ def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, thr
         "fast_gpu": fast_gpu(),
         "data": {name: datasets[name].fingerprint for name in config.datasets},
         "subsets": [name for name in config.datasets if datasets[name].subset],
+        "splits": {name: _split(datasets[name]) for name in config.datasets},
     }
+
+
+def _split(dataset: Dataset) -> dict[str, Any]:
+    return {"by": dataset.split_by, "own": dataset.own_split, "dropped": list(dataset.dropped)}
 
 
 def resumed(now: dict[str, Any], before: dict[str, Any], fraction: float) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from seqml.assets import Asset, FoundBy, Lookup, find_file, paths_in
 from seqml.config import CONV_KEYS, Config, DomainsConfig, MetaConfig, Supplied, TasksConfig, config_class
 from seqml.data.names import sort_key
+from seqml.data.options import parse
 from seqml.errors import InputError
 from seqml.fields import suggestion
 from seqml.keys import PARTS, dotted, flatten
@@ -30,7 +31,7 @@ def resolve_cell(settings: Mapping[str, Any], lookup: Lookup | None = None) -> t
     sources = {key: own.digest for key, own in codes.items()}
     config = kind.of(flat, Supplied(code, sources, assets, spellings))
     if isinstance(config, DomainsConfig) and not config.ordered:
-        config = config.model_copy(update={"domains": tuple(sorted(config.domains, key=sort_key))})
+        config = config.model_copy(update={"domains": tuple(sorted(config.domains, key=_order))})
     check_sizes(config)
     return config, flat.keys() - config.flat().keys()
 
@@ -95,6 +96,10 @@ def _assets(
                 assets |= {at: asset for at, asset in found.items() if asset}
                 spellings[key] = paths.get(key) or list(paths.values())
     return assets, spellings
+
+
+def _order(name: str) -> tuple[Any, ...]:
+    return sort_key(parse(name)[0]), name
 
 
 def _is_path(annotation: Any) -> bool:

@@ -146,6 +146,9 @@ def choose_device(name: str | None) -> torch.device:
 
 def _metrics(config: Config, scores: Mapping[str, Any]) -> dict[str, float | None]:
     ways = config.ways if isinstance(config, TasksConfig) else None
-    validation = metrics.summarise(scores["val_matrix"], ways)
-    figures = metrics.summarise(scores["matrix"], ways) | {f"val_{k}": v for k, v in validation.items()}
+    figures = metrics.summarise(scores["matrix"], ways)
+    validation = (
+        metrics.summarise(scores["val_matrix"], ways) if "val_matrix" in scores else dict.fromkeys(figures)
+    )
+    figures |= {f"val_{name}": value for name, value in validation.items()}
     return figures | metrics.further(scores, getattr(config, "domains", ()))

@@ -8,9 +8,8 @@ import hashlib
 import json
 import os
 import tempfile
-import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -21,16 +20,14 @@ from platformdirs import user_cache_path
 
 from seqml.corrections import revision
 from seqml.data.dataset import SPLITS, Dataset, Split
-from seqml.data.pixels import decode, squeeze
-from seqml.data.progress import meter
-from seqml.data.source import Sample, Source
+from seqml.data.options import parse
+from seqml.data.source import Reading, Source
+from seqml.data.splitting import describe, divide
+from seqml.data.spool import Spool
 from seqml.errors import InputError
 
 VERSION = revision("decoding")
 _LENGTH_BYTES = 8
-
-# For each split and class, its images as (sort key, row in the spool file).
-_Rows = dict[str, dict[str, list[tuple[tuple[int, bytes], int]]]]
 
 
 def cache_folder() -> Path:
@@ -50,25 +47,25 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def cached(name: str, source: Source, size: int) -> Dataset:
     """The source at this size, decoded now unless a whole and current entry holds it."""
-    key = hashlib.sha256(os.fsencode(source.place)).hexdigest()[:24]
+    key = hashlib.sha256(os.fsencode(source.place + str(parse(name)[1]))).hexdigest()[:24]
     path = cache_folder() / "arrays" / f"{key}-{size}px-v{VERSION}"
     if dataset := _current(name, path, source.stamp):
         return dataset
     with replacing(path) as partial:
         if dataset := _current(name, path, source.stamp):
             return dataset
-        with partial.open("w+b") as file:
-            _write(name, file, source.samples(), size, source.stamp)
+        with partial.open("w+b") as file, source.read() as reading:
+            _write(name, file, reading, size, source.stamp)
             os.fsync(file.fileno())
             dataset = _read(name, file, source.stamp)
         partial.replace(path)
     return dataset
 
 
-def uncached(name: str, samples: Iterable[Sample], size: int) -> Dataset:
+def uncached(name: str, reading: Reading, size: int) -> Dataset:
     """For images that have no stamp. The file behind the arrays goes when they do."""
     with _writing(cache_folder()), tempfile.TemporaryFile(dir=cache_folder()) as file:
-        _write(name, file, samples, size, "")
+        _write(name, file, reading, size, "")
         return _read(name, file, "")
 
 
@@ -108,46 +105,32 @@ def _read(name: str, file: IO[bytes], stamp: str) -> Dataset:
         stop = start + sum(counts.values())
         splits[split] = Split(images[start:stop], tuple(counts.values()), tuple(counts))
         start = stop
-    return Dataset(name, index["fingerprint"], splits)
+    said = {"split_by": index["split_by"], "notes": tuple(index["notes"]), "dropped": tuple(index["dropped"])}
+    return Dataset(name, index["fingerprint"], splits, **said)
 
 
-def _write(name: str, file: IO[bytes], samples: Iterable[Sample], size: int, stamp: str) -> None:
-    """Images come in any order, so they wait in a spool file: memory holds one at a time."""
-    with tempfile.TemporaryFile(dir=cache_folder()) as spool:
-        rows, grey = _spool(name, spool, samples, size)
-        for split in SPLITS:
-            if not rows[split]:
-                raise InputError(f"The data set {name} has no {split} classes.")
-        classes = {s: {label: len(rows[s][label]) for label in sorted(rows[s])} for s in SPLITS}
-        counts = [list(classes[split].values()) for split in SPLITS]
+def _write(name: str, file: IO[bytes], reading: Reading, size: int, stamp: str) -> None:
+    listed = isinstance(reading.samples, list)
+    if parse(name)[1].labels_per_split:
+        samples = (each._replace(label=f"{each.split}/{each.label}") for each in reading.samples)
+        reading = reading._replace(samples=list(samples) if listed else samples)
+    if listed and not reading.faults:
+        divide(name, Counter(sample[:2] for sample in reading.samples))
+    with tempfile.TemporaryFile(dir=cache_folder()) as scratch:
+        spool = Spool(name, scratch, reading, size)
+        splits = divide(name, spool.counts)
+        classes = {s: {k: len(spool.rows[k]) for k in sorted(splits) if splits[k] == s} for s in SPLITS}
+        counts, grey = [list(classes[split].values()) for split in SPLITS], spool.coloured.isdisjoint(splits)
         shape = [sum(map(sum, counts)), size, size, 1 if grey else 3]
         fingerprint = hashlib.sha256(json.dumps([shape, counts]).encode())
-        for split in SPLITS:
-            for label in classes[split]:
-                for _, row in sorted(rows[split][label]):
-                    spool.seek(row * size * size * 3)
-                    pixels = spool.read(size * size * 3)[:: 3 if grey else 1]
-                    fingerprint.update(pixels)
-                    file.write(pixels)
+        for label in (label for split in SPLITS for label in classes[split]):
+            for pixels in spool.images(label, grey):
+                fingerprint.update(pixels)
+                file.write(pixels)
+    least = parse(name)[1].min_images or 0
     index = {"stamp": stamp, "fingerprint": fingerprint.hexdigest(), "shape": shape, "classes": classes}
+    index["split_by"], index["notes"] = describe(name, spool.by), [*reading.notes, *spool.notes(splits)]
+    index["dropped"] = sorted(label for label, rows in spool.rows.items() if len(rows) < least)
     text = json.dumps(index).encode()
     file.write(text + len(text).to_bytes(_LENGTH_BYTES, "little"))
     file.flush()
-
-
-def _spool(name: str, spool: IO[bytes], samples: Iterable[Sample], size: int) -> tuple[_Rows, bool]:
-    """Writes each image as RGB. Returns where each went, and whether all are grey."""
-    rows: _Rows = {split: defaultdict(list) for split in SPLITS}
-    grey = True
-    with meter(f"Decoding {name}") as advance:
-        for row, sample in enumerate(samples):
-            image = decode(sample)
-            pixels = squeeze(image, size).convert("RGB").tobytes()
-            grey = grey and pixels[0::3] == pixels[1::3] == pixels[2::3]
-            # A class is ordered by content, so that neither file names, nor the container, nor the
-            # image size decide which images an episode gets.
-            key = zlib.crc32(image.convert("L").tobytes()), hashlib.sha256(pixels).digest()
-            rows[sample.split][sample.label].append((key, row))
-            spool.write(pixels)
-            advance(1)
-    return rows, grey

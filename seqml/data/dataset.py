@@ -29,3 +29,25 @@ class Dataset:
     """Whether it is smaller than the published set that it is."""
     published: str | None = None
     """Which published set it is, under whatever name or path it was asked for."""
+    split_by: str = ""
+    """Where its split came from."""
+    own_split: bool = False
+    """Whether it is a published set with another split than the published one."""
+    dropped: tuple[str, ...] = ()
+    """The classes that had too few images."""
+    notes: tuple[str, ...] = ()
+    """What its user should know."""
+
+    @property
+    def validates(self) -> bool:
+        return bool(self.splits["val"].classes)
+
+    def describe_split(self) -> str:
+        counts = "/".join(str(len(split.classes)) for split in self.splits.values())
+        return f"{counts} classes in train/val/test, by {self.split_by}"
+
+    def cautions(self) -> list[str]:
+        more = f" and {len(self.dropped) - 10:,} more" * (len(self.dropped) > 10)
+        dropped = [f"classes with too few images are dropped: {', '.join(self.dropped[:10])}{more}"]
+        own = [f"its split is not the published one of {self.published}"]
+        return [*own * self.own_split, *dropped * bool(self.dropped), *self.notes]

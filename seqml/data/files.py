@@ -18,6 +18,13 @@ from typing import IO, Any
 from seqml.errors import InputError
 
 ARCHIVE_ENDINGS = (".zip", ".tar.gz", ".tgz", ".tar")
+IMAGE_ENDINGS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm"),
+    *(".heic", ".heif", ".avif", ".jxl", ".jp2"),
+)  # fmt: skip
+"""The last row cannot be decoded. It is listed so that such a photo is named, not passed over."""
+TABLE_ENDINGS = (".npz", ".parquet")
 MAX_FILE_BYTES = 256 * 2**20
 _ZIP_UTF8_FLAG = 0x800
 # A zip raises RuntimeError for a password or an unknown compression.
@@ -82,6 +89,12 @@ def stamp(paths: Iterable[Path]) -> str:
                     status = file.stat()
                     digest.update(f":{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:".encode())
     return digest.hexdigest()
+
+
+def dangling(paths: Iterable[Path]) -> tuple[str, ...]:
+    """A line on each link that leads nowhere. It may have been a class, a split or a list."""
+    links = (file for path in paths if path.is_dir() for file in _walk(path) if not os.path.exists(file))  # noqa: PTH110
+    return tuple(f"The link {link} leads to {link.readlink()}, which does not exist." for link in links)
 
 
 def is_hidden(name: str) -> bool:

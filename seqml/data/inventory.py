@@ -1,11 +1,15 @@
-"""Which data sets have a name, found without reading any of them."""
+"""Which data sets have a name, and whether each would load."""
 
 from pathlib import Path
 
 from seqml.data.catalog import PUBLISHED
+from seqml.data.loading import load
 from seqml.data.locate import check_root, locate, names_under
 from seqml.data.synthetic import SYNTHETIC
 from seqml.errors import InputError
+
+SIZE = 2
+"""Each set is decoded once at this size, which the cache then holds in little room."""
 
 
 def inventory(root: Path | None) -> list[tuple[str, str, str]]:
@@ -21,6 +25,11 @@ def inventory(root: Path | None) -> list[tuple[str, str, str]]:
         if location.absent:
             megabytes = sum(archive.megabytes for archive in location.absent)
             rows.append((name, "absent", f"a download of about {megabytes:,} MB ({PUBLISHED[name].terms})"))
+            continue
+        try:
+            load(name, SIZE, root)
+        except InputError as error:
+            rows.append((name, "unusable", " ".join(map(str.strip, str(error).split("\n")[:2]))))
         else:
             rows.append((name, "present", str(location)))
     return rows

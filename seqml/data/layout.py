@@ -1,82 +1,23 @@
 """Which class and split each image of a folder or archive belongs to."""
 
-import hashlib
-import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from seqml.data.dataset import SPLITS
-from seqml.data.files import Entry
-from seqml.data.source import Sample
+from seqml.data.files import IMAGE_ENDINGS, TABLE_ENDINGS, Entry
+from seqml.data.listed import Listed, listed
+from seqml.data.lists import looks_like_split, part_of
+from seqml.data.options import advice, parse
+from seqml.data.source import Reading, Sample
+from seqml.data.splitting import SHARES, split_named
+from seqml.data.tables import read_tables
 from seqml.errors import InputError
 
-# The second row cannot be decoded. It is listed so that such a photo is named, not passed over.
-IMAGE_ENDINGS = (
-    *(
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".png",
-        ".bmp",
-        ".gif",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".ppm",
-        ".pgm",
-        ".pbm",
-    ),
-    *(".heic", ".heif", ".avif", ".jxl", ".jp2"),
-)
-_SPLIT_FOLDERS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
 _EXPECTED = "Expected class/image, or train/class/image with val and test beside it."
-
-
-def split_named(folder: str) -> str | None:
-    return _SPLIT_FOLDERS.get(re.sub(r"^meta[-_ ]?", "", folder.strip().lower()))
 
 
 def images_in(entries: Iterable[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.opener and entry.parts[-1].lower().endswith(IMAGE_ENDINGS)]
-
-
-def seeded_split(classes: Collection[str], where: object) -> dict[str, str]:
-    """Each class's split: 64, 16 and 20 percent, by a hash of its name and nothing else."""
-    if len(classes) < len(SPLITS):
-        raise InputError(f"{where} has too few classes to split into train, val and test: {len(classes)}.")
-    order = sorted(
-        classes, key=lambda name: hashlib.sha256(f"seqml:{name}".encode(errors="replace")).digest()
-    )
-    val, test = (max(1, round(share * len(order))) for share in (0.16, 0.2))
-    return dict(
-        zip(order, ["test"] * test + ["val"] * val + ["train"] * (len(order) - val - test), strict=True)
-    )
-
-
-def check_splits(pairs: Iterable[tuple[str, str]], where: object) -> dict[str, str]:
-    """Each class's split, from (split, class) pairs that must cover every split and share no class."""
-    splits: dict[str, str] = {}
-    for split, label in sorted(set(pairs)):
-        if splits.setdefault(label, split) != split:
-            raise InputError(
-                f"{where} has the class {label} in both {splits[label]} and {split}. "
-                "Few-shot splits divide the classes, not the images of a class."
-            )
-    if missing := [split for split in SPLITS if split not in splits.values()]:
-        raise InputError(
-            f"{where} has no {' or '.join(missing)} split. Give train, val and test, "
-            "or give all classes together and seqml splits them."
-        )
-    return splits
 
 
 def check_no_empty_class(entries: Sequence[Entry], images: Sequence[Entry]) -> None:
@@ -95,24 +36,82 @@ def has_split_folders(images: Iterable[Entry]) -> bool:
     return any(len(image.parts) > 2 and split_named(image.parts[-3]) for image in images)
 
 
-def read_folders(entries: Sequence[Entry], where: object) -> Iterator[Sample]:
-    """The images of split/class/image or class/image, inside any number of wrapping folders."""
+def read_folders(name: str, entries: Sequence[Entry], where: object) -> Reading:
+    """Lists, split/class/image, class/image or tables, inside any number of wrapping folders."""
     images = images_in(entries)
+    tables = [entry for entry in entries if entry.opener and entry.parts[-1].lower().endswith(TABLE_ENDINGS)]
+    if tables and len({image.parts[:-1] for image in images}) < 2:  # A picture may stand beside them.
+        return Reading(read_tables(name, tables))
     if not images:
         raise InputError(f"{where} holds no images. {_EXPECTED}")
+    if reading := read_lists(name, entries):
+        return reading
     divided = has_split_folders(images)
     _check_shape(images, 3 if divided else 2)
-    if divided:
-        splits = check_splits(_split_folders(images), where)
-    else:
-        splits = seeded_split({image.parts[-2] for image in images}, where)
     check_no_empty_class(entries, images)
-    return samples(((image, image.parts[-2]) for image in images), splits)
+    folders = _split_folders(images) if divided else {}
+    by = f"its folders {', '.join(folders)}" if divided else ""
+    return Reading(
+        [Sample(folders[i.parts[-3]] if divided else "", i.parts[-2], i.read, str(i), by) for i in images]
+    )
 
 
-def samples(labelled: Iterable[tuple[Entry, str]], splits: Mapping[str, str]) -> Iterator[Sample]:
-    for image, label in labelled:
-        yield Sample(splits[label], label, image.read(), str(image))
+def read_lists(name: str, entries: Sequence[Entry], known: Sequence[str] = ()) -> Reading | None:
+    """None if it has no lists, or need not heed them. The files that are `known` are no split of classes."""
+    images, options = images_in(entries), parse(name)[1]
+    holding = {image.parts[:-1] for image in images}
+    found = [
+        entry
+        for entry in entries
+        if entry.opener and entry.parts[-1] not in known
+        if (len(holding) == 1 or entry.parts[:-1] not in holding or not entry.parts[:-1])
+        and looks_like_split(entry)
+    ]
+    # Beside lists for train and test, one such as trainval.txt has no say.
+    own = [entry for entry in found if part_of(entry)]
+    found = own if {"train", "test"} <= set(map(part_of, own)) else found
+    if not found:
+        return None
+    in_folders = has_split_folders(images) and all(
+        len(i.parts) > 2 and split_named(i.parts[-3]) for i in images
+    )
+    try:
+        chosen = listed(found, images, options.label)
+    except InputError as error:
+        if len(holding) > 1 and (in_folders or options.split):
+            return None
+        way = f" To ignore the lists and divide its classes anew: {advice(name, f'split: {list(SHARES)}')}."
+        fault = f"The data set {name} seems to have a split, which seqml cannot use. {error}."
+        raise InputError(fault + way * (len(holding) > 1)) from None
+    names = ", ".join("/".join(entry.parts[-2:]) for entry in found)
+    if in_folders and not _overlap(images):
+        if other := next((each for each in chosen if split_named(each.image.parts[-3]) != each.split), None):
+            raise InputError(
+                f"The lists {names} have {other.image} in {other.split}. Remove them, or move it."
+            )
+        return None
+    samples = [
+        Sample(split, label, image.read, str(image), f"the lists {names}") for image, split, label in chosen
+    ]
+    return Reading(samples, _unlisted(images, chosen))
+
+
+def samples(labelled: Iterable[tuple[Entry, str]], splits: Mapping[str, str], by: str) -> Reading:
+    return Reading([Sample(splits[label], label, image.read, str(image), by) for image, label in labelled])
+
+
+def _overlap(images: Iterable[Entry]) -> bool:
+    """Whether the split folders divide each class's images, as for classification."""
+    pairs = {image.parts[-3:-1] for image in images}
+    return len({label for _, label in pairs}) < len(pairs)
+
+
+def _unlisted(images: Sequence[Entry], chosen: Sequence[Listed]) -> tuple[str, ...]:
+    used = {each.image for each in chosen}
+    left = [image for image in images if image not in used]
+    return (
+        (f"images in no list are left out: {len(left):,}, such as {'/'.join(left[0].parts)}",) if left else ()
+    )
 
 
 def _check_shape(images: Sequence[Entry], depth: int) -> None:
@@ -127,13 +126,14 @@ def _check_shape(images: Sequence[Entry], depth: int) -> None:
             raise InputError(f"The images {image} and {other} do not fit one layout. {_EXPECTED}")
 
 
-def _split_folders(images: Iterable[Entry]) -> Iterator[tuple[str, str]]:
+def _split_folders(images: Sequence[Entry]) -> dict[str, str]:
+    """The split that each of them holds."""
     folders: dict[str, str] = {}
     for image in images:
-        folder, label = image.parts[-3:-1]
-        split = split_named(folder)
+        folder = image.parts[-3]
+        split = split_named(folder, further=True)
         if split is None:
             raise InputError(f"The image {image} is under {folder}, which is not train, val or test.")
         if folders.setdefault(split, folder) != folder:
             raise InputError(f"{image.container} has two {split} folders: {folders[split]} and {folder}.")
-        yield split, label
+    return {folders[split]: split for split in SPLITS if split in folders}

@@ -6,27 +6,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from seqml.data.cache import cached, uncached
-from seqml.data.catalog import PUBLISHED
+from seqml.data.catalog import PUBLISHED, published_split
 from seqml.data.dataset import Dataset
 from seqml.data.download import download
 from seqml.data.locate import Location, at_path, locate
+from seqml.data.objects import class_datasets, published_set, read_objects
+from seqml.data.options import parse
+from seqml.data.source import Reading
 from seqml.data.synthetic import SYNTHETIC, synthetic_source
-from seqml.data.torchmeta import class_datasets, published_set, read_objects
 from seqml.errors import InputError
 
 Root = str | os.PathLike[str] | Mapping[str, object] | None
-"""A data folder, or a mapping from names to paths, torchmeta objects or loaded data sets."""
+"""A data folder, or a mapping from names to paths, dataset objects or loaded data sets."""
 
 
 def load(name: str, image_size: int, root: Root = None) -> Dataset:
     """The data set of this name or path, downloaded and decoded first if need be."""
     found = _find(name, root)
     if found is None:
-        return cached(name, synthetic_source(name), image_size)
+        return cached(name, synthetic_source(parse(name)[0]), image_size)
     if not isinstance(found, Location):
         return from_object(name, found, image_size)
     _download(found, root)
-    return _marked(cached(name, found.source(), image_size), found.known)
+    return _marked(cached(name, found.source(name), image_size), found.known)
 
 
 def fetch(name: str, root: Path | None) -> str:
@@ -48,17 +50,23 @@ def pending_download(name: str, root: Root = None) -> str | None:
 
 
 def from_object(name: str, obj: object, image_size: int) -> Dataset:
-    """A data set from a torchmeta ClassDataset or CombinationMetaDataset, or from one for each split."""
+    """A data set from a map-style or torchmeta dataset, or from a mapping with one for each split."""
+    base, options = parse(name)
     if not isinstance(obj, Dataset):
-        dataset = uncached(name, read_objects(name, obj), image_size)
-        return _marked(dataset, name if name in PUBLISHED else published_set(name, obj))
+        dataset = uncached(name, Reading(read_objects(name, obj, options.label)), image_size)
+        return _marked(dataset, base if base in PUBLISHED else published_set(name, obj))
+    if str(options) and obj.name != name:
+        raise InputError(
+            f"The data set {base} is already loaded. Give its options when you load it: {name!r}."
+        )
     if (size := obj.splits["train"].images.shape[1]) != image_size:
         raise InputError(f"The data set {name} was loaded at {size} pixels, but image_size is {image_size}.")
-    return _marked(replace(obj, name=name), name)
+    return _marked(replace(obj, name=name), base)
 
 
 def _find(name: str, root: Root) -> object:
     """A Location, the user's object, or None for a generated domain."""
+    name = parse(name)[0]
     if isinstance(root, Mapping) and name in root:
         given = root[name]
         if isinstance(given, str | os.PathLike):
@@ -96,4 +104,11 @@ def _marked(dataset: Dataset, known: str | None) -> Dataset:
         return dataset
     counts = [count for split in dataset.splits.values() for count in split.counts]
     full = PUBLISHED[known]
-    return replace(dataset, published=known, subset=len(counts) < full.classes or sum(counts) < full.images)
+    subset, theirs = (
+        len(counts) < full.classes or sum(counts) < full.images,
+        published_split(known) if full.archives else {},
+    )
+    own = any(
+        theirs.get(label, part) != part for part, split in dataset.splits.items() for label in split.classes
+    )
+    return replace(dataset, published=known, subset=subset, own_split=own)

@@ -3,20 +3,24 @@
 import difflib
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from seqml.data.catalog import PUBLISHED, Archive
 from seqml.data.download import download_path
-from seqml.data.files import ARCHIVE_ENDINGS, is_hidden, listing, reading, stamp
+from seqml.data.files import ARCHIVE_ENDINGS, TABLE_ENDINGS, dangling, is_hidden, listing, reading, stamp
 from seqml.data.layout import read_folders
 from seqml.data.names import published_at, stem
 from seqml.data.published import MINIIMAGENET_PICKLES, read_published
-from seqml.data.source import Sample, Source
+from seqml.data.source import Reading, Source
+from seqml.data.spool import refuse
 from seqml.data.synthetic import SYNTHETIC
 from seqml.data.torchmeta import read_files, torchmeta_files
 from seqml.errors import InputError
 
+_ENDINGS = (*ARCHIVE_ENDINGS, *TABLE_ENDINGS)
 _DOWNLOADABLE = [name for name, published in PUBLISHED.items() if published.archives]
 
 
@@ -32,19 +36,27 @@ class Location:
     def __str__(self) -> str:
         return str(self.paths[0].parent) if self.torchmeta else " + ".join(map(str, self.paths))
 
-    def source(self) -> Source:
+    def source(self, name: str) -> Source:
+        """`name` has the data set's options."""
         place = repr((self.known, [str(path.resolve()) for path in self.paths]))
-        return Source(place, stamp(self.paths), self._samples)
+        return Source(place, stamp(self.paths), partial(self._read, name))
 
-    def _samples(self) -> Iterator[Sample]:
+    @contextmanager
+    def _read(self, name: str) -> Iterator[Reading]:
         if self.known and self.torchmeta:
-            yield from read_files(self.known, self.paths)
+            yield Reading(read_files(self.known, self.paths))
             return
         with listing(self.paths) as entries:
-            if self.known in _DOWNLOADABLE:
-                yield from read_published(self.known, entries, self)
-            else:
-                yield from read_folders(entries, self)
+            links = dangling(self.paths)
+            try:
+                if self.known in _DOWNLOADABLE:
+                    reading = read_published(self.known, name, entries, self)
+                else:
+                    reading = read_folders(name, entries, self)
+            except InputError:
+                refuse(name, links)  # They may be the cause.
+                raise
+            yield reading._replace(faults=links)
 
 
 def locate(name: str, root: Path | None) -> Location:
@@ -77,8 +89,8 @@ def at_path(path: Path, name: str | None = None) -> Location:
     with reading(path):
         if not path.exists():
             raise InputError(f"The data set {path} does not exist.")
-        if not (path.is_dir() or path.name.lower().endswith(ARCHIVE_ENDINGS)):
-            raise InputError(f"{path} is not a folder or an archive ({', '.join(ARCHIVE_ENDINGS)}).")
+        if not (path.is_dir() or path.name.lower().endswith(_ENDINGS)):
+            raise InputError(f"{path} is not a folder or an archive or table ({', '.join(_ENDINGS)}).")
         known, path = (name, path) if name in PUBLISHED else published_at(path)
         if known in _DOWNLOADABLE and path.is_dir() and (found := _find_published(known, path)):
             return found
@@ -89,7 +101,7 @@ def names_under(root: Path) -> list[str]:
     """The folders and archives of a data folder, but for those that belong to a known set."""
     parts = {a.folder for published in PUBLISHED.values() for a in published.archives} | {"cifar100"}
     with reading(root):
-        paths = [p for p in root.iterdir() if p.is_dir() or p.name.lower().endswith(ARCHIVE_ENDINGS)]
+        paths = [p for p in root.iterdir() if p.is_dir() or p.name.lower().endswith(_ENDINGS)]
     return sorted({stem(path) for path in paths if not is_hidden(path.name)} - parts - PUBLISHED.keys())
 
 
@@ -100,7 +112,7 @@ def _first(paths: Iterable[Path]) -> Path | None:
 def _folder_or_archive(path: Path) -> Path | None:
     if path.is_dir():
         return path
-    endings = [*ARCHIVE_ENDINGS, *map(str.upper, ARCHIVE_ENDINGS), ""]
+    endings = [*ARCHIVE_ENDINGS, *map(str.upper, ARCHIVE_ENDINGS), "", *TABLE_ENDINGS]
     return _first(Path(f"{path}{ending}") for ending in endings)
 
 

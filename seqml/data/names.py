@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from seqml.data.catalog import PUBLISHED
-from seqml.data.files import ARCHIVE_ENDINGS
+from seqml.data.files import ARCHIVE_ENDINGS, TABLE_ENDINGS
 
 MOST_LINKS = 40
 
 
 def stem(path: Path) -> str:
-    ending = next((ending for ending in ARCHIVE_ENDINGS if path.name.lower().endswith(ending)), "")
+    ending = next(
+        (ending for ending in ARCHIVE_ENDINGS + TABLE_ENDINGS if path.name.lower().endswith(ending)), ""
+    )
     return path.name[: len(path.name) - len(ending)]
 
 

@@ -1,6 +1,7 @@
-"""What every reader hands to the cache: a stream of labelled images."""
+"""What every reader hands to the cache: labelled images."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,12 +9,26 @@ from PIL import Image
 
 
 class Sample(NamedTuple):
-    """One image, still encoded or already open. `origin` names it in an error."""
+    """One image: open, encoded, or a function that reads it. `origin` names it in an error.
+
+    `split` is empty if the data has none, and `by` otherwise says what decided it.
+    """
 
     split: str
     label: str
-    image: bytes | Image.Image
+    image: bytes | Image.Image | Callable[[], bytes | Image.Image]
     origin: str
+    by: str = ""
+
+
+class Reading(NamedTuple):
+    """If `samples` is a list, its split is checked before any image is decoded."""
+
+    samples: Iterable[Sample]
+    notes: tuple[str, ...] = ()
+    """What was passed over."""
+    faults: tuple[str, ...] = ()
+    """They are reported together with any damaged images."""
 
 
 @dataclass(frozen=True)
@@ -22,4 +37,4 @@ class Source:
 
     place: str
     stamp: str
-    samples: Callable[[], Iterator[Sample]]
+    read: Callable[[], AbstractContextManager[Reading]]

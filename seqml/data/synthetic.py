@@ -8,7 +8,7 @@ next teaches it to ignore.
 import hashlib
 import zlib
 from collections.abc import Iterator
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from seqml.data.dataset import SPLITS
-from seqml.data.source import Sample, Source
+from seqml.data.source import Reading, Sample, Source
 
 CANVAS = 48
 GLYPHS = "synthetic-glyphs"
@@ -32,7 +32,7 @@ SYNTHETIC = {
 
 def synthetic_source(name: str) -> Source:
     stamp = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-    return Source(name, stamp, partial(_samples, name))
+    return Source(name, stamp, lambda: nullcontext(Reading(_samples(name))))
 
 
 def _samples(name: str) -> Iterator[Sample]:
@@ -42,7 +42,7 @@ def _samples(name: str) -> Iterator[Sample]:
         for number in range(classes):
             images = _glyphs(rng, 20) if name == GLYPHS else _pictures(rng, 30, factor)
             for image in images:
-                yield Sample(split, f"{split}-{number:03d}", image, name)
+                yield Sample(split, f"{split}-{number:03d}", image, name, "its generator")
 
 
 def _glyphs(rng: RandomState, count: int) -> Iterator[Image.Image]:

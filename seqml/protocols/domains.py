@@ -19,7 +19,7 @@ from seqml.methods.base import Context, Method
 from seqml.methods.memory import Memory
 from seqml.networks.conv import CHANNELS
 from seqml.protocols.curves import final_figures, reported
-from seqml.protocols.run import SCORED, TrainingLog
+from seqml.protocols.run import TrainingLog, scored
 from seqml.protocols.scoring import accuracy
 from seqml.rng import Streams
 
@@ -33,6 +33,7 @@ class DomainsRun:
         alive: Callable[[], None],
     ) -> None:
         self.config, self.streams, self._alive = config, streams, alive
+        self._scored = scored(datasets[name] for name in config.datasets)
         self.learner: Learner = config.definition("learner")(config, streams)
         self.network = self.learner.network
         if config.code:
@@ -50,7 +51,7 @@ class DomainsRun:
         self.log = TrainingLog(self.network.trunk)
         self._forward = config.forward and config.ordered
         names = ["matrix", *["forward_matrix"] * self._forward, *["unseen"] * bool(config.unseen)]
-        self.matrices: dict[str, list[Any]] = {p + name: [] for name in names for p in SCORED.values()}
+        self.matrices: dict[str, list[Any]] = {p + name: [] for name in names for p in self._scored.values()}
         last = len(config.domains) - 1
         self.stages = range(0 if config.ordered else last, last + 1)
         self._replayed, self._first_sum = can_replay(config), self.network.trunk.detach().sum()
@@ -87,7 +88,7 @@ class DomainsRun:
         return accuracy(self.learner, self.samplers[part][domain], part, head, gates, self._alive)
 
     def _score(self, name: str, domains: range, scoring: Callable[[int], tuple[int, Tensor | None]]) -> None:
-        for part, prefix in SCORED.items():
+        for part, prefix in self._scored.items():
             row = [self.accuracy(part, domain, scoring(domain)) for domain in domains]
             self.matrices[prefix + name] += row if name == "unseen" else [row]
 

@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 from seqml.config import Config
+from seqml.data.dataset import Dataset
 from seqml.data.episodes import labels
 from seqml.protocols.curves import append
 
-SCORED = {"test": "", "val": "val_"}
-"""The prefix of each split's scores."""
+
+def scored(datasets: Iterable[Dataset]) -> dict[str, str]:
+    """The prefix of each split's scores. Validation figures need every data set to have such classes."""
+    return {"test": ""} | ({"val": "val_"} if all(dataset.validates for dataset in datasets) else {})
 
 
 class Diverged(Exception):

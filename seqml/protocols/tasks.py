@@ -18,7 +18,7 @@ from seqml.fast.cuda_graph import GraphedStep, can_replay
 from seqml.fast.lookup import make_sampler
 from seqml.networks.classifier import make_classifier
 from seqml.networks.norm import Norm
-from seqml.protocols.run import SCORED, Diverged, TrainingLog, correct
+from seqml.protocols.run import Diverged, TrainingLog, correct, scored
 from seqml.protocols.seqfomaml import adapt, meta_gradient
 from seqml.rng import Streams, generator
 
@@ -39,6 +39,7 @@ class TasksRun:
         alive: Callable[[], None],
     ) -> None:
         self.config, self.streams, self._alive = config, streams, alive
+        self._scored = scored(datasets[name] for name in config.datasets)
         dataset = datasets[config.dataset]
         self.network = network = make_classifier(config, dataset.splits["test"].images.shape[3], streams)
         self.samplers = {
@@ -50,7 +51,7 @@ class TasksRun:
         self.steps_done = 0
         self.moments: dict[str, Tensor] = {}
         self.log = TrainingLog(self.phi)
-        self.right: dict[str, list[Tensor]] = {part: [] for part in SCORED}
+        self.right: dict[str, list[Tensor]] = {part: [] for part in self._scored}
         """For each evaluation run so far, how many queries of task i were right after task t."""
         self._replayed = can_replay(config)
         self._graphed = GraphedStep(streams)
@@ -69,7 +70,7 @@ class TasksRun:
         if isinstance(config, MetaConfig):
             step = config.meta_batch * config.length * (adapting + 6 * config.queries)
         done = step * self.steps_done + run * sum(map(len, self.right.values()))
-        return done / (step * self.steps + run * len(SCORED) * config.eval_runs)
+        return done / (step * self.steps + run * len(self._scored) * config.eval_runs)
 
     def advance(self) -> None:
         self.network.norm = Norm.TRACK if self.steps_done < self.steps else Norm.TRANSDUCTIVE
@@ -141,7 +142,7 @@ class TasksRun:
             return {"mean_curve": metrics.mean_curve(matrix), "first_curve": metrics.first_curve(matrix)}
 
         scores: dict[str, Any] = {}
-        for part, prefix in SCORED.items():
+        for part, prefix in self._scored.items():
             runs = self.right[part]
             mean = matrix(torch.stack(runs).sum(0), len(runs))
             own = {"matrix": mean, **curves(mean), "runs": [curves(matrix(run, 1)) for run in runs]}

@@ -11,8 +11,8 @@ from PIL import Image
 
 from seqml.data.cache import uncached
 from seqml.data.episodes import Sampler
-from seqml.data.layout import seeded_split
-from seqml.data.source import Sample
+from seqml.data.source import Reading, Sample
+from seqml.data.splitting import seeded_split
 from seqml.registry import BUILT_IN
 from seqml.rng import generator
 from tests import tiny
@@ -100,7 +100,7 @@ def decoding_figures():
             pixels = rng.randint(np.iinfo(dtype).max, size=(7, 11, *channels)).astype(dtype)
             Image.fromarray(pixels).save(file, "PNG")
             samples.append(Sample(split, label, file.getvalue(), label))
-        figures[kind] = uncached(kind, samples, 8).fingerprint
+        figures[kind] = uncached(kind, Reading(samples), 8).fingerprint
     return figures
 
 

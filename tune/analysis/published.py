@@ -57,6 +57,8 @@ def beside(cell: CellResults) -> dict[str, Any]:
             reasons[KINDS.get(key, "settings")].append(key)
     if any(record.origin.subsets for record in cell.done.values()):
         reasons["data"].append("subsets")
+    if any(record.origin.own_splits for record in cell.done.values()):
+        reasons["data"].append("splits")
     return {
         "published_table": int(row["table"]),
         **{f"published_{name}": float(row[name]) for name in FIGURES if row[name]},

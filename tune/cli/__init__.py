@@ -1,6 +1,7 @@
 """The `seqml` command. Each command imports what it needs when it runs, so that all of them start quickly."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -45,6 +46,7 @@ def _options(
 @expendable("stderr")
 def main() -> None:
     limit_spinning()
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:

@@ -11,13 +11,14 @@ from rich.text import Text
 
 from seqml.errors import InputError
 from tune.cli.options import DEFAULT_OUT, Data, Out
+from tune.records.wording import printable
 
 app = typer.Typer(help="List, fetch and look at data sets.", no_args_is_help=True)
 
 
 @app.command("list")
 def list_sets(data: Data = None) -> None:
-    """List the data sets that have a name, and where each is."""
+    """List the data sets that have a name, where each is, and whether it loads."""
     from seqml.data.cache import cache_folder
     from seqml.data.inventory import inventory
 
@@ -37,6 +38,7 @@ def fetch(
     from seqml.data import loading
     from seqml.data.catalog import PUBLISHED
 
+    names = list(map(_spelt, names))
     for name in names:
         loading.pending_download(name, data)  # A misspelt name is refused before any download.
     for name in names:
@@ -50,7 +52,7 @@ def fetch(
 
 @app.command()
 def show(
-    name: Annotated[str, typer.Argument(help="A data set's name or path.")],
+    name: Annotated[str, typer.Argument(help="A data set's name or path, or its {name: ..., option: ...}.")],
     data: Data = None,
     image_size: Annotated[int, typer.Option(min=1, max=1024, help="The images' side, in pixels.")] = 84,
     out: Out = DEFAULT_OUT,
@@ -58,26 +60,40 @@ def show(
     """Count a data set's classes and images, and draw a contact sheet in OUT/data."""
     from seqml.data import load
     from seqml.data.contact_sheet import contact_sheet
+    from seqml.data.options import parse
 
+    name = _spelt(name)
     dataset = load(name, image_size, data)
     colour = "grey" if dataset.splits["train"].images.shape[3] == 1 else "colour"
     subset = ", a subset of the published set" if dataset.subset else ""
     typer.echo(f"{name}: {image_size} x {image_size}, {colour}{subset}")
     rows = []
     for split_name, split in dataset.splits.items():
+        if not split.classes:
+            continue
         fewest, most = min(split.counts), max(split.counts)
         smallest = split.classes[split.counts.index(fewest)]
         sizes = str(most) if fewest == most else f"{fewest} ({smallest}) to {most}"
         rows.append((split_name, str(len(split.classes)), str(len(split.images)), sizes))
     _print_table(["split", "classes", "images", "images a class"], rows)
+    for line in (f"Split: by {dataset.split_by}", *(f"Note: {each}" for each in dataset.cautions())):
+        typer.echo(printable(line))
     typer.echo(f"Fingerprint: {dataset.fingerprint}")
-    path = out.expanduser() / "data" / f"{Path(name).resolve().name}.png"
+    path = out.expanduser() / "data" / f"{Path(parse(name)[0]).resolve().name}.png"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         contact_sheet(dataset).save(path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Give another --out.") from error
     typer.echo(f"Contact sheet: {path}")
+
+
+def _spelt(name: str) -> str:
+    """A mapping of a name and options is written as in a sweep file."""
+    from seqml.data.options import spelt
+    from tune.spec.yaml_text import parse
+
+    return str(spelt(parse(name, "The data set"), "dataset")) if name.startswith("{name:") else name
 
 
 def _print_table(columns: list[str], rows: Iterable[Sequence[str]]) -> None:

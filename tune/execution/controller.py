@@ -57,6 +57,8 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
         folder.begin(plan.file.document, manifest, earlier)
         try:
             with Progress(pending) as progress:
+                for note in pending.data_notes():
+                    progress.say(note, "yellow")
                 run_pending(pending, Recorder(pending, folder).ended, store, folder, progress, launch)
         finally:
             if pending.wanted:

@@ -25,6 +25,8 @@ def describe(plan: Plan, store: Store, stale: str | None) -> Iterator[str]:
     seeds = count(len(plan.file.seeds), "seed")
     if final := {seed for each in plan.file.variants if each.search for seed in each.search.final_seeds}:
         seeds += f", {count(len(final), 'final seed')}"
+    yield from (printable(f"{name}: {own.split}") for name, own in plan.data().items())
+    yield from map(printable, pending.data_notes())
     yield pending.headline(seeds, unknown)
     if question := pending.staleness():
         yield question

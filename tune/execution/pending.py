@@ -1,10 +1,12 @@
 """What the store has of a plan, and so which jobs are left."""
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from seqml.errors import InputError
+from tune.analysis.cell_results import data_names
 from tune.execution.reuse import Found, look_up
 from tune.planning.cells import Cell
 from tune.planning.plan import Plan
@@ -99,6 +101,26 @@ class Pending:
             ]
         )
 
+    def data_notes(self) -> Iterator[str]:
+        """What is amiss with the data, and which of it is no longer what the sweep last ran on."""
+        data = self.plan.data()
+        yield from (f"{name}: {caution}" for name, own in data.items() for caution in own.cautions)
+        before: dict[tuple[str, Any], str] = {}
+        for cell in self.earlier.cells if self.earlier and self.wanted else ():
+            keys = [
+                (name, cell.settings.get("image_size")) for name in dict.fromkeys(data_names(cell.settings))
+            ]
+            pinned = next((each.trial_id for each in cell.trials if each.trial_id in self._pins), None)
+            if pinned and not before.keys() >= {*keys}:
+                origin = self._store.trial(pinned).reported(self._pins[pinned]).origin
+                before |= zip(keys, origin.fingerprints, strict=False)
+        for key, dataset in self.plan.make_jobs.loaded.items():
+            if before.get(key, dataset.fingerprint) != dataset.fingerprint:
+                yield (
+                    f"{key[0]}: its images or its split are not those that this sweep last ran on. "
+                    f"It now has {data[key[0]].split}. Its trials run anew, and its tables move to history/"
+                )
+
     def refuse_stale(self) -> None:
         if question := self.staleness():
             raise InputError(question)
@@ -144,6 +166,7 @@ class Pending:
             varied=plan.varied,
             baseline=file.baseline,
             cells=cells,
+            data=plan.data(),
             results=dict(sorted(pins.items())),
         )
 

@@ -14,6 +14,7 @@ from seqml.errors import InputError
 from seqml.identity import trial_id
 from tune.planning.cells import Cell, expand, in_cell
 from tune.records.jobs import Job
+from tune.records.manifest import DataEntry
 from tune.spec.sweep_file import SweepFile
 
 
@@ -22,13 +23,13 @@ class JobMaker:
 
     def __init__(self, data: Any) -> None:
         self._data = data
-        self._loaded: dict[tuple[str, int], Dataset] = {}
+        self.loaded: dict[tuple[str, int], Dataset] = {}
 
     def load(self, config: Config) -> dict[str, Dataset]:
         for name in config.datasets:
-            if (name, config.image_size) not in self._loaded:
-                self._loaded[name, config.image_size] = seqml.data.load(name, config.image_size, self._data)
-        return {name: self._loaded[name, config.image_size] for name in config.datasets}
+            if (name, config.image_size) not in self.loaded:
+                self.loaded[name, config.image_size] = seqml.data.load(name, config.image_size, self._data)
+        return {name: self.loaded[name, config.image_size] for name in config.datasets}
 
     def __call__(self, config: Config, seeds: Sequence[int]) -> list[Job]:
         datasets = self.load(config)
@@ -53,6 +54,12 @@ class Plan:
     def downloads(self) -> list[str]:
         return list(self.absent.values())
 
+    def data(self) -> dict[str, DataEntry]:
+        loaded = self.make_jobs.loaded.items()
+        return {
+            name: DataEntry(split=own.describe_split(), cautions=own.cautions()) for (name, _), own in loaded
+        }
+
     def has_data(self, cell: Cell) -> bool:
         return not self.absent or self.absent.keys().isdisjoint(cell.datasets())
 
@@ -73,8 +80,12 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
     def check(cell: Cell) -> list[Job]:
         jobs = []
         for config in cell.probes:
-            make_jobs.load(config)  # a fault in the data itself is not the cell's
+            datasets = make_jobs.load(config)  # a fault in the data itself is not the cell's
             try:
+                if cell.search and (names := [name for name, own in datasets.items() if not own.validates]):
+                    raise InputError(
+                        f"search: {names[0]} has no validation classes, and a search sees no others."
+                    )
                 jobs = make_jobs(config, () if cell.search else cell.seeds)
             except InputError as error:
                 raise in_cell(str(cell), error) from None

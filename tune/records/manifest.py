@@ -76,12 +76,19 @@ class CellEntry(BaseModel):
         return self
 
 
+class DataEntry(BaseModel):
+    split: str
+    cautions: list[str]
+
+
 class Manifest(BaseModel):
     name: str
     varied: list[str]
     """The keys that get a column in the tables."""
     baseline: dict[str, Any]
     cells: list[CellEntry]
+    data: dict[str, DataEntry] = {}
+    """By name. The first release recorded none."""
     results: dict[str, str] = {}
     """The pins: for each trial that has ended, the checksum of the result that the sweep reports."""
 

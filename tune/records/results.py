@@ -23,6 +23,7 @@ class Origin:
     hardware: frozenset[tuple[Any, ...]] = frozenset()
     """What decided its rounding. A trial that was resumed elsewhere has several entries."""
     subsets: tuple[str, ...] = ()
+    own_splits: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
     """Of its data sets, in their order."""
 
@@ -41,6 +42,7 @@ class Origin:
                 tuple(revisions.items()),
                 frozenset(hardware),
                 tuple(provenance.get("subsets", ())),
+                tuple(name for name, split in provenance.get("splits", {}).items() if split["own"]),
                 tuple(provenance.get("data", {}).values()),
             )
         )

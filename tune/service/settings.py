@@ -9,6 +9,7 @@ from seqml.assets import Lookup
 from seqml.data.cache import cache_folder
 from seqml.data.catalog import PUBLISHED
 from seqml.data.locate import check_root, locate
+from seqml.data.options import parse
 from seqml.data.synthetic import SYNTHETIC
 from seqml.errors import InputError
 from seqml.keys import flatten
@@ -88,6 +89,7 @@ class ServiceSettings:
             raise InputError(f"{key}: {name!r:.80} is not in this server's folder of methods")
 
     def _admit_data(self, key: str, name: str) -> None:
+        name = parse(name)[0]
         if name in SYNTHETIC or name in PUBLISHED:
             return
         if not self.data:

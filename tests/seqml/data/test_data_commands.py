@@ -18,8 +18,9 @@ def statuses(result):
 
 def test_list_says_what_is_present(tmp_path, cache):
     root = write(tmp_path / "data", {"[bold]mine/": b"", "cub.zip": b"", ".git/": b""})
+    write(root / "[bold]mine", split_files())
     found = statuses(run("list", SEQML_DATA=str(root)))
-    assert found["[bold]mine"] == found["cub"] == "present"
+    assert (found["[bold]mine"], found["cub"]) == ("present", "unusable")
     assert found["aircraft"] == found["gtsrb"] == "absent"
     assert found["synthetic-glyphs"] == "generated"
     assert ".git" not in found

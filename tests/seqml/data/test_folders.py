@@ -147,7 +147,7 @@ def test_a_doubtful_layout_or_bad_image_is_named(tmp_path, form, files, message)
 
 def test_a_broken_link_is_named(tmp_path):
     (write(tmp_path / "mine", split_files()) / "val/dog/gone.png").symlink_to("nothing")
-    with pytest.raises(InputError, match=r"Cannot read .*val/dog/gone\.png"):
+    with pytest.raises(InputError, match=r"The link .*val/dog/gone\.png"):
         load("mine", 8, tmp_path)
 
 

@@ -139,7 +139,7 @@ def test_cubs_masks_are_not_taken_for_photos(tmp_path):
             class_files(["apple"], "test/"),
             "apple in test, but the published split of cifar-fs has it in train",
         ),
-        (class_files(["apple"]), "no val classes"),
+        (class_files(["apple"]), "no val or test split"),
         (class_files(["a/apple", "b/apple"]), "one image twice"),
         ({"meta": b"", "train": b""}, "lacks CIFAR-100's file test"),
     ],

@@ -19,7 +19,8 @@ def test_a_generated_domain_is_large_enough_and_repeats_no_image(name):
 
 @pytest.mark.parametrize("name", SYNTHETIC)
 def test_a_generated_domain_is_the_same_every_time(name):
-    first, second = synthetic_source(name).samples(), synthetic_source(name).samples()
+    with synthetic_source(name).read() as one, synthetic_source(name).read() as other:
+        first, second = one.samples, other.samples
     for _ in range(100):
         assert next(first).image == next(second).image
 

@@ -130,13 +130,13 @@ def test_omniglot_objects_get_black_ink():
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (objects(lambda pixels: pixels / 128 - 1), "without a normalising transform"),
+        (objects(lambda pixels: pixels / 128 - 1), "without normalising it"),
         (objects(np.ravel), "shape"),
         (objects() | {"val": ClassDataset(["ant"])}, "ant in both"),
         (dict.fromkeys(SPLITS, ClassDataset(["same"] * 3)), "same object"),
         ({"train": ClassDataset(["a"]), "test": ClassDataset(["b"])}, "no val split"),
         (objects() | {"dev": ClassDataset(["x"])}, "key 'dev'"),
-        ([1, 2], "given as a list"),
+        ([1, 2], r"should be \(image, label\)"),
     ],
 )
 def test_an_unusable_object_is_refused(source, message):

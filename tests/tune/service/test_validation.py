@@ -79,6 +79,20 @@ def test_what_is_outside_it_is_refused_alike_whether_it_exists_or_not(lab, name)
         lab.submit({"trial": DOMAINS, "grid": {"domains": {"permutations": ["mine", name]}}})
 
 
+def test_neither_options_nor_lists_lead_out_of_it(lab):
+    with pytest.raises(InputError, match="is outside the server's data folder"):
+        lab.submit({"trial": DOMAINS | {"domains": [{"name": "../data-too/theirs", "min_images": 1}]}})
+    assert lab.submit({"trial": DOMAINS | {"domains": [{"name": "mine", "min_images": 1}]}}).trials == 1
+    makers.write(lab.root / "data/listed", makers.class_files("abc", "images/"))
+    for part in ("train", "val", "test"):
+        roots = [f"{lab.root}/data-too/theirs/{part}/{part}0", f"../../data-too/theirs/{part}/{part}1"]
+        (lab.root / f"data/listed/{part}.json").write_text(
+            json.dumps({"class_names": roots, "class_roots": roots})
+        )
+    with pytest.raises(InputError, match="lists what is no image or class folder here"):
+        lab.submit({"trial": DOMAINS | {"domains": "listed"}})
+
+
 def test_the_servers_working_folder_is_no_data_folder(lab):
     with pytest.raises(InputError, match=r"^dataset: There is no data set data-too/theirs"):
         lab.submit({"trial": TASKS | {"dataset": "data-too/theirs"}})

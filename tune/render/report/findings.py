@@ -9,7 +9,7 @@ from tune.analysis.frames import Row
 from tune.analysis.statistics import CONSTANT, FEW_SEEDS, HIGHER, LEAST_SEEDS, LOWER, UNCLEAR
 from tune.analysis.sweep_results import SweepResults
 from tune.records.metrics import Metric
-from tune.records.wording import count, label, p_text, spread
+from tune.records.wording import count, label, p_text, printable, spread
 from tune.render.comparisons import effects_add_nothing
 
 MOST_NAMED = 5
@@ -38,6 +38,8 @@ def cautions(sweep: SweepResults) -> Iterator[str]:
     for note in sorted(notes):
         if note.startswith(("mixed ", "damaged", "data subset", "search changes")):
             yield f"{note[0].upper()}{note[1:]}."
+    for name, own in sweep.manifest.data.items():
+        yield from (printable(f"Data set {name}: {caution}.") for caution in own.cautions)
     names = {name for c in cells for name in (c.settings.get("dataset", ""), *c.settings.get("domains", ()))}
     if any(name.startswith("synthetic-") for name in names):
         yield "Some of the data is generated, and its figures say nothing about real images."

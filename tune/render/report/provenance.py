@@ -44,6 +44,8 @@ def failures(sweep: SweepResults) -> list[Failure]:
 def provenance(sweep: SweepResults) -> dict[str, list[str]]:
     """For each fact, the values that the finished trials recorded, with counts where they differ."""
     seen: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, own in sweep.manifest.data.items():
+        seen[printable(f"Split of {name}")][printable(own.split)] = 1
     for trial_id in sweep.trials["trial_id"][sweep.trials["status"] == "done"].unique():
         file = _file(sweep, trial_id)
         for fact, value in _facts(file.provenance if file else {}).items():
@@ -70,7 +72,7 @@ def _facts(origin: dict[str, Any]) -> dict[str, Any]:
         "Hash of seqml's code": origin.get("code"),
         "Edits to seqml's code": edits_in(origin),
         **{f"Revision of {part}": number for part, number in origin.get("revisions", {}).items()},
-        "Hash of your method": origin.get("method_source"),
+        "Hash of your code": origin.get("method_source"),
         **{key.capitalize(): origin.get(key) for key in plain},
         "Fast GPU paths": origin.get("fast_gpu") or None,
         **{f"Fingerprint of {name}": digest for name, digest in origin.get("data", {}).items()},

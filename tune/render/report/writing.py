@@ -46,7 +46,9 @@ def make_report(sweep: SweepResults, drawn: "list[Picture]") -> bytes:
 
 
 def _stamp(sweep: SweepResults) -> bytes:
-    sources = f"{seqml.__version__}\n{to_csv(sweep.trials)}".encode() + _stored(sweep, "sweep.yaml")
+    sources = f"{seqml.__version__}\n{to_csv(sweep.trials)}{sweep.manifest.data or ''}".encode() + _stored(
+        sweep, "sweep.yaml"
+    )
     return f"<!-- {hashlib.sha256(sources).hexdigest()} -->\n".encode()
 
 

@@ -1,0 +1,101 @@
+"""Which classes are for training, validation and testing."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from seqml.data.dataset import SPLITS
+from seqml.data.options import advice, parse
+from seqml.errors import InputError
+
+SHARES = (0.64, 0.16, 0.2)
+_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_FURTHER = {"base": "train", "dev": "val", "novel": "test"}
+
+Counts = Mapping[tuple[str, str], int]
+"""For each split, which may be empty, and class: how many images there are."""
+
+
+def split_named(word: str, *, further: bool = False) -> str | None:
+    """The `further` names could as well be those of a class's or a wrapping folder."""
+    word = re.sub(r"^meta[-_ ]?", "", word.strip().lower())
+    return _NAMES.get(word) or (_FURTHER.get(word) if further else None)
+
+
+def divide(name: str, counts: Counts) -> dict[str, str]:
+    """The split of each class that is kept, under the options in the data set's name."""
+    options, images = parse(name)[1], Counter[str]()
+    for (_, label), count in counts.items():
+        images[label] += count
+    kept = [label for label, count in images.items() if count >= (options.min_images or 0)]
+    if options.parts:
+        splits = seeded_split(kept, name, options.parts)
+    elif not any(split for split, _ in counts):
+        splits = seeded_split(images, name)
+        splits |= {label: "train" for label, split in splits.items() if split == "val" and not options.val}
+    else:
+        splits = _given(name, counts)
+    splits = {label: splits[label] for label in kept if options.val or splits[label] != "val"}
+    needed = SPLITS if options.val and not options.parts else ("train", "test")
+    if missing := [split for split in needed if split not in splits.values()]:
+        after = f" once classes of fewer than {options.min_images} images are dropped" * (
+            len(kept) < len(images)
+        )
+        way = (
+            f"To do without one, give it as {advice(name, 'val: false')}."
+            if missing == ["val"]
+            else (f"Give train, val and test, or let seqml divide all its classes: {_anew(name)}.")
+        )
+        raise InputError(f"The data set {name} has no {' or '.join(missing)} split{after}. {way}")
+    return splits
+
+
+def describe(name: str, by: Collection[str]) -> str:
+    """Where the split came from, given what the readers said."""
+    options = parse(name)[1]
+    if options.split:
+        return "the option `split`, by a hash of the classes' names"
+    if origin := " and ".join(sorted(filter(None, by))):
+        return origin + ", without its validation classes" * (not options.val)
+    shares = "64, 16" if options.val else "80"
+    return f"a hash of the classes' names ({shares} and 20 percent), as it has no split of its own"
+
+
+def seeded_split(classes: Collection[str], name: str, parts: Sequence[float] = SHARES) -> dict[str, str]:
+    """Each class's split, by a hash of its name and nothing else. `parts` are counts, shares or percent."""
+    total = len(classes)
+    if not any(part % 1 for part in parts) and sum(parts) not in (total, 100):
+        raise InputError(f"The split of {name} counts {sum(parts):g} classes, and it has {total}.")
+    val, test = (max(1, round(part / sum(parts) * total)) if part else 0 for part in parts[1:])
+    if total <= val + test:
+        raise InputError(
+            f"The data set {name} has too few classes to split into train, val and test: {total}."
+        )
+    order = sorted(classes, key=lambda own: hashlib.sha256(f"seqml:{own}".encode(errors="replace")).digest())
+    return dict(zip(order, ["test"] * test + ["val"] * val + ["train"] * (total - val - test), strict=True))
+
+
+def _given(name: str, counts: Counts) -> dict[str, str]:
+    splits: dict[str, str] = {}
+    for split, label in sorted(counts):
+        if not split:
+            raise InputError(
+                f"The data set {name} has a split for some images, and none for those of {label}."
+            )
+        if splits.setdefault(label, split) != split:
+            again = f"If each split numbers its own classes, give it as {advice(name, 'labels_per_split: true')}. "
+            raise InputError(
+                f"The data set {name} has the class {label} in both {splits[label]} and {split}. "
+                "Few-shot splits divide the classes, not the images of a class. "
+                f"{again * label.isdecimal()}To pool its images and divide the classes: {_anew(name)}."
+            )
+    return splits
+
+
+def _anew(name: str) -> str:
+    return advice(name, f"split: {list(SHARES)}")

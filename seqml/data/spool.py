@@ -1,0 +1,102 @@
+"""Decodes a data set into a scratch file, an image at a time, and notices what is wrong with it."""
+
+import hashlib
+import math
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import IO
+
+from seqml.data.options import advice, parse
+from seqml.data.pixels import decode, squeeze
+from seqml.data.progress import meter
+from seqml.data.source import Reading
+from seqml.errors import InputError
+
+MOST_FAULTS, MOST_PAIRS = 1000, 10
+SLIVER = 64
+"""Of 255 levels."""
+
+Key = tuple[int, bytes]
+
+
+class Spool:
+    """Images come in any order, so they wait here as RGB. `rows` has each class's keys and places."""
+
+    def __init__(self, name: str, file: IO[bytes], reading: Reading, size: int) -> None:
+        self._name, self._file, self._bytes = name, file, 3 * size**2
+        self.rows: dict[str, list[tuple[Key, int]]] = defaultdict(list)
+        self.counts: Counter[tuple[str, str]] = Counter()
+        self.coloured: set[str] = set()
+        self.by: set[str] = set()
+        self._levels = {False: (255, 0), True: (255, 0)}
+        """The darkest and the brightest value, of the ordinary and of the 16-bit images."""
+        faults, bits = list(reading.faults), parse(name)[1].bits
+        with meter(f"Decoding {name}") as advance:
+            for sample in reading.samples:
+                try:
+                    image = decode(sample, bits)
+                except InputError as error:
+                    if not any(sample.origin + " " in fault for fault in reading.faults):
+                        faults.append(str(error))
+                    if len(faults) > MOST_FAULTS:
+                        break
+                    continue
+                pixels, grey = squeeze(image, size).convert("RGB").tobytes(), image.convert("L")
+                if not pixels[0::3] == pixels[1::3] == pixels[2::3]:
+                    self.coloured.add(sample.label)
+                # A class is ordered by content, so that neither file names, nor the container, nor the
+                # image size decide which images an episode gets.
+                key = zlib.crc32(grey.tobytes()), hashlib.sha256(pixels).digest()
+                self.rows[sample.label].append((key, file.tell()))
+                self.counts[sample.split, sample.label] += 1
+                self.by.add(sample.by)
+                (low, high), (least, most) = self._levels[image.info["deep"]], grey.getextrema()
+                self._levels[image.info["deep"]] = min(low, least), max(high, most)  # type: ignore[assignment]
+                file.write(pixels)
+                advance(1)
+        refuse(name, faults)
+
+    def images(self, label: str, grey: bool) -> Iterator[bytes]:
+        for _, place in sorted(self.rows[label]):
+            self._file.seek(place)
+            yield self._file.read(self._bytes)[:: 3 if grey else 1]
+
+    def notes(self, splits: Mapping[str, str]) -> Iterator[str]:
+        yield from self._leaks(splits)
+        for deep, (low, high) in self._levels.items():
+            if not 0 <= high - low <= SLIVER:
+                continue
+            note = f"its {'16-bit ' * deep}images use only the levels from {low} to {high} of 255"
+            if deep and not parse(self._name)[1].bits and high <= SLIVER:
+                bits = 8 + math.ceil(math.log2(max(high, 1)))
+                note += f". If they hold {bits} bits, give it as {advice(self._name, f'bits: {bits}')}"
+            yield note
+
+    def _leaks(self, splits: Mapping[str, str]) -> Iterator[str]:
+        holders = defaultdict(list)
+        for label in sorted(splits):
+            for key in {key for key, _ in self.rows[label]}:
+                holders[key].append(label)
+        pairs = Counter(
+            pair
+            for labels in holders.values()
+            for pair in combinations({splits[label]: label for label in labels}.values(), 2)
+        )
+        named = [
+            f"{n:,} in both {a} ({splits[a]}) and {b} ({splits[b]})" for (a, b), n in sorted(pairs.items())
+        ]
+        if named:
+            more = f", and more in {len(named) - MOST_PAIRS:,} other pairs of classes" * (
+                len(named) > MOST_PAIRS
+            )
+            yield f"identical images lie in two splits: {', '.join(named[:MOST_PAIRS])}{more}"
+
+
+def refuse(name: str, faults: Sequence[str]) -> None:
+    if len(faults) > 1:
+        count = f"more than {MOST_FAULTS:,}" if len(faults) > MOST_FAULTS else len(faults)
+        raise InputError("\n  ".join([f"The data set {name} has {count} faults:", *faults[:MOST_FAULTS]]))
+    if faults:
+        raise InputError(faults[0])
