@@ -88,7 +88,7 @@ def _given(name: str, counts: Counts) -> dict[str, str]:
                 f"The data set {name} has a split for some images, and none for those of {label}."
             )
         if splits.setdefault(label, split) != split:
-            again = f"If each split numbers its own classes, give it as {advice(name, 'labels_per_split: true')}. "
+            again = f"If each split numbers its own classes: {advice(name, 'labels_per_split: true')}. "
             raise InputError(
                 f"The data set {name} has the class {label} in both {splits[label]} and {split}. "
                 "Few-shot splits divide the classes, not the images of a class. "
