@@ -4,6 +4,8 @@ Each function imports its own, so that `check` can run where one is missing.
 """
 
 import inspect
+import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
 from pkgutil import resolve_name
@@ -16,10 +18,9 @@ TESTED = "2.61"
 PRIVATE_NAMES = {
     "ray:init": ["_temp_dir"],
     "ray._private.node:Node": ["start_api_server", "start_log_monitor", "start_monitor"],
-    "ray._private.ray_constants": ["PROCESS_TYPE_DASHBOARD"],
+    "ray._private.ray_constants": ["PROCESS_TYPE_DASHBOARD", "PROCESS_TYPE_RAYLET"],
     "ray._private.services": ["find_node_ids", "get_ray_address_from_environment", "start_ray_process"],
-    "ray._private.services:start_raylet": ["dashboard_agent_listen_port"],
-    "ray._private.utils": ["get_dashboard_dependency_error"],
+    "ray._private.services:start_raylet": ["--dashboard_agent_command={}", "dashboard_agent_listen_port"],
     "ray.air.execution._internal:RayActorManager": ["_actor_task_failed"],
     "ray.train._internal.storage": ["_get_ray_train_session_dir"],
     "ray.train._internal.storage:StorageContext.__init__": ["trial_dir_name"],
@@ -37,6 +38,15 @@ PRIVATE_NAMES = {
     "ray.tune.utils.object_cache:_ObjectCache.__init__": ["_may_keep_one"],
 }
 """Members of a module or class, and the arguments or attributes that a function's code names."""
+
+IDLE_PROGRAM = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()"]
+NO_AGENT = [
+    f"--dashboard_agent_command={subprocess.list2cmdline(IDLE_PROGRAM)}",
+    "--metrics-agent-port=-1",
+    "--metrics_export_port=-1",
+    "--dashboard_agent_listen_port=-1",
+]
+"""A raylet insists on an agent, and waits for its ports unless they are -1. Of two flags, the later holds."""
 
 
 def check() -> None:
@@ -70,20 +80,18 @@ def omit_idle_services(*, jobs_api: bool) -> None:
     Here they have nothing to do but report usage, and they cost a quarter of the start-up and 270 MB. Of the
     dashboard's processes, the Jobs API needs two modules of the head, and the agent.
     """
-    from ray._private import ray_constants, services, utils
+    from ray._private import ray_constants, services
     from ray._private.node import Node
 
     for service in ("start_monitor", "start_log_monitor", *([] if jobs_api else ["start_api_server"])):
         setattr(Node, service, lambda *arguments, **options: None)
-    if not jobs_api:
-        # The agent then stays as small as it is without ray[default], and opens no port.
-        utils.get_dashboard_dependency_error = lambda: ImportError("The dashboard is not wanted.")
-        return
     start_process, start_raylet = services.start_ray_process, services.start_raylet
 
-    def start_with_fewer_modules(command: list[str], process_type: str, **options: Any) -> Any:
+    def start_smaller(command: list[str], process_type: str, **options: Any) -> Any:
         if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
             command = [*command, "--modules-to-load=JobHead,NodeHead"]
+        elif process_type == ray_constants.PROCESS_TYPE_RAYLET and not jobs_api:
+            command = [*command, *NO_AGENT]
         return start_process(command, process_type, **options)
 
     def start_on_any_port(*arguments: Any, **options: Any) -> Any:
@@ -91,7 +99,7 @@ def omit_idle_services(*, jobs_api: bool) -> None:
         options["dashboard_agent_listen_port"] = 0
         return start_raylet(*arguments, **options)
 
-    services.start_ray_process = start_with_fewer_modules  # type: ignore[assignment]
+    services.start_ray_process = start_smaller  # type: ignore[assignment]
     services.start_raylet = start_on_any_port
 
 
