@@ -21,7 +21,7 @@ class Steered(ER):
         super().setup()
         self.SETUPS.append(None)
         if self.options.fault == "unsavable":
-            self.layer = torch.nn.Identity()
+            self.generator = torch.Generator()
 
     def step(self):
         if "STEERING" in os.environ:
