@@ -15,6 +15,7 @@ from tune.cli.serve import serve
 from tune.cli.signals import outliving_the_terminal
 from tune.cli.sweep import presets, sweep
 from tune.cli.trial import rerun, train
+from tune.execution.garbage import collect_less
 from tune.execution.openmp import limit_spinning
 from tune.monitoring.output import discard, expendable
 from tune.records.errors import RayError
@@ -45,6 +46,7 @@ def _options(
 
 @expendable("stderr")
 def main() -> None:
+    collect_less()
     limit_spinning()
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from seqml.errors import InputError
 from tune.execution.controller import run_sweep
+from tune.execution.garbage import collect_less
 from tune.records.errors import RayError
 from tune.records.jobs import Launch
 from tune.records.wording import printable
@@ -70,4 +71,5 @@ def _end_with(supervisor: int) -> None:
 
 
 if __name__ == "__main__":
+    collect_less()
     sys.exit(main(ServiceSettings(**json.loads(sys.argv[1])), *sys.argv[2:]))

@@ -11,6 +11,8 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from tune.execution.garbage import collect_less
+
 T = TypeVar("T")
 
 KEPT = 32
@@ -21,6 +23,8 @@ WORKING_SHARE = 0.1
 
 class ProcessPool:
     """A few processes, which start when they are first needed."""
+
+    context = multiprocessing.get_context("spawn")
 
     def __init__(self, processes: int, *, reuse: bool) -> None:
         self._options: dict[str, Any] = {
@@ -39,8 +43,7 @@ class ProcessPool:
         return await asyncio.wrap_future(work)
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        context = multiprocessing.get_context("spawn")
-        return ProcessPoolExecutor(mp_context=context, initializer=_serve_parent, **self._options)
+        return ProcessPoolExecutor(mp_context=self.context, initializer=_serve_parent, **self._options)
 
 
 @dataclass
@@ -92,6 +95,7 @@ class RenderCache:
 def _serve_parent() -> None:
     """Leave Ctrl-C to the server, and end with it however it ends."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    collect_less()
 
     def watch() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]

@@ -1,0 +1,16 @@
+"""Spares our own programs the searches for garbage among the objects of torch and pandas."""
+
+import atexit
+import gc
+from functools import cache
+
+
+@cache
+def collect_less() -> None:
+    """Search old objects seldom, and not at exit: that takes a fifth of a short command's time.
+
+    Young objects are searched as often as ever, so cycles that hold tensors do not pile up.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 300)
+    atexit.register(gc.freeze)
