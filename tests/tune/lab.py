@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 import tune
-from tests.tune.processes import ROOT, SEQML, eventually
+from tests.tune import warm
+from tests.tune.processes import ROOT, WITHOUT_A_REPORT, eventually
 from tests.tune.sweeps import DOMAINS, run_here
 from tune.storage.store import Store
 
@@ -21,20 +21,6 @@ STEERED = DOMAINS | {"method": "steered:Steered", "steps": 4}
 PLACES = [(domain, step) for domain in range(2) for step in range(4)]
 HELD_AT = (1 + 2 / 5) / 2
 """The share of its work that a trial has done when it is held: two steps into its second domain."""
-
-WITHOUT_A_REPORT = """
-from tune.cli import main
-from tune.execution import controller
-
-controller.write_report = lambda tables, unless_current: None
-main()
-"""
-
-
-def command(name, *arguments):
-    """`seqml NAME ...`, but a sweep draws no report, which would take longer than its trials."""
-    program = [sys.executable, "-c", WITHOUT_A_REPORT] if name == "sweep" else SEQML
-    return [*program, name, *arguments]
 
 
 class Lab:
@@ -60,33 +46,29 @@ class Lab:
         path.write_text(json.dumps({"trial": trial, **sections}))
         return path
 
+    def start(self, arguments, out, err, **variables):
+        environment = self.environment | variables
+        return warm.Command(arguments, cwd=self.folder, env=environment, stdout=out, stderr=err)
+
     def run(self, *arguments, **variables):
-        done = subprocess.run(
-            command(*arguments),
-            cwd=self.folder,
-            env=self.environment | variables,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-        return SimpleNamespace(code=done.returncode, out=done.stdout, err=done.stderr)
+        out, err = self.steering / "out", self.steering / "err"
+        with self.start(arguments, out, err, **variables) as process:
+            return SimpleNamespace(code=process.wait(300), out=out.read_text(), err=err.read_text())
 
     @contextmanager
     def sweep(self, name="s", *options, prefix=()):
         """The running command, in a process group of its own as in a shell. `.said()` is its stderr."""
         log = self.steering / f"{name}.err"
-        with (
-            log.open("w") as errors,
-            subprocess.Popen(
-                [*prefix, *command("sweep", f"{name}.yaml", "--checkpoint-seconds=0", *options)],
-                cwd=self.folder,
-                env=self.environment,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                start_new_session=True,
-            ) as process,
-        ):
-            process.said = log.read_text
+        arguments = ["sweep", f"{name}.yaml", "--checkpoint-seconds=0", *options]
+        if prefix:
+            command = [*prefix, *WITHOUT_A_REPORT, *arguments]
+            with log.open("w") as errors:
+                streams = {"stdout": subprocess.DEVNULL, "stderr": errors, "start_new_session": True}
+                process = subprocess.Popen(command, cwd=self.folder, env=self.environment, **streams)
+        else:
+            process = self.start(arguments, Path(os.devnull), log)
+        process.said = log.read_text
+        with process:
             try:
                 yield process
             finally:

@@ -11,6 +11,12 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 SEQML = [sys.executable, "-m", "tune"]
+WITHOUT_A_REPORT = [
+    sys.executable,
+    "-c",
+    "from tune.cli import main; from tune.execution import controller;"
+    "controller.write_report = lambda tables, unless_current: None; main()",
+]
 HEAVY = {"ray", "torch", "optuna", "scipy.optimize"}
 COMMANDS = """
 import sys

@@ -6,9 +6,10 @@ import pytest
 import uvicorn
 
 import tune
+from tests.tune import warm
 from tests.tune.service.serving import TOKEN, http
 from tune.service.auth import Auth
-from tune.service.render_cache import RenderCache
+from tune.service.render_cache import ProcessPool, RenderCache
 from tune.service.server import make_app
 from tune.service.settings import ServiceSettings
 from tune.service.state import Service
@@ -17,8 +18,10 @@ from tune.service.submissions import Submissions
 
 @pytest.fixture(scope="session")
 def render_cache():
-    """Shared, since its processes take a second to start."""
-    render_cache = RenderCache()
+    """Its processes are forked warm, and those that it keeps serve every test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ProcessPool, "context", warm.CONTEXT)
+        render_cache = RenderCache()
     yield render_cache
     render_cache.close()
 
