@@ -8,11 +8,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from tune.execution.garbage import collect_less
+
 # The tests' tensors are tiny: more threads only spin, and badly so on a busy machine.
 os.environ["OMP_NUM_THREADS"] = "1"
 
 # A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+collect_less()
 
 REAL_DATA = os.environ.get("SEQML_DATA")
 
@@ -31,6 +35,14 @@ def private_environment(tmp_path_factory):
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         for name in ("SEQML_DATA", "SEQML_OUT", "SEQML_SERVER", "SEQML_TOKEN"):
             patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a power cut could tell. Commands in other processes still wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
         yield
 
 

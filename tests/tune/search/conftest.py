@@ -7,5 +7,4 @@ from tests.tune.search.landscapes import Pool
 def runner(monkeypatch, no_report):
     pool = Pool()
     monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", pool)
-    monkeypatch.setattr("os.fsync", lambda _: None)  # thousands of tiny results, none of which is precious
     return pool
