@@ -36,6 +36,7 @@ def outputs(tmp_path, monkeypatch, capsys):
     """What each `seqml` command and each Python snippet printed, in the page's order."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1, "GPU": 0}')  # a worker takes seconds to start
     make_images()
 
     def run(command):

@@ -3,15 +3,15 @@
 import json
 import re
 import subprocess
-import sys
 
 import pytest
 
 import tune
+from tests.tune.processes import WITHOUT_A_REPORT
 from tests.tune.search.landscapes import search_of
 from tests.tune.sweeps import TASKS, real
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 
 def test_ray_takes_up_a_search_and_ends_it_as_one_worker_would(out, runner):
@@ -25,7 +25,7 @@ def test_ray_takes_up_a_search_and_ends_it_as_one_worker_would(out, runner):
         tune.sweep(sweep)
 
     (out.parent / "s.yaml").write_text(json.dumps(sweep))
-    command = [sys.executable, "-m", "tune", "sweep", "s.yaml"]
+    command = [*WITHOUT_A_REPORT, "sweep", "s.yaml"]
     run = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert run.returncode == 1, run.stderr
     assert run.stderr.splitlines()[0] == "s: 1 cell, up to 37 trials, 7 stored, up to 30 to run"

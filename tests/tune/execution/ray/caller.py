@@ -5,7 +5,7 @@ import sys
 from seqml.errors import InputError
 from tests.tune.execution.ray import probes
 from tests.tune.execution.ray.probes import ScriptedQueue, probe
-from tune.execution.ray import run
+from tune.execution.ray import internals, run
 from tune.records.jobs import Resources
 
 
@@ -19,6 +19,7 @@ def noisy_trials():
 def beside_an_own_ray(folder):
     import ray
 
+    internals.omit_idle_services(jobs_api=False)
     ray.init(address="local", num_cpus=0, include_dashboard=False, _temp_dir=folder)
     try:
         kept = ray.put("kept")

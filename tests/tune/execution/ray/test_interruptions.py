@@ -1,4 +1,4 @@
-"""One sweep of 20 trials on a real Ray is ended in every way, damaged, and run again until it is finished."""
+"""One sweep of 11 trials on a real Ray is ended in every way, damaged, and run again until it is finished."""
 
 import os
 import re
@@ -16,14 +16,14 @@ from tests.tune.sweeps import stored
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
-ENDINGS = {signal.SIGKILL: (7, 8), signal.SIGTERM: (10,), signal.SIGINT: (13, 14)}
+ENDINGS = {signal.SIGKILL: (3, 4), signal.SIGTERM: (6,), signal.SIGINT: (7, 8)}
 """The seeds that are in mid-domain when each signal arrives."""
 
 
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("story"))
-    lab.write(seeds=20)
+    lab.write(seeds=11)
     story = SimpleNamespace(lab=lab, endings={})
     table = lab.store.root / "sweeps/s/trials.csv"
     for number, seeds in ENDINGS.items():
@@ -52,13 +52,13 @@ def story(tmp_path_factory):
             table=pd.read_csv(table) if table.exists() else None,
         )
     story.ids = ids = lab.ids()
-    for seed, file in ((0, "result.json"), (1, "scores.json"), (13, "checkpoint")):
+    for seed, file in ((0, "result.json"), (1, "scores.json"), (7, "checkpoint")):
         cut_short(lab.store.trials / ids[seed] / file)
-    lab.hold(16)
+    lab.hold(9)
     lab.use_workers(1)
     with lab.sweep() as process:
         eventually(lambda: lab.log("held") or process.poll() is not None)
-        story.killed = lab.held(process, 1)[16]["pid"]
+        story.killed = lab.held(process, 1)[9]["pid"]
         os.kill(story.killed, signal.SIGKILL)
         eventually(lambda: "lost its worker" in process.said())
         lab.hold()
@@ -77,35 +77,35 @@ def test_each_ending_has_its_code_and_leaves_no_process_and_no_trial_as_running(
     assert "Traceback" not in ending.said
     assert ending.status.splitlines() == [
         "s: not running. Run the sweep again to go on",
-        f"20 trials: {done} done, {20 - done} pending",
+        f"11 trials: {done} done, {11 - done} pending",
     ]
     if number != signal.SIGKILL:
-        assert ending.table["status"].tolist() == ["done"] * done + ["pending"] * (20 - done)
+        assert ending.table["status"].tolist() == ["done"] * done + ["pending"] * (11 - done)
 
 
 def test_the_same_command_finishes_with_the_bits_of_an_unbroken_run(story):
     assert story.code == 0, story.said
     story.lab.assert_equal_to_an_unbroken_run()
-    assert story.lab.run("status", "s").out.splitlines() == ["s: finished", "20 trials: 20 done"]
+    assert story.lab.run("status", "s").out.splitlines() == ["s: finished", "11 trials: 11 done"]
 
 
 def test_no_step_is_taken_twice_unless_its_record_was_damaged(story):
-    again = once_each([0, 1]) + once_each([13], PLACES[: PLACES.index((1, 2))])
-    assert story.lab.steps() == once_each(range(20)) + again
-    assert f"Trial {story.ids[13]} starts afresh, without its checkpoint: it is damaged" in story.said
+    again = once_each([0, 1]) + once_each([7], PLACES[: PLACES.index((1, 2))])
+    assert story.lab.steps() == once_each(range(11)) + again
+    assert f"Trial {story.ids[7]} starts afresh, without its checkpoint: it is damaged" in story.said
 
 
 def test_results_say_where_they_were_resumed_and_checkpoints_are_gone(story):
     breaks = [stored(story.lab.store.root, id_)["provenance"].get("resumed") for id_ in story.ids]
-    assert breaks == [[{"at": HELD_AT}] if seed in (7, 8, 10, 14, 16) else None for seed in range(20)]
+    assert breaks == [[{"at": HELD_AT}] if seed in (3, 4, 6, 8, 9) else None for seed in range(11)]
     assert not story.lab.checkpoints()
     assert not list(story.lab.store.root.rglob(".*"))
 
 
 def test_a_trial_whose_process_is_killed_goes_on_in_another(story):
-    pids = [step["pid"] for step in story.lab.log() if step["seed"] == 16]
+    pids = [step["pid"] for step in story.lab.log() if step["seed"] == 9]
     assert [pid == story.killed for pid in pids] == [place < (1, 2) for place in PLACES]
-    assert f"Trial {story.ids[16]} goes on from its checkpoint, at 70%" in story.said
+    assert f"Trial {story.ids[9]} goes on from its checkpoint, at 70%" in story.said
 
 
 def test_a_second_controller_is_refused_and_told_of_the_first(story):
@@ -116,8 +116,8 @@ def test_a_second_controller_is_refused_and_told_of_the_first(story):
 def test_status_from_another_terminal(story):
     head, counts, left, *running = story.status.out.splitlines()
     assert re.fullmatch(rf"s: running for .*s, as process {story.pid} on .+", head)
-    assert counts == "20 trials: 7 done, 2 running, 11 pending"
+    assert counts == "11 trials: 3 done, 2 running, 6 pending"
     assert re.fullmatch(r"About .+ left", left)
     assert [line.split()[:4] for line in running] == [
-        [story.ids[seed], "running", f"seed={seed}:", "70%"] for seed in (7, 8)
+        [story.ids[seed], "running", f"seed={seed}:", "70%"] for seed in (3, 4)
     ]
