@@ -15,9 +15,8 @@ from tests import tiny
 from tests.seqml.methods.test_every_method import QUICK
 
 NEVER = 10**9
-TRIALS = {
-    name: tiny.DOMAINS | {"method": {"name": name, **QUICK.get(name, {})}} for name in BUILT_IN["method"]
-}
+TRIALS = {name: tiny.DOMAINS | {"method": name} for name in ("sequential", "joint", "fixfirst", "block-lr")}
+"""Each way to divide a trial into stages, and a method with curves. `test_contract` resumes every method."""
 
 
 def run(settings, seconds=0, last=None, **options):

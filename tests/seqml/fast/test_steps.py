@@ -29,7 +29,7 @@ def tensors(owner):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"learner": "anil", "trunk_norm": "shared_bn", "heads": "shared"}],
+    [{}, {"learner": "anil", "inner_steps": 2, "trunk_norm": "shared_bn", "heads": "shared"}],
     ids=["protonet", "anil"],
 )
 @pytest.mark.parametrize("name", BUILT_IN["method"])

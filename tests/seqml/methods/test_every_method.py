@@ -1,5 +1,7 @@
 """What every method must do, with either learner."""
 
+from functools import cache
+
 import pytest
 import torch
 
@@ -25,9 +27,19 @@ pytestmark = pytest.mark.parametrize("learner", ["protonet", "anil"])
 
 def begin(method, learner, options=None, **settings):
     chosen = {"name": method, **(QUICK.get(method, {}) if options is None else options)}
-    return tiny.begin(
-        tiny.DOMAINS | {"method": chosen, "learner": learner, "steps": 2} | settings, dtype=torch.float32
-    )
+    short = {"steps": 2} | ({"inner_steps": 2} if learner == "anil" else {})
+    trial = tiny.DOMAINS | {"method": chosen, "learner": learner} | short | settings
+    return tiny.begin(trial, dtype=torch.float32)
+
+
+@cache
+def trained(method, learner, **settings):
+    """A finished run, which tests share and must leave as it is, and its first head after one domain."""
+    run = begin(method, learner, **settings)
+    while not run.stages_done:
+        run.advance()
+    first = run.network.heads[0].detach().clone()
+    return tiny.finish(run), first
 
 
 def saved(run):
@@ -37,7 +49,7 @@ def saved(run):
 @every_method
 @pytest.mark.parametrize("network", [{}, RELEASED], ids=["common", "released"])
 def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(method, learner, network):
-    unbroken, run = tiny.finish(begin(method, learner, **network)), begin(method, learner, **network)
+    (unbroken, _), run = trained(method, learner, **network), begin(method, learner, **network)
     while not run.finished:
         run.advance()
         state, run = saved(run), begin(method, learner, **network)
@@ -56,30 +68,23 @@ def test_scoring_changes_nothing(method, learner):
 
 @pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"joint", "fixfirst"}))
 def test_every_method_trains_on_the_same_episodes_and_leaves_old_heads_alone(method, learner):
-    run = tiny.reach(begin(method, learner), 1)
-    first = run.network.heads[0].detach().clone()
-    tiny.finish(run)
+    (run, first), (sequential, _) = trained(method, learner), trained("sequential", learner)
     assert torch.equal(run.network.heads[0], first)
-    assert (
-        run.streams.state()["episodes"]
-        == tiny.finish(begin("sequential", learner)).streams.state()["episodes"]
-    )
+    assert run.streams.state()["episodes"] == sequential.streams.state()["episodes"]
 
 
 @pytest.mark.parametrize("method", SWITCHED_OFF)
 def test_with_its_mechanism_off_it_is_sequential_and_with_it_on_it_is_not(method, learner):
-    sequential, off = (
-        tiny.finish(begin("sequential", learner)),
-        tiny.finish(begin(method, learner, SWITCHED_OFF[method])),
-    )
+    (sequential, _), (on, _) = trained("sequential", learner), trained(method, learner)
+    off = tiny.finish(begin(method, learner, SWITCHED_OFF[method]))
     assert tiny.same_network(off, sequential)
     assert off.scores() == sequential.scores()
-    assert not torch.equal(tiny.finish(begin(method, learner)).network.trunk, sequential.network.trunk)
+    assert not torch.equal(on.network.trunk, sequential.network.trunk)
 
 
 @pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"hat", "ucb", "mer"}))
 def test_on_one_domain_it_is_ordinary_training(method, learner):
-    runs = [tiny.finish(begin(name, learner, domains=["a"])) for name in (method, "sequential")]
+    runs = [trained(name, learner, domains=("a",))[0] for name in (method, "sequential")]
     assert tiny.same_network(*runs)
 
 
@@ -102,9 +107,8 @@ def test_methods_that_cannot_forget(method, options, learner, network):
     [("constant-rate", {"rate": 0}), ("block-lr", {"hyper_lr": 0, "max_rate": 0, **NO_RECALIBRATION})],
 )
 def test_a_rate_of_zero_is_the_frozen_trunk(method, options, learner):
-    assert tiny.same_network(
-        tiny.finish(begin(method, learner, options)), tiny.finish(begin("frozen-trunk", learner))
-    )
+    frozen, _ = trained("frozen-trunk", learner)
+    assert tiny.same_network(tiny.finish(begin(method, learner, options)), frozen)
 
 
 def test_default_options_are_pinned(learner):
