@@ -1,5 +1,6 @@
 """A real Ray that counts one GPU runs three trials, and then the trial queue raises an error."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -20,6 +21,7 @@ def story():
 
     def give_up():
         story.footprint = Footprint(driver_of())
+        story.programs = [" ".join(child.cmdline()[:3]) for child in driver_of().children(recursive=True)]
         raise STORE_ERROR
 
     queue = ScriptedQueue(
@@ -47,3 +49,8 @@ def test_after_a_cuda_error_the_same_worker_goes_on_in_a_new_process(story):
 def test_an_error_of_the_trial_queue_comes_through_once_ray_is_gone(story):
     assert story.error is STORE_ERROR
     assert story.gone
+
+
+def test_ray_runs_no_dashboard_agent_and_no_monitor(story):
+    assert any("raylet" in program for program in story.programs)
+    assert not [program for program in story.programs if re.search(r"DashboardAgent|monitor\.py", program)]
