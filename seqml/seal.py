@@ -6,6 +6,7 @@ The file `seal.txt` holds the hash of the code that passed that check. Comments 
 import hashlib
 import json
 import tokenize
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -16,18 +17,28 @@ _BREAKS = (tokenize.ENCODING, tokenize.NEWLINE, tokenize.INDENT, tokenize.DEDENT
 @cache
 def edits() -> str | None:
     """None for the code as it was shipped, and otherwise a hash that tells one edit from another."""
-    found = logic_hash(SEAL.parent)
-    return None if found == SEAL.read_text().strip() else found
+    logic, *text = SEAL.read_text().split()
+    if [_hash(SEAL.parent, Path.read_bytes)] == text:  # This takes a hundredth of the time.
+        return None
+    return None if (found := logic_hash(SEAL.parent)) == logic else found
+
+
+def seal() -> None:
+    SEAL.write_text(f"{logic_hash(SEAL.parent)}\n{_hash(SEAL.parent, Path.read_bytes)}\n")
 
 
 def logic_hash(package: Path) -> str:
+    return _hash(package, _logic)
+
+
+def _hash(package: Path, read: Callable[[Path], object]) -> str:
     """Editors leave files such as .ipynb_checkpoints/trial-checkpoint.py, which are no modules."""
     sources = {
-        name: _logic(path)
+        name: read(path)
         for path in package.rglob("*.py")
         if (name := path.relative_to(package).with_suffix("").as_posix()).replace("/", "_").isidentifier()
     }
-    return hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(sources, sort_keys=True, default=bytes.hex).encode()).hexdigest()[:16]
 
 
 def _logic(path: Path) -> list[str]:

@@ -41,11 +41,15 @@ class ConvTrunk(Trunk):
     def module(self) -> nn.Module:
         with torch.device("meta"):
             module = options.conv(self.filters, self.depth, self.normalised)
-        module.to(self.weights.dtype).to_empty(device=self.weights.device)
+        for path, view in zip(
+            dict(module.named_parameters()), self.views(self.weights.detach()).values(), strict=True
+        ):
+            layer, _, name = path.rpartition(".")
+            setattr(module.get_submodule(layer), name, nn.Parameter(view))
         self._adopt(list(module.parameters()))
         norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
-        for layer, stats in zip(norms, self.stats, strict=True):
-            layer.running_mean, layer.running_var, layer.num_batches_tracked = stats[0], stats[1], None
+        for norm, stats in zip(norms, self.stats, strict=True):
+            norm.running_mean, norm.running_var, norm.num_batches_tracked = stats[0], stats[1], None
         return module
 
     def statistics(self) -> list[Tensor]:

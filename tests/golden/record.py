@@ -6,7 +6,7 @@ from pathlib import Path
 
 from seqml.resolving import resolve
 from seqml.revisions import revision, revisions
-from seqml.seal import SEAL, logic_hash
+from seqml.seal import seal
 from tests.golden.figures import CASES, TRIALS, moved
 
 FILE = Path(__file__).with_name("figures.json")
@@ -36,4 +36,4 @@ if __name__ == "__main__":
     FILE.write_text(
         "{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in record.items()) + "\n}\n"
     )
-    SEAL.write_text(logic_hash(SEAL.parent) + "\n")
+    seal()
