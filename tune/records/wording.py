@@ -1,6 +1,7 @@
 """Wording shared by messages and tables."""
 
 import math
+from collections import Counter
 from typing import Any
 
 _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian words and of emoji
@@ -38,7 +39,16 @@ def show(value: Any) -> str:
         return " > ".join(map(show, value)) or "none"
     if isinstance(value, bool):
         return str(value).lower()
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float) and float(short := f"{value:.12g}") == value:
+        return short
+    return str(value)  # every digit, so that numbers which differ never look alike
+
+
+def ticks_for(numbers: list[float]) -> list[str]:
+    """Four digits of each, or all of them where four do not tell it from another."""
+    short = [f"{number:.4g}" for number in numbers]
+    times = Counter(short)
+    return [text if times[text] == 1 else show(number) for text, number in zip(short, numbers, strict=True)]
 
 
 def label(variant: str | None, settings: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
 from tune.planning.matching import ORDER, values_of
-from tune.records.wording import label, printable, show
+from tune.records.wording import label, printable, show, ticks_for
 from tune.render.report.figures.style import (
     AXIS,
     MOST_SERIES,
@@ -122,7 +122,7 @@ def _against(
                 axes.errorbar(mean, at, xerr=std, **look(number, linestyle=""), elinewidth=0.7)
         if numeric:
             step = -(-len(values) // 6)
-            axes.set_xticks(range(0, len(values), step), [f"{value:.4g}" for value in values[::step]])
+            axes.set_xticks(range(0, len(values), step), ticks_for(values)[::step])
             axes.set(xlabel=key, ylabel=AXIS.get(metric, metric), xlim=(-0.4, len(values) - 0.6))
         else:
             axes.set_yticks(range(len(values)), ticks)
