@@ -9,6 +9,7 @@ import typer
 import seqml
 from seqml.errors import InputError
 from tune.cli import data
+from tune.cli.flags import TakesSettings
 from tune.cli.remote import logs, stop, submit
 from tune.cli.results import report, status, table
 from tune.cli.serve import serve
@@ -23,9 +24,9 @@ from tune.records.wording import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 # A sweep is run for what it stores, so it goes on when nobody reads it.
-app.command()(outliving_the_terminal()(expendable("stdout")(sweep)))
+app.command(cls=TakesSettings)(outliving_the_terminal()(expendable("stdout")(sweep)))
 for command in (status, train, rerun, table, report, presets, serve, submit, logs, stop):
-    app.command()(command)
+    app.command(cls=TakesSettings if command in (train, submit) else None)(command)
 app.add_typer(data.app, name="data")
 
 

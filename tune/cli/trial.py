@@ -68,12 +68,17 @@ def train(
 
 def _train_settings(arguments: list[str], data: Path | None, device: str | None, threads: int) -> Result:
     from seqml.resolving import resolve
+    from tune.planning.blame import advised
     from tune.spec.overrides import read_pairs
 
     pairs = read_pairs(arguments)
     settings = {key: value for key, value in pairs.items() if key != "seed"}
     with _explained(lambda: resolve(settings).code), trial_bar() as progress:
-        return seqml.train(pairs, data=data, device=device, threads=threads, progress=progress)
+        try:
+            return seqml.train(pairs, data=data, device=device, threads=threads, progress=progress)
+        except InputError as error:
+            error.args = (advised(error, pairs),)  # the same error, whose traceback finds the user's line
+            raise
 
 
 def _train_cell(
@@ -89,7 +94,7 @@ def _train_cell(
     from tune.spec.overrides import SECTIONS, read_pairs
     from tune.spec.sweep_file import open_sweep
 
-    overrides = [each for each in arguments if re.split("[.=]", each)[0].strip() in SECTIONS]
+    overrides = [each for each in arguments if re.split("[.=]", each)[0].strip(" +~") in SECTIONS]
     file = open_sweep(source, overrides)
     pairs = read_pairs(each for each in arguments if each not in overrides)
 

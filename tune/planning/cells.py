@@ -8,15 +8,17 @@ from typing import Any
 
 from seqml.config import Config
 from seqml.errors import InputError
-from seqml.keys import flatten
+from seqml.keys import DATA, flatten
 from seqml.resolving import unused_key
+from tune.planning.blame import in_cell
 from tune.planning.cell_space import fit, lacking
 from tune.planning.matching import SweptCell, check_baseline
 from tune.planning.recipe import SWITCHES, Recipe
+from tune.records.errors import SweepError
 from tune.records.manifest import CellEntry, SearchEntry, TrialEntry
 from tune.records.wording import label
 from tune.spec.grid import Orders
-from tune.spec.overrides import Place
+from tune.spec.origin import Place
 from tune.spec.search import MAX_TRIALS, Search
 from tune.spec.sweep_file import SweepFile, Variant
 
@@ -36,9 +38,17 @@ class Cell:
     """Every variant that asks for this configuration."""
     axes: dict[str, Any]
     """The values that grids gave it."""
+    places: dict[str, Place]
+    """Where each key stands in the file, and as "variant", where its variant does."""
 
     def __str__(self) -> str:
         return label(self.variants[0] if self.variants else None, self.axes)
+
+    def blame(self, error: InputError, file: SweepFile, *, named: bool = True) -> SweepError:
+        settings = self.recipe.settings | {
+            key: self.search.space[key] for key in DATA if self.search and key in self.search.space
+        }
+        return in_cell(error, str(self) if named else "", settings, self.places, file.origin)
 
     @property
     def config(self) -> Config:
@@ -99,14 +109,18 @@ def expand(file: SweepFile) -> tuple[list[Cell], list[str]]:
     if unused := {key: place for key, place in winners if key not in used_keys}:
         faults = itertools.islice(unused.items(), MAX_FAULTS)
         configs = [probe for cell in cells.values() for probe in cell.probes]
-        raise InputError("\n".join(f"In {'.'.join(at[:-1])}: {unused_key(k, configs)}" for k, at in faults))
+        errors = [
+            file.origin.error(f"In {'.'.join(at[:-1])}: {unused_key(key, configs)}", at) for key, at in faults
+        ]
+        raise SweepError("\n".join(map(str, errors)), errors[0].line, errors[0].override)
     for place in file.overridden:
-        _check_override(place, used)
+        _check_override(file, place, used)
     _check_objectives(file, cells.values())
     varied = dict.fromkeys(
         key for key, place in used if place[0] != "trial" and not key.startswith("search.")
     )
-    _check_baseline(file, list(cells.values()), list(varied))
+    with file.origin.locating():
+        _check_baseline(file, list(cells.values()), list(varied))
     return list(cells.values()), list(varied)
 
 
@@ -167,6 +181,10 @@ def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> tup
     }
     recipe = Recipe(settings, factors, file.lookup, file.vet)
     seeds = file.seeds
+    written = places | variant.search_places
+    if variant.name is not None:
+        written |= {key: ("variants", variant.name, key) for key in factors}
+        written["variant"] = ("variants", variant.name)
     try:
         if search and search.space:
             fitted = fit(search, recipe)
@@ -179,7 +197,9 @@ def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> tup
             probes = [config]
     except InputError as error:
         cell = label(variant.name, {place[-1]: value for place, value in choice.items()})
-        raise in_cell(cell, error) from None
+        raise in_cell(
+            error, cell, {k: v for k, v in settings.items() if k not in searched}, written, file.origin
+        ) from None
     if search and not search.space:
         seeds = search.final_seeds or seeds  # with nothing to choose, only the report is left
         search = None
@@ -188,7 +208,7 @@ def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> tup
         standing += [item for item in variant.search_places.items() if item[0] not in searched]
     swept = {key: settings[key] for key, at in places.items() if at in choice and key not in dropped}
     winners = [(key, place, key not in dropped) for key, place in standing]
-    return Cell(probes, recipe, search, seeds, [], swept), winners
+    return Cell(probes, recipe, search, seeds, [], swept, written), winners
 
 
 def _layer(
@@ -208,16 +228,13 @@ def _layer(
             flat = flatten({place[-1]: given}) if isinstance(given, dict) else {place[-1]: given}
             for key, value in flat.items():
                 if key in places and places[key][:-1] == place[:-1]:
-                    raise InputError(f"{'.'.join(places[key])} and {'.'.join(place)} both set {key}")
+                    both = f"{'.'.join(places[key])} and {'.'.join(place)} both set {key}"
+                    raise file.origin.error(both, place)
                 settings[key], places[key] = value, place
     return settings, places
 
 
-def in_cell(cell: str, error: InputError) -> InputError:
-    return InputError(f"{error}\nIn the cell: {cell}") if cell else error
-
-
-def _check_override(place: Place, used: list[tuple[str, Place]]) -> None:
+def _check_override(file: SweepFile, place: Place, used: list[tuple[str, Place]]) -> None:
     if place[0] == "variants" and len(place) <= 2:
         return  # a variant has cells even if it sets nothing
     name = ".".join(place)
@@ -227,15 +244,20 @@ def _check_override(place: Place, used: list[tuple[str, Place]]) -> None:
             return
     others = [".".join(winner) for _, winner in used if winner[-1] == place[-1]]
     reason = f"{', '.join(others[:5])} takes its place" if others else "it applies to none"
-    raise InputError(f"The override of {name} changes no cell: {reason}.")
+    advice = " Override that instead." if others else ""
+    raise file.origin.error(f"The override of {name} changes no cell: {reason}.{advice}", place)
 
 
 def _check_objectives(file: SweepFile, cells: Iterable[Cell]) -> None:
     """Like a key, an objective is dropped where it does not apply, but has to apply somewhere."""
     used = {name for cell in cells if cell.search for name in cell.search.maximize}
-    for search in (each.search for each in file.variants if each.search and each.search.space):
-        if used and (unused := [name for name in search.maximize if name not in used]):
-            raise InputError(f"search.maximize: {lacking('no searched cell has', unused[:1])}")
+    for variant in file.variants:
+        wanted = variant.search.maximize if variant.search and variant.search.space else ()
+        if used and (unused := [name for name in wanted if name not in used]):
+            raise file.origin.error(
+                f"search.maximize: {lacking('no searched cell has', unused[:1])}",
+                variant.search_places.get("search.maximize", ()),
+            )
 
 
 def _check_baseline(file: SweepFile, cells: list[Cell], varied: list[str]) -> None:

@@ -8,9 +8,11 @@ from seqml.errors import InputError
 from seqml.fields import Settings, choices, validate
 from seqml.keys import flatten
 from tune.planning.cells import Cell, expand
+from tune.planning.matching import near
 from tune.planning.plan import JobMaker
 from tune.records.jobs import Job
 from tune.records.wording import count, label, show
+from tune.spec.hydra import several
 from tune.spec.search import Seed
 from tune.spec.sweep_file import SweepFile
 
@@ -36,15 +38,22 @@ def choose(file: SweepFile, number: int | None, pairs: Mapping[str, Any], data: 
     for key in sorted(wanted.keys() - known):
         raise InputError(f"No cell to choose from has the key {key!r}. {choices(key, sorted(known))}")
     found = {n: cell for n, cell in cells.items() if all(_has(cell, *item) for item in wanted.items())}
+    found = found or {n: c for n, c in cells.items() if all(_is_near(c, *item) for item in wanted.items())}
     if not found:
         advice = "To change a setting, write trial.KEY=VALUE."
+        if any(isinstance(value, str) and several(value) for value in wanted.values()):
+            advice = "`seqml train` runs one trial, so give one value. A list goes in brackets."
         raise _listing(f"None of these cells has {label(None, wanted)}. {advice}", cells)
     if len(found) > 1:
         raise _listing(f"Choose one of these {len(found)} cells, by --cell N or by KEY=VALUE:", found)
     [cell] = found.values()
     point = {key: value for key, value in wanted.items() if key in _space(cell)}
     seed = validate(_Seed, {"seed": pairs.get("seed", cell.seeds[0])}).seed
-    [job] = JobMaker(data)(_config(cell, point), [seed])
+    config = _config(cell, point)
+    try:
+        [job] = JobMaker(data)(config, [seed])
+    except InputError as error:
+        raise cell.blame(error, file) from None
     return job, " ".join(filter(None, [str(cell), label(None, point), f"seed={seed}"]))
 
 
@@ -57,6 +66,10 @@ def _has(cell: Cell, key: str, value: Any) -> bool:
         return show(value) in cell.variants
     spellings = [show(each[key]) for each in (cell.settings(), cell.axes) if key in each]
     return key in _space(cell) or show(value) in spellings
+
+
+def _is_near(cell: Cell, key: str, value: Any) -> bool:
+    return _has(cell, key, value) or (key in cell.settings() and near(cell.settings()[key], value))
 
 
 def _config(cell: Cell, point: dict[str, Any]) -> Config:

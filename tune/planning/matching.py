@@ -1,7 +1,9 @@
 """Which cells are otherwise equal, and so which is a cell's baseline."""
 
 import json
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+import math
+import operator
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -9,6 +11,7 @@ from typing import Any, Generic, TypeVar
 from seqml.errors import InputError
 from seqml.fields import choices
 from tune.records.wording import label
+from tune.spec.origin import at
 
 SEARCHED = "searched"
 """The value of a key that the cell tunes for itself."""
@@ -94,13 +97,27 @@ class Matcher(Generic[C]):
         return found
 
 
+def near(one: Any, other: Any) -> bool:
+    """Whether they are equal but for floating-point noise, as 1e-5 and 9.999999999999999e-06 are."""
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(near, one, other))
+    if isinstance(one, float) and type(other) in (int, float) and abs(other) < 1e300:
+        return math.isclose(one, other, rel_tol=1e-11)
+    return bool(one == other)
+
+
 def baselines_in(cells: Sequence[C], selector: Mapping[str, Any]) -> list[C]:
-    def has(cell: C, key: str, value: Any) -> bool:
+    """The cells that have exactly these settings or, if there are none, have them but for noise."""
+
+    def has(cell: C, key: str, value: Any, same: Callable[[Any, Any], bool]) -> bool:
         if key == "variant":
             return value in cell.variants
-        return key in cell.settings and key not in cell.searched and cell.settings[key] == value
+        return key in cell.settings and key not in cell.searched and same(cell.settings[key], value)
 
-    return [cell for cell in cells if selector and all(has(cell, *item) for item in selector.items())]
+    def matching(same: Callable[[Any, Any], bool]) -> list[C]:
+        return [cell for cell in cells if all(has(cell, *item, same) for item in selector.items())]
+
+    return (matching(operator.eq) or matching(near)) if selector else []
 
 
 def baselines_for(cells: Sequence[C], selector: Mapping[str, Any]) -> dict[C, list[C]]:
@@ -120,7 +137,8 @@ def check_baseline(cells: Sequence[C], selector: Mapping[str, Any]) -> None:
     known = dict.fromkeys(["variant", *(key for cell in cells for key in cell.settings)])
     for key in selector:
         if key not in known:
-            raise InputError(f"baseline: no cell has the key {key!r}. {choices(key, known)}")
+            with at("baseline", key):
+                raise InputError(f"baseline: no cell has the key {key!r}. {choices(key, known)}")
     if not baselines_in(cells, selector):
         raise InputError(f"baseline: no cell has {label(None, dict(selector))}")
     for cell, found in baselines_for(cells, selector).items():

@@ -12,7 +12,7 @@ from seqml.config import Config
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.identity import trial_id
-from tune.planning.cells import Cell, expand, in_cell
+from tune.planning.cells import Cell, expand
 from tune.records.jobs import Job
 from tune.records.manifest import DataEntry
 from tune.spec.sweep_file import SweepFile
@@ -73,14 +73,22 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
     """Check every cell. Whatever can be checked without a download is checked before one starts."""
     data = os.environ.get("SEQML_DATA") if data is None else data
     cells, varied = expand(file)
-    names = dict.fromkeys(name for cell in cells for name in cell.datasets())
-    absent = {name: line for name in names if (line := seqml.data.pending_download(name, data))}
+    absent = {}
+    for name, user in {name: cell for cell in cells for name in cell.datasets()}.items():
+        try:
+            if line := seqml.data.pending_download(name, data):
+                absent[name] = line
+        except InputError as error:
+            raise user.blame(error, file, named=False) from None
     make_jobs = JobMaker(data)
 
     def check(cell: Cell) -> list[Job]:
         jobs = []
         for config in cell.probes:
-            datasets = make_jobs.load(config)  # a fault in the data itself is not the cell's
+            try:
+                datasets = make_jobs.load(config)
+            except InputError as error:  # a fault in the data itself is not the cell's
+                raise cell.blame(error, file, named=False) from None
             try:
                 if cell.search and (names := [name for name, own in datasets.items() if not own.validates]):
                     raise InputError(
@@ -88,7 +96,7 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
                     )
                 jobs = make_jobs(config, () if cell.search else cell.seeds)
             except InputError as error:
-                raise in_cell(str(cell), error) from None
+                raise cell.blame(error, file) from None
         return jobs
 
     trials = [check(cell) if absent.keys().isdisjoint(cell.datasets()) else None for cell in cells]

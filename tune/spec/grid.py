@@ -10,6 +10,8 @@ from pydantic import Field, model_validator
 
 from seqml.errors import InputError
 from seqml.fields import Distinct, Settings, validate
+from tune.spec.hydra import advice
+from tune.spec.origin import at
 
 MAX_PERMUTED = 20
 
@@ -51,18 +53,23 @@ class Orders:
 Grid = dict[str, list[Any] | Orders]
 
 
-def read_grid(grid: dict[str, Any], where: str) -> Grid:
-    return {key: read_axis(key, values, f"{where}.{key}") for key, values in grid.items()}
+def read_grid(grid: dict[str, Any], *place: str) -> Grid:
+    with at(*place):
+        return {key: read_axis(key, values, ".".join((*place, key))) for key, values in grid.items()}
 
 
 def read_axis(key: str, values: Any, where: str) -> list[Any] | Orders:
     if key == "domains" and isinstance(values, dict):
         given = validate(Permutations, values, f"{where}.")
         return Orders(tuple(given.permutations), given.sample or math.factorial(len(given.permutations)))
+    if isinstance(values, dict) and values.keys() >= {"low", "high"}:
+        raise InputError(f"{where} needs a list of values. To search a range, move it to `search.space`.")
     if values is None or values == [] or isinstance(values, dict):
         raise InputError(f"{where} needs a list of values")
     if not isinstance(values, list):
         if isinstance(values, str) and "," in values:
+            if "(" in values:
+                raise InputError(f"{where}: {advice(key, values) or 'list the values, as in [1, 2]'}")
             raise InputError(f"{where}: put a list in brackets, as in [{values}]")
         values = [values]
     if key == "domains" and not all(isinstance(order, list) for order in values):

@@ -3,34 +3,74 @@
 from collections.abc import Iterable
 from typing import Any
 
+from seqml.config import DomainsConfig, MetaConfig
 from seqml.errors import InputError
 from seqml.fields import choices
-from seqml.keys import PARTS, dotted, flatten
+from seqml.keys import DATA, INNER_LOOP, PARTS, dotted, flatten
+from tune.spec.hydra import LISTS, several
+from tune.spec.origin import Place
 from tune.spec.space import Range
 from tune.spec.yaml_text import parse
 
 SECTIONS = ("name", "trial", "grid", "variants", "seeds", "baseline", "search", "resources")
+_SETTINGS = {"seed", *INNER_LOOP, *DomainsConfig.model_fields, *MetaConfig.model_fields}
 
-Place = tuple[str, ...]
-"""Where a value stands in a sweep file, such as ("variants", "small", "grid", "method.blocks")."""
+
+def is_setting(key: str) -> bool:
+    return key.partition(".")[0] in _SETTINGS
 
 
 def read_pairs(arguments: Iterable[str]) -> dict[str, Any]:
     """Read each value as YAML."""
-    pairs: dict[str, Any] = {}
+    return {key: _value(key, text) for key, (text, _) in split(arguments).items()}
+
+
+def split(arguments: Iterable[str], *, removals: bool = False) -> dict[str, tuple[str, str]]:
+    """For each key, the text of its value and the whole argument. Hydra's `+key` and `++key` are `key`."""
+    pairs: dict[str, tuple[str, str]] = {}
     for argument in arguments:
-        key, _, text = (part.strip() for part in argument.partition("="))
+        key, _, text = (part.strip() for part in argument.lstrip("+").partition("="))
+        if removals and key.startswith("~"):
+            if text:
+                raise InputError(f"To remove {key[1:]}, write '{key}' without a value.")
+            key, text = key[1:], "null"
         if not key or not text:
             raise InputError(f"Expected KEY=VALUE, not {argument!r}. Quote an argument that holds spaces.")
         if key in pairs:
             raise InputError(f"{key} is given twice")
-        pairs[key] = text if key == "name" else parse(text, f"The value of {key}")
+        pairs[key] = text, argument
     return pairs
 
 
-def apply(document: dict[str, Any], key: str, value: Any) -> Place:
-    """Set a dotted key in a document whose settings are flat, or remove it if the value is None."""
+def _value(key: str, text: str) -> Any:
+    return text if key == "name" else parse(text, f"The value of {key}")
+
+
+def read_edit(document: dict[str, Any], key: str, text: str) -> tuple[Place, Any]:
+    """The place that an override sets, and its value. Several values for a setting make it an axis."""
+    values = several(text)
+    if key == "seed":
+        return ("seeds",), None if text == "null" else values or [_value(key, text)]
     place = _locate(document, key)
+    in_variant = place[0] == "variants" and len(place) > 2
+    section, *rest = place[2:] if in_variant else place
+    if values and (section == "seeds" or (section in ("grid", "search") and rest)):
+        return place, values
+    last = place[-1]
+    if values and ((section == "trial" and rest) or (in_variant and section not in ("grid", "search"))):
+        # A path or a part's own option may be text with a comma, and `a,b` may be meant as one list.
+        unclear = last in (*DATA, *LISTS) or "." in last or ":" in text
+        if not unclear or text[0] in "[{":
+            return (*(place[:2] if in_variant else ()), "grid", last), values
+    value = _value(key, text)
+    if is_setting(key) and section != "trial" and isinstance(value, list) and last in LISTS:
+        return place, [value]  # one value, though it replaces an axis
+    return place, value
+
+
+def apply(document: dict[str, Any], place: Place, value: Any) -> None:
+    """Set a place in a document whose settings are flat, or remove it if the value is None."""
+    key = ".".join(place)
     parent = document
     for depth, part in enumerate(place[:-1], start=1):
         parent = parent.setdefault(part, {})
@@ -41,17 +81,22 @@ def apply(document: dict[str, Any], key: str, value: Any) -> Place:
         if last not in parent:
             raise InputError(f"Cannot remove {key}: the sweep does not set it. {choices(last, parent)}")
         del parent[last]
-        return place
-    parent.update(flatten({last: value}))  # a part's options merge by key
-    return place
+    else:
+        parent.update(flatten({last: value}))  # a part's options merge by key
 
 
 def _locate(document: dict[str, Any], key: str) -> Place:
     section, _, rest = key.partition(".")
+    if is_setting(key):  # It goes to the section that decides it.
+        if dotted(key) in document.get("search", {}).get("space", {}):
+            return ("search", "space", dotted(key))
+        return ("grid" if dotted(key) in document.get("grid", {}) else "trial", dotted(key))
+    if section == "hydra":
+        raise InputError(f"Cannot set {key}: remove it. Results go where --out says.")
     if section not in SECTIONS:
         raise InputError(
-            f"Cannot set {key}: a sweep file has no {section!r}. {choices(section, SECTIONS)} "
-            f"For a trial's setting, write trial.{key}=VALUE."
+            f"Cannot set {key}: a sweep file has no section or setting {section!r}. "
+            + choices(section, [*SECTIONS, *sorted(_SETTINGS - {"part_options", "supplied"})])
         )
     if section != "variants" or not rest:
         return (section, *_within(section, rest))

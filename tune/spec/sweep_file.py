@@ -13,13 +13,16 @@ from seqml.errors import InputError
 from seqml.fields import Distinct, Settings, choices, validate
 from seqml.keys import flatten
 from tune import presets
+from tune.records.errors import SweepError
 from tune.records.jobs import Resources
 from tune.records.manifest import check_name
 from tune.records.wording import printable
 from tune.spec.grid import Grid, read_grid
-from tune.spec.overrides import SECTIONS, Place, apply, read_pairs
+from tune.spec.origin import Origin, Place, at
+from tune.spec.overrides import SECTIONS, apply, read_edit, split
 from tune.spec.search import MAX_TRIALS, Search, Seed, read_search
-from tune.spec.yaml_text import MAX_BYTES, parse, plain
+from tune.spec.wandb import section_advice, translate
+from tune.spec.yaml_text import MAX_BYTES, parse_with_nodes, plain
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -72,6 +75,7 @@ class SweepFile:
     """The settings and axes that overrides set, each of which has to reach a cell."""
     lookup: Lookup = field(compare=False)
     """Where a user's code and files are looked for."""
+    origin: Origin = field(compare=False)
     vet: Callable[[dict[str, Any]], None] | None = field(default=None, compare=False)
     """May refuse a trial's settings, before a method is imported or a data set looked for."""
 
@@ -107,10 +111,10 @@ def parse_sweep(
     name: str | None,
     folder: Path | None,
 ) -> SweepFile:
-    document = parse(text, origin)
+    document, root = parse_with_nodes(text, origin)
     if not document:
         raise InputError(f"{origin} is empty. `seqml presets quickstart` prints a sweep file to start from.")
-    return read_sweep(document, default_name, overrides, name, folder)
+    return read_sweep(document, default_name, overrides, name, folder, Origin(origin, root))
 
 
 def read_sweep(
@@ -119,20 +123,40 @@ def read_sweep(
     overrides: Iterable[str] = (),
     name: str | None = None,
     folder: Path | None = None,
+    origin: Origin | None = None,
 ) -> SweepFile:
-    document = _tidy(document)
-    overridden = []
-    for key, value in read_pairs(overrides).items():
-        place = apply(document, key, value)
+    origin = origin or Origin()
+    with origin.locating():
         document = _tidy(document)
+    overridden = []
+    for key, (text, argument) in split(overrides, removals=True).items():
+        try:
+            place, value = read_edit(document, key, text)
+            apply(document, place, value)
+            document = _tidy(document)
+        except InputError as error:
+            raise SweepError(f"{error}\nIn the override: {argument}", override=argument) from None
+        origin.overrides.update({(*place[:-1], each): argument for each in flatten({place[-1]: value})})
         if value is not None and place[0] in ("trial", "grid", "variants", "search"):
             overridden.append(place)
     written = document.pop("name", default_name)
-    name = check_name(written if name is None else name)
+    name = None if name is None else check_name(name)
+    with origin.locating():
+        with at("name"):
+            name = name or check_name(written)
+        return _checked(document, name, overridden, folder, origin)
+
+
+def _checked(
+    document: dict[str, Any], name: str, overridden: list[Place], folder: Path | None, origin: Origin
+) -> SweepFile:
     seeds = validate(_Seeds, {"seeds": document.get("seeds", 1)}).seeds
     search = read_search(document.get("search", {}), "search")
     bodies = document.get("variants") or {None: {}}
-    variants = [_variant(title, body, search, seeds) for title, body in bodies.items()]
+    variants = []
+    for title, body in bodies.items():
+        with at(*(() if title is None else ("variants", title))):
+            variants.append(_variant(title, body, search, seeds))
     if "search" in document and not any(each.search and each.search.space for each in variants):
         raise InputError("search needs a `space`: the settings to search, and their values")
     return SweepFile(
@@ -146,6 +170,7 @@ def read_sweep(
         document={"name": name, **document},
         overridden=overridden,
         lookup=Lookup(folder),
+        origin=origin,
     )
 
 
@@ -153,34 +178,43 @@ def _tidy(document: Any) -> dict[str, Any]:
     """The same sweep with dotted keys throughout, and without its empty sections."""
     tidy: dict[str, Any] = {}
     for key, value in _mapping(document, "A sweep file").items():
-        if key not in SECTIONS:
-            raise InputError(
-                f"The sweep file has an unknown key {key!r}. {choices(key, SECTIONS)} "
-                "A trial's settings go under `trial`, indented."
-            )
-        if value is None:
-            continue
-        if key in ("trial", "baseline"):
-            value = flatten(_mapping(value, key))
-        elif key == "grid":
-            value = flatten(_mapping(value, key), "grid.")
-        elif key == "variants":
-            value = {
-                name: _tidy_variant(body, f"{key}.{name}") for name, body in _mapping(value, key).items()
-            }
-        elif key == "search":
-            value = _tidy_search(value, key)
-        elif key == "resources":
-            value = _mapping(value, key)
-        tidy[key] = value
+        with at(key):
+            if key not in SECTIONS:
+                raise _unknown(key, document)
+            if value is not None:
+                tidy[key] = _tidy_section(key, value)
+    translate(tidy)
     return tidy
 
 
-def _tidy_variant(body: Any, where: str) -> dict[str, Any]:
-    settings = dict(_mapping(body, where))
-    grid = flatten(_mapping(settings.pop("grid", None), f"{where}.grid"), f"{where}.grid.")
-    search = _tidy_search(settings.pop("search", None), f"{where}.search")
-    return flatten(settings) | {key: part for key, part in (("grid", grid), ("search", search)) if part}
+def _unknown(key: str, document: dict[str, Any]) -> InputError:
+    if key in (advice := section_advice(document)):
+        lines = (f"  {each}: {what}" for each, what in advice.items())
+        return InputError("\n".join(["The sweep file has keys of W&B or Hydra.", *lines]))
+    return InputError(
+        f"The sweep file has an unknown key {key!r}. {choices(key, SECTIONS)} "
+        "A trial's settings go under `trial`, indented."
+    )
+
+
+def _tidy_section(key: str, value: Any) -> Any:
+    if key in ("trial", "baseline", "grid"):
+        return flatten(_mapping(value, key), f"{key}.")
+    if key == "variants":
+        return {name: _tidy_variant(body, name) for name, body in _mapping(value, key).items()}
+    if key == "search":
+        return _tidy_search(value, key)
+    return _mapping(value, key) if key == "resources" else value
+
+
+def _tidy_variant(body: Any, name: str) -> dict[str, Any]:
+    where = f"variants.{name}"
+    with at("variants", name):
+        settings = dict(_mapping(body, where))
+        grid = flatten(_mapping(settings.pop("grid", None), f"{where}.grid"), f"{where}.grid.")
+        search = _tidy_search(settings.pop("search", None), f"{where}.search")
+        parts = {key: part for key, part in (("grid", grid), ("search", search)) if part}
+        return flatten(settings, f"{where}.") | parts
 
 
 def _tidy_search(section: Any, where: str) -> dict[str, Any]:
@@ -202,21 +236,25 @@ def _variant(name: str | None, body: dict[str, Any], shared: dict[str, Any], see
     if name is not None and (not name.strip() or name != printable(name)):
         raise InputError(f"A variant's name must be one line of visible text, not {name!r}")
     settings = dict(body)
-    grid = read_grid(settings.pop("grid", {}), f"variants.{name}.grid")
+    grid = read_grid(settings.pop("grid", {}), "variants", str(name), "grid")
     own = read_search(settings.pop("search", {}), f"variants.{name}.search")
     scaled = [key for key, value in settings.items() if isinstance(value, dict) and list(value) == ["times"]]
     factors = {key: validate(_Factor, settings.pop(key), f"variants.{name}.{key}.").times for key in scaled}
     places: dict[str, Place] = {}
-    for section, at in ((shared, ("search",)), (own, ("variants", str(name), "search"))):
-        places |= {f"search.{key}": (*at, key) for key in section if key != "space"}
-        places |= {key: (*at, "space", key) for key in section.get("space", {})}
+    for section, place in ((shared, ("search",)), (own, ("variants", str(name), "search"))):
+        places |= {f"search.{key}": (*place, key) for key in section if key != "space"}
+        places |= {key: (*place, "space", key) for key in section.get("space", {})}
     search = Search(**shared | own | {"space": shared.get("space", {}) | own.get("space", {})})
     if own and not search.space:
         raise InputError(f"variants.{name}.search needs a `space`: the settings to search, and their values")
     if search.sampler == "nsga2" and search.batch < 2:
-        raise InputError("search.batch is the population of sampler nsga2, and must be 2 or more")
+        with at(*places["search.batch"]):
+            raise InputError("search.batch is the population of sampler nsga2, and must be 2 or more")
     if both := set(search.final_seeds).intersection(seeds):
-        raise InputError(f"search.final_seeds must not have helped to choose, but seeds has {min(both)} too")
+        with at(*places["search.final_seeds"]):
+            raise InputError(
+                f"search.final_seeds must not have helped to choose, but seeds has {min(both)} too"
+            )
     return Variant(
         name, settings, factors, grid, search if search.space or search.final_seeds else None, places
     )

@@ -12,6 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from seqml.errors import InputError
 from seqml.registry import name_of
+from tune.records.errors import SweepError
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -24,6 +25,11 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, which is the limit"
 
 def parse(text: bytes | str, origin: str) -> Any:
     """Read one YAML 1.2 (or JSON) document. `origin` names it in errors."""
+    return parse_with_nodes(text, origin)[0]
+
+
+def parse_with_nodes(text: bytes | str, origin: str) -> tuple[Any, Node | None]:
+    """The document, and the tree of nodes that knows its lines."""
     if len(text) > MAX_BYTES:
         raise InputError(f"{origin} is larger than the limit of {MAX_BYTES // 1024} KiB")
     yaml = YAML(typ="safe", pure=True)
@@ -31,13 +37,13 @@ def parse(text: bytes | str, origin: str) -> Any:
     try:
         root = yaml.compose(text)
         if root is None:
-            return None
+            return None, None
         _prepare(root, origin)
-        return plain(yaml.constructor.construct_document(root), origin)
+        return plain(yaml.constructor.construct_document(root), origin), root
     except MaxDepthExceededError:
         raise InputError(f"{origin} {_TOO_DEEP}") from None
     except MarkedYAMLError as error:
-        raise InputError(_explain(error, origin)) from None
+        raise SweepError(_explain(error, origin), error.problem_mark.line + 1) from None
     except InputError:
         raise
     except (YAMLError, ValueError, LookupError, AssertionError) as error:
@@ -83,7 +89,8 @@ def _prepare(root: Node, origin: str) -> None:
         if isinstance(node, MappingNode):
             for key, value in node.value:
                 if not isinstance(key, ScalarNode):
-                    raise InputError(f"{origin}, line {key.start_mark.line + 1}: a key must be plain text")
+                    line = key.start_mark.line + 1
+                    raise SweepError(f"{origin}, line {line}: a key must be plain text", line)
                 if key.tag != _TAG + "merge":
                     key.tag = _TAG + "str"
                 is_name = key.value in ("name", "variant") and isinstance(value, ScalarNode)

@@ -193,7 +193,7 @@ def test_an_override_may_restate_the_files_value():
         (["trial.method=block-lr"], "trial.method changes no cell: grid.method takes"),
         (["trial.length=3"], "length: applies to no trial"),
         (["trial.stps=3"], "'steps'"),
-        (["steps=3"], "write trial.steps="),
+        (["stps=3"], "Did you mean 'steps'"),
         (["trial.steps"], "Expected KEY=VALUE"),
         (["trial.steps="], "Expected KEY=VALUE"),
         (["trial.steps=1", "trial.steps=2"], "twice"),

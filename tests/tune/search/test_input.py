@@ -51,7 +51,7 @@ FAULTS = [
     ("search.space=[lr]", "search.space must be a mapping"),
     ("search.space.lr=null", "search needs a `space`"),
     ("search.space.lr=[]", "search.space.lr needs a list"),
-    ("search.space.lr=0.1,0.2", "search.space.lr: put a list in brackets"),
+    ("search.space.lr='0.1,0.2'", "search.space.lr: put a list in brackets"),
     ("search.space.lr=[0.1,0.1]", "search.space.lr lists 0.1 twice"),
     ("search.space.lr=[0.1,-1]", "search.space: lr=-1"),
     ("search.space.lr=[0.1,.nan]", "search.space: lr=nan"),

@@ -1,0 +1,60 @@
+"""Hydra's ways to write several values, and what to write where they are not read."""
+
+import json
+import math
+import re
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any
+
+from seqml.errors import InputError
+from tune.spec.yaml_text import parse
+
+MAX_RANGE = 100_000
+LISTS = ("domains", "unseen", "augment", "backbone.widths")
+"""One value of these settings is a list."""
+
+_NUMBER = r"\s*(-?(?:\d{1,15}\.?\d{0,20}|\.\d{1,20})(?:[eE][-+]?\d{1,2})?)\s*"
+
+
+def several(text: str) -> list[Any] | None:
+    """The values of `a,b`, `choice(a,b)` or `range(1,9,2)`, or None if the text is none of them."""
+    if found := re.fullmatch(rf"range\({_NUMBER}(?:,{_NUMBER})?(?:,{_NUMBER})?\)", text):
+        return _range([number for number in found.groups() if number])
+    choice = re.fullmatch(r"choice\((.*)\)", text)
+    if not choice and ("," not in text or re.match(r"\w+\(", text) or re.search(r"\d,0\d", text)):
+        return None  # 0,01 and 10,000 are each meant as one number
+    with suppress(InputError):
+        values = parse(f"[{choice[1] if choice else text}]", "")
+        if isinstance(values, list) and (choice or len(values) > 1):
+            return values
+    return None
+
+
+def _range(numbers: list[str]) -> list[Any] | None:
+    start, stop, step = map(Fraction, [*["0"] * (len(numbers) == 1), *numbers, "1"][:3])
+    if not step or not 0 < (length := math.ceil((stop - start) / step)) <= MAX_RANGE:
+        return None
+    kind = int if start.denominator == step.denominator == 1 else float
+    return [kind(start + index * step) for index in range(length)]
+
+
+def written(value: Any) -> str:
+    """As YAML on one line."""
+    return re.sub(r'"((?!true|false|null)[a-z][\w./-]*)"', r"\1", json.dumps(value, ensure_ascii=False))
+
+
+def advice(key: str, value: Any) -> str:
+    """What to write for a value that was refused, if it looks like a habit from another tool."""
+    if not isinstance(value, str):
+        return ""
+    if "${" in value:
+        return "There is no ${...} interpolation. Write the value, or repeat one with a YAML anchor."
+    if found := re.fullmatch(rf"(tag\(log,\s*)?interval\({_NUMBER},{_NUMBER}\)(?(1)\))", value):
+        span = f"{{low: {found[2]}, high: {found[3]}{', log: true' * bool(found[1])}}}"
+        return f"A range is searched. Give `seqml sweep` the override 'search.space.{key}={span}'."
+    if re.match(r"(range|choice|interval|glob|sort|shuffle|tag|int|float)\(", value) and not several(value):
+        return f"List the values, as in [1, 2]. A range(START,STOP,STEP) must hold 1 to {MAX_RANGE:,}."
+    if re.fullmatch(r"\d+,0\d+", value):
+        return "Write a number without a comma, as in 0.01 or 10000."
+    return ""

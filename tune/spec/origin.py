@@ -1,0 +1,83 @@
+"""Where a faulty value was written: on which line of the sweep file, or in which override."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ruamel.yaml.nodes import MappingNode, Node
+
+from seqml.errors import InputError
+from seqml.keys import PARTS
+from tune.records.errors import SweepError
+
+Place = tuple[str, ...]
+"""Where a value stands in a sweep file, such as ("variants", "small", "grid", "method.blocks")."""
+
+
+class _Placed(InputError):
+    place: Place
+
+
+@contextmanager
+def at(*place: str) -> Iterator[None]:
+    """An error in here is about this place or, since messages begin with their key, about that key in it."""
+    try:
+        yield
+    except (_Placed, SweepError):
+        raise
+    except InputError as error:
+        placed = _Placed(str(error))
+        key = re.split(r"[\s:]", str(error).removeprefix(".".join(place)).removeprefix("."))[0]
+        placed.place = (*place, key) if key else place
+        raise placed from None
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str = ""
+    root: Node | None = None
+    """A Python mapping has none, and so no lines."""
+    overrides: dict[Place, str] = field(default_factory=dict)
+    """The argument that set each place."""
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        try:
+            with at():
+                yield
+        except _Placed as error:
+            raise self.error(str(error), error.place) from None
+
+    def error(self, message: str, place: Place) -> SweepError:
+        name = ".".join(place)
+        line, override = self._line(place), None
+        for edited, argument in self.overrides.items():
+            own = ".".join(edited)
+            # A part's options merge by key, so its name does not replace them.
+            if name == own or (name.startswith(f"{own}.") and edited[-1] not in PARTS):
+                line, override = None, argument
+            elif own.startswith(f"{name}.") and place[-1] not in PARTS:
+                override = argument
+        notes = [f"In {self.name}, line {line}"] if line else []
+        notes += [f"In the override: {override}"] if override else []
+        if not notes and len(place) > 1 and place[0] == "variants" and place[1] not in message:
+            notes = [f"In the variant: {place[1]}"]
+        return SweepError("\n".join([message, *notes]), line, override)
+
+    def _line(self, place: Place) -> int | None:
+        if not place:
+            return None
+        *section, key = place
+        spellings = (f"{key}.name", f"learner.{key}")
+        found = (_find(self.root, ".".join([*section, each])) for each in spellings)
+        return next((line for left, line in found if not left), _find(self.root, ".".join(place))[1])
+
+
+def _find(node: Node | None, name: str, line: int | None = None) -> tuple[int, int | None]:
+    """How much of a dotted name the file lacks, and the line of the last key of it that the file has."""
+    found = [(len(name), line)]
+    for key, value in node.value if isinstance(node, MappingNode) else ():
+        if name and f"{name}.".startswith(f"{key.value}."):
+            found.append(_find(value, name[len(key.value) + 1 :], key.start_mark.line + 1))
+    return min(reversed(found), key=lambda each: each[0])  # a mapping's own keys follow the merged ones
