@@ -14,6 +14,7 @@ class Counts(BaseModel):
     failed: int = 0
     running: int = 0
     pending: int = 0
+    cancelled: int = 0
 
     def __str__(self) -> str:
         return ", ".join(f"{number:,} {status}" for status, number in self if number)
@@ -34,6 +35,18 @@ class Failure(BaseModel):
     error: str | None
 
 
+class Trial(BaseModel):
+    trial_id: str
+    name: str
+
+
+class Reason(BaseModel):
+    status: Literal["failed", "diverged"]
+    error: str | None = Field(description="The first trial's. The others' may differ in their numbers.")
+    count: int
+    trials: list[Trial] = Field(description="The first few.")
+
+
 class Controller(BaseModel):
     pid: int
     host: str
@@ -51,7 +64,15 @@ class Status(BaseModel):
     seconds_left: float | None = None
     controller: Controller | None = None
     running: list[Running] = []
-    failures: list[Failure] = Field(default=[], description="The first ten trials that failed or diverged.")
+    failures: list[Failure] = Field(
+        default=[], description="Ten trials that failed or, after those, diverged."
+    )
+    reasons: list[Reason] = Field(default=[], description="Those trials by reason, the failed ones first.")
+    cancelled: list[int] = Field(
+        default=[], description="The cancelled cells, as rows of the summary from 0."
+    )
+    stoppable: bool = Field(default=False, description="Whether the service runs it, and so can stop it.")
+    resumable: bool = Field(default=False, description="Whether resuming it would have anything to do.")
     damaged: int = Field(default=0, description="How many pending trials have lost their result.")
 
 

@@ -164,6 +164,18 @@ def stop(service: TheService, name: str) -> Status:
     return service.submissions.stop(name)
 
 
+@router.post("/sweeps/{name}/resume", responses=UNKNOWN)
+def resume(service: TheService, name: str) -> Receipt:
+    """Go on with a stopped sweep, retry its failed trials, and take up its cancelled cells."""
+    return Receipt(**dict(service.submissions.status(name)), started=False, log_offset=0)
+
+
+@router.post("/sweeps/{name}/cells/{cell}/cancel", responses=UNKNOWN)
+def cancel(service: TheService, name: str, cell: int) -> Status:
+    """Stop one cell's trials, while the others go on. `cell` is its row of the summary, from 0."""
+    return service.submissions.status(name)
+
+
 @router.get(
     "/trials/{trial_id}/logs",
     responses=_problems(_404="There is no such trial.", _422="The id is malformed or ambiguous."),

@@ -2,22 +2,18 @@
 
 import hashlib
 from importlib.resources import files
-from urllib.parse import parse_qs, quote
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse
 
 from tune.records.status import ACTIVE
 from tune.render.templates import fill
 from tune.service import renderings
-from tune.service.auth import read_body
 from tune.service.state import TheService
 from tune.service.submission_file import LOG
 from tune.service.submissions import Conflict
 
-LOGIN_BYTES = 4096
-COOKIE_SECONDS = 30 * 24 * 3600
 LOG_LINES, LOG_BYTES = 12, 16 * 1024
 
 router = APIRouter(include_in_schema=False)
@@ -27,31 +23,6 @@ def page(template: str, code: int = 200, /, **values: object) -> Response:
     return HTMLResponse(
         fill(f"service/pages/{template}.html", **values).encode(errors="backslashreplace"), code
     )
-
-
-@router.get("/login")
-async def login_form() -> Response:
-    return page("login", wrong=False, back="/")
-
-
-@router.post("/login")
-async def login(service: TheService, request: Request) -> Response:
-    form = parse_qs((await read_body(request, LOGIN_BYTES)).decode(errors="replace"))
-    back = form.get("back", ["/"])[0]
-    if not service.auth.accepts(form.get("token", [""])[0]):
-        return page("login", 401, wrong=True, back=back)
-    ours = back == "/docs" or back.startswith(("/sweeps/", "/api/"))
-    response = RedirectResponse(quote(back) if ours else "/", 303)
-    auth = service.auth
-    response.set_cookie(auth.cookie, auth.session, COOKIE_SECONDS, httponly=True, samesite="strict")
-    return response
-
-
-@router.post("/logout")
-async def logout(service: TheService) -> Response:
-    response = Response(status_code=204)
-    response.delete_cookie(service.auth.cookie)
-    return response
 
 
 @router.get("/live.js")

@@ -15,7 +15,7 @@ from fastapi.security import HTTPBearer
 
 import seqml
 from seqml.errors import InputError
-from tune.service import api, browser
+from tune.service import api, browser, sign_in
 from tune.service.auth import Auth
 from tune.service.settings import ServiceSettings
 from tune.service.state import Service, TheService
@@ -38,6 +38,7 @@ def make_app(service: Service) -> FastAPI:
     app.get("/healthz", responses={503: {"description": "Ray is away."}})(health)
     # Auth checks the token; this tells OpenAPI of it.
     app.include_router(api.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    app.include_router(sign_in.router)
     app.include_router(browser.router)
     return app
 

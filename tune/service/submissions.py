@@ -107,6 +107,12 @@ class Submissions:
         return current
 
     def status(self, name: str) -> Status:
+        status, submission = self._status(name), self._submissions.get(name)
+        stoppable = submission is not None and submission.stage == "wanted"
+        resumable = status.state in ("stopped", "failed")
+        return status.model_copy(update={"stoppable": stoppable, "resumable": resumable})
+
+    def _status(self, name: str) -> Status:
         """The submission first: once that says ended, the files that are then read are the final ones."""
         submission = self._submissions.get(name)
         status = self._counted(name, submission)
