@@ -21,6 +21,7 @@ from tune.records.results import StoredResult, mixed
 from tune.records.wording import count, printable
 from tune.search.history import History
 from tune.spec.search import OBJECTIVES
+from tune.storage.cancelled import cancelled_cells
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 
@@ -119,13 +120,14 @@ def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Resul
     trials: list[Row] = []
     summary: list[Row] = []
     points: list[Row] = []
-    varied = manifest.varied
+    varied, cancelled = manifest.varied, cancelled_cells(folder)
     figures: dict[str, Any] = {}
     for whole, entry, cell in zip(manifest.cells, cells, reported_cells, strict=True):
         history = histories.get(cell.number)
         # Every point had a say in the choice, so the marks of all of them are the cell's.
         sources = [results[trial.trial_id] for trial in whole.trials]
         marks = _notes(entry, results, sources, across[cell.problem] if cell.done else [])
+        marks += ["cancelled"] * (cell.number in cancelled and not cell.complete)
         notes = "; ".join([*(history.notes() if history else []), *marks])
         shared = {"cell": cell.number, "variant": entry.variant, "notes": notes or None}
         keys = {key: entry.settings.get(key) for key in varied}

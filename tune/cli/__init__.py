@@ -11,6 +11,7 @@ from seqml.errors import InputError
 from tune.cli import data
 from tune.cli.remote import logs, stop, submit
 from tune.cli.results import report, status, table
+from tune.cli.resume import resume
 from tune.cli.serve import serve
 from tune.cli.signals import outliving_the_terminal
 from tune.cli.sweep import presets, sweep
@@ -24,6 +25,7 @@ from tune.records.wording import printable
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 # A sweep is run for what it stores, so it goes on when nobody reads it.
 app.command()(outliving_the_terminal()(expendable("stdout")(sweep)))
+app.command()(outliving_the_terminal()(expendable("stdout")(resume)))
 for command in (status, train, rerun, table, report, presets, serve, submit, logs, stop):
     app.command()(command)
 app.add_typer(data.app, name="data")

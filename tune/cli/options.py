@@ -27,6 +27,10 @@ Overrides = Annotated[
 ]
 NewName = Annotated[str | None, typer.Option(metavar="TEXT", help="Store it under this name.")]
 Stale = Annotated[StaleChoice | None, typer.Option(help="What to do with results of other seqml code.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check it and list its cells. Run nothing.")]
+Address = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT|auto", help="Run the trials on this Ray cluster.")
+]
 WaitForNodes = Annotated[
     bool, typer.Option("--wait-for-nodes", help="Ask the cluster's autoscaler for nodes, and wait.")
 ]

@@ -1,5 +1,6 @@
 """`seqml submit`, `logs` and `stop`, and what other commands need to ask a server."""
 
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,11 +15,10 @@ from tune.cli.signals import interruptible
 from tune.records.wording import count, printable
 
 if TYPE_CHECKING:
+    from tune.records.status import Receipt, Status
     from tune.service.client import Client
 
-Name = Annotated[str, typer.Argument(help="A submitted sweep.")]
-
-GOES_ON = "Interrupted. The sweep goes on: `seqml stop` stops it."
+Name = Annotated[str, typer.Argument(help="A running sweep.")]
 
 
 def submit(
@@ -33,22 +33,37 @@ def submit(
 ) -> None:
     """Hand a sweep to the service. Submit it again to resume or extend it."""
     client = tune.connect(server)
-    with interruptible("Interrupted. `seqml status` shows whether the service has the sweep."):
+    with interruptible(
+        f"Interrupted. `{_command(client, 'status')}` shows whether the service has the sweep."
+    ):
         receipt = client.submit(source, overrides=overrides or (), name=name, stale=stale)
-    news = "submitted" if receipt.started else f"already {receipt.state}"
-    said = f"{receipt.name}: {news}, {count(receipt.total, 'trial')}. {client.page(receipt.name)}"
-    print(printable(said), file=sys.stderr if wait else sys.stdout, flush=True)
+    print(announce(client, receipt, "submitted"), file=sys.stderr if wait else sys.stdout, flush=True)
     if not wait:
         return
     from rich.console import Console
 
-    with interruptible(GOES_ON):
+    with interruptible(_goes_on(client, receipt.name)):
         for text in client.follow(receipt.name, receipt.log_offset):
             print(text, end="", file=sys.stderr, flush=True)
         status = client.status(receipt.name)
         if status.error is None:
             print(client.export(status.name, "summary", "text", Console().width).decode(), end="")
-    raise typer.Exit(0 if status.state == "finished" and not status.counts.diverged else 1)
+    raise typer.Exit(
+        0 if status.state == "finished" and not (status.counts.diverged or status.cancelled) else 1
+    )
+
+
+def announce(client: "Client", receipt: "Receipt", deed: str) -> str:
+    news = deed if receipt.started else f"already {receipt.state}"
+    return printable(f"{receipt.name}: {news}, {count(receipt.total, 'trial')}. {client.page(receipt.name)}")
+
+
+def _command(client: "Client", *words: str) -> str:
+    return printable(shlex.join(["seqml", *words, "--server", client.url]))
+
+
+def _goes_on(client: "Client", name: str) -> str:
+    return f"Interrupted. The sweep goes on: `{_command(client, 'stop', name)}` stops it."
 
 
 def logs(
@@ -63,15 +78,15 @@ def logs(
     """Print what a trial, or each trial of a stored sweep, has printed; or a submitted sweep's log."""
     if client := chosen_client(context, server):
         texts = _served(client, name, follow)
-    elif _typed(context, "out"):
+    elif typed(context, "out"):
         if follow:
             raise InputError("--follow needs a submitted sweep, and so cannot go with --out.")
         texts = _stored(out, name)
     elif follow:
-        texts = _served(tune.connect(), name, follow)
+        texts = _served(client := tune.connect(), name, follow)
     else:
         texts = _served_or_stored(out, name)
-    with interruptible(GOES_ON if follow else "Interrupted."):
+    with interruptible(_goes_on(client, name) if client and follow else "Interrupted."):
         printed = False
         for text in texts:
             print(text, end="", flush=True)
@@ -120,21 +135,58 @@ def _served_or_stored(out: Path, name: str) -> Iterator[str]:
             raise InputError(f"{error}\nThe server was asked too: {refusal}") from None
 
 
-def stop(name: Name, server: Server = None) -> None:
-    """Stop a submitted sweep. Its finished trials and checkpoints are kept."""
-    client = tune.connect(server)
+def stop(
+    context: typer.Context,
+    name: Name,
+    cell: Annotated[
+        int | None, typer.Option(metavar="N", help="Cancel only this row of the summary, counted from 0.")
+    ] = None,
+    out: Out = DEFAULT_OUT,
+    server: Server = None,
+) -> None:
+    """Stop a submitted sweep, or one cell of any sweep. Finished trials and checkpoints are kept."""
+    client = chosen_client(context, server)
     with interruptible("Interrupted."):
-        print(printable(f"{name}: {client.stop(name).state}"))
+        if client is None and (typed(context, "out") or (cell is not None and _runs_in(out, name))):
+            status = _cancel_stored(out, name, cell)
+        else:
+            status = (client or tune.connect()).stop(name, cell)
+    fate = "is cancelled" if cell in status.cancelled else "has nothing left to run"
+    print(printable(f"{name}: {status.state if cell is None else f'cell {cell} {fate}'}"))
+
+
+def _runs_in(out: Path, name: str) -> bool:
+    from tune.monitoring.heartbeat import read_heartbeat
+    from tune.storage.store import Store
+
+    return read_heartbeat(Store(out).sweep(name)) is not None
+
+
+def _cancel_stored(out: Path, name: str, cell: int | None) -> "Status":
+    from tune.monitoring.status_reader import StatusReader
+    from tune.storage.cancelled import cancel_cell
+    from tune.storage.store import Store
+
+    reader = StatusReader(store := Store(out), name)
+    if reader.status().state != "running":
+        raise InputError(f"The sweep {name!r} is not running, so there is nothing to stop.")
+    if cell is None:
+        raise InputError(
+            "With --out, give the --cell to cancel. To stop the whole sweep, press Ctrl-C where it runs, "
+            "or give --server if it was submitted."
+        )
+    cancel_cell(store.sweep(name), cell)
+    return reader.status()
 
 
 def chosen_client(context: typer.Context, server: str | None) -> "Client | None":
     """None means the store. A typed --out wins over SEQML_SERVER."""
-    if _typed(context, "out") and _typed(context, "server"):
+    if typed(context, "out") and typed(context, "server"):
         raise InputError("Give --server or --out, not both.")
-    return tune.connect(server) if server and not _typed(context, "out") else None
+    return tune.connect(server) if server and not typed(context, "out") else None
 
 
-def _typed(context: typer.Context, option: str) -> bool:
+def typed(context: typer.Context, option: str) -> bool:
     return getattr(context.get_parameter_source(option), "name", None) == "COMMANDLINE"
 
 

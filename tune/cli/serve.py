@@ -1,5 +1,6 @@
 """`seqml serve`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +36,7 @@ def serve(
     """Run the sweep service: an HTTP API and a live page, which go on when their clients have left."""
     require("service", "seqml serve", "fastapi", "uvicorn", "aiohttp_cors")
     with interruptible("The service has ended. Unfinished sweeps go on when it is started again."):
+        print("Starting the service and its Ray, which takes a few seconds.", file=sys.stderr, flush=True)
         from tune.service.server import run
         from tune.service.settings import ServiceSettings
 

@@ -8,8 +8,10 @@ import typer
 from tune import presets as shipped
 from tune.cli.options import (
     DEFAULT_OUT,
+    Address,
     CheckpointSeconds,
     Data,
+    DryRun,
     NewName,
     Out,
     Overrides,
@@ -25,28 +27,23 @@ if TYPE_CHECKING:
     from tune.records.jobs import Launch
     from tune.storage.store import Store
 
+INTERRUPTED = "Interrupted. Finished trials and checkpoints are stored: run the same command to go on."
+
 
 def sweep(
     source: Source,
     overrides: Overrides = None,
     name: NewName = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check it and list its cells. Run nothing.")
-    ] = False,
+    dry_run: DryRun = False,
     stale: Stale = None,
-    address: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT|auto", help="Run the trials on this Ray cluster.")
-    ] = None,
+    address: Address = None,
     wait_for_nodes: WaitForNodes = False,
     checkpoint_seconds: CheckpointSeconds = 60,
     out: Out = DEFAULT_OUT,
     data: Data = None,
 ) -> None:
     """Run the trials of a sweep that are not stored yet, and print its table."""
-    with interruptible(
-        "Interrupted. Finished trials and checkpoints are stored: run the same command to go on."
-    ):
-        from tune.execution.dry_run import describe
+    with interruptible(INTERRUPTED):
         from tune.planning.plan import make_plan
         from tune.records.jobs import Launch
         from tune.spec.sweep_file import open_sweep
@@ -54,10 +51,16 @@ def sweep(
 
         launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds)
         plan = make_plan(open_sweep(source, overrides or (), name), data, download=not dry_run)
-        if dry_run:
-            print(*describe(plan, Store(out), stale), sep="\n")
-        elif not _run(plan, Store(out), launch):
-            raise typer.Exit(1)
+        carry_out(plan, Store(out), launch, dry_run)
+
+
+def carry_out(plan: "Plan", store: "Store", launch: "Launch", dry_run: bool) -> None:
+    from tune.execution.dry_run import describe
+
+    if dry_run:
+        print(*describe(plan, store, launch.stale), sep="\n")
+    elif not _run(plan, store, launch):
+        raise typer.Exit(1)
 
 
 def _run(plan: "Plan", store: "Store", launch: "Launch") -> bool:

@@ -1,7 +1,7 @@
 """What the store has of a plan, and so which jobs are left."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -45,7 +45,12 @@ class Pending:
         """Rises whenever the manifest gains trials."""
         self.replaces = False
         """Whether a finished result that the sweep has reported gives way to another."""
+        self.cancelled: frozenset[int] = frozenset()
+        """The numbers of the cells whose trials are not to run."""
         self._store = store
+        self._numbers = {id(cell): number for number, cell in enumerate(plan.cells)}
+        self._askers: defaultdict[str, list[int]] = defaultdict(list)
+        self._aside: list[Job] = []
         self._policy = stale
         self._pins = self.earlier.results if self.earlier else {}
         self._new_pins: dict[str, str] = {}
@@ -68,12 +73,26 @@ class Pending:
 
     def release(self) -> list[Job]:
         """The jobs that can run now and were not released before."""
-        jobs, self._ready = self._ready, []
-        return jobs
+        jobs, self._ready = self._aside + self._ready, []
+        self._aside = [job for job in jobs if not self.needs(job)]
+        return [job for job in jobs if self.needs(job)]
+
+    def needs(self, job: Job) -> bool:
+        """Whether a cell that is not cancelled has asked for it."""
+        return not self.cancelled.issuperset(self._askers[job.trial_id])
+
+    def take_back(self, jobs: Iterable[Job]) -> None:
+        """Released jobs that will not end. Each is released again when a cell needs it."""
+        self._aside += jobs
+
+    def cancel(self, cells: frozenset[int]) -> None:
+        """These cells and no others: a search that is no longer among them goes on."""
+        resumed, self.cancelled = self.cancelled - cells, cells
+        self._advance([self.searches[number] for number in sorted(resumed & self.searches.keys())])
 
     def later(self) -> int:
         """At most how many more will be released. It is 0 once every released job has ended."""
-        return self._later
+        return self._later - sum(self.searches[n].later() for n in self.cancelled if n in self.searches)
 
     def look_again(self, job: Job) -> Found:
         """Another sweep may have run it meanwhile."""
@@ -126,7 +145,7 @@ class Pending:
             raise InputError(question)
 
     def total(self) -> int:
-        return self.wanted + self._later
+        return self.wanted - len(self._aside) + self.later()
 
     def headline(self, seeds: str = "", unchecked: int = 0) -> str:
         """`unchecked` counts the trials of cells that lack their data."""
@@ -174,6 +193,8 @@ class Pending:
         queue = deque(searches)
         while queue:
             search = queue.popleft()
+            if self._numbers[id(search.cell)] in self.cancelled:
+                continue
             before = search.later()
             new = search.advance(self.results)
             self._later += search.later() - before
@@ -186,6 +207,7 @@ class Pending:
                 queue.append(search)
 
     def _ask(self, job: Job, cell: Cell, values: dict[str, Any]) -> None:
+        self._askers[job.trial_id].append(self._numbers[id(cell)])
         if job.trial_id in self._asked:
             return
         self._asked[job.trial_id] = cell, values

@@ -13,6 +13,7 @@ from seqml.result import Checkpoint, Result
 from seqml.revisions import why_stale
 from tune.execution.fail_fast import FailFast
 from tune.execution.pending import Pending
+from tune.execution.whereabouts import record_whereabouts
 from tune.monitoring.heartbeat import Heartbeat
 from tune.monitoring.progress import Progress
 from tune.monitoring.tensorboard import TensorBoard
@@ -20,6 +21,7 @@ from tune.records.errors import RayError
 from tune.records.excerpt import Excerpt
 from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
 from tune.records.results import StoredResult
+from tune.storage.cancelled import cancelled_cells, take_up_cells
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 
@@ -41,6 +43,9 @@ def run_pending(
     launch: Launch,
 ) -> None:
     """Ray starts only if there is a trial for it."""
+    record_whereabouts(pending.plan, folder)
+    if not launch.keeps_cancelled:
+        take_up_cells(folder)
     tensorboard = TensorBoard(store, folder, pending.name)
     tensorboard.catch_up(pending.jobs, pending.results)
     with (
@@ -84,6 +89,7 @@ class TrialQueue:
         self._record = ended
         self._waiting = deque(pending.release())
         self._store = store
+        self._folder = store.sweep(pending.plan.file.name)
         self._progress = progress
         self._heartbeat = heartbeat
         self._tensorboard = tensorboard
@@ -120,6 +126,7 @@ class TrialQueue:
             )
 
     def remaining(self) -> int:
+        self._follow_cancellations()
         return 0 if self._fail_fast.due else len(self._waiting) + self._pending.later()
 
     def take(self) -> Job | None:
@@ -143,6 +150,15 @@ class TrialQueue:
 
     def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
         self._progress.advanced(job, fraction, stalled)
+
+    def withdraw(self, job: Job) -> bool:
+        self._follow_cancellations()
+        if self._pending.needs(job):
+            return False
+        self._let_go(job)
+        self._progress.dropped(job)
+        self._pending.take_back([job])
+        return True
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
         self._store.trial(job.trial_id).save_checkpoint(checkpoint)
@@ -173,15 +189,31 @@ class TrialQueue:
         # A failure keeps the work that led up to it. A checkpoint that led nowhere may be its cause.
         keep = result.status == "failed" and job.trial_id in self._checkpointed
         record = self._store.trial(job.trial_id).save(result, keep_checkpoint=keep)
-        self._checkpointed.discard(job.trial_id)
-        self._printing.discard(job.trial_id)
-        self._locks.pop(job.trial_id).release()
-        del self._running[job.trial_id]
+        self._let_go(job)
         self._ended(job, record)
         if sample := self._fail_fast.ended(job, record, self._running.values(), self._waiting):
             self._waiting = deque(dict.fromkeys([*sample, *self._waiting]))
 
+    def _let_go(self, job: Job) -> None:
+        self._checkpointed.discard(job.trial_id)
+        self._printing.discard(job.trial_id)
+        self._locks.pop(job.trial_id).release()
+        del self._running[job.trial_id]
+
+    def _follow_cancellations(self) -> None:
+        before, cells = self._pending.cancelled, cancelled_cells(self._folder)
+        if cells == before:
+            return
+        for cell in sorted(cells ^ before):
+            self._progress.say(f"Cell {cell} is {'cancelled' if cell in cells else 'taken up again'}")
+        self._pending.cancel(cells)
+        self._pending.take_back(self._waiting)
+        self._waiting = deque(self._pending.release())
+        for trial_id in self._locks.keys() - self._running.keys():
+            self._locks.pop(trial_id).release()
+
     def _ended(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
+        self._follow_cancellations()
         self._progress.finished(job, record, elsewhere=elsewhere)
         self._record(job, record)
         self._tensorboard.ended(job, record)
@@ -189,7 +221,10 @@ class TrialQueue:
 
     def _claim_first(self) -> bool:
         """Bring a job that is ours to run to the front of the queue, if there is one."""
+        self._follow_cancellations()
         for _ in range(len(self._waiting)):
+            if not self._waiting:  # the rest has been cancelled meanwhile
+                break
             job = self._waiting[0]
             if job.trial_id in self._locks:
                 return True

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable
 
 from seqml.errors import InputError
 from tune.monitoring.heartbeat import read_heartbeat
-from tune.records.manifest import Manifest
+from tune.monitoring.reasons import reasons
+from tune.records.manifest import CellEntry, Manifest
 from tune.records.results import StoredResult
 from tune.records.status import Controller, Counts, Failure, Running, State, Status
 from tune.records.wording import label
+from tune.storage.cancelled import CANCELLED, cancelled_cells
 from tune.storage.store import Store
 from tune.storage.sweep_folder import JOURNAL, MANIFEST
 
@@ -38,6 +40,8 @@ class StatusReader:
         self._pins: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._later = 0
+        self._cancelled: dict[int, CellEntry] = {}
+        self._unwanted: set[str] = set()
         self._results: dict[str, tuple[object, StoredResult]] = {}
 
     def status(self) -> Status:
@@ -55,16 +59,23 @@ class StatusReader:
             for trial_id, trial in (heartbeat or {}).get("running", {}).items()
         ]
         counts, busy = Counter[str](running=len(running)), {each.trial_id for each in running}
-        failures: list[Failure] = []
+        troubled: list[StoredResult] = []
         damaged = 0
         for trial_id, (_, stored) in self._results.items():
-            status, error = stored.status, stored.error
+            status = stored.status
             if trial_id not in busy:  # a result beside a running trial is the one that it will replace
-                counts[status] += 1
+                counts["cancelled" if status == "pending" and trial_id in self._unwanted else status] += 1
                 damaged += stored.damaged
-                if status in ("diverged", "failed") and len(failures) < MOST_FAILURES:
-                    name = self._names[trial_id]
-                    failures.append(Failure(trial_id=trial_id, name=name, status=status, error=error))
+                if status in ("diverged", "failed"):
+                    troubled.append(stored)
+        troubled.sort(key=lambda each: each.status != "failed")
+        failures = [
+            Failure(
+                trial_id=each.trial_id, name=self._names[each.trial_id], status=each.status, error=each.error
+            )
+            for each in troubled[:MOST_FAILURES]
+        ]
+        cancelled = [number for number, cell in self._cancelled.items() if self._is_unfinished(cell)]
         total = counts.total() + self._later
         ahead = counts["pending"] + self._later + sum(1 - each.fraction for each in running)
         state: State = "failed" if counts["failed"] else "finished"
@@ -77,6 +88,9 @@ class StatusReader:
             fraction=1 - ahead / max(total, 1),
             running=running,
             failures=failures,
+            reasons=reasons(troubled, self._names),
+            cancelled=cancelled,
+            resumable=heartbeat is None and bool(ahead or counts["failed"] or cancelled),
             damaged=damaged,
         )
         if heartbeat:
@@ -85,12 +99,24 @@ class StatusReader:
             result.seconds_left = heartbeat.get("seconds_left")
         return result
 
+    def _is_unfinished(self, cell: CellEntry) -> bool:
+        statuses = (self._results[trial.trial_id][1].status for trial in cell.trials)
+        return bool(cell.search and cell.search.later) or any(
+            each in ("pending", "failed") for each in statuses
+        )
+
     def _refresh(self) -> None:
-        versions = [version(self._folder.path / name) for name in (JOURNAL, MANIFEST, "trials.csv")]
+        versions = [
+            version(self._folder.path / name) for name in (JOURNAL, MANIFEST, CANCELLED, "trials.csv")
+        ]
         if versions != self._versions:
             manifest = self._store.manifest(self._folder.path.name)
             self._versions, self._names, self._pins = versions, trial_names(manifest), manifest.results
-            self._later = sum(cell.search.later for cell in manifest.cells if cell.search)
+            cancelled = cancelled_cells(self._folder)
+            self._cancelled = {n: cell for n, cell in enumerate(manifest.cells) if n in cancelled}
+            live = [cell for n, cell in enumerate(manifest.cells) if n not in cancelled]
+            self._unwanted = self._names.keys() - {trial.trial_id for cell in live for trial in cell.trials}
+            self._later = sum(cell.search.later for cell in live if cell.search)
             self._results = {
                 each: self._results.get(each, (None, StoredResult(each))) for each in self._names
             }

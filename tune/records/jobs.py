@@ -76,6 +76,8 @@ class Launch:
     checkpoint_seconds: float = 60
     patient: bool = False
     """Wait for nodes as `wait_for_nodes` does, but without asking an autoscaler for any."""
+    keeps_cancelled: bool = False
+    """Whether cells that were cancelled stay so, as they do when the service starts a controller again."""
 
     def __post_init__(self) -> None:
         if self.address is not None:
@@ -126,6 +128,9 @@ class JobQueue(Protocol):
         `stalled` is the seconds since its last sign of life while that counts as a stall, and else 0.
         """
 
+    def withdraw(self, job: Job) -> bool:
+        """Whether a running job is no longer wanted. If so, the runner ends it and says no more of it."""
+
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
         """The job's worker has sent a checkpoint."""
 
@@ -145,4 +150,4 @@ class JobQueue(Protocol):
         """Something that the user should know."""
 
     def finished(self, job: Job, result: Result) -> None:
-        """The job has ended, well or badly. Called once for each job taken, unless the run is cut short."""
+        """The job has ended, well or badly. Said once for each job taken, unless that is cut short."""

@@ -67,7 +67,9 @@ class Status(BaseModel):
     failures: list[Failure] = Field(
         default=[], description="Ten trials that failed or, after those, diverged."
     )
-    reasons: list[Reason] = Field(default=[], description="Those trials by reason, the failed ones first.")
+    reasons: list[Reason] = Field(
+        default=[], description="The ten commonest reasons for failing, and then for diverging."
+    )
     cancelled: list[int] = Field(
         default=[], description="The cancelled cells, as rows of the summary from 0."
     )

@@ -12,6 +12,9 @@ def describe(status: Status) -> Iterator[str]:
     yield f"{count(status.total - status.later, 'trial')}: {counts}"
     if status.later:
         yield f"Searches will add up to {count(status.later, 'trial')}"
+    if status.cancelled:
+        cells = ", ".join(map(str, status.cancelled))
+        yield f"Cancelled: {'cells' if status.cancelled[1:] else 'cell'} {cells}. `seqml resume` undoes that"
     if status.damaged:
         yield f"Damaged or missing: {count(status.damaged, 'result')}. Running the sweep again replaces them"
     if status.seconds_left is not None:
@@ -22,10 +25,13 @@ def describe(status: Status) -> Iterator[str]:
         )
         done = f"{each.fraction:.0%} after {duration(each.seconds)}"
         yield f"  {each.trial_id}  {state:8}  {each.name}: {done}{silence}"
-    for failure in status.failures:
-        yield f"  {failure.trial_id}  {failure.status:8}  {failure.name}: {failure.error}"
-    if more := counts.failed + counts.diverged - len(status.failures):
-        yield f"  and {more:,} more that failed or diverged"
+    for reason in status.reasons:
+        yield f"{count(reason.count, 'trial')} {reason.status}: {reason.error}"
+        yield from (f"  {trial.trial_id}  {reason.status:8}  {trial.name}" for trial in reason.trials)
+        if more := reason.count - len(reason.trials):
+            yield f"  and {more:,} more"
+    if more := counts.failed + counts.diverged - sum(reason.count for reason in status.reasons):
+        yield f"{count(more, 'more trial')} failed or diverged for other reasons"
 
 
 def listing(statuses: Sequence[Status]) -> Iterator[str]:

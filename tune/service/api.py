@@ -13,8 +13,8 @@ from tune.monitoring.logs import NoTrial, trial_log
 from tune.records.status import Receipt, Status
 from tune.service import renderings
 from tune.service.auth import read_body
-from tune.service.state import Cluster, TheService
-from tune.service.submission_file import LOG
+from tune.service.state import Cluster, Service, TheService
+from tune.service.submission_file import LOG, latest_sweep
 from tune.service.validation import check
 from tune.spec.yaml_text import MAX_BYTES
 
@@ -28,6 +28,11 @@ MEDIA = {
     "text": "text/plain",
     "optuna": "application/vnd.sqlite3",
 }
+
+
+Stale = Annotated[
+    Literal["reuse", "rerun"] | None, Query(description="What to do with results of other seqml code.")
+]
 
 
 class Problem(BaseModel):
@@ -72,21 +77,26 @@ async def submit(
         str | None, Query(description="The file's own name, whose stem is the default name.")
     ] = None,
     override: Annotated[list[str] | None, Query(description="KEY=VALUE, as on the command line.")] = None,
-    stale: Annotated[
-        Literal["reuse", "rerun"] | None, Query(description="What to do with results of other seqml code.")
-    ] = None,
+    stale: Stale = None,
 ) -> Receipt:
     """Check a sweep, and start it. The first check of a data set decodes it, which can take minutes."""
-    settings, text = service.submissions.settings, await read_body(request, MAX_BYTES)
-    checked = await service.render_cache.checks.run(check, settings, text, file, override or [], name, stale)
+    text = await read_body(request, MAX_BYTES)
+    receipt = await _start(service, text, file, override or [], name, stale)
+    response.status_code = 201 if receipt.started else 200
+    return receipt
+
+
+async def _start(
+    service: Service, text: bytes, file: str | None, overrides: list[str], name: str | None, stale: str | None
+) -> Receipt:
+    settings = service.submissions.settings
+    checked = await service.render_cache.checks.run(check, settings, text, file, overrides, name, stale)
     if (cluster := service.supervisor.cluster) is None:
         raise HTTPException(
             503, "The service has lost its Ray, and is trying to get it back. Submit again later."
         )
     gpus = allot(checked.resources, cluster["nodes"], wait=settings.wait_for_nodes or checked.stored).gpus
-    receipt = await run_in_threadpool(service.submissions.submit, checked, stale, gpus)
-    response.status_code = 201 if receipt.started else 200
-    return receipt
+    return await run_in_threadpool(service.submissions.submit, checked, stale, gpus)
 
 
 @router.get("/sweeps")
@@ -160,20 +170,30 @@ async def report(service: TheService, name: str) -> Response:
 
 @router.post("/sweeps/{name}/stop", responses=UNKNOWN | _problems(_409="It runs outside the service."))
 def stop(service: TheService, name: str) -> Status:
-    """Stop a sweep, for good: a restart does not resume it, but submitting it again does."""
+    """Stop a sweep, for good: a restart does not resume it, but resuming or submitting it does."""
     return service.submissions.stop(name)
 
 
-@router.post("/sweeps/{name}/resume", responses=UNKNOWN)
-def resume(service: TheService, name: str) -> Receipt:
+@router.post(
+    "/sweeps/{name}/resume",
+    responses=UNKNOWN | _problems(_409="It is stopping, or runs outside the service.", _503="Ray is away."),
+)
+async def resume(service: TheService, name: str, stale: Stale = None) -> Receipt:
     """Go on with a stopped sweep, retry its failed trials, and take up its cancelled cells."""
-    return Receipt(**dict(service.submissions.status(name)), started=False, log_offset=0)
+    submissions = service.submissions
+    if receipt := await run_in_threadpool(submissions.resume_in_place, name):
+        return receipt
+    text = await run_in_threadpool(latest_sweep, submissions.store.sweep(name))
+    return await _start(service, text, None, [], name, stale or submissions.stale_choice(name))
 
 
-@router.post("/sweeps/{name}/cells/{cell}/cancel", responses=UNKNOWN)
+@router.post(
+    "/sweeps/{name}/cells/{cell}/cancel",
+    responses=UNKNOWN | _problems(_409="The service is not running it, or it has not begun."),
+)
 def cancel(service: TheService, name: str, cell: int) -> Status:
     """Stop one cell's trials, while the others go on. `cell` is its row of the summary, from 0."""
-    return service.submissions.status(name)
+    return service.submissions.cancel(name, cell)
 
 
 @router.get(

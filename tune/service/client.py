@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
@@ -29,6 +30,8 @@ Metrics = str | Iterable[str] | None
 POLL_SECONDS = 1.0
 ABSENCE_SECONDS = 600.0
 """How long those who wait for a sweep also wait for a server that has gone."""
+CHECKING = httpx.Timeout(None, connect=10)
+"""To check a sweep, the server may have to decode a data set."""
 
 
 class Unreachable(InputError):
@@ -40,9 +43,9 @@ class Client:
 
     def __init__(self, server: str | None = None, token: str | None = None) -> None:
         server = (server or os.environ.get("SEQML_SERVER") or f"127.0.0.1:{DEFAULT_PORT}").strip()
-        self._url = (server if "://" in server else f"http://{server}").rstrip("/")
+        self.url = (server if "://" in server else f"http://{server}").rstrip("/")
         try:
-            url = httpx.URL(self._url)
+            url = httpx.URL(self.url)
         except httpx.InvalidURL:
             url = httpx.URL()
         if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 1) < 2**16:
@@ -80,8 +83,7 @@ class Client:
         edits = [overrides] if isinstance(overrides, str) else list(overrides)
         given = {"name": name, "file": file, "override": edits, "stale": stale and str(stale)}
         parameters = {key: value for key, value in given.items() if value is not None}
-        timeout = httpx.Timeout(None, connect=10)  # the server may have a data set to decode
-        answer = self._request("POST", "/api/sweeps", params=parameters, content=text, timeout=timeout)
+        answer = self._request("POST", "/api/sweeps", params=parameters, content=text, timeout=CHECKING)
         return Receipt.model_validate_json(answer.content)
 
     def status(self, name: str) -> Status:
@@ -108,10 +110,22 @@ class Client:
             status = self._patiently(lambda: self.status(name), deadline)
         return status
 
-    def stop(self, name: str) -> Status:
-        """It returns once the sweep has stopped."""
-        self._request("POST", f"/api{_path(name)}/stop")
-        return self.wait(name)
+    def stop(self, name: str, cell: int | None = None) -> Status:
+        """It returns once the sweep has stopped. With `cell`, a row of the summary, it cancels only that."""
+        if cell is None:
+            self._request("POST", f"/api{_path(name)}/stop")
+            return self.wait(name)
+        if isinstance(cell, bool) or not isinstance(cell, Integral):
+            raise InputError(f"cell must be a row of the summary, counted from 0, not {cell!r:.60}")
+        return Status.model_validate_json(
+            self._request("POST", f"/api{_path(name)}/cells/{cell}/cancel").content
+        )
+
+    def resume(self, name: str, *, stale: str | None = None) -> Receipt:
+        """Go on with a stopped sweep, retry its failed trials, and take up its cancelled cells."""
+        parameters = {"stale": str(stale)} if stale else {}
+        answer = self._request("POST", f"/api{_path(name)}/resume", params=parameters, timeout=CHECKING)
+        return Receipt.model_validate_json(answer.content)
 
     def table(self, name: str, view: str = "summary", *, metrics: Metrics = None) -> "pd.DataFrame":
         """The summary, or the points, effects, orders or decay, as `tune.load` would give it."""
@@ -152,7 +166,7 @@ class Client:
 
     def page(self, name: str) -> str:
         """The address of the sweep's live page."""
-        return self._url + _path(name)
+        return self.url + _path(name)
 
     def _log(self, name: str, offset: int) -> tuple[str, int]:
         pieces = []
@@ -170,7 +184,7 @@ class Client:
                 if time.monotonic() > deadline:
                     raise
                 if not said:
-                    print(f"Waiting for {self._url} to come back", file=sys.stderr, flush=True)
+                    print(f"Waiting for {self.url} to come back", file=sys.stderr, flush=True)
                 said = True
                 time.sleep(POLL_SECONDS)
 
@@ -179,20 +193,18 @@ class Client:
 
     def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
         try:
-            answer = self._http.request(method, self._url + path, **options)
+            answer = self._http.request(method, self.url + path, **options)
         except httpx.TransportError as error:
             reason = str(error).rstrip(".") or "it gave no answer in time"
-            raise Unreachable(
-                f"Cannot reach {self._url}: {reason}. Is `seqml serve` running there?"
-            ) from None
+            raise Unreachable(f"Cannot reach {self.url}: {reason}. Is `seqml serve` running there?") from None
         except (httpx.InvalidURL, UnicodeError) as error:
             raise InputError(f"Cannot send that name or those overrides: {error}") from None
         if "X-Seqml-Version" not in answer.headers:  # a proxy's answer, or another program's
-            raise Unreachable(f"{self._url} answers {answer.status_code}, and not as `seqml serve` does.")
+            raise Unreachable(f"{self.url} answers {answer.status_code}, and not as `seqml serve` does.")
         if answer.status_code == 401:
             fault = "does not accept this token" if "Authorization" in self._http.headers else "needs a token"
             raise InputError(
-                f"{self._url} {fault}. Set SEQML_TOKEN to the one that `seqml serve` names at its start."
+                f"{self.url} {fault}. Set SEQML_TOKEN to the one that `seqml serve` names at its start."
             )
         if not answer.is_success:
             raise InputError(answer.json()["detail"])

@@ -53,7 +53,12 @@ def _run(settings: ServiceSettings, name: str, address: str) -> str:
         replace(file, resources=file.resources.model_copy(update={"gpus": submission.gpus})), download=True
     )
     launch = Launch(
-        submission.stale, address, settings.wait_for_nodes, settings.checkpoint_seconds, patient=True
+        submission.stale,
+        address,
+        settings.wait_for_nodes,
+        settings.checkpoint_seconds,
+        patient=True,
+        keeps_cancelled=True,
     )
     statuses = run_sweep(plan, settings.store, launch).trials.drop_duplicates("trial_id")["status"]
     return ", ".join(f"{number:,} {status}" for status, number in statuses.value_counts().items())

@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import shlex
 import socket
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
@@ -12,11 +13,12 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
 
 import seqml
 from seqml.errors import InputError
 from tune.service import api, browser, sign_in
-from tune.service.auth import Auth
+from tune.service.auth import Auth, wants_page
 from tune.service.settings import ServiceSettings
 from tune.service.state import Service, TheService
 from tune.service.submissions import Conflict, Missing, Submissions
@@ -33,7 +35,7 @@ def make_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     app.middleware("http")(service.auth)
-    for kind in (InputError, RequestValidationError, BrokenExecutor):
+    for kind in (InputError, RequestValidationError, BrokenExecutor, HTTPException):
         app.add_exception_handler(kind, _explain)
     app.get("/healthz", responses={503: {"description": "Ray is away."}})(health)
     # Auth checks the token; this tells OpenAPI of it.
@@ -51,13 +53,18 @@ async def health(service: TheService) -> Response:
 
 async def _explain(request: Request, error: Exception) -> Response:
     code, message = {Missing: 404, Conflict: 409}.get(type(error), 422), str(error)  # type: ignore[arg-type]
-    if isinstance(error, RequestValidationError):
+    as_page, headers = wants_page(request), None
+    if isinstance(error, HTTPException):
+        code, message, headers = error.status_code, error.detail, error.headers
+        if as_page and message in ("Not Found", "Method Not Allowed"):
+            message = "There is no page at this address."
+    elif isinstance(error, RequestValidationError):
         message = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
     elif isinstance(error, BrokenExecutor):
         code, message = 500, "The process that worked on this has died, perhaps for lack of memory."
-    if not request.scope["path"].startswith("/api/"):
+    if as_page or not (isinstance(error, HTTPException) or request.scope["path"].startswith("/api/")):
         return browser.page("problem", code, message=message)
-    return JSONResponse({"detail": message.encode(errors="backslashreplace").decode()}, code)
+    return JSONResponse({"detail": message.encode(errors="backslashreplace").decode()}, code, headers)
 
 
 def run(settings: ServiceSettings, host: str, port: int) -> None:
@@ -78,7 +85,11 @@ def run(settings: ServiceSettings, host: str, port: int) -> None:
         address, port, *_ = listener.getsockname()
         if not ipaddress.ip_address(address).is_loopback:
             log.warning("Listening beyond this machine, without TLS: the token travels in the clear.")
-        print(f"Serving {settings.out} at http://{f'[{address}]' if ':' in address else address}:{port}")
+        print(f"Serving {settings.out} at {_url(address, port)}")
+        own = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+        print(
+            f"Open it in a browser, or try: seqml submit quickstart --server {shlex.quote(_url(own, port))}"
+        )
         print(
             f"The token is in {place}. Unfinished sweeps to resume: {len(submissions.active())}", flush=True
         )
@@ -88,6 +99,10 @@ def run(settings: ServiceSettings, host: str, port: int) -> None:
             "timeout_graceful_shutdown": 1,
         }
         uvicorn.Server(uvicorn.Config(make_app(service), **options)).run([listener])
+
+
+def _url(address: str, port: int) -> str:
+    return f"http://{f'[{address}]' if ':' in address else address}:{port}"
 
 
 def _bind(host: str, port: int) -> socket.socket:

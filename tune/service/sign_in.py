@@ -7,10 +7,10 @@ from fastapi.responses import RedirectResponse
 
 from tune.service.auth import read_body
 from tune.service.browser import page
+from tune.service.sessions import LIFE_SECONDS
 from tune.service.state import TheService
 
 LOGIN_BYTES = 4096
-COOKIE_SECONDS = 30 * 24 * 3600
 
 router = APIRouter(include_in_schema=False)
 
@@ -26,15 +26,18 @@ async def login(service: TheService, request: Request) -> Response:
     back = form.get("back", ["/"])[0]
     if not service.auth.accepts(form.get("token", [""])[0]):
         return page("login", 401, wrong=True, back=back)
-    ours = back == "/docs" or back.startswith(("/sweeps/", "/api/"))
-    response = RedirectResponse(quote(back) if ours else "/", 303)
-    auth = service.auth
-    response.set_cookie(auth.cookie, auth.session, COOKIE_SECONDS, httponly=True, samesite="strict")
+    link = quote(back, safe="/?&=%+,:;@")
+    ours = link.startswith("/") and not link.startswith(("//", "/login"))
+    response, auth = RedirectResponse(link if ours else "/", 303), service.auth
+    auth.sessions.end(request.cookies.get(auth.cookie, ""))
+    # Lax, so that a link from another site finds one signed in. No GET changes anything.
+    response.set_cookie(auth.cookie, auth.sessions.begin(), LIFE_SECONDS, httponly=True, samesite="lax")
     return response
 
 
 @router.post("/logout")
-async def logout(service: TheService) -> Response:
+def logout(service: TheService, request: Request) -> Response:
+    service.auth.sessions.end(request.cookies.get(service.auth.cookie, ""))
     response = Response(status_code=204)
     response.delete_cookie(service.auth.cookie)
     return response

@@ -1,12 +1,15 @@
 """The service's record of a submitted sweep, which lies in the sweep's folder."""
 
+import json
 import time
 import uuid
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, Self
 
+from seqml.errors import InputError
+from tune.monitoring.status_reader import version
 from tune.storage import files
-from tune.storage.sweep_folder import SweepFolder
+from tune.storage.sweep_folder import MANIFEST, SweepFolder
 
 SUBMISSION = "submission.json"
 """Only the server writes it."""
@@ -17,6 +20,21 @@ LOG = "log.txt"
 
 def new_job() -> str:
     return f"seqml-{uuid.uuid4().hex[:16]}"
+
+
+def last_begun(folder: SweepFolder) -> int:
+    """When a run last began, in nanoseconds, or 0 if none has."""
+    return (version(folder.path / "sweep.yaml") or [0])[0]
+
+
+def latest_sweep(folder: SweepFolder) -> bytes:
+    """The sweep file that was last submitted or run under this name."""
+    if (submission := Submission.read(folder)) and submission.is_ahead_of(folder):
+        return json.dumps(submission.document, ensure_ascii=False).encode(errors="backslashreplace")
+    if text := files.read_bytes(folder.path / "sweep.yaml"):
+        return text
+    folder.manifest()  # refuses a name that no sweep has
+    raise InputError(f"{folder.path / 'sweep.yaml'} is missing or empty. Run the sweep from its own file.")
 
 
 @dataclass(frozen=True)
@@ -32,11 +50,17 @@ class Submission:
     job: str | None = None
     """The id of its latest Ray job, recorded before that is submitted."""
     log_offset: int = 0
+    replaces: int | None = None
+    """If the folder held another sweep, the `last_begun` of that. While it stands, this one has not begun."""
     changed: float = field(default_factory=time.time)
 
     @property
     def active(self) -> bool:
         return self.stage in ("wanted", "stopping")
+
+    def is_ahead_of(self, folder: SweepFolder) -> bool:
+        """Whether no run has begun it, so that what the folder holds is not its own."""
+        return last_begun(folder) == self.replaces or not (folder.path / MANIFEST).exists()
 
     @classmethod
     def read(cls, folder: SweepFolder) -> Self | None:

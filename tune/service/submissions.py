@@ -11,10 +11,11 @@ from seqml.fields import choices
 from tune.monitoring.heartbeat import read_heartbeat
 from tune.monitoring.status_reader import StatusReader, each_status, version
 from tune.records.manifest import check_name
-from tune.records.status import Counts, Receipt, Status
+from tune.records.status import ACTIVE, Counts, Receipt, Status
 from tune.service.settings import ServiceSettings
-from tune.service.submission_file import LOG, SUBMISSION, Submission
+from tune.service.submission_file import LOG, SUBMISSION, Submission, last_begun
 from tune.service.validation import Checked
+from tune.storage.cancelled import CANCELLED, cancel_cell, take_up_cells
 
 FRESH_SECONDS = {True: 0.5, False: 5.0}
 """How long a status is reused: that of a running sweep, and of one whose trials only others can change."""
@@ -56,7 +57,7 @@ class Submissions:
                 log.warning("%s is damaged: submit that sweep again if it is not finished.", path)
 
     def names(self) -> list[str]:
-        return sorted({*self.store.names(), *self._submissions.copy()})
+        return sorted({*self.store.names(), *filter(self._submission, self._submissions.copy())})
 
     def active(self) -> list[tuple[str, Submission]]:
         return [
@@ -66,9 +67,9 @@ class Submissions:
     def submit(self, checked: Checked, stale: str | None, gpus: float | None) -> Receipt:
         name, folder = checked.name, self.store.sweep(checked.name)
         with self._lock:
-            old = self._submissions.get(name)
+            old = self._submission(name)
             same = old is not None and old.document == checked.document
-            if old and old.stage == "stopping":
+            if (old and old.stage == "stopping") or (not old and name in dict(self.active())):
                 raise Conflict(f"The sweep {name!r} is stopping. Submit it again when it has stopped.")
             if old and old.active:
                 if not same:
@@ -82,17 +83,53 @@ class Submissions:
                     f"The sweep {name!r} is running outside the service. Wait, or use another name."
                 )
             else:
-                started = not (same and checked.stored and self.status(name).state == "finished")
+                started = checked.differs or not (
+                    same and checked.stored and self.status(name).state == "finished"
+                )
             if started:
+                take_up_cells(folder)
                 offset = (folder.path / LOG).stat().st_size if (folder.path / LOG).exists() else 0
-                self._put(name, Submission(checked.document, checked.trials, stale, gpus, log_offset=offset))
+                replaces = last_begun(folder) if checked.differs else None
+                self._put(
+                    name,
+                    Submission(
+                        checked.document, checked.trials, stale, gpus, log_offset=offset, replaces=replaces
+                    ),
+                )
             offset = self._submissions[name].log_offset
         return Receipt(**dict(self.status(name)), started=started, log_offset=offset)
+
+    def resume_in_place(self, name: str) -> Receipt | None:
+        """A running sweep takes up its cancelled cells, and a finished one stays. None if it needs a job."""
+        with self._lock:
+            status, submission = self.status(name), self._submission(name)
+            if status.stoppable:
+                take_up_cells(self.store.sweep(name))
+            elif status.resumable or status.state != "finished":
+                return None
+        offset = submission.log_offset if submission else 0
+        return Receipt(**dict(self.status(name)), started=False, log_offset=offset)
+
+    def stale_choice(self, name: str) -> str | None:
+        submission = self._submission(name)
+        return submission.stale if submission else None
+
+    def cancel(self, name: str, cell: int) -> Status:
+        with self._lock:
+            status = self.status(name)
+            if status.state == "running" and not status.stoppable:
+                raise Conflict(f"The sweep {name!r} was started outside the service. Cancel its cell there.")
+            if not status.stoppable:
+                raise Conflict(f"The sweep {name!r} is not running, so it has no cell to cancel.")
+            if not self.revision(name):
+                raise Conflict(f"The sweep {name!r} has not begun. Cancel its cell when it has.")
+            cancel_cell(self.store.sweep(name), cell)
+        return self.status(name)
 
     def stop(self, name: str) -> Status:
         running = self.status(name).state == "running"
         with self._lock:
-            submission = self._submissions.get(name)
+            submission = self._submission(name)
             if submission and submission.active:
                 self._put(name, replace(submission, stage="stopping"))
             elif running and read_heartbeat(self.store.sweep(name)) is not None:
@@ -102,25 +139,50 @@ class Submissions:
     def amend(self, name: str, seen: Submission, **changes: Any) -> bool:
         """Unless a request has changed the submission since it was seen."""
         with self._lock:
-            if current := self._submissions[name] is seen:
+            if current := self._submission(name) is seen:
                 self._put(name, replace(seen, changed=time.time(), **changes))
         return current
 
+    def is_removed(self, name: str) -> bool:
+        """Whether its submission has been deleted from the store, as with the sweep's folder."""
+        return not (self.store.sweep(name).path / SUBMISSION).exists()
+
+    def forget(self, name: str) -> None:
+        """For a removed sweep, once it has no job."""
+        with self._lock:
+            if self.is_removed(name):
+                self._submissions.pop(name, None)
+
     def status(self, name: str) -> Status:
-        status, submission = self._status(name), self._submissions.get(name)
+        """The submission first: once that says ended, the files that are then read are the final ones."""
+        submission = self._submission(name)
+        status = self._status(name, submission)
         stoppable = submission is not None and submission.stage == "wanted"
-        resumable = status.state in ("stopped", "failed")
+        idle = status.state not in ACTIVE
+        resumable = status.state in ("stopped", "failed") or (bool(status.cancelled) and (stoppable or idle))
         return status.model_copy(update={"stoppable": stoppable, "resumable": resumable})
 
-    def _status(self, name: str) -> Status:
-        """The submission first: once that says ended, the files that are then read are the final ones."""
-        submission = self._submissions.get(name)
+    def is_wrapping_up(self, name: str, submission: Submission) -> bool:
+        """Whether its job has written the tables. Between that and its end, a job draws the report."""
+        return self._written(name, "trials.csv") > submission.changed
+
+    def statuses(self) -> list[Status]:
+        statuses, names = each_status(self.names(), self.status), set(self.names())
+        return [status for status in statuses if status.name in names]  # one may have been removed meanwhile
+
+    def revision(self, name: str) -> int:
+        """Rises whenever the sweep's tables would change. It is 0 until the sweep has begun."""
+        self.status(name)
+        if (submission := self._submission(name)) and submission.is_ahead_of(self.store.sweep(name)):
+            return 0
+        return self._watches[name].reader.revision
+
+    def _status(self, name: str, submission: Submission | None) -> Status:
         status = self._counted(name, submission)
         if submission is None:
             return status
         if submission.active:
-            # Between its last trial and its end, a job draws the report.
-            begun = status.state == "running" or self._written(name, "trials.csv") > submission.changed
+            begun = status.state == "running" or self.is_wrapping_up(name, submission)
             state = "stopping" if submission.stage == "stopping" else "running" if begun else "starting"
             return status.model_copy(update={"state": state})
         if status.state == "running" or self._written(name, "trials.csv") > submission.changed:
@@ -131,13 +193,9 @@ class Submissions:
             )
         return status.model_copy(update={"state": "failed"}) if status.counts.failed else status
 
-    def statuses(self) -> list[Status]:
-        return each_status(self.names(), self.status)
-
-    def revision(self, name: str) -> int:
-        """Rises whenever the sweep's tables would change. It is 0 until the sweep has begun."""
-        self.status(name)
-        return self._watches[name].reader.revision
+    def _submission(self, name: str) -> Submission | None:
+        submission = self._submissions.get(name)
+        return None if submission is None or self.is_removed(name) else submission
 
     def _put(self, name: str, submission: Submission) -> None:
         submission.write(self.store.sweep(name))
@@ -153,17 +211,18 @@ class Submissions:
         except InputError as error:
             raise Missing(str(error)) from None
         manifest = version(folder.path / "manifest.json")
-        if not (manifest or (submission and folder.path.is_dir())):
+        if not (manifest or submission):
             raise Missing(
                 f"There is no sweep {name!r} on this server. {choices(name, set(self.names()) - {name})}"
             )
         watch = self._watches.setdefault(name, Watch(StatusReader(self.store, name)))
-        if submission and not manifest:
+        if submission and submission.is_ahead_of(folder):
             counts = Counts(pending=submission.trials)
             return Status(name=name, state="stopped", counts=counts, total=submission.trials, fraction=0)
         with watch.lock:
             running = (folder.path / "status.json").exists()
-            stamp = submission and submission.stage, running, version(folder.path / "trials.csv")
+            versions = [version(folder.path / file) for file in ("trials.csv", CANCELLED)]
+            stamp = submission and submission.stage, running or manifest, versions
             if watch.status is None or stamp != watch.stamp or time.monotonic() > watch.expires:
                 began = time.monotonic()
                 watch.status, watch.stamp = watch.reader.status(), stamp

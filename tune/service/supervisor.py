@@ -113,8 +113,12 @@ class Supervisor:
 
     def _tend(self, name: str, submission: Submission) -> None:
         status, message = (submission.job and self._ask("look", submission.job)) or (None, "")
-        if status in ("PENDING", "RUNNING"):
-            if submission.stage == "stopping":
+        alive = status in ("PENDING", "RUNNING")
+        if self._submissions.is_removed(name):
+            self._ask("stop", submission.job) if alive else self._submissions.forget(name)
+            return
+        if alive:
+            if submission.stage == "stopping" and not self._is_ending(name, submission):
                 self._ask("stop", submission.job)
             return
         ending = files.read(self._settings.store.sweep(name).path / ENDING) or {}
@@ -122,12 +126,28 @@ class Supervisor:
         if submission.job and ending.get("job") == submission.job and (status or not ending["error"]):
             self._submissions.amend(name, submission, stage="ended", error=ending["error"])
         elif submission.stage == "stopping" or status == "STOPPED":
-            self._submissions.amend(name, submission, stage="stopped")
+            if self._has_all_results(name):  # the stop came too late, and one more job writes the report
+                self._submissions.amend(name, submission, stage="wanted", job=None)
+            else:
+                self._submissions.amend(name, submission, stage="stopped")
         elif status and self._died_too_often(name):
             error = f"Its controller died {ATTEMPTS} times; its log may say why. {message.partition(',')[0]}"
             self._submissions.amend(name, submission, stage="ended", error=error)
         elif self._submissions.amend(name, submission, job=(job := new_job())):
             self._submit(name, job)
+
+    def _is_ending(self, name: str, submission: Submission) -> bool:
+        """Whether its job is past the last trial, so that a stop would only cost the report."""
+        return self._submissions.is_wrapping_up(name, submission) and self._has_all_results(name, failed=True)
+
+    def _has_all_results(self, name: str, *, failed: bool = False) -> bool:
+        """`failed` says whether a failure counts as a result."""
+        try:
+            status = self._submissions.status(name)
+        except InputError:  # a damaged sweep can be stopped too
+            return False
+        counts = status.counts
+        return not (counts.pending or counts.running or status.later or (counts.failed and not failed))
 
     def _died_too_often(self, name: str) -> bool:
         progress = name, self._submissions.status(name).counts.done

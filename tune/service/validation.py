@@ -18,6 +18,8 @@ class Checked:
     trials: int
     stored: bool
     """Whether the store has all that it asks for."""
+    differs: bool
+    """Whether the sweep's folder holds another: one of another file, other code or other data."""
 
 
 def check(
@@ -35,4 +37,12 @@ def check(
     pending.refuse_stale()
     unknown = sum(cell.size() for cell in plan.cells if not plan.has_data(cell))
     trials = pending.known() + pending.later() + unknown
-    return Checked(file.name, file.document, file.resources, trials, not (pending.wanted or unknown))
+    same = (
+        pending.earlier is not None
+        and not pending.replaces
+        and settings.store.sweep(file.name).is_of(file.document)
+        and pending.jobs.keys() >= {*pending.earlier.trial_ids()}
+    )
+    return Checked(
+        file.name, file.document, file.resources, trials, not (pending.wanted or unknown), not same
+    )

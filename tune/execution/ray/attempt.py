@@ -40,6 +40,11 @@ class Attempt:
         self._unsent: deque[Report] = deque(maxlen=1)
         self._points: deque[Point] = deque()
         self._capture = Capture()
+        self._abandoned = False
+
+    def abandon(self) -> None:
+        """If it still runs, its process is ended."""
+        self._abandoned = True
 
     def news(self, *, finished: bool) -> list[Report]:
         """What was not collected before. A result makes the checkpoint and the curves' points needless."""
@@ -77,7 +82,7 @@ class Attempt:
         assert process.pid
         start = time.monotonic()
         detector, fraction, has_stalled = StallDetector(start, message.stall_seconds), 0.0, False
-        while True:
+        while not self._abandoned:
             ready = wait([pipe, self._capture.fileno()], POLL_SECONDS)
             if self._capture.fileno() in ready:
                 self._capture.read()
@@ -111,6 +116,7 @@ class Attempt:
                 has_stalled = True
                 self._notices.append(("stalled", stalled, _innermost(stack.ask(process.pid))))
             self.progress = "progressed", fraction, stalled
+        return "lost", "It was abandoned"
 
 
 def _end(process: BaseProcess) -> None:

@@ -162,11 +162,17 @@ class Relay:
         }
         return replace(dataset, splits=splits)
 
-    def progressed(self, number: int, fraction: float, stalled: float) -> None:
+    def progressed(self, number: int, fraction: float, stalled: float) -> bool:
+        """Whether the job is to go on."""
         self._heard = time.monotonic()
         taken = self._taken[number]
+        if self._queue.withdraw(taken.job):
+            self._retries.ended(number)
+            del self._taken[number]
+            return False
         taken.fraction = max(taken.fraction, fraction)  # a worker says 0 while it loads a checkpoint
         self._queue.progressed(taken.job, taken.fraction, stalled)
+        return True
 
     def stalled(self, number: int, seconds: float, where: str) -> None:
         taken = self._taken[number]

@@ -116,8 +116,8 @@ class Dispatcher:
         message = self._live[trial]
         if message:
             for kind, *values in result["reports"]:
-                self._ask(kind, message.job, *values)
-            if kind == "progressed":
+                goes_on = self._ask(kind, message.job, *values)
+            if kind == "progressed" and goes_on:
                 return False
         elif self._gathering(trial):
             return False

@@ -49,13 +49,19 @@ class Worker(Trainable):
             trial_process.preload()
         self._installation = installation()
         self._thread = ThreadPoolExecutor(max_workers=1)
+        self._attempt = Attempt()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         assignment = new_config["assignment"]
-        self._attempt = Attempt()
-        self._ending: Future[Report] | None = assignment and self._thread.submit(self._run, assignment)
+        self._attempt.abandon()
+        self._attempt = attempt = Attempt()
+        self._ending: Future[Report] | None = assignment and self._thread.submit(_run, attempt, assignment)
         return True
+
+    def cleanup(self) -> None:
+        self._attempt.abandon()
+        self._thread.shutdown()
 
     def step(self) -> dict[str, Any]:
         last = self._report()
@@ -73,13 +79,14 @@ class Worker(Trainable):
             return self._ending.result()
         return self._attempt.progress
 
-    def _run(self, assignment: Assignment) -> Report:
-        # The trial's process inherits the object store's mapping, so it reads the images where they lie.
-        message, shared = assignment.message, assignment.shared
-        datasets = {name: ray.get(shared[number]) for name, number in message.datasets.items()}
-        last = ray.get(assignment.checkpoint) if assignment.checkpoint else None
-        with ExitStack() as stack:
-            for asset, number in message.assets.items():
-                folder = TemporaryDirectory(prefix="seqml-", dir=os.environ.get("SEQML_SCRATCH"))
-                asset.arrive(Path(stack.enter_context(folder)), ray.get(shared[number]))
-            return self._attempt.run(message, datasets, last)
+
+def _run(attempt: Attempt, assignment: Assignment) -> Report:
+    # The trial's process inherits the object store's mapping, so it reads the images where they lie.
+    message, shared = assignment.message, assignment.shared
+    datasets = {name: ray.get(shared[number]) for name, number in message.datasets.items()}
+    last = ray.get(assignment.checkpoint) if assignment.checkpoint else None
+    with ExitStack() as stack:
+        for asset, number in message.assets.items():
+            folder = TemporaryDirectory(prefix="seqml-", dir=os.environ.get("SEQML_SCRATCH"))
+            asset.arrive(Path(stack.enter_context(folder)), ray.get(shared[number]))
+        return attempt.run(message, datasets, last)

@@ -278,6 +278,9 @@ class ScriptedQueue:
         self.threads.add(threading.current_thread())
         self.fractions[job.trial_id].append(fraction)
 
+    def withdraw(self, job):
+        return False
+
     def checkpoint(self, job):
         return self.checkpoints.get(job.trial_id)
 

@@ -1,0 +1,103 @@
+"""`seqml resume`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seqml.errors import InputError
+from tune.cli.options import (
+    DEFAULT_OUT,
+    Address,
+    CheckpointSeconds,
+    Data,
+    DryRun,
+    Out,
+    Server,
+    Stale,
+    WaitForNodes,
+)
+from tune.cli.remote import announce, chosen_client, typed
+from tune.cli.signals import interruptible
+from tune.cli.sweep import INTERRUPTED, carry_out
+from tune.records.wording import printable
+
+if TYPE_CHECKING:
+    from tune.records.jobs import Launch
+    from tune.storage.store import Store
+
+LOCAL_OPTIONS = ("dry_run", "address", "wait_for_nodes", "checkpoint_seconds", "data")
+UNRECORDED = (
+    "The store does not say where on this machine the sweep was run. If it has code, files or data of its "
+    "own, resume it from the folder that has them, and give --data as you did then."
+)
+
+
+def resume(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="A stored or submitted sweep.")],
+    dry_run: DryRun = False,
+    stale: Stale = None,
+    address: Address = None,
+    wait_for_nodes: WaitForNodes = False,
+    checkpoint_seconds: CheckpointSeconds = 60,
+    out: Out = DEFAULT_OUT,
+    data: Data = None,
+    server: Server = None,
+) -> None:
+    """Go on with a stopped sweep, retry its failed trials, and take up its cancelled cells."""
+    if client := chosen_client(context, server):
+        if option := next((each for each in LOCAL_OPTIONS if typed(context, each)), None):
+            raise InputError(
+                f"--{option.replace('_', '-')} is for a sweep that runs here, and not on a server. "
+                "Leave it out, or name a store with --out."
+            )
+        with interruptible("Interrupted."):
+            print(announce(client, client.resume(name, stale=stale), "resumed"))
+        return
+    with interruptible(INTERRUPTED):
+        from tune.monitoring.heartbeat import read_heartbeat
+        from tune.records.jobs import Launch
+        from tune.storage.cancelled import cancelled_cells, take_up_cells
+        from tune.storage.store import Store
+
+        launch, store = Launch(stale, address, wait_for_nodes, checkpoint_seconds), Store(out)
+        folder = store.sweep(name)
+        if not dry_run and cancelled_cells(folder) and read_heartbeat(folder) is not None:
+            take_up_cells(folder)
+            print(printable(f"{name}: already running, and takes up its cancelled cells"))
+        else:
+            _run(store, name, launch, data and data.expanduser().absolute(), typed(context, "data"), dry_run)
+
+
+def _run(
+    store: "Store", name: str, launch: "Launch", data: Path | None, insists: bool, dry_run: bool
+) -> None:
+    """`data` replaces the data folder of the last run if the user `insists`, or if that has gone."""
+    from seqml.assets import Lookup
+    from tune.execution.whereabouts import Whereabouts
+    from tune.planning.plan import make_plan
+    from tune.service.submission_file import latest_sweep
+    from tune.spec.sweep_file import parse_sweep
+
+    folder = store.sweep(name)
+    file = parse_sweep(latest_sweep(folder), str(folder.path / "sweep.yaml"), name, (), name, None)
+    recorded = Whereabouts.read(folder)
+    if recorded and not insists:
+        if recorded.data_in_memory:
+            raise InputError(
+                f"The sweep {name!r} was given its data as Python objects, which the store does not keep. "
+                "To resume it, call tune.sweep again."
+            )
+        if recorded.data is None or recorded.data.exists():
+            data = recorded.data
+    where = recorded or Whereabouts(working=Path.cwd())
+    with where.entered():
+        try:
+            plan = make_plan(replace(file, lookup=Lookup(where.beside)), data or "", download=not dry_run)
+        except InputError as error:
+            if recorded:
+                raise
+            raise InputError(f"{error}\n{UNRECORDED}") from None
+        carry_out(plan, store, launch, dry_run)

@@ -1,0 +1,35 @@
+"""Groups the trials that failed or diverged by what went wrong."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from tune.records.results import StoredResult
+from tune.records.status import Reason, Trial
+
+MOST_REASONS = 10
+"""For each status, so that failures and divergences cannot crowd each other out."""
+MOST_TRIALS = 3
+
+
+def reasons(results: Iterable[StoredResult], names: Mapping[str, str]) -> list[Reason]:
+    """Failures first, and then the commonest."""
+    groups: dict[str, dict[str, list[StoredResult]]] = {"failed": {}, "diverged": {}}
+    for result in results:
+        groups[result.status].setdefault(_kind(result.error or ""), []).append(result)
+    return [
+        Reason(
+            status=status,
+            error=group[0].error,
+            count=len(group),
+            trials=[Trial(trial_id=each.trial_id, name=names[each.trial_id]) for each in group[:MOST_TRIALS]],
+        )
+        for status in ("failed", "diverged")
+        for group in sorted(groups[status].values(), key=len, reverse=True)[:MOST_REASONS]
+    ]
+
+
+@lru_cache(maxsize=10_000)
+def _kind(error: str) -> str:
+    """Errors are alike if they differ only in sizes, steps and addresses. A line of code is none of these."""
+    return re.sub(r"(\.py:\d+)|0x[0-9a-f]+|\d+", r"\1", error)
