@@ -9,8 +9,12 @@ from tune.storage.store import Store
 
 
 def describe(plan: Plan, store: Store, stale: str | None) -> Iterator[str]:
-    pending = Pending(plan, store, stale)
-    unknown = 0
+    return lines_of(Pending(plan, store, stale))
+
+
+def lines_of(pending: Pending) -> Iterator[str]:
+    """A line for each cell, and then those about the whole sweep."""
+    plan, unknown = pending.plan, 0
     for number, (cell, jobs) in enumerate(zip(plan.cells, plan.trials, strict=True)):
         later = 0
         if search := pending.searches.get(number):

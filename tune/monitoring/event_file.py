@@ -32,6 +32,11 @@ class EventFile:
                 self._events.append((event.step, event.summary.SerializeToString()))
             at = end + 4
 
+    def points(self) -> Iterator[Point]:
+        for step, summary in self._events:
+            values = _library()[0]().summary.FromString(summary).value
+            yield {each.tag: each.simple_value for each in values} | {"total_step": step}
+
     def extend(self, points: Iterable[Point]) -> None:
         """Add those that lie past its end. A resumed trial takes some steps again."""
         last = self._events[-1][0] if self._events else 0

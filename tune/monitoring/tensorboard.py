@@ -19,6 +19,14 @@ CATCH_UP_SECONDS = 5.0
 LONGEST_NAME = 200
 
 
+def logged_points(folder: SweepFolder, trial_id: str) -> list[Point]:
+    """What a trial has logged so far. Of a point's place, only `total_step` is kept."""
+    with suppress(OSError):
+        for run in folder.path.glob(f"tensorboard/* seed=* {trial_id[:8]}"):
+            return list(EventFile(run).points())
+    return []
+
+
 class TensorBoard:
     """The folder is only a view of the store, so no fault in writing it stops a sweep."""
 

@@ -1,18 +1,15 @@
 """The pages for a browser. Their parts are drawn here, and a small script fetches them again and again."""
 
-import hashlib
 from importlib.resources import files
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse
 
 from tune.records.status import ACTIVE
 from tune.render.templates import fill
-from tune.service import renderings
 from tune.service.state import TheService
 from tune.service.submission_file import LOG
-from tune.service.submissions import Conflict
 
 LOG_LINES, LOG_BYTES = 12, 16 * 1024
 
@@ -25,9 +22,10 @@ def page(template: str, code: int = 200, /, **values: object) -> Response:
     )
 
 
-@router.get("/live.js")
-async def script() -> Response:
-    return Response((files("tune.service") / "pages" / "live.js").read_bytes(), media_type="text/javascript")
+@router.get("/scripts/{script}.js")
+async def scripts(script: Literal["live", "editor", "requests", "tables"]) -> Response:
+    content = (files("tune.service") / "pages" / f"{script}.js").read_bytes()
+    return Response(content, media_type="text/javascript")
 
 
 @router.get("/docs")
@@ -53,18 +51,8 @@ def sweep(service: TheService, name: str) -> Response:
     return page("sweep", status=status, cluster=service.cluster(), log=lines)
 
 
-@router.get("/sweeps/{name}/tables")
-@router.get("/sweeps/{name}/figures")
-async def results(service: TheService, request: Request, name: str) -> Response:
-    pool, function = service.render_cache.tables, renderings.live_tables
-    if request.scope["path"].endswith("/figures"):
-        pool, function = service.render_cache.drawings, renderings.live_figures
-    active = (await run_in_threadpool(service.submissions.status, name)).state in ACTIVE
-    try:
-        content = await service.rendering(pool, function, name, lag=active)
-    except Conflict:
-        content = b"<p>The sweep has not begun.</p>"
-    tag = {"ETag": f'"{hashlib.sha256(content).hexdigest()[:32]}"'}
-    if request.headers.get("if-none-match") == tag["ETag"]:
-        return Response(status_code=304, headers=tag)
-    return HTMLResponse(content, headers=tag)
+@router.get("/sweeps/{name}/trials")
+@router.get("/sweeps/{name}/cells")
+def listing(service: TheService, request: Request, name: str, q: str = "") -> Response:
+    tab = request.scope["path"].rpartition("/")[2]
+    return page("list", status=service.submissions.status(name), tab=tab, q=q)

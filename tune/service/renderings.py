@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING
 
 from tune.render.templates import fill
+from tune.service import listing
 from tune.storage.store import Store
 
 if TYPE_CHECKING:
     from tune.analysis.sweep_results import SweepResults
 
-MOST_ROWS = 100
+MOST_ROWS, MOST_SEARCHES = 100, 12
 
 
 def table(out: str, name: str, view: str, form: str, width: int, metrics: str | None = None) -> bytes:
@@ -27,16 +28,35 @@ def report(out: str, name: str) -> bytes:
 
 def live_tables(out: str, name: str) -> bytes:
     from tune.render import exports
+    from tune.render.report.findings import cautions, findings
 
-    tables = [table.first(MOST_ROWS) for table in exports.tables_of(_read(out, name), "summary")]
-    return fill("service/pages/tables.html", tables=tables).encode(errors="backslashreplace")
+    sweep = _read(out, name)
+    tables = [*exports.tables_of(sweep, "summary"), *exports.tables_of(sweep, "points")[:MOST_SEARCHES]]
+    return _part(
+        "tables",
+        sweep,
+        name=name,
+        findings=list(findings(sweep)),
+        cautions=list(cautions(sweep)),
+        tables=[table.first(MOST_ROWS) for table in tables if table.rows],
+        cut=any(len(table.rows) > MOST_ROWS for table in tables),
+    )
 
 
 def live_figures(out: str, name: str) -> bytes:
     from tune.render.report.figures import pictures
 
-    drawn = pictures(_read(out, name), pdf=False)
-    return fill("service/pages/figures.html", pictures=drawn).encode(errors="backslashreplace")
+    sweep = _read(out, name)
+    return _part("figures", sweep, pictures=pictures(sweep, pdf=False))
+
+
+def rows(out: str, name: str, kind: str) -> bytes:
+    return listing.encode(_read(out, name), kind)
+
+
+def _part(template: str, sweep: "SweepResults", /, **values: object) -> bytes:
+    html = fill(f"service/pages/{template}.html", finished=listing.finished(sweep), **values)
+    return html.encode(errors="backslashreplace")
 
 
 def _read(out: str, name: str) -> "SweepResults":

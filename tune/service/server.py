@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 
 import seqml
 from seqml.errors import InputError
-from tune.service import api, browser, sign_in
+from tune.service import api, browser, editor, results_pages, sign_in, trial_page
 from tune.service.auth import Auth, wants_page
 from tune.service.settings import ServiceSettings
 from tune.service.state import Service, TheService
@@ -39,9 +39,11 @@ def make_app(service: Service) -> FastAPI:
         app.add_exception_handler(kind, _explain)
     app.get("/healthz", responses={503: {"description": "Ray is away."}})(health)
     # Auth checks the token; this tells OpenAPI of it.
-    app.include_router(api.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    for router in (api.router, editor.router):
+        app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(sign_in.router)
-    app.include_router(browser.router)
+    for router in (browser.router, results_pages.router, trial_page.router):
+        app.include_router(router)
     return app
 
 

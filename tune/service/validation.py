@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from pydantic import BaseModel, Field
+
+from tune.execution.dry_run import lines_of
 from tune.execution.pending import Pending
 from tune.records.jobs import Resources
 from tune.service.settings import ServiceSettings
@@ -20,6 +23,23 @@ class Checked:
     """Whether the store has all that it asks for."""
     differs: bool
     """Whether the sweep's folder holds another: one of another file, other code or other data."""
+
+
+class DryRun(BaseModel):
+    name: str
+    cells: list[str] = Field(description="A line for each cell, as `seqml sweep --dry-run` prints it.")
+    notes: list[str] = Field(description="Its lines about the data and the whole sweep.")
+    question: str | None = Field(description="Why a submission needs `stale`, if it does.")
+    exists: bool = Field(description="Whether the store has a sweep of this name.")
+
+
+def dry_run(settings: ServiceSettings, text: bytes, name: str | None, stale: str | None) -> DryRun:
+    file = parse_sweep(text, "The sweep file", "sweep", (), name, None)
+    pending = Pending(settings.plan(file, download=False), settings.store, stale)
+    lines, cells, question = list(lines_of(pending)), len(pending.plan.cells), pending.staleness()
+    notes = [line for line in lines[cells:] if line != question]
+    exists = settings.store.sweep(file.name).path.is_dir()
+    return DryRun(name=file.name, cells=lines[:cells], notes=notes, question=question, exists=exists)
 
 
 def check(

@@ -81,11 +81,11 @@ class SweepFolder:
         """Record what is about to run. `earlier` is the manifest that it replaces, if that can be read."""
         if earlier and (self.path / JOURNAL).exists():
             self.update(earlier)
-        self.write("sweep.yaml", _yaml(document))
+        self.write("sweep.yaml", to_yaml(document))
         self.update(manifest)
 
     def is_of(self, document: dict[str, Any]) -> bool:
-        return files.read_bytes(self.path / "sweep.yaml") == _yaml(document)
+        return files.read_bytes(self.path / "sweep.yaml") == to_yaml(document)
 
     def archive(self, earlier: Manifest | None) -> None:
         """Keep the sweep's file and manifest in history/, and move its tables and report there."""
@@ -118,7 +118,7 @@ class SweepFolder:
             files.write(self.path / name, content)
 
 
-def _yaml(document: dict[str, Any]) -> bytes:
+def to_yaml(document: dict[str, Any]) -> bytes:
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     stream = io.BytesIO()

@@ -1,0 +1,153 @@
+"""A sweep's trials or cells as a list that is filtered, sorted and paged here, since it may be very long."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tune.records.status import Status
+from tune.records.wording import printable, show
+
+if TYPE_CHECKING:
+    from tune.analysis.sweep_results import SweepResults
+
+PAGE_ROWS = 50
+
+
+class Column(NamedTuple):
+    heading: str
+    form: str | None = None
+    """How its figures are written. A column of settings has none."""
+
+    def text(self, value: Any) -> str:
+        if value is None:
+            return ""
+        return format(value, f"z{self.form}") if self.form else printable(show(value))
+
+
+class Row(NamedTuple):
+    key: str | int
+    """A trial's id, or a cell's number."""
+    status: str
+    cell: int
+    trials: list[str]
+    """Those of its trials that may be running."""
+    values: list[Any]
+    words: str
+    """What a filter looks in: each setting as KEY=VALUE, between spaces."""
+
+
+@dataclass(frozen=True)
+class Page:
+    columns: list[Column]
+    rows: list[Row]
+    number: int
+    pages: int
+    matching: int
+    total: int
+    finished: int
+
+
+def encode(sweep: "SweepResults", kind: str) -> bytes:
+    """The whole list of "trials" or "cells", for `select`."""
+    trials = _records(sweep.trials)
+    owners = (number for number, size in enumerate(sweep.sizes) for _ in range(size))
+    trials = [row | {"cell": cell} for row, cell in zip(trials, owners, strict=True)]
+    settings = {key: Column(key) for key in ("variant", *sweep.manifest.varied, "point")}
+    if kind == "trials":
+        records = [
+            row | {"key": row["trial_id"], "open": [row["trial_id"]] * (row["status"] != "done")}
+            for row in trials
+        ]
+        columns = {each.name: Column(each.heading, each.form) for each in sweep.shown} | settings
+        columns |= {"seed": Column("seed"), "cell": Column("cell"), "seconds": Column("seconds", ".1f")}
+    else:
+        records = list(_cells(sweep, trials))
+        columns = {
+            "tau" if each.name == "tau" else f"{each.name}_mean": Column(each.heading, each.form)
+            for each in sweep.shown
+        }
+        columns |= {"n": Column("n", ".0f"), **settings}
+    columns = {key: own for key, own in columns.items() if any(row.get(key) is not None for row in records)}
+    named = {key: own for key, own in columns.items() if not own.form} | {"cell": Column("cell")}
+    rows = [
+        Row(
+            row["key"],
+            row["status"],
+            row["cell"],
+            row["open"],
+            [row.get(key) for key in columns],
+            " ".join(f"{k}={own.text(row[k])}" for k, own in named.items() if row.get(k) is not None).lower(),
+        )
+        for row in records
+    ]
+    return json.dumps([list(columns.values()), rows, finished(sweep)]).encode()
+
+
+def finished(sweep: "SweepResults") -> int:
+    """How many trials are done or have diverged. A page compares it with the status, to see what is old."""
+    trials = sweep.trials
+    return int(trials.loc[trials["status"].isin(["done", "diverged"]), "trial_id"].nunique())
+
+
+def select(content: bytes, status: Status, query: str, sort: str, number: int) -> Page:
+    """`sort` is "key", "status" or a column's heading, after a minus for the descending order."""
+    columns, rows, ended = _decode(content)
+    running, cancelled = {each.trial_id for each in status.running}, set(status.cancelled)
+
+    def current(row: Row) -> Row:
+        if row.cell in cancelled and row.status == "pending":
+            return row._replace(status="cancelled")
+        return row if running.isdisjoint(row.trials) else row._replace(status="running")
+
+    # KEY=VALUE must match in full, so that seed=1 does not find seed=10.
+    words = [f" {word} " if "=" in word.strip("=") else word for word in query.lower().split()]
+    found = list(map(current, rows))
+    for word in words:
+        found = [row for row in found if word in f" {row.key} status={row.status} {row.words} "]
+    found = _sorted(found, [each.heading for each in columns], sort)
+    pages = max(1, math.ceil(len(found) / PAGE_ROWS))
+    number = min(max(number, 1), pages)
+    shown = found[(number - 1) * PAGE_ROWS : number * PAGE_ROWS]
+    return Page(columns, shown, number, pages, len(found), len(rows), ended)
+
+
+def _sorted(rows: list[Row], headings: Sequence[str], sort: str) -> list[Row]:
+    """Numbers as numbers, then text, and empty values last in either direction."""
+    name, names = sort.removeprefix("-"), ["key", "status", *headings]
+    if name not in names:
+        return rows
+    place = names.index(name)
+    pairs = [((row.key, row.status, *row.values)[place], row) for row in rows]
+    known = [
+        ((0, v) if isinstance(v, int | float) else (1, show(v)), row) for v, row in pairs if v is not None
+    ]
+    known.sort(key=lambda pair: pair[0], reverse=sort.startswith("-"))
+    return [row for _, row in known] + [row for value, row in pairs if value is None]
+
+
+def _cells(sweep: "SweepResults", trials: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+    short = defaultdict[int, dict[str, str]](dict)
+    for trial in trials:
+        if trial["status"] != "done":
+            short[trial["cell"]][trial["trial_id"]] = trial["status"]
+    for number, row in enumerate(_records(sweep.summary)):
+        statuses = set(short[number].values())
+        if number in sweep.histories and not sweep.histories[number].finished:
+            statuses.add("pending")
+        status = "done" if row["complete"] else max(statuses, default="done")  # pending, failed, diverged
+        yield row | {"key": number, "cell": number, "status": status, "open": list(short[number])}
+
+
+def _records(frame: Any) -> list[dict[str, Any]]:
+    records: list[dict[str, Any]] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return records
+
+
+@lru_cache(maxsize=4)
+def _decode(content: bytes) -> tuple[list[Column], list[Row], int]:
+    columns, rows, ended = json.loads(content)
+    return [Column(*each) for each in columns], [Row(*each) for each in rows], ended

@@ -1,0 +1,111 @@
+"""The page of one trial: its settings, curves, matrix, output and error."""
+
+import json
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from seqml.curve_points import points
+from seqml.errors import InputError
+from tune.monitoring.status_reader import trial_names, version
+from tune.monitoring.tensorboard import logged_points
+from tune.records.excerpt import harmless
+from tune.records.manifest import Manifest
+from tune.records.metrics import metrics_among
+from tune.records.wording import printable, show
+from tune.service.browser import page
+from tune.service.charts import charts
+from tune.service.state import TheService
+from tune.service.submissions import Missing
+from tune.storage.result_file import Attachment, ResultFile
+from tune.storage.store import Store
+from tune.storage.sweep_folder import JOURNAL, MANIFEST
+
+MOST_CHARTS, MOST_STAGES = 24, 30
+
+router = APIRouter(include_in_schema=False)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    columns: list[str]
+    rows: list[tuple[str, list[float]]]
+    stride: int
+    """Of a long sequence, only every so many tasks are shown."""
+
+
+@router.get("/sweeps/{name}/trials/{trial_id}")
+def trial(service: TheService, name: str, trial_id: str) -> Response:
+    status, store = service.submissions.status(name), service.submissions.store
+    folder = store.sweep(name)
+    versions = version(folder.path / MANIFEST), version(folder.path / JOURNAL)
+    manifest, names = _manifest(str(store.root), name, versions) if versions[0] else (None, {})
+    if manifest is None or trial_id not in names:
+        raise Missing(f"The sweep {name!r} has no trial {trial_id!r:.40}.")
+    number, cell, entry = next(
+        (number, cell, entry)
+        for number, cell in enumerate(manifest.cells)
+        for entry in cell.trials
+        if entry.trial_id == trial_id
+    )
+    settings = cell.settings | (cell.search.points[entry.point or 0].settings if cell.search else {})
+    running = next((each for each in status.running if each.trial_id == trial_id), None)
+    pin = None if running else manifest.results.get(trial_id)
+    result = store.trial(trial_id).result(pin) if pin else None
+    faults = ["Its result is missing or damaged. Run the sweep again."] if pin and not result else []
+    curves, scores = (_attachment(result, each, faults) for each in ("curves.json", "scores.json"))
+    drawn = charts(list(points(curves)) or logged_points(folder, trial_id))
+    figures = result.summary.spelt(settings.get("domains", ())).metrics if result else {}
+    waiting = "cancelled" if number in status.cancelled else "pending"
+    return page(
+        "trial",
+        status=status,
+        trial_id=trial_id,
+        title=names[trial_id],
+        cell=number,
+        state="running" if running else result.status if result else waiting,
+        running=running,
+        result=result,
+        faults=faults,
+        figures=[
+            (each.heading, f"{value:z{each.form}}")
+            for each in metrics_among(figures)
+            if (value := figures.get(each.name)) is not None
+        ],
+        charts=drawn[:MOST_CHARTS],
+        undrawn=len(drawn[MOST_CHARTS:]),
+        matrix=_matrix(scores["matrix"], settings.get("domains")) if scores.get("matrix") else None,
+        settings={key: printable(show(value)) for key, value in settings.items() if value is not None}
+        | {"seed": entry.seed},
+        varied=manifest.varied,
+        output=harmless(store.trial(trial_id).output()),
+    )
+
+
+@lru_cache(maxsize=2)
+def _manifest(out: str, name: str, _versions: object) -> tuple[Manifest, dict[str, str]]:
+    manifest = Store(out).manifest(name)
+    return manifest, trial_names(manifest)
+
+
+def _attachment(result: ResultFile | None, name: Attachment, faults: list[str]) -> dict[str, Any]:
+    """A damaged file adds to `faults`, and hides nothing else."""
+    try:
+        found: dict[str, Any] = json.loads((result and result.attachment(name)) or "{}")
+    except InputError as error:
+        faults.append(str(error))
+        return {}
+    return found
+
+
+def _matrix(matrix: list[list[float]], domains: list[str] | None) -> Matrix:
+    size = len(matrix[-1])
+    names = [printable(each) for each in domains] if domains else [str(n + 1) for n in range(size)]
+    stride = math.ceil(size / MOST_STAGES)
+    kept = sorted({*range(0, size, stride), size - 1})
+    stages = [(names[n], matrix[n]) for n in kept] if len(matrix) == size else [("all", matrix[-1])]
+    rows = [(name, [row[n] for n in kept if n < len(row)]) for name, row in stages]
+    return Matrix([names[n] for n in kept], rows, stride)
