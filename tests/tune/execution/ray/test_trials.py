@@ -36,6 +36,15 @@ class Faulty(Sequential):
     def step(self):
         return {}["block"]
 """
+READER = """import pathlib, seqml
+
+class Reader(seqml.Method):
+    class Options(seqml.MethodOptions):
+        table: pathlib.Path
+
+    def report(self):
+        return {"path": str(self.options.table), "text": self.options.table.read_text()}
+"""
 
 
 class StallWatcher(ScriptedQueue):
@@ -89,6 +98,11 @@ def story(tmp_path_factory):
     faulty = Job("faulty", resolve(DOMAINS | {"method": "faulty:Faulty"}, Lookup(folder)), 0, data)
     (folder / "faulty.py").write_text("# edited since\n" * 9)
 
+    (folder / "reader.py").write_text(READER)
+    (folder / "table.txt").write_text("1 2 3")
+    reading = DOMAINS | {"method": "reader:Reader", "method.table": "table.txt"}
+    reader = Job("reader", resolve(reading, Lookup(folder)), 0, data)
+
     def kill_an_idle_worker():
         os.kill(queue.results["before-0"].provenance["worker"], signal.SIGKILL)
 
@@ -117,6 +131,7 @@ def story(tmp_path_factory):
         probe("rambles", probes.ramble),
         probe("babbles", probes.babble),
         faulty,
+        reader,
         *(probe(f"traces-{n}", probes.leave_traces) for n in range(4)),
         *(probe(f"trains-{n}", probes.train, each, datasets=data) for n, each in enumerate([TASKS, DOMAINS])),
         amend_messages(stall_seconds=0.5),
@@ -258,6 +273,12 @@ def test_a_failure_begins_with_the_users_line_as_it_ran(story):
     assert result.error == "faulty.py:5 in step: KeyError: 'block'"
     assert 'line 5, in step\n    return {}["block"]\nKeyError' in result.traceback
     assert "in run_trial" in result.traceback
+
+
+def test_a_file_that_an_option_names_reaches_the_worker_as_a_copy_that_goes(story):
+    curves = story.results["reader"].curves
+    assert curves["text"][0] == "1 2 3"
+    assert Path(curves["path"][0]).name == "table.txt" and not Path(curves["path"][0]).exists()
 
 
 def test_error_texts_and_warnings_are_short_and_valid_utf_8(story):
