@@ -103,8 +103,9 @@ class Pending:
 
     def data_notes(self) -> Iterator[str]:
         """What is amiss with the data, and which of it is no longer what the sweep last ran on."""
-        data = self.plan.data()
-        yield from (f"{name}: {caution}" for name, own in data.items() for caution in own.cautions)
+        yield from (
+            f"{name}: {caution}" for name, own in self.plan.data().items() for caution in own.cautions
+        )
         before: dict[tuple[str, Any], str] = {}
         for cell in self.earlier.cells if self.earlier and self.wanted else ():
             keys = [
@@ -118,7 +119,8 @@ class Pending:
             if before.get(key, dataset.fingerprint) != dataset.fingerprint:
                 yield (
                     f"{key[0]}: its images or its split are not those that this sweep last ran on. "
-                    f"It now has {data[key[0]].split}. Its trials run anew, and its tables move to history/"
+                    f"It now has {dataset.describe_split()}. "
+                    "Its trials run anew, and its tables move to history/"
                 )
 
     def refuse_stale(self) -> None:

@@ -10,6 +10,7 @@ import seqml.data
 from seqml.checks import check_data, check_parts
 from seqml.config import Config
 from seqml.data.dataset import Dataset
+from seqml.data.synthetic import SYNTHETIC
 from seqml.errors import InputError
 from seqml.identity import trial_id
 from tune.planning.cells import Cell, expand
@@ -55,7 +56,8 @@ class Plan:
         return list(self.absent.values())
 
     def data(self) -> dict[str, DataEntry]:
-        loaded = self.make_jobs.loaded.items()
+        """Of the data sets that are not generated."""
+        loaded = [item for item in self.make_jobs.loaded.items() if item[0][0] not in SYNTHETIC]
         return {
             name: DataEntry(split=own.describe_split(), cautions=own.cautions()) for (name, _), own in loaded
         }
