@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import os
+import sys
 import tarfile
 import unicodedata
 import zipfile
@@ -31,7 +32,7 @@ _ZIP_UTF8_FLAG = 0x800
 _READ_ERRORS = (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """A file, or a folder if it has no `opener`. `parts` is its path inside `container`."""
 
@@ -118,16 +119,17 @@ def _entries(path: Path, stack: ExitStack) -> Iterator[Entry]:
         # macOS and Linux spell accents differently, and a class's split follows from its name.
         parts = tuple(p for p in unicodedata.normalize("NFC", name).split("/") if p not in ("", ".", ".."))
         if parts and not any(map(is_hidden, parts)):
-            yield Entry(path, parts, opener)
+            yield Entry(path, (*map(sys.intern, parts[:-1]), parts[-1]), opener)
 
 
 def _members(path: Path, stack: ExitStack) -> Iterator[tuple[str, Callable[[], Any] | None]]:
     try:
         if path.suffix.lower() == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(path))
+            opener = archive.open
             for info in archive.infolist():
                 name = _zip_name(info)
-                yield name, None if name.endswith("/") else partial(archive.open, info)
+                yield name, None if name.endswith("/") else partial(opener, info)
         else:
             tar = stack.enter_context(tarfile.open(path))  # noqa: SIM115
             for member in tar:

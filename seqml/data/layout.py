@@ -90,10 +90,10 @@ def read_lists(name: str, entries: Sequence[Entry], known: Sequence[str] = ()) -
                 f"The lists {names} have {other.image} in {other.split}. Remove them, or move it."
             )
         return None
-    samples = [
-        Sample(split, label, image.read, str(image), f"the lists {names}") for image, split, label in chosen
-    ]
-    return Reading(samples, _unlisted(images, chosen))
+    by, notes = f"the lists {names}", _unlisted(images, chosen)
+    return Reading(
+        [Sample(split, label, image.read, str(image), by) for image, split, label in chosen], notes
+    )
 
 
 def samples(labelled: Iterable[tuple[Entry, str]], splits: Mapping[str, str], by: str) -> Reading:

@@ -31,6 +31,7 @@ def listed(lists: Sequence[Entry], images: Sequence[Entry], label: str | None) -
             if {each.label for each in own} != {each.label for each in theirs}:
                 raise InputError(f"{other} and {entry} give different classes for {split}. Remove one")
             splits[split] = (entry, own) if len(own) < len(theirs) else (other, theirs)
+    del index
     seen: dict[Entry, Listed] = {}
     for each in (each for _, own in splits.values() for each in own):
         if (first := seen.setdefault(each.image, each)) != each:
@@ -105,10 +106,10 @@ class Images:
 
     def __init__(self, images: Sequence[Entry]) -> None:
         self._files: dict[str, list[Entry]] = defaultdict(list)
+        """By their names without the ending."""
         self._folders: dict[str, dict[tuple[str, ...], list[Entry]]] = defaultdict(dict)
         for image in images:
-            for name in (image.parts[-1], image.parts[-1].rpartition(".")[0]):
-                self._files[name].append(image)
+            self._files[image.parts[-1].rpartition(".")[0]].append(image)
             if folder := image.parts[:-1]:
                 self._folders[folder[-1]].setdefault(folder, []).append(image)
                 if len(folder) > 1 and folder[-1] == "images":  # as in Tiny ImageNet
@@ -126,7 +127,9 @@ class Images:
     def file(self, cell: str, hints: Sequence[str | None], where: str) -> Entry | None:
         """Among files of one name, it is the one with that path, or else in a folder that a hint names."""
         parts = _parts(cell)
-        candidates = self._files.get(parts[-1], []) if parts else []
+        name = parts[-1] if parts else ""
+        candidates = [each for each in self._files.get(name.rpartition(".")[0], []) if each.parts[-1] == name]
+        candidates += self._files.get(name, [])
         if len(parts) == 1:
             for hint in hints:
                 candidates = [each for each in candidates if hint in each.parts[:-1]] or candidates
@@ -150,7 +153,8 @@ def _closest(
         )
 
     lengths = list(map(agreement, paths))
-    best = [path for path, length in zip(paths, lengths, strict=True) if length == max(*lengths, least)]
+    longest = max([*lengths, least])
+    best = [path for path, length in zip(paths, lengths, strict=True) if length == longest]
     if len(best) > 1:
         raise InputError(f"{where}: {cell} could be in {'/'.join(best[0])} or in {'/'.join(best[1])}")
     return best[0] if best else None

@@ -34,7 +34,7 @@ SPLIT_COLUMNS = ("split", "set", "subset", "partition", "phase")
 _FILLERS = r"class(es)?|names?|lists?|splits?|labels?|set|images?|files?|categories"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     """The cells of one line. `label` is the one that a header names as the class."""
 

@@ -1,11 +1,12 @@
 """Decodes a data set into a scratch file, an image at a time, and notices what is wrong with it."""
 
 import hashlib
+import heapq
 import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, groupby, repeat
 from typing import IO
 
 from seqml.data.options import advice, parse
@@ -18,7 +19,8 @@ MOST_FAULTS, MOST_PAIRS = 1000, 10
 SLIVER = 64
 """Of 255 levels."""
 
-Key = tuple[int, bytes]
+_PLACE = 8
+"""A row is an image's key, and then its place in so many bytes: a third of the memory of a tuple."""
 
 
 class Spool:
@@ -26,7 +28,7 @@ class Spool:
 
     def __init__(self, name: str, file: IO[bytes], reading: Reading, size: int) -> None:
         self._name, self._file, self._bytes = name, file, 3 * size**2
-        self.rows: dict[str, list[tuple[Key, int]]] = defaultdict(list)
+        self.rows: dict[str, list[bytes]] = defaultdict(list)
         self.counts: Counter[tuple[str, str]] = Counter()
         self.coloured: set[str] = set()
         self.by: set[str] = set()
@@ -48,8 +50,8 @@ class Spool:
                     self.coloured.add(sample.label)
                 # A class is ordered by content, so that neither file names, nor the container, nor the
                 # image size decide which images an episode gets.
-                key = zlib.crc32(grey.tobytes()), hashlib.sha256(pixels).digest()
-                self.rows[sample.label].append((key, file.tell()))
+                key = zlib.crc32(grey.tobytes()).to_bytes(4) + hashlib.sha256(pixels).digest()
+                self.rows[sample.label].append(key + file.tell().to_bytes(_PLACE))
                 self.counts[sample.split, sample.label] += 1
                 self.by.add(sample.by)
                 (low, high), (least, most) = self._levels[image.info["deep"]], grey.getextrema()
@@ -57,10 +59,12 @@ class Spool:
                 file.write(pixels)
                 advance(1)
         refuse(name, faults)
+        for rows in self.rows.values():
+            rows.sort()
 
     def images(self, label: str, grey: bool) -> Iterator[bytes]:
-        for _, place in sorted(self.rows[label]):
-            self._file.seek(place)
+        for row in self.rows[label]:
+            self._file.seek(int.from_bytes(row[-_PLACE:]))
             yield self._file.read(self._bytes)[:: 3 if grey else 1]
 
     def notes(self, splits: Mapping[str, str]) -> Iterator[str]:
@@ -75,13 +79,13 @@ class Spool:
             yield note
 
     def _leaks(self, splits: Mapping[str, str]) -> Iterator[str]:
-        holders = defaultdict(list)
-        for label in sorted(splits):
-            for key in {key for key, _ in self.rows[label]}:
-                holders[key].append(label)
+        rows = heapq.merge(*(zip(self.rows[label], repeat(label)) for label in splits))
+        holders = (
+            sorted({label for _, label in same}) for _, same in groupby(rows, lambda x: x[0][:-_PLACE])
+        )
         pairs = Counter(
             pair
-            for labels in holders.values()
+            for labels in holders
             for pair in combinations({splits[label]: label for label in labels}.values(), 2)
         )
         named = [
