@@ -1,6 +1,8 @@
 """The published data sets that seqml knows by name."""
 
 import json
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -25,8 +27,17 @@ class Published:
     images: int
     terms: str
     archives: tuple[Archive, ...] = ()
+    aliases: tuple[str, ...] = ()
+    """Its other names, in lower case and without `-` or `_`."""
+    places: tuple[str, ...] = ()
+    """Such names of folders and archives that may hold it, but do not mean it."""
+    no_splits: tuple[str, ...] = ()
+    """Patterns for the makers' and libraries' files that look like a split of classes, and are none."""
+    labels: str = ""
+    """What the names of its classes match, if seqml has no list of them."""
 
 
+MINIIMAGENET_PICKLES = "mini-imagenet-cache-*.pkl"
 _OMNIGLOT = "https://github.com/brendenlake/omniglot/raw/master/python"
 _RESEARCH = "non-commercial research"
 
@@ -42,6 +53,7 @@ PUBLISHED = {
                 ("images_evaluation", "6b91aef0f799c5bb55b94e3f2daec811", 6),
             )
         ),
+        aliases=("omniglotpy", "omniglotdataset"),
     ),
     "miniimagenet": Published(
         100,
@@ -57,6 +69,7 @@ PUBLISHED = {
                 1100,
             ),
         ),
+        no_splits=(MINIIMAGENET_PICKLES, "*-bookkeeping-*.pkl"),
     ),
     "cifar-fs": Published(
         100,
@@ -71,6 +84,9 @@ PUBLISHED = {
                 170,
             ),
         ),
+        aliases=("cifar100fs",),
+        places=("cifar100", "cifar100python"),
+        no_splits=("train", "test"),
     ),
     "cub": Published(
         200,
@@ -85,6 +101,8 @@ PUBLISHED = {
                 1150,
             ),
         ),
+        aliases=("cub200", "cub2011", "cub2002011", "cubirds", "cubirds200"),
+        no_splits=("train_test_split.txt",),
     ),
     "aircraft": Published(
         100,
@@ -100,10 +118,27 @@ PUBLISHED = {
                 2750,
             ),
         ),
+        aliases=("fgvcaircraft", "fgvcaircraft2013b"),
+        no_splits=("images_*.txt",),
     ),
     # For these two, the size is that of the labelled training part.
-    "tiny-imagenet": Published(200, 100_000, _RESEARCH),
-    "gtsrb": Published(43, 39_209, "free to use, with a citation"),
+    "tiny-imagenet": Published(
+        200,
+        100_000,
+        _RESEARCH,
+        aliases=("tinyimagenet200",),
+        no_splits=("val_annotations.txt",),
+        labels=r"n\d{8}",
+    ),
+    "gtsrb": Published(
+        43,
+        39_209,
+        "free to use, with a citation",
+        aliases=("gtsrbgermantrafficsign",),
+        places=("gtsrbfinaltrainingimages", "gtsrbtrainingfixed"),
+        no_splits=("Readme*.txt", "GT-*.csv"),
+        labels=r"0*([1-3]?\d|4[0-2])(_.*)?",
+    ),
 }
 
 
@@ -112,3 +147,13 @@ def published_split(name: str) -> dict[str, str]:
     """The split of each class of a set that has archives."""
     lists = json.loads((files("seqml.data") / "splits" / f"{name}.json").read_bytes())
     return {label: split for split, labels in lists.items() for label in labels}
+
+
+def has_class(name: str, label: str) -> bool:
+    pattern = PUBLISHED[name].labels
+    return bool(re.fullmatch(pattern, label)) if pattern else label in published_split(name)
+
+
+def resembles(name: str, labels: Collection[str]) -> bool:
+    """Whether most of these classes are the published set's."""
+    return 2 * sum(has_class(name, label) for label in labels) > len(labels)

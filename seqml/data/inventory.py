@@ -4,7 +4,7 @@ from pathlib import Path
 
 from seqml.data.catalog import PUBLISHED
 from seqml.data.loading import load
-from seqml.data.locate import check_root, locate, names_under
+from seqml.data.locate import AbsentError, check_root, locate, names_under
 from seqml.data.synthetic import SYNTHETIC
 from seqml.errors import InputError
 
@@ -19,8 +19,11 @@ def inventory(root: Path | None) -> list[tuple[str, str, str]]:
     for name in [*PUBLISHED, *(names_under(root) if root else [])]:
         try:
             location = locate(name, root)
-        except InputError:
+        except AbsentError:
             rows.append((name, "absent", "no download: put it under --data"))
+            continue
+        except InputError as error:
+            rows.append((name, "unusable", str(error)))
             continue
         if location.absent:
             megabytes = sum(archive.megabytes for archive in location.absent)

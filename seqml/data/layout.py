@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 
 from seqml.data.dataset import SPLITS
 from seqml.data.files import IMAGE_ENDINGS, TABLE_ENDINGS, Entry
@@ -56,20 +57,25 @@ def read_folders(name: str, entries: Sequence[Entry], where: object) -> Reading:
     )
 
 
-def read_lists(name: str, entries: Sequence[Entry], known: Sequence[str] = ()) -> Reading | None:
-    """None if it has no lists, or need not heed them. The files that are `known` are no split of classes."""
-    images, options = images_in(entries), parse(name)[1]
-    holding = {image.parts[:-1] for image in images}
+def lists_among(entries: Sequence[Entry], known: Sequence[str] = ()) -> list[Entry]:
+    """The files that match a `known` pattern are no split of classes."""
+    holding = {image.parts[:-1] for image in images_in(entries)}
     found = [
         entry
         for entry in entries
-        if entry.opener and entry.parts[-1] not in known
+        if entry.opener and not any(fnmatchcase(entry.parts[-1], pattern) for pattern in known)
         if (len(holding) == 1 or entry.parts[:-1] not in holding or not entry.parts[:-1])
         and looks_like_split(entry)
     ]
     # Beside lists for train and test, one such as trainval.txt has no say.
     own = [entry for entry in found if part_of(entry)]
-    found = own if {"train", "test"} <= set(map(part_of, own)) else found
+    return own if {"train", "test"} <= set(map(part_of, own)) else found
+
+
+def read_lists(name: str, entries: Sequence[Entry], known: Sequence[str] = ()) -> Reading | None:
+    """None if it has no lists, or need not heed them."""
+    images, options, found = images_in(entries), parse(name)[1], lists_among(entries, known)
+    holding = {image.parts[:-1] for image in images}
     if not found:
         return None
     in_folders = has_split_folders(images) and all(

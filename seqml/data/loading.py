@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from seqml.data.cache import cached, uncached
-from seqml.data.catalog import PUBLISHED, published_split
+from seqml.data.catalog import PUBLISHED, published_split, resembles
 from seqml.data.dataset import Dataset
 from seqml.data.download import download
 from seqml.data.locate import Location, at_path, locate
@@ -28,7 +28,22 @@ def load(name: str, image_size: int, root: Root = None) -> Dataset:
     if not isinstance(found, Location):
         return from_object(name, found, image_size)
     _download(found, root)
-    return _marked(cached(name, found.source(name), image_size), found.known)
+    try:
+        dataset = cached(name, found.source(name), image_size)
+        classes = [label for split in dataset.splits.values() for label in split.classes]
+        if found.sure or resembles(str(found.known), classes):
+            return _marked(dataset, found.known)
+        if found.sought:
+            raise InputError(f"Its classes, such as {classes[0]}, are not the published ones.")
+    except InputError as error:
+        if not found.sought:
+            raise
+        fetching = f" To download it instead, run `seqml data fetch {found.known}` with no data folder."
+        way = fetching * bool(PUBLISHED[str(found.known)].archives)
+        raise InputError(
+            f"{found} looks like {found.known}, and cannot be used as it.{way} {error}"
+        ) from error
+    return dataset
 
 
 def fetch(name: str, root: Path | None) -> str:

@@ -4,24 +4,29 @@ import difflib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from seqml.data.catalog import PUBLISHED, Archive
+from seqml.data.catalog import MINIIMAGENET_PICKLES, PUBLISHED, Archive
 from seqml.data.download import download_path
 from seqml.data.files import ARCHIVE_ENDINGS, TABLE_ENDINGS, dangling, is_hidden, listing, reading, stamp
 from seqml.data.layout import read_folders
-from seqml.data.names import published_at, stem
-from seqml.data.published import MINIIMAGENET_PICKLES, read_published
+from seqml.data.names import called, published_at, stem
+from seqml.data.published import read_published
 from seqml.data.source import Reading, Source
 from seqml.data.spool import refuse
+from seqml.data.survey import has_own_split, holds_images, is_makers, likely_copies, lists_in
 from seqml.data.synthetic import SYNTHETIC
 from seqml.data.torchmeta import read_files, torchmeta_files
 from seqml.errors import InputError
 
 _ENDINGS = (*ARCHIVE_ENDINGS, *TABLE_ENDINGS)
 _DOWNLOADABLE = [name for name, published in PUBLISHED.items() if published.archives]
+
+
+class AbsentError(InputError):
+    """Nothing has that name."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +37,19 @@ class Location:
     known: str | None = None
     torchmeta: bool = False
     absent: tuple[Archive, ...] = ()
+    sure: bool = True
+    """If not, only its name resembles that of `known`, and its classes decide."""
+    sought: bool = False
+    """Whether seqml came upon it in a search for `known`."""
 
     def __str__(self) -> str:
         return str(self.paths[0].parent) if self.torchmeta else " + ".join(map(str, self.paths))
 
     def source(self, name: str) -> Source:
         """`name` has the data set's options."""
-        place = repr((self.known, [str(path.resolve()) for path in self.paths]))
+        place = repr(
+            (self.known if self.sure else f"{self.known}?", [str(path.resolve()) for path in self.paths])
+        )
         return Source(place, stamp(self.paths), partial(self._read, name))
 
     @contextmanager
@@ -49,8 +60,8 @@ class Location:
         with listing(self.paths) as entries:
             links = dangling(self.paths)
             try:
-                if self.known in _DOWNLOADABLE:
-                    reading = read_published(self.known, name, entries, self)
+                if self.known:
+                    reading = read_published(self.known, name, entries, self, self.sure)
                 else:
                     reading = read_folders(name, entries, self)
             except InputError:
@@ -66,7 +77,7 @@ def locate(name: str, root: Path | None) -> Location:
     check_root(root)
     with reading(name):
         if name in _DOWNLOADABLE:
-            return (root and _find_published(name, root)) or _downloads(name, root)
+            return _published(name, root)
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (leaves an unknown ~user as it is)
         folders = [root, Path()] if root else [Path()]
         if name != path.name:  # It has a folder in it, so it means what it does in the shell.
@@ -74,6 +85,12 @@ def locate(name: str, root: Path | None) -> Location:
         for folder in folders:
             if found := _folder_or_archive(folder / path):
                 return at_path(found)
+        if (known := called(name)) in _DOWNLOADABLE:
+            return _published(known, root)
+        if known and known != name:
+            return locate(known, root)
+        if known and root and (copy := _seek(known, root)):
+            return copy
         raise _unknown(name, root)
 
 
@@ -92,9 +109,10 @@ def at_path(path: Path, name: str | None = None) -> Location:
         if not (path.is_dir() or path.name.lower().endswith(_ENDINGS)):
             raise InputError(f"{path} is not a folder or an archive or table ({', '.join(_ENDINGS)}).")
         known, path = (name, path) if name in PUBLISHED else published_at(path)
-        if known in _DOWNLOADABLE and path.is_dir() and (found := _find_published(known, path)):
-            return found
-    return Location((path,), known)
+        if known:
+            return _inside(known, path) or Location((path,), known)
+        like = called(stem(path if path.name not in ("", "..") else path.resolve()))
+        return (like and _inside(like, path, sure=False)) or Location((path,), like, sure=not like)
 
 
 def names_under(root: Path) -> list[str]:
@@ -120,18 +138,75 @@ def _users_copy(archive: Archive, name: str, root: Path) -> Path | None:
     return _first(folder / part for folder in (root, root / name) for part in (archive.file, archive.folder))
 
 
+def _published(name: str, root: Path | None) -> Location:
+    """An earlier download comes before a copy that has to be sought, so that results keep their data."""
+    if root and (found := _find_published(name, root)):
+        return found
+    downloads = _downloads(name, root)
+    return (downloads.absent and root and _seek(name, root)) or downloads
+
+
 def _find_published(name: str, root: Path) -> Location | None:
     copies = [_users_copy(archive, name, root) for archive in PUBLISHED[name].archives]
-    if all(copies):
-        return Location(tuple(filter(None, copies)), name)
+    if copies and all(copies):
+        return _with_split(name, tuple(filter(None, copies)))
     if paths := torchmeta_files(name, root):
         return Location(tuple(paths), name, torchmeta=True)
     if name == "miniimagenet" and (paths := sorted(root.glob(MINIIMAGENET_PICKLES))):
-        return Location(tuple(paths), name)
+        return _with_split(name, tuple(paths))
     path = _folder_or_archive(root / name)
-    if path and not any(copies) and not (path.is_dir() and not any(path.iterdir())):
-        return Location((path,), name)
+    if copies and path and not any(copies) and not (path.is_dir() and not any(path.iterdir())):
+        return _packed_in(name, path) or Location((path,), name)
     return None
+
+
+def _with_split(name: str, paths: tuple[Path, ...]) -> Location:
+    """In a folder that is named for the set, the lists or folders beside the makers' files are its split."""
+    folder = paths[0].parent
+    if called(folder.name) != name:
+        return Location(paths, name)
+    if name in _DOWNLOADABLE and has_own_split(name, folder):
+        return Location((folder,), name, sure=False)
+    return Location((*paths, *lists_in(folder)), name)
+
+
+def _inside(name: str, path: Path, *, sure: bool = True) -> Location | None:
+    """The makers' or a library's files in a folder that is named for the set."""
+    if not path.is_dir():
+        return None
+    found = _find_published(name, path)
+    if found and not sure and holds_images(path):
+        # A user's own folders stay the data set, whatever archive was left beside them.
+        within = found.paths[0]
+        return found if found.torchmeta or (within.is_dir() and is_makers(name, within)) else None
+    return found or _packed_in(name, path)
+
+
+def _packed_in(name: str, path: Path) -> Location | None:
+    if not path.is_dir() or holds_images(path):
+        return None
+    files = [copy for copy in likely_copies(name, path) if copy.name.lower().endswith(ARCHIVE_ENDINGS)]
+    if name == "omniglot" or len(files) != 1:
+        return None
+    return replace(_with_split(name, (files[0],)), sure=False)
+
+
+def _seek(name: str, root: Path) -> Location | None:
+    found: dict[Path, Location] = {}
+    for path in likely_copies(name, root):
+        home = path.parent if is_makers(name, path) else path
+        copy = _find_published(name, home) if home != path else _inside(name, path, sure=False)
+        if not copy and any(_users_copy(archive, name, home) for archive in PUBLISHED[name].archives):
+            half = _downloads(name, home)  # torchvision fetches each half of Omniglot by itself.
+            copy = half if name == "omniglot" else None
+        copy = copy or Location((path,), name, sure=False)
+        found.setdefault(copy.paths[0].resolve(), replace(copy, sought=True))
+    if len(found) > 1:
+        copies = ", ".join(map(str, found.values()))
+        raise InputError(
+            f"Several things in {root} may be {name}: {copies}. Give the path of one in place of the name."
+        )
+    return next(iter(found.values()), None)
 
 
 def _downloads(name: str, root: Path | None) -> Location:
@@ -141,9 +216,9 @@ def _downloads(name: str, root: Path | None) -> Location:
     return Location(paths, name, absent=absent)
 
 
-def _unknown(name: str, root: Path | None) -> InputError:
+def _unknown(name: str, root: Path | None) -> AbsentError:
     if name in PUBLISHED:
-        return InputError(
+        return AbsentError(
             f"The data set {name} has no download. Put a folder {name} or {name}.zip of its images in "
             f"{root or 'a folder that you give as --data'}."
         )
@@ -151,4 +226,4 @@ def _unknown(name: str, root: Path | None) -> InputError:
     nearest = difflib.get_close_matches(stem(Path(name)).lower(), names, n=1)
     hint = f"Did you mean {names[nearest[0]]}?" if nearest else "`seqml data list` shows the names."
     under = f", nothing in {root} has that name," if root else ","
-    return InputError(f"There is no data set {name}: it is not a known name{under} and not a path. {hint}")
+    return AbsentError(f"There is no data set {name}: it is not a known name{under} and not a path. {hint}")

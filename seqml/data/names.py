@@ -1,6 +1,7 @@
 """What a data set is called, however its name or path is spelt."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,15 @@ def stem(path: Path) -> str:
         (ending for ending in ARCHIVE_ENDINGS + TABLE_ENDINGS if path.name.lower().endswith(ending)), ""
     )
     return path.name[: len(path.name) - len(ending)]
+
+
+def plain(own: str) -> str:
+    return re.sub(r"[-_ ]", "", own.lower())
+
+
+def called(own: str) -> str | None:
+    """The published set that this is a spelling of. A user's own set may have that name too."""
+    return next((name for name, its in PUBLISHED.items() if plain(own) in (plain(name), *its.aliases)), None)
 
 
 def published_at(path: Path) -> tuple[str | None, Path]:

@@ -1,47 +1,106 @@
 """Readers for the published sets, in their makers' layouts or as class folders."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatch
 
 from PIL import Image
 
 from seqml.data import layout
-from seqml.data.catalog import published_split
+from seqml.data.catalog import MINIIMAGENET_PICKLES, PUBLISHED, has_class, published_split, resembles
 from seqml.data.files import Entry
+from seqml.data.lists import part_of, read_rows
+from seqml.data.options import parse
 from seqml.data.pickles import plain, read_pickle, text
 from seqml.data.source import Reading, Sample
 from seqml.data.splitting import split_named
+from seqml.data.training_part import read_training_part
 from seqml.errors import InputError
 
-MINIIMAGENET_PICKLES = "mini-imagenet-cache-*.pkl"
 BY = "the published class split"
-NO_SPLITS = ("train_test_split.txt",)
-"""The makers' files that divide images, not classes."""
 
 
-def read_published(name: str, given: str, entries: Sequence[Entry], where: object) -> Reading:
-    """A set with a published class split, which the user's lists replace. `given` is its full name."""
-    files = [entry for entry in entries if entry.opener]
+def read_published(name: str, given: str, entries: Sequence[Entry], where: object, sure: bool) -> Reading:
+    """The user's lists replace the published split. `given` is the data set's full name.
+
+    Unless `sure` to be that set, it is read as the user's own if its classes are not the published ones.
+    """
+    if not PUBLISHED[name].archives:
+        return read_training_part(name, given, entries) or layout.read_folders(given, entries, where)
+    divided = [entry for entry in entries if len(entry.parts) == 3 and split_named(entry.parts[0])]
+    pairs = {(image.parts[0], image.parts[1]) for image in layout.images_in(divided)}
+    if not sure and len(dict(pairs)) > 1 and len({label for _, label in pairs}) == len(pairs):
+        # The user's split of the classes, perhaps beside the makers' files that it was made from.
+        beside = {archive.folder for archive in PUBLISHED[name].archives}
+        return layout.read_folders(given, [e for e in entries if e.parts[0] not in beside], where)
+    if reading := _labelled_by_makers(name, [entry for entry in entries if entry.opener], where, sure):
+        return _relisted(name, given, entries, reading)
+    images = layout.images_in(entries)
+    if not images or not (sure or resembles(name, set(_labels(name, images)))):
+        return layout.read_folders(given, entries, where)
+    if spare := _spare(name, images):
+        entries = [entry for entry in entries if not spare(entry)]
+    lists = layout.read_lists(given, entries, PUBLISHED[name].no_splits)
+    return lists or _class_folders(name, given, entries, where, sure)
+
+
+def _labelled_by_makers(name: str, files: Sequence[Entry], where: object, sure: bool) -> Reading | None:
     if name == "cifar-fs" and (pickles := _named(files, "meta", "train", "test")):
-        return Reading(_cifar(pickles, where))
+        return Reading(_cifar(pickles, where)) if sure or _named(pickles, "meta") else None
     if name == "miniimagenet" and (
         pickles := [f for f in files if fnmatch(f.parts[-1], MINIIMAGENET_PICKLES)]
     ):
         return Reading(_miniimagenet(pickles))
-    if name == "aircraft" and (
-        lists := _named(
-            files, *(f"images_variant_{part}.txt" for part in ("train", "val", "trainval", "test"))
-        )
-    ):
+    variants = (f"images_variant_{part}.txt" for part in ("train", "val", "trainval", "test"))
+    if name == "aircraft" and (lists := _named(files, *variants)):
         return _aircraft(lists, layout.images_in(files), where)
-    if name == "cub" and any("images" in entry.parts[:-1] for entry in entries):
-        # The segmentation masks are often unpacked beside them.
-        masks = {image for image in layout.images_in(entries) if "images" not in image.parts[:-1]}
-        entries = [entry for entry in entries if entry not in masks]
-    if not layout.images_in(files):
-        return layout.read_folders(given, entries, where)
-    return layout.read_lists(given, entries, NO_SPLITS) or _class_folders(name, given, entries, where)
+    return None
+
+
+def _relisted(name: str, given: str, entries: Sequence[Entry], reading: Reading) -> Reading:
+    """Where the makers' files give each image its class, a user's lists can still divide the classes."""
+    options = parse(given)[1]
+    lists = [entry for entry in layout.lists_among(entries, PUBLISHED[name].no_splits) if part_of(entry)]
+    if options.split or not lists:
+        return reading
+    splits, fault = dict[str, str](), f"The data set {given} seems to have a split, which seqml cannot use."
+    try:
+        for row in (row for entry in lists for row in read_rows(entry, options.label)):
+            label = _spelling(name).get(own := row.label or " ".join(row.cells), own)
+            if not has_class(name, label):
+                raise InputError(f"{row.where}: {label!r:.80} is not a class of {name}")
+            if splits.setdefault(label, row.split) != row.split:
+                raise InputError(f"{row.where}: {label} is in {splits[label]} too")
+    except InputError as error:
+        raise InputError(f"{fault} {error}. For the published split, move the lists away.") from None
+    by = f"the lists {', '.join('/'.join(entry.parts[-2:]) for entry in lists)}"
+    samples = (s._replace(split=splits[s.label], by=by) for s in reading.samples if s.label in splits)
+    left = len(published_split(name)) - len(splits)
+    return Reading(samples, (f"classes in no list are left out: {left:,}",) * bool(left))
+
+
+def _spare(name: str, images: Sequence[Entry]) -> Callable[[Entry], bool] | None:
+    """CUB's masks are often unpacked beside its images, and learn2learn copies those of CIFAR-FS."""
+    if name == "cub" and any("images" in image.parts[:-1] for image in images):
+        return {image for image in images if "images" not in image.parts[:-1]}.__contains__
+    if name == "cifar-fs" and any(image.parts[-4:-2] == ("cifar100", "data") for image in images):
+        return lambda entry: "processed" in entry.parts
+    return None
+
+
+def _spelling(name: str) -> dict[str, str]:
+    """A folder's name cannot hold the slash of F/A-18."""
+    return {label.replace("/", "-"): label for label in published_split(name)}
+
+
+def _labels(name: str, images: Iterable[Entry]) -> list[str]:
+    spelling, folders = _spelling(name), ("/".join(i.parts[-1 - _depth(name) : -1]) for i in images)
+    return [spelling.get(folder, folder) for folder in folders]
+
+
+def _depth(name: str) -> int:
+    return 2 if name == "omniglot" else 1
 
 
 def _named(files: Iterable[Entry], *names: str) -> list[Entry]:
@@ -57,28 +116,27 @@ def _split_of(name: str, label: str, where: object) -> str:
     return published_split(name)[label]
 
 
-def _class_folders(name: str, given: str, entries: Sequence[Entry], where: object) -> Reading:
-    """Class folders at any depth. Split folders above them must agree with the published split."""
-    images = layout.images_in(entries)
-    depth = 2 if name == "omniglot" else 1
-    # A folder's name cannot hold the slash of F/A-18.
-    spelling = {label.replace("/", "-"): label for label in published_split(name)}
-    folders = ["/".join(image.parts[-1 - depth : -1]) for image in images]
-    labels = [spelling.get(folder, folder) for folder in folders]
-    if not images or (layout.has_split_folders(images) and published_split(name).keys().isdisjoint(labels)):
+def _class_folders(name: str, given: str, entries: Sequence[Entry], where: object, sure: bool) -> Reading:
+    """Class folders at any depth. Split folders above them follow the published split, or divide images."""
+    images, above = layout.images_in(entries), -2 - _depth(name)
+    labels = _labels(name, images)
+    folders = [split_named(i.parts[above]) if len(i.parts) >= -above else None for i in images]
+    pairs, theirs = set(zip(labels, folders, strict=True)), published_split(name)
+    pooled = min(Counter(label for label, folder in pairs if folder).values(), default=0) > 1
+    fits = all(label in theirs and (pooled or folder in (None, theirs[label])) for label, folder in pairs)
+    if not (sure or fits) or (layout.has_split_folders(images) and theirs.keys().isdisjoint(labels)):
         return layout.read_folders(given, entries, where)
-    seen: dict[tuple[str, str], Entry] = {}
-    for image, label in zip(images, labels, strict=True):
+    seen: dict[tuple[str, str, object], Entry] = {}
+    for image, label, folder in zip(images, labels, folders, strict=True):
         if not label:
             raise InputError(f"The image {image} is in no class.")
         split = _split_of(name, label, where)
-        folder = split_named(image.parts[-2 - depth]) if len(image.parts) > depth + 1 else None
-        if folder not in (None, split):
+        if folder not in (None, split) and not pooled:
             raise InputError(
                 f"{where} has the class {label} in {folder}, but the published split of {name} has it in "
                 f"{split}. To use a split of your own, give the data set another name."
             )
-        if (first := seen.setdefault((label, image.parts[-1]), image)) is not image:
+        if (first := seen.setdefault((label, image.parts[-1], pooled and folder), image)) is not image:
             raise InputError(f"{where} holds one image twice: {first} and {image}. Remove one copy.")
     layout.check_no_empty_class(entries, images)
     return layout.samples(zip(images, labels, strict=True), published_split(name), BY)

@@ -37,13 +37,15 @@ def fetch(
     """Download data sets into the cache, unless they are already there or under --data."""
     from seqml.data import loading
     from seqml.data.catalog import PUBLISHED
+    from seqml.data.names import called
+    from seqml.data.options import parse
 
     names = list(map(_spelt, names))
     for name in names:
         loading.pending_download(name, data)  # A misspelt name is refused before any download.
     for name in names:
-        if name in PUBLISHED and loading.pending_download(name, data):
-            typer.echo(f"{name}: terms of use: {PUBLISHED[name].terms}")
+        if (known := called(parse(name)[0])) and loading.pending_download(name, data):
+            typer.echo(f"{name}: terms of use: {PUBLISHED[known].terms}")
         typer.echo(f"{name}: {loading.fetch(name, data)}")
         if image_size:
             images = sum(len(split.images) for split in loading.load(name, image_size, data).splits.values())

@@ -8,6 +8,7 @@ from typing import Any, Self
 from seqml.assets import Lookup
 from seqml.data.cache import cache_folder
 from seqml.data.catalog import PUBLISHED
+from seqml.data.download import download_path
 from seqml.data.locate import check_root, locate
 from seqml.data.options import parse
 from seqml.data.synthetic import SYNTHETIC
@@ -90,7 +91,7 @@ class ServiceSettings:
 
     def _admit_data(self, key: str, name: str) -> None:
         name = parse(name)[0]
-        if name in SYNTHETIC or name in PUBLISHED:
+        if name in SYNTHETIC or (name in PUBLISHED and not self.data):
             return
         if not self.data:
             raise InputError(
@@ -106,8 +107,11 @@ class ServiceSettings:
         ):
             raise outside
         try:
-            paths = locate(name, Path(self.data)).paths
+            found = locate(name, Path(self.data))
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
-        if not all(path.resolve().is_relative_to(self.data) for path in paths):
+        if name in PUBLISHED and not found.sought:  # The operator put it there under that very name.
+            return
+        downloads = [download_path(each) for each in PUBLISHED[found.known].archives] if found.known else []
+        if not all(path in downloads or path.resolve().is_relative_to(self.data) for path in found.paths):
             raise outside

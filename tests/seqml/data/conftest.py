@@ -60,9 +60,9 @@ def no_real_addresses(monkeypatch):
 
 
 @pytest.fixture
-def mirror(tmp_path, cache, monkeypatch):
+def mirror(tmp_path_factory, cache, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with Mirror(tmp_path / "mirror", monkeypatch) as server:
+    with Mirror(tmp_path_factory.mktemp("mirror"), monkeypatch) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()

@@ -204,7 +204,7 @@ def test_paths_as_users_type_them(tmp_path, monkeypatch, clean):
     ("name", "message"),
     [
         ("omniglott", "Did you mean omniglot"),
-        ("CIFAR_FS", "Did you mean cifar-fs"),
+        ("CIFAR_FZ", "Did you mean cifar-fs"),
         ("synthetic-colors", "Did you mean synthetic-colours"),
         ("flowres", "Did you mean flowers"),
         ("zzz/qqq", "no data set zzz/qqq"),

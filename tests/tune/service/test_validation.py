@@ -93,6 +93,16 @@ def test_neither_options_nor_lists_lead_out_of_it(lab):
         lab.submit({"trial": DOMAINS | {"domains": "listed"}})
 
 
+def test_a_published_set_is_not_sought_outside_it(lab):
+    (lab.root / "data/GTSRB").symlink_to(lab.root / "data-too/theirs")
+    for name in ("gtsrb", "GTSRB", "Gtsrb"):
+        with pytest.raises(InputError, match="is outside the server's data folder"):
+            lab.submit({"trial": TASKS | {"dataset": name}})
+    makers.write(lab.root / "data-too/theirs/tiny-imagenet-200", makers.split_files())
+    with pytest.raises(InputError, match="has no download"):
+        lab.submit({"trial": TASKS | {"dataset": "tiny-imagenet"}})
+
+
 def test_the_servers_working_folder_is_no_data_folder(lab):
     with pytest.raises(InputError, match=r"^dataset: There is no data set data-too/theirs"):
         lab.submit({"trial": TASKS | {"dataset": "data-too/theirs"}})
