@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 
 from seqml.data.dataset import SPLITS
 from seqml.data.files import IMAGE_ENDINGS, TABLE_ENDINGS, Entry
@@ -56,20 +57,25 @@ def read_folders(name: str, entries: Sequence[Entry], where: object) -> Reading:
     )
 
 
-def read_lists(name: str, entries: Sequence[Entry], known: Sequence[str] = ()) -> Reading | None:
-    """None if it has no lists, or need not heed them. The files that are `known` are no split of classes."""
-    images, options = images_in(entries), parse(name)[1]
-    holding = {image.parts[:-1] for image in images}
+def lists_among(entries: Sequence[Entry], known: Sequence[str] = ()) -> list[Entry]:
+    """The files that match a `known` pattern are no split of classes."""
+    holding = {image.parts[:-1] for image in images_in(entries)}
     found = [
         entry
         for entry in entries
-        if entry.opener and entry.parts[-1] not in known
+        if entry.opener and not any(fnmatchcase(entry.parts[-1], pattern) for pattern in known)
         if (len(holding) == 1 or entry.parts[:-1] not in holding or not entry.parts[:-1])
         and looks_like_split(entry)
     ]
     # Beside lists for train and test, one such as trainval.txt has no say.
     own = [entry for entry in found if part_of(entry)]
-    found = own if {"train", "test"} <= set(map(part_of, own)) else found
+    return own if {"train", "test"} <= set(map(part_of, own)) else found
+
+
+def read_lists(name: str, entries: Sequence[Entry], known: Sequence[str] = ()) -> Reading | None:
+    """None if it has no lists, or need not heed them."""
+    images, options, found = images_in(entries), parse(name)[1], lists_among(entries, known)
+    holding = {image.parts[:-1] for image in images}
     if not found:
         return None
     in_folders = has_split_folders(images) and all(
@@ -90,10 +96,10 @@ def read_lists(name: str, entries: Sequence[Entry], known: Sequence[str] = ()) -
                 f"The lists {names} have {other.image} in {other.split}. Remove them, or move it."
             )
         return None
-    samples = [
-        Sample(split, label, image.read, str(image), f"the lists {names}") for image, split, label in chosen
-    ]
-    return Reading(samples, _unlisted(images, chosen))
+    by, notes = f"the lists {names}", _unlisted(images, chosen)
+    return Reading(
+        [Sample(split, label, image.read, str(image), by) for image, split, label in chosen], notes
+    )
 
 
 def samples(labelled: Iterable[tuple[Entry, str]], splits: Mapping[str, str], by: str) -> Reading:
