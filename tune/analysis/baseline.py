@@ -9,6 +9,7 @@ from tune.planning.matching import baselines_for
 from tune.records.metrics import CORE
 
 FIGURES = ("diff", "low", "high", "p", "p_holm")
+BASELINE_INCOMPLETE = "baseline is incomplete"
 
 
 def columns(metrics: Iterable[str]) -> dict[str, Any]:
@@ -34,7 +35,10 @@ def differences(
         if len(found) != 1:
             row["acc_verdict"] = "matches several baselines" if found else "matches no baseline"
             continue
-        row |= {"baseline": found[0].name, "acc_verdict": "incomplete"}
+        row |= {
+            "baseline": found[0].name,
+            "acc_verdict": BASELINE_INCOMPLETE if cell.complete else "incomplete",
+        }
         if cell.complete and found[0].complete:
             row |= {"acc_verdict": "no seeds in common", "caveats": caveats([(cell, found[0])])}
             pairs.append((cell, found[0]))

@@ -1,13 +1,13 @@
 """What each swept key does, between cells that are otherwise equal."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
 from tune.analysis.cell_results import CellResults, caveats
-from tune.analysis.statistics import BySeed, paired
+from tune.analysis.statistics import BySeed, paired, tied
 from tune.planning.matching import ORDER, Matcher, values_of
 from tune.records.metrics import CORE, Metric
 from tune.records.wording import label, show
@@ -35,25 +35,54 @@ class Change:
     """The swept keys that only one side has, such as a method's options."""
 
 
-def changes(
-    cells: Sequence[CellResults], reference: CellResults | None
-) -> dict[Change, list[list[CellResults]]]:
-    """Each key's changes from the reference cell's value, or else its first, with their pairs of cells."""
+Pairs = list[list[CellResults]]
+"""In each, the cell with the old value and then the one with the new."""
+
+
+def changes(cells: Sequence[CellResults], reference: CellResults | None) -> dict[Change, Pairs]:
+    """Each key's changes from the reference cell's value, or else its first, with their pairs of cells.
+
+    The values that an incomplete cell leaves without a pair start from the next value instead.
+    """
     found = defaultdict(list)
     for protocol in dict.fromkeys(cell.protocol for cell in cells):
         own = [cell for cell in cells if cell.protocol == protocol]
         varying = values_of(own)
         for key, values in varying.items():
-            old = reference.swept[key] if reference and reference.swept.get(key, ...) in values else values[0]
-            having = [cell for cell in own if cell.complete and key in cell.swept]
-            match = Matcher((cell for cell in having if cell.swept[key] == old), [key])
-            for cell in (cell for cell in having if cell.swept[key] != old):
-                for other in match(cell):
-                    both = cell.swept | other.swept
-                    one_sided = (k for k in varying if (k in cell.swept) != (k in other.swept))
-                    given = tuple((k, both[k]) for k in one_sided)
-                    found[Change(protocol, key, old, cell.swept[key], given)].append([other, cell])
+            first = [reference.swept[key]] if reference and reference.swept.get(key, ...) in values else []
+            left = dict.fromkeys([*first, *values])
+            short = {cell.swept[key] for cell in own if key in cell.swept and not cell.complete}
+            whole = {cell.swept[key] for cell in own if key in cell.swept and cell.complete}
+            for old in [value for value in left if value in whole]:
+                left.pop(old, None)
+                for change, pair in changes_from(own, varying, key, old, {*left}):
+                    found[change].append(pair)
+                    left.pop(change.new, None)
+                if old not in short or not left:
+                    break
     return found
+
+
+def changes_from(
+    cells: Sequence[CellResults], varying: Collection[str], key: str, old: Hashable, new: Collection[Hashable]
+) -> Iterator[tuple[Change, list[CellResults]]]:
+    """The pairs of complete cells in which only `key` changes, from `old` to one of the `new` values."""
+    having = [cell for cell in cells if cell.complete and key in cell.swept]
+    match = Matcher((cell for cell in having if cell.swept[key] == old), [key])
+    for cell in (cell for cell in having if cell.swept[key] in new):
+        for other in match(cell):
+            both = cell.swept | other.swept
+            given = tuple((k, both[k]) for k in varying if (k in cell.swept) != (k in other.swept))
+            yield Change(cell.protocol, key, old, cell.swept[key], given), [other, cell]
+
+
+def having_metric(found: Mapping[Change, Pairs], metric: str) -> dict[Change, Pairs]:
+    """Settings decide which cells have a further metric, so the pairs that have it are no biased sample."""
+    return {
+        change: own
+        for change, pairs in found.items()
+        if (own := [pair for pair in pairs if metric in CORE or all(c.scores(metric) for c in pair)])
+    }
 
 
 def effects(
@@ -63,18 +92,13 @@ def effects(
     found = changes(cells, reference)
     rows: dict[Change, list[dict[str, Any]]] = {change: [] for change in found}
     for metric in (each.name for each in metrics):
-        # Settings decide which cells have a further metric, so the pairs that have it are no biased sample.
-        having = {
-            change: own
-            for change, pairs in found.items()
-            if (own := [pair for pair in pairs if metric in CORE or all(c.scores(metric) for c in pair)])
-        }
+        having = having_metric(found, metric)
         scores = {
             change: [(new.scores(metric), old.scores(metric)) for old, new in pairs]
             for change, pairs in having.items()
         }
-        pooled = [_pooled(pairs) for pairs in scores.values()]
-        for (change, pairs), (seeds, _), result in zip(scores.items(), pooled, paired(pooled), strict=True):
+        family = [pooled(pairs) for pairs in scores.values()]
+        for (change, pairs), (seeds, _), result in zip(scores.items(), family, paired(family), strict=True):
             if result:
                 each = [fmean(new[seed] - old[seed] for seed in seeds) for new, old in pairs]
                 rows[change].append(
@@ -88,7 +112,7 @@ def effects(
     return [row for own in rows.values() for row in own]
 
 
-def _pooled(pairs: Sequence[tuple[BySeed, BySeed]]) -> tuple[BySeed, BySeed]:
+def pooled(pairs: Sequence[tuple[BySeed, BySeed]]) -> tuple[BySeed, BySeed]:
     seeds = [seed for seed in pairs[0][0] if all(seed in side for pair in pairs for side in pair)]
     new, old = ({seed: fmean(pair[side][seed] for pair in pairs) for seed in seeds} for side in (0, 1))
     return new, old
@@ -110,13 +134,15 @@ def order_spreads(cells: Sequence[CellResults], metrics: Sequence[Metric]) -> It
             if not all(scores.values()):
                 continue
             means = {order: fmean(values) for order, values in scores.items()}
-            least, *_, most = sorted(means, key=means.__getitem__)
-            worst, best = {1: (least, most), -1: (most, least), 0: (None, None)}[metric.direction]
+            least, most = min(means.values()), max(means.values())
+            low, high = ("; ".join(sorted(o for o in means if tied(means[o], end))) for end in (least, most))
+            direction = 0 if tied(least, most) else metric.direction
+            worst, best = {1: (low, high), -1: (high, low), 0: (None, None)}[direction]
             variances = [stdev(values) ** 2 for values in scores.values() if len(values) > 1]
             yield {
                 **{"cells": name or first.settings["method"], "metric": metric.name, "orders": len(means)},
                 **{"mean": fmean(means.values()), "std": stdev(means.values())},
-                **{"least": means[least], "most": means[most], "worst_order": worst, "best_order": best},
+                **{"least": least, "most": most, "worst_order": worst, "best_order": best},
                 "seed_std": fmean(variances) ** 0.5 if variances else None,
                 "caveats": caveats([group], metric.name),
             }

@@ -20,7 +20,7 @@ BySeed = Mapping[int, float]
 
 @dataclass(frozen=True)
 class Difference:
-    """A mean over `n` seeds with its 95% interval, which is not corrected."""
+    """A mean over `n` seeds with its 95% interval."""
 
     n: int
     diff: float
@@ -28,6 +28,7 @@ class Difference:
     high: float | None = None
     p: float | None = None
     p_holm: float | None = None
+    """The corrected p, which decides the verdict."""
 
     @property
     def verdict(self) -> str:
@@ -38,8 +39,26 @@ class Difference:
         return UNCLEAR if self.p_holm >= LEVEL else HIGHER if self.diff > 0 else LOWER
 
 
-def paired(family: Sequence[tuple[BySeed, BySeed]]) -> list[Difference | None]:
-    """For each pair, the first minus the second, on the seeds that both have; None if there are none."""
+def tied(one: float, other: float) -> bool:
+    return abs(one - other) <= ROUNDING
+
+
+def simultaneous(picked: Sequence[tuple[BySeed, BySeed]], among: int) -> list[Difference | None]:
+    """As `paired`, for pairs that were picked from so many by their results.
+
+    Bonferroni's intervals hold for all the pairs at once, and so for any, however it was picked.
+    """
+    return [
+        replace(each, p_holm=min(1.0, each.p * among)) if each and each.p is not None else each
+        for each in paired(picked, LEVEL / max(among, 1))
+    ]
+
+
+def paired(family: Sequence[tuple[BySeed, BySeed]], level: float = LEVEL) -> list[Difference | None]:
+    """For each pair, the first minus the second, on the seeds that both have; None if there are none.
+
+    The p-values are Holm-corrected. An interval is not corrected, and misses with probability `level`.
+    """
     found: list[Difference | None] = []
     testable = defaultdict(list)
     for number, (one, other) in enumerate(family):
@@ -58,7 +77,7 @@ def paired(family: Sequence[tuple[BySeed, BySeed]]) -> list[Difference | None]:
         numbers, values = zip(*group, strict=True)
         a, b = np.array(values).transpose(2, 0, 1)
         test = ttest_rel(a, b, axis=1)
-        columns = np.array([(a - b).mean(1), *test.confidence_interval(1 - LEVEL), test.pvalue])
+        columns = np.array([(a - b).mean(1), *test.confidence_interval(1 - level), test.pvalue])
         tested |= {at: Difference(n, *row) for at, row in zip(numbers, columns.T.tolist(), strict=True)}
     corrected = holm([each.p or 0.0 for each in tested.values()])
     for (number, difference), p in zip(tested.items(), corrected, strict=True):

@@ -14,6 +14,7 @@ from tune.analysis import baseline, decay, effects, published
 from tune.analysis.cell_results import CellResults, data_names
 from tune.analysis.decay import POOLED
 from tune.analysis.frames import Row, to_frame
+from tune.analysis.statistics import tied
 from tune.planning.matching import baselines_in
 from tune.records.manifest import CellEntry, Manifest
 from tune.records.metrics import CORE, Metric, metrics_among, names_in
@@ -251,14 +252,14 @@ def _averages(done: list[StoredResult]) -> Row:
 
 
 def _mark_best(cells: list[CellResults], summary: list[Row]) -> None:
-    """The highest mean ACC among the complete cells that face one problem, if several cells face it."""
+    """The highest mean ACC among the complete cells that face one problem, if several do. Ties share it."""
     problems = defaultdict(list)
     for cell, row in zip(cells, summary, strict=True):
         problems[cell.problem].append(row)
     for rows in problems.values():
-        top = max((row["acc_mean"] for row in rows if row["complete"]), default=None)
+        top = max((row["acc_mean"] for row in rows if row["complete"]), default=math.nan)
         for row in rows:
-            row["best"] = len(rows) > 1 and row["complete"] and row["acc_mean"] == top
+            row["best"] = len(rows) > 1 and row["complete"] and tied(row["acc_mean"], top)
 
 
 def _add_comparisons(

@@ -1,5 +1,6 @@
 """The summary as the papers lay it out: a row for each method, and columns for each learner or shot count."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ import pandas as pd
 
 from tune.analysis.cell_results import CellResults
 from tune.analysis.frames import Row
+from tune.analysis.statistics import tied
 from tune.analysis.sweep_results import SweepResults
 from tune.records.metrics import Metric
 from tune.records.wording import count, label, printable, show
@@ -137,8 +139,8 @@ def _best(
             scores = {
                 c: metric.direction * rows[c.number][f"{metric.name}_mean"] for c in group if c.complete
             }
-            top = max(filter(pd.notna, scores.values()), default=None)
-            best |= {(cell, place) for cell, score in scores.items() if score == top}
+            top = max(filter(pd.notna, scores.values()), default=math.nan)
+            best |= {(cell, place) for cell, score in scores.items() if tied(score, top)}
     return best
 
 

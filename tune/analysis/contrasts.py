@@ -1,0 +1,59 @@
+"""Each swept key's effect between any two of its values, so that no value is favoured by its place."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from tune.analysis.cell_results import CellResults
+from tune.analysis.effects import Change, Pairs, changes_from, having_metric, pooled
+from tune.analysis.statistics import Difference, simultaneous
+from tune.planning.matching import values_of
+
+MOST_VALUES = 12
+"""Of one key. The work grows with their square."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    change: Change
+    pairs: Pairs
+    difference: Difference
+
+
+class Contrasts:
+    def __init__(self, cells: Sequence[CellResults]) -> None:
+        self.changes: dict[Change, Pairs] = defaultdict(list)
+        self.keys: set[str] = set()
+        """All that are swept."""
+        self.thinned: set[str] = set()
+        """The keys of which only some values are compared."""
+        for protocol in {cell.protocol for cell in cells}:
+            own = [cell for cell in cells if cell.protocol == protocol]
+            varying = values_of(own)
+            self.keys |= varying.keys()
+            for key in varying:
+                values = sorted({c.swept[key] for c in own if c.complete and key in c.swept}, key=_rising)
+                if len(values) > MOST_VALUES:
+                    self.thinned.add(key)
+                    values = [values[n * (len(values) - 1) // (MOST_VALUES - 1)] for n in range(MOST_VALUES)]
+                for place, old in enumerate(values, start=1):
+                    for change, pair in changes_from(own, sorted(varying), key, old, values[place:]):
+                        self.changes[change].append(pair)
+
+    @property
+    def measured(self) -> set[str]:
+        return {change.key for change in self.changes}
+
+    def of(self, metric: str) -> list[Contrast]:
+        """The largest first. Each is corrected for all of them."""
+        scores = cache(lambda cell: cell.scores(metric))
+        having = having_metric(self.changes, metric)
+        family = [pooled([(scores(new), scores(old)) for old, new in pairs]) for pairs in having.values()]
+        results = simultaneous(family, sum(bool(seeds) for seeds, _ in family))
+        found = [Contrast(*item, own) for item, own in zip(having.items(), results, strict=True) if own]
+        return sorted(found, key=lambda each: (-round(abs(each.difference.diff), 6), repr(each.change)))
+
+
+def _rising(value: Hashable) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (float("inf"), repr(value))
