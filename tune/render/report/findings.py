@@ -1,44 +1,60 @@
-"""What a reader should know first, in sentences. Each repeats a figure of the tables."""
+"""What a reader should know first, in sentences. None depends on the order of the sweep file."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from statistics import stdev
 
 import pandas as pd
 
+from tune.analysis.baseline import BASELINE_INCOMPLETE
+from tune.analysis.cell_results import caveats
+from tune.analysis.contrasts import MOST_VALUES, Contrast, Contrasts
 from tune.analysis.frames import Row
-from tune.analysis.statistics import CONSTANT, FEW_SEEDS, HIGHER, LEAST_SEEDS, LOWER, UNCLEAR
+from tune.analysis.leaders import Contender, Ranking, rankings
+from tune.analysis.statistics import (
+    CONSTANT,
+    FEW_SEEDS,
+    HIGHER,
+    LEAST_SEEDS,
+    LOWER,
+    UNCLEAR,
+    Difference,
+    tied,
+)
 from tune.analysis.sweep_results import SweepResults
 from tune.records.metrics import Metric
-from tune.records.wording import count, label, p_text, printable, spread
-from tune.render.comparisons import effects_add_nothing
+from tune.records.wording import count, label, p_text, printable, show, spread
 
-MOST_NAMED = 5
+MOST_NAMED, MOST_SENTENCES = 5, 12
+EQUAL = "equal on every seed"
 
 
 def findings(sweep: SweepResults) -> Iterator[str]:
-    yield from _leaders(sweep)
+    yield from _at_most([_leader(each) for each in rankings(sweep.cells)], "problem")
+    yield from _at_most(sorted(_choices(sweep)), "searched cell")
     yield from _against_baseline(sweep)
-    if not effects_add_nothing(sweep):
-        yield from _effects(sweep.effects.to_dict("records"), sweep.shown)
-    if orders := [row for row in sweep.orders.to_dict("records") if row["metric"] == "acc"]:
-        widest = max(orders, key=lambda row: row["most"] - row["least"])
-        yield (
-            f"Across {widest['orders']} domain orders, ACC varies most for {widest['cells']}: "
-            f"from {widest['least']:.2f} to {widest['most']:.2f}."
-        )
+    yield from _effects(sweep)
+    yield from _orders(sweep)
 
 
 def cautions(sweep: SweepResults) -> Iterator[str]:
     cells = sweep.cells
-    if short := sum(not cell.complete for cell in cells):
-        yield f"Incomplete, and so neither ranked nor compared: {short:,} of {count(len(cells), 'cell')}."
+    if short := sorted(cell.name for cell in cells if not cell.complete):
+        share = f"{len(short):,} of {count(len(cells), 'cell')}"
+        yield f"Incomplete, and so neither ranked nor compared: {share} ({_some(short)})."
     if few := [len(cell.done) for cell in cells if cell.complete and len(cell.done) < LEAST_SEEDS]:
         yield f"With {count(min(few), 'seed')} there are too few to tell a difference from chance."
+    searches = sweep.histories.items()
+    if reused := sorted(cells[n].name for n, own in searches if cells[n].done and not own.search.final_seeds):
+        yield (
+            f"Without final_seeds, a search is reported on the seeds that chose its point, which can flatter "
+            f"its figures: {_some(reused)}."
+        )
     notes = {note for row in sweep.rows if pd.notna(row["notes"]) for note in row["notes"].split("; ")}
     for note in sorted(notes):
         if note.startswith(("mixed ", "damaged", "data subset", "search changes")):
             yield f"{note[0].upper()}{note[1:]}."
-    for name, own in sweep.manifest.data.items():
+    for name, own in sorted(sweep.manifest.data.items()):
         yield from (printable(f"Data set {name}: {caution}.") for caution in own.cautions)
     names = {name for c in cells for name in (c.settings.get("dataset", ""), *c.settings.get("domains", ()))}
     if any(name.startswith("synthetic-") for name in names):
@@ -47,73 +63,172 @@ def cautions(sweep: SweepResults) -> Iterator[str]:
         yield f"The published figures cannot be compared with {count(unlike, 'cell')}, whose settings differ."
 
 
-def _leaders(sweep: SweepResults) -> Iterator[str]:
-    problems = defaultdict(list)
-    for cell in sweep.cells:
-        if cell.complete:
-            problems[cell.problem].append((cell.name, sweep.rows[cell.number]))
-    for rivals in list(problems.values())[:MOST_NAMED]:
-        (name, row), *rest = sorted(rivals, key=lambda rival: -rival[1]["acc_mean"])
-        figures = spread(row["acc_mean"], row["acc_std"])
-        if not rest:
-            yield f"ACC is {figures} for {name}."
-            continue
-        second, other = rest[0]
-        yield (
-            f"The highest ACC of {count(len(rivals), 'cell')} on one problem is {figures}, for {name}. "
-            f"Next is {second}, with {spread(other['acc_mean'], other['acc_std'])}."
+def _leader(ranking: Ranking) -> str:
+    top, *level = ranking.first
+    where = f"On the problem with {ranking.problem}: " * bool(ranking.problem)
+    over = f", averaged over {ranking.orders} domain orders," * (ranking.orders > 1)
+    if ranking.size == 1:
+        return f"{where}ACC{over} is {_acc(top)} for {top.name}."
+    among = count(ranking.size, "configuration" if over else "cell")
+    opening = f"{where}The highest mean ACC of {among}{over} is"
+    if level:
+        same = all(
+            each.scores.keys() == top.scores.keys()
+            and all(tied(score, top.scores[seed]) for seed, score in each.scores.items())
+            for each in level
         )
+        names = _some([each.name for each in ranking.first])
+        return f"{opening} {top.mean:.2f}, a tie between {names}{f', which are {EQUAL}' * same}."
+    second, lead = ranking.rest[0], ranking.leads[0]
+    opening += f" {_acc(top)}, for {top.name}. Next is {second.name}, with {_acc(second)}"
+    if others := sum(tied(each.mean, second.mean) for each in ranking.rest[1:]):
+        opening += f" (tied with {others:,} more)"
+    if lead is None:
+        return f"{opening}. They have no seed in common, so the lead is not tested."
+    shared = f" on the {count(lead.n, 'seed')} that they share" * (top.scores.keys() != second.scores.keys())
+    test = _test(lead, ".2f", ranking.pairs, caveats([top.cells + second.cells]))
+    text = f"{opening}. The lead{shared} is {test}."
+    if len(ranking.rest) > 1 and ranking.beaten:
+        text += f" The leader is clearly higher than {ranking.beaten:,} of the other {len(ranking.rest):,}."
+    return text
+
+
+def _acc(contender: Contender) -> str:
+    scores = contender.scores.values()
+    return spread(contender.mean, stdev(scores)) if len(scores) > 1 else spread(contender.mean)
+
+
+def _test(found: Difference, form: str, family: int, but: str | None) -> str:
+    """A picked difference, with its interval and its verdict."""
+    details = []
+    if found.p_holm is not None and found.n >= LEAST_SEEDS:
+        picked = f", both corrected for picking from {count(family, 'comparison')}" * (family > 1)
+        p = p_text(found.p_holm) if found.p_holm < 0.001 else f"= {p_text(found.p_holm)}"
+        details.append(f"95% interval {found.low:z{form}} to {found.high:z{form}} and p {p}{picked}")
+    details += filter(None, [but])
+    verdict = {
+        HIGHER: "clearly above zero",
+        LOWER: "clearly below zero",
+        UNCLEAR: "the test cannot tell it from chance",
+        FEW_SEEDS: "there are too few seeds to tell it from chance",
+        CONSTANT: "it is the same on every seed, which leaves no spread to test",
+    }[found.verdict]
+    brackets = f" ({'; '.join(details)})" * bool(details)
+    return f"{found.diff:+z{form}}{brackets}: {verdict}"
+
+
+def _choices(sweep: SweepResults) -> Iterator[str]:
+    for number, history in sweep.histories.items():
+        opening = f"The search for {sweep.cells[number].name}"
+        if history.chosen is None:
+            yield f"{opening} has no point with a score."
+            continue
+        point = history.points[history.chosen]
+        values = label(None, {key: point.settings.get(key) for key in sorted(point.values)})
+        verb = "chose" if history.finished else "is not finished, and so far favours"
+        among = f"{count(history.ended, 'point')} by {printable(history.search.maximize[0])}"
+        yield f"{opening} {verb} {values}, the best of {among}."
 
 
 def _against_baseline(sweep: SweepResults) -> Iterator[str]:
     if "baseline" not in sweep.summary:
         return
+    baseline = label(None, dict(sorted(sweep.manifest.baseline.items())))
+    stranded = sweep.summary["baseline"][sweep.summary["acc_verdict"].isin([BASELINE_INCOMPLETE])]
+    if len(stranded):
+        yield (
+            f"The baseline is incomplete ({_some(sorted({*stranded}))}), which leaves "
+            f"{count(len(stranded), 'complete cell')} without a comparison."
+        )
     for each in sweep.shown:
-        metric, name = each.name, each.heading
+        metric = each.name
         rows = [
-            (row[f"{metric}_verdict"], cell.name, row[f"{metric}_diff"], _caveats(row, metric))
+            (_verdict(row, metric), cell.name, row[f"{metric}_diff"], _caveats(row, metric))
             for cell, row in zip(sweep.cells, sweep.rows, strict=True)
             if pd.notna(row[f"{metric}_diff"])
         ]
-        rows.sort(key=lambda row: -abs(row[2]))
+        rows.sort(key=lambda row: (-round(abs(row[2]), 6), row[1]))
         parts = [
             f"{verdict} for {_some(named)}"
-            for verdict in (HIGHER, LOWER)
-            if (named := [f"{c} ({diff:+{each.form}}{but})" for own, c, diff, but in rows if own == verdict])
+            for verdict, own in ((HIGHER, HIGHER), (LOWER, LOWER), ("no spread to test", CONSTANT))
+            if (named := [f"{c} ({diff:+{each.form}}{but})" for its, c, diff, but in rows if its == own])
         ]
         counts = Counter(verdict for verdict, *_ in rows)
-        parts += [f"{own} for {count(counts[own], 'cell')}" for own in (UNCLEAR, FEW_SEEDS) if counts[own]]
-        parts += [f"no spread to test for {count(counts[CONSTANT], 'cell')}"] if counts[CONSTANT] else []
+        parts += [
+            f"{own} for {count(counts[own], 'cell')}" for own in (EQUAL, UNCLEAR, FEW_SEEDS) if counts[own]
+        ]
         if parts:
-            baseline = label(None, sweep.manifest.baseline)
-            yield f"{name} against the baseline ({baseline}): {'; '.join(parts)}."
+            yield f"{each.heading} against the baseline ({baseline}): {'; '.join(parts)}."
 
 
-def _effects(rows: Sequence[Row], metrics: Sequence[Metric]) -> Iterator[str]:
-    for each in metrics:
-        metric, name, form = each.name, each.heading, each.form
-        own = [row for row in rows if row["metric"] == metric and row["n"] >= LEAST_SEEDS]
-        clear = sorted(
-            (row for row in own if row["verdict"] in (HIGHER, LOWER)), key=lambda row: -abs(row["diff"])
-        )
-        if clear:
-            top = clear[0]
-            given = f" ({top['given']})" if pd.notna(top["given"]) else ""
-            yield (
-                f"The largest clear effect on {name} is of {top['key']}, "
-                f"from {top['from']} to {top['to']}{given}: "
-                f"{top['diff']:+{form}}, with a 95% interval of {top['low']:{form}} to {top['high']:{form}} "
-                f"(corrected p: {p_text(top['p_holm'])}{_caveats(top, metric)})."
-            )
-        elif own:
-            yield f"No swept key has a clear effect on {name}, which does not show that none has one."
+def _verdict(row: Row, metric: str) -> str:
+    verdict: str = row[f"{metric}_verdict"]
+    return EQUAL if verdict == CONSTANT and tied(row[f"{metric}_diff"], 0) else verdict
 
 
 def _caveats(row: Row, metric: str) -> str:
-    caveats = row.get(f"{metric}_caveats", row["caveats"])
-    return f"; {caveats}" if pd.notna(caveats) else ""
+    found = row.get(f"{metric}_caveats", row["caveats"])
+    return f"; {found}" if pd.notna(found) else ""
+
+
+def _effects(sweep: SweepResults) -> Iterator[str]:
+    contrasts = Contrasts(sweep.cells)
+    compared = "baseline" in sweep.summary and sweep.summary["acc_diff"].count()
+    if not contrasts.changes or (compared and len(contrasts.keys) == 1):
+        return
+    for each in sweep.shown:
+        found = contrasts.of(each.name)
+        if enough := [own for own in found if own.difference.n >= LEAST_SEEDS]:
+            yield _effect(enough, each, len(found))
+    if keys := sorted(contrasts.keys - contrasts.measured):
+        yield f"No effect is measured for {_some(keys)}: no two complete cells differ in that alone."
+    if keys := sorted(contrasts.thinned):
+        yield f"For {_some(keys)}, these effects are between {MOST_VALUES} evenly spaced values only."
+
+
+def _effect(found: Sequence[Contrast], metric: Metric, family: int) -> str:
+    def told(each: Contrast) -> str:
+        change = each.change
+        given = f" ({label(None, dict(change.given))})" * bool(change.given)
+        test = _test(each.difference, metric.form, family, caveats(each.pairs, metric.name))
+        return printable(f"{change.key} from {show(change.old)} to {show(change.new)}{given}, at {test}")
+
+    name, largest = metric.heading, found[0]
+    if all(each.difference.verdict == CONSTANT and tied(each.difference.diff, 0) for each in found):
+        return f"No measured change has an effect on {name}: each is zero on every seed."
+    clear = next((each for each in found if each.difference.verdict in (HIGHER, LOWER)), None)
+    if clear is None:
+        return (
+            f"The tests confirm no effect on {name}, which does not show that there is none. "
+            f"The largest difference is for {told(largest)}."
+        )
+    text = f"The largest clear effect on {name} is of {told(clear)}."
+    if not tied(abs(clear.difference.diff), abs(largest.difference.diff)):
+        text += f" A larger difference is for {told(largest)}."
+    return text
+
+
+def _orders(sweep: SweepResults) -> Iterator[str]:
+    if rows := [row for row in sweep.orders.to_dict("records") if row["metric"] == "acc"]:
+        row = min(rows, key=lambda row: (round(row["least"] - row["most"], 6), row["cells"]))
+        if tied(row["least"], row["most"]):
+            yield "Mean ACC is the same in every domain order."
+            return
+        yield (
+            f"Across {row['orders']} domain orders, the mean ACC of {row['cells']} runs from "
+            f"{row['least']:.2f} to {row['most']:.2f}."
+            + " No other range is wider." * (len(rows) > 1)
+            + " Noise alone gives such a range some width, and this one is not tested."
+        )
+
+
+def _at_most(sentences: Sequence[str], noun: str) -> Iterator[str]:
+    yield from sentences[:MOST_SENTENCES]
+    if rest := sentences[MOST_SENTENCES:]:
+        yield f"The summary has {count(len(rest), f'more {noun}')}."
 
 
 def _some(names: Sequence[str]) -> str:
-    more = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    if (more := len(names) - MOST_NAMED) > 0:
+        return f"{', '.join(names[:MOST_NAMED])} and {more:,} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
