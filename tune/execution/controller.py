@@ -1,12 +1,17 @@
 """Run what a plan needs and the store lacks."""
 
+import sys
 import time
+from contextlib import suppress
 
+from seqml.errors import InputError
 from tune.analysis.sweep_results import SweepResults, tabulate
 from tune.execution.pending import Pending
+from tune.execution.places import record_places
 from tune.execution.trial_queue import run_pending
 from tune.monitoring.progress import Progress
 from tune.planning.plan import Plan
+from tune.records.errors import RayError
 from tune.records.jobs import Job, Launch
 from tune.records.results import StoredResult
 from tune.render.exports import write_csv_files
@@ -55,15 +60,32 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
         ):
             folder.archive(earlier)
         folder.begin(plan.file.document, manifest, earlier)
+        record_places(plan, store)
+        sweep = None
         try:
-            with Progress(pending) as progress:
-                for note in pending.data_notes():
-                    progress.say(note, "yellow")
-                run_pending(pending, Recorder(pending, folder).ended, store, folder, progress, launch)
-        finally:
-            if pending.wanted:
-                folder.update(manifest := pending.manifest())
-            sweep = tabulate(store, folder, manifest, pending.results)
-            write_csv_files(sweep)
-        write_report(sweep, unless_current=True)
+            try:
+                with Progress(pending) as progress:
+                    for note in pending.data_notes():
+                        progress.say(note, "yellow")
+                    run_pending(pending, Recorder(pending, folder).ended, store, folder, progress, launch)
+            finally:
+                if pending.wanted:
+                    folder.update(manifest := pending.manifest())
+                sweep = tabulate(store, folder, manifest, pending.results)
+                write_csv_files(sweep)
+            write_report(sweep, unless_current=True)
+        except (KeyboardInterrupt, InputError, RayError) as stop:
+            # The service, whose runs are the patient ones, draws a report when it is asked for one.
+            if sweep and not launch.patient:
+                _report_so_far(sweep, stop)
+            raise
     return sweep
+
+
+def _report_so_far(sweep: SweepResults, stop: BaseException) -> None:
+    """A further Ctrl-C ends it, and no fault of its own hides why the sweep stopped."""
+    if isinstance(stop, KeyboardInterrupt):
+        with suppress(OSError):
+            print("Writing a report of what there is. Press Ctrl-C again to skip it.", file=sys.stderr)
+    with suppress(Exception):
+        write_report(sweep, unless_current=True)

@@ -23,13 +23,13 @@ class JobMaker:
     """Loads each data set once."""
 
     def __init__(self, data: Any) -> None:
-        self._data = data
+        self.data = data
         self.loaded: dict[tuple[str, int], Dataset] = {}
 
     def load(self, config: Config) -> dict[str, Dataset]:
         for name in config.datasets:
             if (name, config.image_size) not in self.loaded:
-                self.loaded[name, config.image_size] = seqml.data.load(name, config.image_size, self._data)
+                self.loaded[name, config.image_size] = seqml.data.load(name, config.image_size, self.data)
         return {name: self.loaded[name, config.image_size] for name in config.datasets}
 
     def __call__(self, config: Config, seeds: Sequence[int]) -> list[Job]:

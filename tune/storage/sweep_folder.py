@@ -21,6 +21,8 @@ from tune.storage import files
 MANIFEST = "manifest.json"
 JOURNAL = "pins.log"
 """Pins that the manifest does not have yet. Rewriting that for each trial would be too slow."""
+PLACES = "places.json"
+"""Where its latest run found its data, files and code."""
 
 _DERIVED = (
     *(f"{name}.csv" for name in ("trials", "summary", "points")),

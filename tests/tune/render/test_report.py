@@ -71,7 +71,7 @@ def test_a_sweep_ends_with_a_whole_report_that_repeats_it(cli, out, reporting):
     trials = tune.load("s").trials
     assert stored(out, trials["trial_id"][0])["provenance"]["data"]["synthetic-shapes"] in page.text
 
-    (out.parent / "sweep.yaml").write_text(page.pre[0])
+    assert page.pre[0] == (out / "sweeps/s/sweep.yaml").read_text()
     written, jobs = path.stat().st_mtime_ns, len(cli.runner.jobs)
     assert cli(*page.pre[1].split()[1:]).code == 0
     assert (len(cli.runner.jobs), path.stat().st_mtime_ns) == (jobs, written)

@@ -1,7 +1,7 @@
 """Puts the page together. It holds no script and asks for no other file."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import seqml
@@ -11,28 +11,19 @@ from tune.records.wording import count, duration
 from tune.render import comparisons
 from tune.render.blocks import point_blocks
 from tune.render.paper_layout import plain_table, summary_tables
+from tune.render.report.commands import repeat_command, table_command
 from tune.render.report.figures import Picture
 from tune.render.report.figures.style import leading
 from tune.render.report.findings import cautions, findings
-from tune.render.report.provenance import failures, provenance
+from tune.render.report.provenance import OWN_CODE, failures, provenance, recorded
+from tune.render.table import Table
 from tune.render.templates import fill
 
 MOST_ROWS, MOST_FITS, MOST_SEARCHES, MOST_POINTS = 200, 50, 12, 10
 
 
 def render(sweep: SweepResults, pictures: Sequence[Picture], sweep_file: str) -> str:
-    fitted, _ = leading([cell for cell in sweep.cells if cell.protocol == "tasks"], MOST_FITS)
-    further = replace(sweep, chosen=tuple(each for each in sweep.metrics if not each.shown))
-    shown = [
-        *summary_tables(sweep),
-        *(replace(table, title=f"Further metrics, {table.title}") for table in summary_tables(further)),
-        *comparisons.decay(sweep, list(decays(sweep.store, fitted, sweep.rows))),
-        *comparisons.differences(sweep),
-        *(() if comparisons.effects_add_nothing(sweep) else comparisons.effects(sweep)),
-        *comparisons.orders(sweep),
-        *comparisons.published(sweep),
-    ]
-    searches = [block for block in point_blocks(sweep) if block.lines][:MOST_SEARCHES]
+    facts = recorded(sweep)
     statuses = sweep.trials["status"].value_counts()
     return fill(
         "render/report/page.html",
@@ -46,10 +37,43 @@ def render(sweep: SweepResults, pictures: Sequence[Picture], sweep_file: str) ->
         version=seqml.__version__,
         findings=list(findings(sweep)),
         cautions=list(cautions(sweep)),
-        tables=[table.first(MOST_ROWS) for table in shown]
-        + [plain_table(block).first(MOST_POINTS, "--points ") for block in searches],
+        tables=list(_tables(sweep)),
         pictures=pictures,
         failures=failures(sweep),
-        provenance=provenance(sweep),
+        provenance=provenance(facts),
         sweep_file=sweep_file,
+        repeat=repeat_command(sweep, facts.get(OWN_CODE, ())),
     )
+
+
+def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
+    """Each with the command that prints the whole of it, if the page leaves some out."""
+
+    def cut(
+        tables: Iterable[Table], *options: str, rows: int = MOST_ROWS, more: str = ""
+    ) -> Iterator[tuple[Table, str | None]]:
+        for table in tables:
+            notes = [f"These are the first {rows} of {len(table.rows):,} rows."] * (len(table.rows) > rows)
+            if notes := [*notes, *filter(None, [more])]:
+                caption = [*table.caption, *notes, "This command prints them all:"]
+                yield replace(table, rows=table.rows[:rows], caption=caption), table_command(sweep, *options)
+            else:
+                yield table, None
+
+    fitted, unfitted = leading([cell for cell in sweep.cells if cell.protocol == "tasks"], MOST_FITS)
+    fits = list(decays(sweep.store, fitted, sweep.rows))
+    further = summary_tables(replace(sweep, chosen=tuple(each for each in sweep.metrics if not each.shown)))
+    searches = [plain_table(block) for block in point_blocks(sweep) if block.lines]
+    hidden = len(searches) - MOST_SEARCHES
+    yield from cut(summary_tables(sweep))
+    yield from cut((replace(t, title=f"Further metrics, {t.title}") for t in further), "--metrics", "all")
+    yield from cut(comparisons.decay(sweep, fits), "--decay", more=unfitted.strip())
+    yield from cut(comparisons.differences(sweep))
+    yield from cut(() if comparisons.effects_add_nothing(sweep) else comparisons.effects(sweep), "--effects")
+    yield from cut(comparisons.orders(sweep), "--orders")
+    yield from cut(comparisons.published(sweep))
+    for number, table in enumerate(searches[:MOST_SEARCHES], start=1):
+        more = f"The page leaves out the points of {count(hidden, 'more searched cell')}."
+        yield from cut(
+            [table], "--points", rows=MOST_POINTS, more=more * (number == MOST_SEARCHES < len(searches))
+        )

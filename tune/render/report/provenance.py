@@ -1,6 +1,7 @@
 """Where a sweep's results came from, and why some are missing."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from tune.records.wording import count, printable
 from tune.storage.result_file import ResultFile
 
 MOST_LISTED = 20
+OWN_CODE = "Hash of your code"
 
 
 @dataclass(frozen=True)
@@ -30,19 +32,23 @@ def failures(sweep: SweepResults) -> list[Failure]:
         if trial.status in ("failed", "diverged"):
             alike[trial.status, str(trial.error)].append((trial.trial_id, f"{name}, seed {trial.seed}"))
     found = []
-    for (status, error), trials in sorted(alike.items(), key=lambda item: -len(item[1]))[:MOST_LISTED]:
-        lines = [f"{trial_id}: {name}" for trial_id, name in trials[:MOST_LISTED]]
+    kinds = sorted(alike.items(), key=lambda item: -len(item[1]))
+    for (status, error), trials in kinds[:MOST_LISTED]:
+        lines = _listed([f"{trial_id}: {name}" for trial_id, name in trials])
         first = _file(sweep, trials[0][0])
         found.append(
             Failure(
                 f"{count(len(trials), 'trial')} {status}", error, lines, first.traceback if first else None
             )
         )
+    if rest := sum(len(trials) for _, trials in kinds[MOST_LISTED:]):
+        summary = f"{count(rest, 'more trial')} failed or diverged"
+        found.append(Failure(summary, "Their reasons are in trials.csv.", [], None))
     return found
 
 
-def provenance(sweep: SweepResults) -> dict[str, list[str]]:
-    """For each fact, the values that the finished trials recorded, with counts where they differ."""
+def recorded(sweep: SweepResults) -> dict[str, Counter[str]]:
+    """For each fact, how many of the finished trials recorded each value."""
     seen: dict[str, Counter[str]] = defaultdict(Counter)
     for name, own in sweep.manifest.data.items():
         seen[printable(f"Split of {name}")][printable(own.split)] = 1
@@ -51,13 +57,20 @@ def provenance(sweep: SweepResults) -> dict[str, list[str]]:
         for fact, value in _facts(file.provenance if file else {}).items():
             if value is not None:
                 seen[printable(fact)][printable(str(value))] += 1
+    return seen
+
+
+def provenance(facts: Mapping[str, Counter[str]]) -> dict[str, list[str]]:
+    """Each fact's values, with counts where they differ."""
     return {
-        fact: [
-            value + (f" ({count(n, 'trial')})" if len(own) > 1 else "")
-            for value, n in own.most_common(MOST_LISTED)
-        ]
-        for fact, own in seen.items()
+        fact: _listed([value + f" ({count(n, 'trial')})" * (len(own) > 1) for value, n in own.most_common()])
+        for fact, own in facts.items()
     }
+
+
+def _listed(lines: list[str]) -> list[str]:
+    more = len(lines) - MOST_LISTED
+    return lines[:MOST_LISTED] + [f"and {more:,} more"] * (more > 0)
 
 
 def _file(sweep: SweepResults, trial_id: str) -> ResultFile | None:
@@ -72,7 +85,7 @@ def _facts(origin: dict[str, Any]) -> dict[str, Any]:
         "Hash of seqml's code": origin.get("code"),
         "Edits to seqml's code": edits_in(origin),
         **{f"Revision of {part}": number for part, number in origin.get("revisions", {}).items()},
-        "Hash of your code": origin.get("method_source"),
+        OWN_CODE: origin.get("method_source"),
         **{key.capitalize(): origin.get(key) for key in plain},
         "Fast GPU paths": origin.get("fast_gpu") or None,
         **{f"Fingerprint of {name}": digest for name, digest in origin.get("data", {}).items()},

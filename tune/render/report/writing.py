@@ -8,6 +8,7 @@ import seqml
 from tune.analysis.sweep_results import SweepResults
 from tune.render.exports import to_csv
 from tune.storage import files
+from tune.storage.sweep_folder import PLACES
 
 if TYPE_CHECKING:
     from tune.render.report.figures import Picture
@@ -46,9 +47,9 @@ def make_report(sweep: SweepResults, drawn: "list[Picture]") -> bytes:
 
 
 def _stamp(sweep: SweepResults) -> bytes:
-    sources = f"{seqml.__version__}\n{to_csv(sweep.trials)}{sweep.manifest.data or ''}".encode() + _stored(
-        sweep, "sweep.yaml"
-    )
+    """The page's commands name the store, so a store that has moved needs a new page."""
+    sources = f"{seqml.__version__}\n{to_csv(sweep.trials)}{sweep.manifest.data or ''}".encode()
+    sources += bytes(sweep.store.root) + _stored(sweep, "sweep.yaml") + _stored(sweep, PLACES)
     return f"<!-- {hashlib.sha256(sources).hexdigest()} -->\n".encode()
 
 

@@ -1,0 +1,38 @@
+"""The commands that a report prints. Each works as typed into a POSIX shell, in any folder."""
+
+import os
+import shlex
+from collections.abc import Iterable
+
+from tune.analysis.sweep_results import SweepResults
+from tune.storage import files
+from tune.storage.sweep_folder import PLACES
+
+
+def table_command(sweep: SweepResults, *options: str) -> str:
+    name = sweep.folder.path.name
+    rest = [*options, "--format", "md", "--out", str(sweep.store.root)]
+    return _line("seqml", "table", *([*rest, "--", name] if name.startswith("-") else [name, *rest]))
+
+
+def repeat_command(sweep: SweepResults, code: Iterable[str]) -> str:
+    """`code` has the hashes of the user's code in its results. The store's copies run only when named."""
+    store, places = sweep.store, files.read(sweep.folder.path / PLACES) or {}
+    data = ["--data", places["data"]] if places.get("data") else []
+    line = _line("seqml", "sweep", str(sweep.folder.path / "sweep.yaml"), "--out", str(store.root), *data)
+    folder = places.get("folder")
+    if hashes := sorted({*code, *places.get("code", ())}):
+        # The working folder is searched before Python's path, and the store's holds no module.
+        path = ":".join(str(store.methods / each) if folder else each for each in hashes)
+        folder = folder or str(store.methods)
+        line = f'PYTHONPATH={_line(path)}"${{PYTHONPATH:+:$PYTHONPATH}}" {line}'
+    return f"({_line('cd', folder)} && {line})" if folder else line
+
+
+def _line(*words: str) -> str:
+    return " ".join(shlex.quote(word) if word.isprintable() else _spelt_out(word) for word in words)
+
+
+def _spelt_out(word: str) -> str:
+    """A page cannot hold a control character, or a byte that is not UTF-8."""
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
