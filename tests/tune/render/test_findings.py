@@ -1,0 +1,264 @@
+"""What a report claims, and the commands that it prints."""
+
+import os
+import random
+import re
+import signal
+import subprocess
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.stats import ttest_rel
+
+import tune
+from tests.tune.render.test_report import Page
+from tests.tune.sweeps import DOMAINS, scoring, scripted, sweep_of
+from tune.analysis.cell_results import CellResults
+from tune.analysis.leaders import rankings
+from tune.records.results import StoredResult
+from tune.render.paper_layout import summary_tables
+from tune.render.report.findings import cautions, findings
+from tune.render.report.writing import write_report
+
+A, B = DOMAINS["domains"]
+METHOD = """
+import seqml
+from pathlib import Path
+
+class Own(seqml.Method):
+    class Options(seqml.MethodOptions):
+        table: Path | None = None
+"""
+
+
+@pytest.fixture
+def run(out, runner):
+    """Runs a sweep in which a trial's ACC is `acc(settings, seed)`. None diverges."""
+
+    def run(acc, **sections):
+        def trial(job):
+            level = acc(job.config.flat(), job.seed)
+            return (
+                scripted(job, status="diverged") if level is None else scripted(job, [[level], [level] * 2])
+            )
+
+        runner.trial = trial
+        return tune.sweep(sweep_of(**{"seeds": 3} | sections))._sweep
+
+    return run
+
+
+@pytest.fixture
+def page(cli, monkeypatch):
+    """Sweeps write their reports, without figures."""
+    monkeypatch.setattr("tune.execution.controller.write_report", write_report)
+    monkeypatch.setattr("tune.render.report.figures.pictures", lambda sweep: [])
+    return lambda name="s", out="runs": Page(Path(out, "sweeps", name, "report.html"))
+
+
+def by(key, table):
+    return lambda settings, seed: table[settings[key]] and table[settings[key]][seed]
+
+
+def said(sweep):
+    return "\n".join([*findings(sweep), *cautions(sweep)])
+
+
+def test_the_effect_between_the_complete_cells_when_the_first_diverges(run):
+    table = {1e30: None, 1e-5: [50, 52, 51], 1e-2: [64, 66.5, 64.5]}
+    sweep = run(by("lr", table), grid={"lr": list(table)})
+    rows = sweep.effects.query("metric == 'acc'")[["from", "to", "diff", "verdict"]]
+    assert rows.to_numpy().tolist() == [["1e-05", "0.01", 14, "higher"]]
+    assert "The largest clear effect on ACC is of lr from 1e-05 to 0.01, at +14.00" in said(sweep)
+
+
+def test_a_value_whose_only_partner_diverged_starts_from_the_next(run):
+    variants = {"a": {"steps": 1, "grid": {"lr": [0.1, 0.2]}}, "b": {"grid": {"lr": [0.1, 0.2, 0.3]}}}
+    sweep = run(
+        lambda s, seed: None if (s["lr"], s["steps"]) == (0.1, 2) else 100 * s["lr"], variants=variants
+    )
+    rows = sweep.effects.query("metric == 'acc' and key == 'lr'")
+    assert rows[["from", "to"]].to_numpy().tolist() == [["0.1", "0.2"], ["0.2", "0.3"]]
+
+
+def test_the_lead_is_over_the_runner_up_and_corrected_for_every_pair(run):
+    table = {1e-5: [20, 21, 22], 1e-3: [60, 61, 62], 1e-2: [62, 63.6, 63.4]}
+    test = ttest_rel(table[1e-2], table[1e-3])
+    low, high = test.confidence_interval(1 - 0.05 / 3)
+    assert test.pvalue < 0.05 < 3 * test.pvalue
+    assert next(findings(run(by("lr", table), grid={"lr": list(table)}))) == (
+        "The highest mean ACC of 3 cells is 63.00 ± 0.87, for lr=0.01. Next is lr=0.001, with 61.00 ± 1.00. "
+        f"The lead is +2.00 (95% interval {low:.2f} to {high:.2f} and p = {3 * test.pvalue:.3f}, both "
+        "corrected for picking from 3 comparisons): the test cannot tell it from chance. "
+        "The leader is clearly higher than 1 of the other 2."
+    )
+
+
+@pytest.mark.parametrize(("other", "ending"), [([50, 60, 70 + 1e-13], "every seed."), ([70, 60, 50], "0.2.")])
+def test_a_tie_has_no_winner(run, other, ending):
+    sweep = run(by("lr", {0.2: other, 0.1: [50, 60, 70], 0.3: [9, 8, 7]}), grid={"lr": [0.2, 0.1, 0.3]})
+    first = next(findings(sweep))
+    assert "is 60.00, a tie between lr=0.1 and lr=0.2" in first
+    assert first.endswith(ending)
+    assert sweep.summary["best"].tolist() == [True, True, False]
+    assert [row[1].bold for row in next(summary_tables(sweep)).rows] == [True, True, False]
+
+
+def test_methods_are_compared_over_the_orders(run):
+    levels = {("er", A): 80, ("er", B): 40, ("agem", A): 70, ("agem", B): 68, ("ewc", A): 99}
+
+    def acc(settings, seed):
+        level = (
+            30 if settings["method"] == "joint" else levels.get((settings["method"], settings["domains"][0]))
+        )
+        return level and level + seed * level / 1000
+
+    sweep = run(acc, grid={"method": ["er", "agem", "ewc", "joint"], "domains": [[A, B], [B, A]]})
+    first = next(findings(sweep))
+    assert "3 configurations, averaged over 2 domain orders, is 69.07 ± 0.07, for method=agem" in first
+    assert "clearly higher than 2 of the other 2" in first
+    assert "Next is method=er, with 60.06 ± 0.06. The lead is +9.01" in first
+
+
+def test_a_diverged_baseline_is_the_incomplete_one(run):
+    table = {9.0: None, 0.1: [50, 52, 51], 0.2: [64, 66.5, 64.5]}
+    sweep = run(by("lr", table), grid={"lr": list(table)}, baseline={"lr": 9.0})
+    assert sweep.summary["acc_verdict"].tolist() == ["baseline", *["baseline is incomplete"] * 2]
+    text = said(sweep)
+    assert "The baseline is incomplete (lr=9), which leaves 2 complete cells without a comparison." in text
+    assert "1 of 3 cells (lr=9)" in text
+    assert "clear effect on ACC is of lr from 0.1 to 0.2" in text
+
+
+def test_every_problem_is_named_or_counted(run):
+    six = said(run(lambda s, seed: 50, grid={"eval_tasks": list(range(1, 7))}, seeds=1))
+    assert re.findall(r"On the problem with eval_tasks=(\d)", six) == list("123456")
+    many = said(run(lambda s, seed: 50, grid={"eval_tasks": list(range(1, 15))}, seeds=1))
+    assert many.count("On the problem") == 12
+    assert "The summary has 2 more problems." in many
+
+
+@pytest.mark.parametrize("final", [{}, {"final_seeds": [5]}])
+def test_a_search_gives_its_values_and_a_caution_without_final_seeds(run, final):
+    search = {"sampler": "grid", "space": {"lr": [0.1, 0.3, 0.2]}} | final
+    text = said(run(lambda s, seed: 100 * s["lr"], search=search, seeds=1))
+    assert "chose lr=0.3, the best of 3 points by val_acc." in text
+    assert ("Without final_seeds" in text) == (not final)
+
+
+@pytest.mark.parametrize("case", range(6))
+def test_the_order_of_the_file_changes_no_claim(run, case):
+    """Few levels make ties common, and some cells diverge."""
+    rng = random.Random(case)
+
+    @cache
+    def scores(*cell):
+        level, noise = rng.choice([None, 30, 30, 50, 70, 70]), rng.choice([0, 0.1, 9])
+        return level and [level + noise * rng.random() for _ in range(3)]
+
+    def acc(s, seed):
+        own = scores(s["lr"], s["steps"], s["shots"], s["domains"][0])
+        return own and own[seed]
+
+    grid = {"lr": [0.1, 0.2, 0.3]} | [{}, {"shots": [1, 2]}, {"domains": [[A, B], [B, A]]}][case % 3]
+    variants = [("short", {"steps": 1}), ("long", {"steps": 3})]
+    baseline = {"baseline": {"lr": 0.2}} if case % 2 else {}
+    forwards = said(run(acc, grid=grid, variants=dict(variants), **baseline))
+    grid = {key: values[1:] + values[:1] for key, values in grid.items()}
+    assert said(run(acc, grid=grid, variants=dict(variants[::-1]), **baseline)) == forwards
+    assert "effect on ACC" in forwards
+
+
+def made_up(scores):
+    """A problem for each matrix of cells by seeds."""
+    for shots, problem in enumerate(scores):
+        for lr, row in enumerate(problem):
+            done = {n: replace(StoredResult("0"), metrics={"acc": acc}) for n, acc in enumerate(row)}
+            settings = {"protocol": "domains", "lr": lr, "shots": shots}
+            yield CellResults(0, [], ["lr"], settings, ["lr", "shots"], done=done, complete=True)
+
+
+def test_a_leader_among_equal_cells_is_seldom_called_clear():
+    """Of these sweeps, an uncorrected test would find a cell that the leader beats in about two of five."""
+    rng = np.random.default_rng(0)
+    found = [rankings(list(made_up(rng.normal(50, 3, (1, 8, 4)))))[0] for _ in range(200)]
+    assert np.mean([each.beaten > 0 for each in found]) <= 0.05
+    assert np.mean([any(lead.p < 0.05 for lead in each.leads) for each in found]) > 0.25
+    assert all((lead.low > 0) == (lead.verdict == "higher") for each in found for lead in each.leads)
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_ctrl_c_in_an_extended_sweep_leaves_a_report_unless_it_comes_again(cli, page, monkeypatch, again):
+    def interrupt(*_):
+        signal.raise_signal(signal.SIGINT)
+
+    cli("sweep", sweep_of(grid={"lr": [0.1]}))
+    cli.runner.trial = lambda job: interrupt() if job.config.lr == 0.3 else scripted(job)
+    if again:
+        monkeypatch.setattr("tune.render.report.figures.pictures", interrupt)
+    stopped = cli("sweep", sweep_of(grid={"lr": [0.1, 0.2, 0.3]}))
+    assert (stopped.code, "Press Ctrl-C again" in stopped.err) == (130, True)
+    assert Path("runs/sweeps/s/report.html").exists() != again
+    if not again:
+        assert all(text in page().text for text in ("2 done, 1 pending", "is not finished", "a tie between"))
+
+
+@pytest.fixture
+def typed(cli, out, monkeypatch):
+    """Has a shell read a command in another folder, and runs seqml here as the shell would have."""
+    (elsewhere := out.parent / "elsewhere").mkdir()
+    (elsewhere / "own.py").write_text("raise SystemExit('the wrong file')")
+
+    def typed(command):
+        script = 'seqml() { printf "%s\\0" "$PWD" "$PYTHONPATH" "$@"; }\n' + command
+        words = subprocess.check_output(["bash", "-c", script], cwd=elsewhere, env={"PATH": os.defpath})
+        folder, path, *arguments = os.fsdecode(words).split("\0")[:-1]
+        with monkeypatch.context() as patch:
+            patch.chdir(folder)
+            for entry in filter(None, path.split(":")):
+                patch.syspath_prepend(entry)
+            return cli(*arguments)
+
+    return typed
+
+
+@pytest.mark.parametrize(("name", "store"), [("it's  $(a) <b>", "my: runs"), ("-s", "a\tb")])
+def test_every_command_works_as_typed(cli, page, typed, monkeypatch, name, store):
+    for limit in ("MOST_ROWS", "MOST_POINTS", "MOST_SEARCHES"):
+        monkeypatch.setattr(f"tune.render.report.page.{limit}", 1)
+    Path("own.py").write_text(METHOD)
+    cli.runner.trial = scoring(lambda s: 100 * s["lr"])
+    search = {"sampler": "grid", "space": {"lr": [0.1, 0.2]}}
+    grid = {"method": ["own:Own", "er"], "domains": [[A, B], [B, A]]}
+    assert cli("sweep", sweep_of(grid=grid, search=search) | {"name": name}, "--out", store).code == 0
+    Path("own.py").unlink()
+    report, jobs = page(name, store), len(cli.runner.jobs)
+    *tables, _, repeat = report.pre
+    printed = {command: typed(command) for command in {*tables, repeat}}
+    assert [run.err for run in printed.values() if run.code] == []
+    assert len(cli.runner.jobs) == jobs
+    for option, text in (("--points", "cell 3"), ("--effects", "Effects on"), ("--orders", "Spread across")):
+        assert [text in run.out for command, run in printed.items() if option in command] == [True]
+    assert "the points of 3 more searched cells" in report.text
+    assert all(f"\n  {word}\n" in report.text for word in ("ACC", "BWT", "Problem"))
+
+
+def test_the_repeat_command_finds_files_data_and_code_that_never_ran(cli, page, typed):
+    def interrupt(job):
+        raise KeyboardInterrupt
+
+    Path("own.py").write_text(METHOD)
+    Path("table.txt").write_text("1")
+    Path("my data").mkdir()
+    variants = {"er": {"method": "er"}, "own": {"method": "own:Own", "method.table": "table.txt"}}
+    cli.runner.trial = interrupt
+    assert cli("sweep", sweep_of(variants=variants), "--data", "my data").code == 130
+    Path("own.py").unlink()
+    cli.runner.trial = scripted
+    repeat = page().pre[-1]
+    assert f"--data '{Path.cwd()}/my data'" in repeat
+    assert typed(repeat).code == 0
+    assert tune.load("s").summary["complete"].tolist() == [True, True]
