@@ -1,6 +1,6 @@
 """The page where a sweep is written, and the route that gives its plan."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
@@ -10,13 +10,13 @@ from seqml.errors import InputError
 from tune import presets
 from tune.records.errors import SweepError
 from tune.records.wording import valid_utf8
+from tune.service.api import Stale
 from tune.service.auth import read_body
 from tune.service.browser import page
 from tune.service.state import Service, TheService
-from tune.service.submission_file import Submission
+from tune.service.submission_file import Submission, latest_sweep
 from tune.service.validation import DryRun, dry_run
 from tune.spec.yaml_text import MAX_BYTES
-from tune.storage import files
 from tune.storage.sweep_folder import to_yaml
 
 router = APIRouter()
@@ -53,9 +53,7 @@ async def plan(
     service: TheService,
     request: Request,
     name: Annotated[str | None, Query(description="Replaces the name in the file.")] = None,
-    stale: Annotated[
-        Literal["reuse", "rerun"] | None, Query(description="What to do with results of other seqml code.")
-    ] = None,
+    stale: Stale = None,
 ) -> DryRun | Response:
     """Check a sweep as a submission is checked, and say what it would run. Nothing is run or stored."""
     text = await read_body(request, MAX_BYTES)
@@ -67,10 +65,8 @@ async def plan(
 
 
 def _file_of(service: Service, name: str) -> str:
-    """As it was last submitted, unless `seqml sweep` has run another file under its name since."""
     service.submissions.status(name)
     folder = service.submissions.store.sweep(name)
-    stored, submission = files.read_bytes(path := folder.path / "sweep.yaml"), Submission.read(folder)
-    if submission and (stored is None or path.stat().st_mtime < submission.changed):
-        stored = to_yaml(submission.document)
-    return (stored or b"").decode(errors="replace")
+    if (submission := Submission.read(folder)) and submission.is_ahead_of(folder):
+        return to_yaml(submission.document).decode()
+    return latest_sweep(folder).decode(errors="replace")

@@ -99,7 +99,7 @@ def select(content: bytes, status: Status, query: str, sort: str, number: int) -
     running, cancelled = {each.trial_id for each in status.running}, set(status.cancelled)
 
     def current(row: Row) -> Row:
-        if row.cell in cancelled and row.status == "pending":
+        if row.cell in cancelled and row.status == "pending" and running.isdisjoint(row.trials):
             return row._replace(status="cancelled")
         return row if running.isdisjoint(row.trials) else row._replace(status="running")
 

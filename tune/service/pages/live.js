@@ -72,12 +72,11 @@ function lost(why) {
 
 // A part says how many trials had finished when it was made, and the status says how many have now.
 function markAges() {
-  const { finished, state } = document.getElementById("progress")?.dataset ?? {};
+  const finished = document.getElementById("progress")?.dataset.finished;
   for (const part of all("[data-source]")) {
     const made = part.querySelector("[data-finished]")?.dataset.finished;
     let text = "";
     if (made && part.dataset.fault) text = `Old: this could not be renewed. ${part.dataset.fault}`;
-    else if (made && (state === "starting" || (+made > +finished && state !== "running"))) text = "Old: this is from before the sweep was last submitted.";
     else if (+made < +finished) text = `Old: this has ${made} of the ${finished} finished trials.`;
     part.closest("[data-part]").querySelector(".age").textContent = text;
   }

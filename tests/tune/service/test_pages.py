@@ -1,0 +1,78 @@
+"""What the server draws for a browser, and the plan that the editor asks for."""
+
+import html
+import json
+import re
+
+import pytest
+
+import tune
+from tests.tune.service.serving import ODD
+from tests.tune.sweeps import DOMAINS, scripted, sweep_of
+from tune.records.status import Counts, Running, Status
+from tune.service import editor, listing, results_pages, trial_page
+from tune.service.charts import BOTTOM, LEFT, RIGHT, TOP, charts
+from tune.service.listing import Column, Row
+from tune.storage.store import Store
+
+SWEEP = sweep_of(grid={"method": ["sequential", "er"]}, seeds=2)
+
+
+def test_every_route_needs_the_token(front):
+    routes = editor.router.routes + results_pages.router.routes + trial_page.router.routes
+    codes = {front.anonymous.request(*route.methods, route.path).status_code for route in routes}
+    assert codes == {401}
+
+
+def test_the_plan_is_the_dry_runs_and_is_confined(front, cli, out):
+    plan = front.http.post("/api/plans", json=SWEEP).json()
+    assert plan["cells"] + plan["notes"] == cli("sweep", SWEEP, "--dry-run").out.splitlines()
+    assert (len(plan["cells"]), plan["question"], plan["exists"], out.exists()) == (2, None, False, False)
+    refusal = front.http.post("/api/plans", json=sweep_of(DOMAINS | {"method": "mine:Mine"}))
+    assert (refusal.status_code, "does not import" in refusal.json()["detail"]) == (422, True)
+
+
+def test_a_trials_page_has_its_result_and_keeps_text_as_text(front, out, runner):
+    runner.trial = lambda job: scripted(job, status="failed" if job.seed else "done")
+    done, failed = tune.sweep(sweep_of(variants={ODD: {}}, seeds=2)).trials["trial_id"]
+    (out / "trials" / failed / "output.txt").write_text("<i>printed")
+    page = front.http.get(f"/sweeps/s/trials/{done}").text
+    assert re.findall(r'%\)">([\d.]+)</td>', page) == ["60.0", "50.0", "70.0"]
+    assert "<dt>BWT</dt><dd>-10.00</dd>" in page
+    page += front.http.get(f"/sweeps/s/trials/{failed}").text
+    assert all(text in html.unescape(page) for text in (ODD, "it broke", "<i>printed"))
+    assert "<b>" not in page and "<i>" not in page
+    (Store(out).trial(done).path / "scores.json").write_text("{")
+    assert "scores.json is damaged" in front.http.get(f"/sweeps/s/trials/{done}").text
+    assert front.http.get("/sweeps/s/trials/abcd").status_code == 404
+
+
+def test_a_list_of_ten_thousand_is_filtered_sorted_and_paged():
+    rows = [
+        Row(f"t{n}", "pending", n // 20, [f"t{n}"], [n or None, n % 20], f"seed={n % 20}")
+        for n in range(10_000)
+    ]
+    content = json.dumps([[Column("ACC", ".2f"), Column("seed")], rows, 0]).encode()
+    running = [Running(trial_id="t77", name="", fraction=0, seconds=0)]
+    status = Status(
+        name="s", state="running", counts=Counts(), total=0, fraction=0, running=running, cancelled=[1]
+    )
+
+    def keys(query="", sort="", page=1):
+        return [row.key for row in listing.select(content, status, query, sort, page).rows]
+
+    assert keys(sort="ACC") == [f"t{n}" for n in range(1, 51)]
+    assert (keys(sort="-ACC")[0], keys(sort="-ACC", page=999)[-2:]) == ("t9999", ["t1", "t0"])
+    assert keys("seed=1", page=2)[:2] == ["t1001", "t1021"]
+    assert (keys("Running"), keys("cancelled seed=3"), keys("absent")) == (["t77"], ["t23"], [])
+
+
+@pytest.mark.parametrize(
+    "values", [[1.5], [0, 0], [-3, 1e-9, 2e7], [1e-320, 2e-320], [1, float("nan"), 1e308], range(5000)]
+)
+def test_a_curve_stays_within_its_chart_and_ends_at_its_last_value(values):
+    [chart] = charts([{"total_step": n + 1, "loss": value} for n, value in enumerate(values)])
+    assert all(LEFT <= x <= RIGHT and TOP <= y <= BOTTOM for x, y in chart.line)
+    assert chart.last == [value for value in values if value < 1e100][-1]
+    assert 0 < len(chart.line) <= 600
+    assert len({text for _, text in chart.y_ticks}) == len(chart.y_ticks) > 1
