@@ -70,7 +70,7 @@ def encode(sweep: "SweepResults", kind: str) -> bytes:
             "tau" if each.name == "tau" else f"{each.name}_mean": Column(each.heading, each.form)
             for each in sweep.shown
         }
-        columns |= {"n": Column("n", ".0f"), **settings}
+        columns = settings | columns | {"n": Column("n", ".0f")}
     columns = {key: own for key, own in columns.items() if any(row.get(key) is not None for row in records)}
     named = {key: own for key, own in columns.items() if not own.form} | {"cell": Column("cell")}
     rows = [

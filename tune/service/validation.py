@@ -34,7 +34,7 @@ class DryRun(BaseModel):
 
 
 def dry_run(settings: ServiceSettings, text: bytes, name: str | None, stale: str | None) -> DryRun:
-    file = parse_sweep(text, "The sweep file", "sweep", (), name, None)
+    file = parse_sweep(text, "sweep.yaml", "sweep", (), name, None)
     pending = Pending(settings.plan(file, download=False), settings.store, stale)
     lines, cells, question = list(lines_of(pending)), len(pending.plan.cells), pending.staleness()
     notes = [line for line in lines[cells:] if line != question]
