@@ -87,7 +87,7 @@ def _run(
     if recorded and not insists:
         if recorded.data_in_memory:
             raise InputError(
-                f"The sweep {name!r} was given its data as Python objects, which the store does not keep. "
+                f"The sweep {name!r} was given its data as a Python mapping, which the store does not keep. "
                 "To resume it, call tune.sweep again."
             )
         if recorded.data is None or recorded.data.exists():

@@ -5,11 +5,18 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from tune.records.results import StoredResult
-from tune.records.status import Reason, Trial
+from tune.records.status import Failure, Reason
 
 MOST_REASONS = 10
 """For each status, so that failures and divergences cannot crowd each other out."""
-MOST_TRIALS = 3
+MOST_TRIALS = 5
+
+
+def failures(results: Iterable[StoredResult], names: Mapping[str, str]) -> list[Failure]:
+    return [
+        Failure(trial_id=each.trial_id, name=names[each.trial_id], status=each.status, error=each.error)
+        for each in results
+    ]
 
 
 def reasons(results: Iterable[StoredResult], names: Mapping[str, str]) -> list[Reason]:
@@ -22,7 +29,7 @@ def reasons(results: Iterable[StoredResult], names: Mapping[str, str]) -> list[R
             status=status,
             error=group[0].error,
             count=len(group),
-            trials=[Trial(trial_id=each.trial_id, name=names[each.trial_id]) for each in group[:MOST_TRIALS]],
+            trials=failures(group[:MOST_TRIALS], names),
         )
         for status in ("failed", "diverged")
         for group in sorted(groups[status].values(), key=len, reverse=True)[:MOST_REASONS]

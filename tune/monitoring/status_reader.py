@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 
 from seqml.errors import InputError
 from tune.monitoring.heartbeat import read_heartbeat
-from tune.monitoring.reasons import reasons
+from tune.monitoring.reasons import failures, reasons
 from tune.records.manifest import CellEntry, Manifest
 from tune.records.results import StoredResult
-from tune.records.status import Controller, Counts, Failure, Running, State, Status
+from tune.records.status import Controller, Counts, Running, State, Status
 from tune.records.wording import label
 from tune.storage.cancelled import CANCELLED, cancelled_cells
 from tune.storage.store import Store
@@ -69,12 +69,6 @@ class StatusReader:
                 if status in ("diverged", "failed"):
                     troubled.append(stored)
         troubled.sort(key=lambda each: each.status != "failed")
-        failures = [
-            Failure(
-                trial_id=each.trial_id, name=self._names[each.trial_id], status=each.status, error=each.error
-            )
-            for each in troubled[:MOST_FAILURES]
-        ]
         cancelled = [number for number, cell in self._cancelled.items() if self._is_unfinished(cell)]
         total = counts.total() + self._later
         ahead = counts["pending"] + self._later + sum(1 - each.fraction for each in running)
@@ -87,7 +81,7 @@ class StatusReader:
             total=total,
             fraction=1 - ahead / max(total, 1),
             running=running,
-            failures=failures,
+            failures=failures(troubled[:MOST_FAILURES], self._names),
             reasons=reasons(troubled, self._names),
             cancelled=cancelled,
             resumable=heartbeat is None and bool(ahead or counts["failed"] or cancelled),

@@ -35,16 +35,11 @@ class Failure(BaseModel):
     error: str | None
 
 
-class Trial(BaseModel):
-    trial_id: str
-    name: str
-
-
 class Reason(BaseModel):
     status: Literal["failed", "diverged"]
     error: str | None = Field(description="The first trial's. The others' may differ in their numbers.")
     count: int
-    trials: list[Trial] = Field(description="The first few.")
+    trials: list[Failure] = Field(description="The first few.")
 
 
 class Controller(BaseModel):

@@ -26,8 +26,9 @@ def describe(status: Status) -> Iterator[str]:
         done = f"{each.fraction:.0%} after {duration(each.seconds)}"
         yield f"  {each.trial_id}  {state:8}  {each.name}: {done}{silence}"
     for reason in status.reasons:
-        yield f"{count(reason.count, 'trial')} {reason.status}: {reason.error}"
-        yield from (f"  {trial.trial_id}  {reason.status:8}  {trial.name}" for trial in reason.trials)
+        yield f"{count(reason.count, 'trial')} {reason.status}{' alike' * (reason.count > 1)}:"
+        for trial in reason.trials:
+            yield f"  {trial.trial_id}  {trial.status:8}  {trial.name}: {trial.error}"
         if more := reason.count - len(reason.trials):
             yield f"  and {more:,} more"
     if more := counts.failed + counts.diverged - sum(reason.count for reason in status.reasons):

@@ -83,14 +83,15 @@ def test_a_sweep_whose_trials_all_fail_alike_stops_and_tries_them_all_when_asked
     cli.runner.trial = lambda job: scripted(job, status="failed")
     done = cli("sweep", sweep_of(seeds=30))
     assert (done.code, len(cli.runner.jobs), "Stopped early" in done.err) == (1, FEWEST, True)
-    counts, *failures = cli("status", "s").out.splitlines()[1:]
+    counts, heading, *failures = cli("status", "s").out.splitlines()[1:]
     assert counts == f"30 trials: {FEWEST} failed, {30 - FEWEST} pending"
+    assert heading == f"{FEWEST} trials failed alike:"
     assert [line.split(maxsplit=1)[1] for line in failures] == [
         f"failed    seed={seed}: it broke" for seed in range(FEWEST)
     ]
     done = cli("sweep", sweep_of(seeds=30))
     assert (done.code, len(cli.runner.jobs), "Stopped early" in done.err) == (1, FEWEST + 30, False)
-    assert cli("status", "s").out.endswith("and 20 more that failed or diverged\n")
+    assert cli("status", "s").out.endswith("and 25 more\n")
 
 
 def test_one_broken_setting_at_the_front_does_not_stop_the_rest(out, runner):

@@ -1,23 +1,27 @@
 """Who gets in."""
 
+import html
+import os
 import re
 import socket
 import stat
 import sys
+import time
 
 import pytest
 
 import tune
 from seqml import InputError
 from tests.tune.service.serving import TOKEN, http
-from tune.service import api, browser, tokens
+from tune.service import api, browser, sessions, sign_in, tokens
+from tune.service.auth import Auth
 from tune.storage import files
 
 
 def test_every_route_needs_the_token_but_health_and_signing_in(front):
     routes = {
         (method, route.path)
-        for route in api.router.routes + browser.router.routes
+        for route in api.router.routes + browser.router.routes + sign_in.router.routes
         for method in route.methods
     }
     assert len(routes) > 15
@@ -38,13 +42,61 @@ def test_a_browser_signs_in_and_only_our_page_can_act_for_it(front):
     answer = browser.post("/login", data={"token": f" {TOKEN}\n", "back": "/sweeps/a b"})
     assert answer.headers["location"] == "/sweeps/a%20b"
     cookie = answer.headers["set-cookie"]
-    assert TOKEN not in cookie and "HttpOnly" in cookie and "SameSite=strict" in cookie
+    assert TOKEN not in cookie and "HttpOnly" in cookie and "SameSite=lax" in cookie
     assert browser.post("/login", data={"token": TOKEN, "back": "//else.invalid"}).headers["location"] == "/"
     assert browser.get("/api/sweeps").json() == []
     assert browser.post("/api/sweeps/s/stop").status_code == 401
     assert browser.post("/api/sweeps/s/stop", headers={"X-Seqml-Page": "1"}).status_code == 404
     browser.post("/logout", headers={"X-Seqml-Page": "1"})
     assert browser.get("/api/sweeps").status_code == 401
+
+
+def test_each_sign_in_has_a_cookie_of_its_own_which_signing_out_revokes(front, out):
+    with http(front.url, None) as other:
+        (name, first), (_, second) = (
+            next(iter(each.post("/login", data={"token": TOKEN}).cookies.items()))
+            for each in (front.anonymous, other)
+        )
+        assert front.anonymous.get("/").headers["cache-control"] == "no-store"
+        front.anonymous.post("/logout", headers={"X-Seqml-Page": "1"})
+        assert front.anonymous.get("/", headers={"Cookie": f"{name}={first}"}).status_code == 401
+        assert other.get("/").status_code == 200
+    restarted = Auth(TOKEN).sessions
+    assert (restarted.has(first), restarted.has(second)) == (False, True)
+    assert not Auth("a-new-token").sessions.has(second)
+    kept = list(tokens.token_file().with_name("sessions").iterdir())
+    assert kept and not any(second in path.name or path.read_bytes() for path in kept)
+    assert not out.exists()
+
+
+def test_a_session_expires_and_is_cleared_away(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    known = Auth(TOKEN).sessions
+    old = known.begin()
+    (path,) = (tmp_path / "seqml/sessions").iterdir()
+    os.utime(path, (0, time.time() - sessions.LIFE_SECONDS - 1))
+    assert not known.has(old)
+    assert known.has(known.begin()) and not path.exists()
+
+
+def test_sessions_work_without_a_folder_to_keep_them_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "seqml").touch()
+    known = Auth(TOKEN).sessions
+    cookie = known.begin()
+    assert known.has(cookie)
+    known.end(cookie)
+    assert not known.has(cookie)
+
+
+def test_signing_in_keeps_the_link_and_leads_to_no_other_site(front):
+    def after(back):
+        return front.anonymous.post("/login", data={"token": TOKEN, "back": back}).headers["location"]
+
+    link = "/api/sweeps/a%3F%25/table?format=latex&metrics=a%26b"
+    form = front.anonymous.get(link, headers={"Accept": "text/html"}).text
+    assert after(html.unescape(re.search(r'name="back" value="(.*?)"', form)[1])) == link
+    assert [after(back) for back in ("http://else.invalid", "/\\else.invalid")] == ["/", "/%5Celse.invalid"]
 
 
 def test_large_bodies_get_413(front):

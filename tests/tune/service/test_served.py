@@ -176,7 +176,13 @@ def test_a_stopped_sweep_stays_so_until_it_is_submitted_again(story):
 
 def test_sigterm_ends_the_server_quietly(story):
     assert story.exit == 143
-    assert len(story.said.splitlines()) == 3, story.said
+    assert len(story.said.splitlines()) == 5, story.said
+
+
+def test_the_server_says_that_it_starts_and_then_how_to_reach_it(story):
+    starting, serving, hint, _ = story.restarted.splitlines()
+    assert starting.startswith("Starting the service")
+    assert hint.endswith(f"seqml submit quickstart --server {serving.split()[-1]}")
 
 
 def test_the_page_shows_progress_the_table_so_far_and_figures(page):

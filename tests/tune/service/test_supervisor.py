@@ -1,7 +1,11 @@
 """What becomes of a submission, for each way in which its job can end."""
 
+import shutil
+
 import pytest
 
+import tune
+from tests.tune.sweeps import sweep_of
 from tune.service.settings import ServiceSettings
 from tune.service.submission_file import ENDING, Submission
 from tune.service.submissions import Submissions
@@ -74,3 +78,29 @@ def test_a_stop_holds_even_if_ray_is_lost_before_it_is_told(supervisor):
 
 def test_a_stop_through_ray_holds_too(supervisor):
     assert end(supervisor, "STOPPED").state == "stopped"
+
+
+def test_a_stop_after_the_last_trial_lets_the_job_write_its_report(supervisor, runner):
+    tune.sweep(sweep_of())
+    supervisor._submissions.stop("s")
+    end(supervisor, "RUNNING")
+    assert list(supervisor._channel.values()) == ["RUNNING"]
+    assert end(supervisor, "SUCCEEDED", error=None).state == "finished"
+
+
+def test_a_report_that_a_stop_has_cut_short_gets_another_job(supervisor, runner):
+    tune.sweep(sweep_of())
+    supervisor._submissions.stop("s")
+    end(supervisor, "STOPPED")
+    supervisor._round()
+    assert list(supervisor._channel.values()) == ["STOPPED", "RUNNING"]
+    assert end(supervisor, "SUCCEEDED", error=None).state == "finished"
+
+
+def test_a_removed_sweeps_job_is_stopped_and_nothing_brings_it_back(supervisor, out):
+    shutil.rmtree(out / "sweeps/s")
+    for _ in range(3):
+        supervisor._round()
+        assert supervisor._submissions.statuses() == []
+    assert (list(supervisor._channel.values()), supervisor._submissions.active()) == (["STOPPED"], [])
+    assert not (out / "sweeps/s").exists()
