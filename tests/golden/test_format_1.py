@@ -119,6 +119,12 @@ def test_its_sweeps_run_with_no_question_and_nothing_is_computed_or_moved(cli, o
     assert not (out / "sweeps" / name / "history").exists()
 
 
+def test_its_interrupted_sweep_is_resumed_by_name(cli):
+    pending = tune.load("interrupted").trials.query("status == 'pending'")["trial_id"].tolist()
+    assert cli("resume", "interrupted").code == 0
+    assert sorted(job.trial_id for job in cli.runner.jobs) == sorted(pending) != []
+
+
 def test_its_search_goes_on_from_its_points(cli):
     before, cli.runner.trial = tune.load("tuned").points, real
     assert cli("sweep", "tuned.yaml", "search.trials=15").code == 0

@@ -64,6 +64,11 @@ class StallWatcher(ScriptedQueue):
             if sum(map(bool, self.silences)) >= 2:
                 (self.folder / ("noticed" if stalled else "recovered")).touch()
 
+    def withdraw(self, job):
+        if unwanted := job.trial_id == "withdrawn" and job.trial_id in self.checkpoints:
+            self.running.remove(job)
+        return unwanted
+
 
 def snapshot():
     driver = probes.driver_of()
@@ -141,6 +146,8 @@ def story(tmp_path_factory):
         probe("floods", probes.flood),
         lambda: eventually(lambda: not probes.survivors(folder / "hangs")),
         amend_messages(),
+        probe("withdrawn", probes.hang, folder / "withdrawn"),
+        0,
         probe("crashes", probes.crash, folder / "crashes"),
         *(job(f"warm-{n}", settings, data, seed=n) for n, settings in enumerate([TASKS, DOMAINS] * 2)),
         0,
@@ -148,6 +155,7 @@ def story(tmp_path_factory):
         lambda: snapshots.append(snapshot()),
         *(probe(f"heavy-{n}", probes.weigh, WEIGHTS) for n in range(HEAVY_TRIALS)),
         lambda: snapshots.append(snapshot()),
+        lambda: eventually(lambda: not probes.survivors(folder / "withdrawn")),
         kill_an_idle_worker,
         0.5,
         probe("garbled", probes.garble_once, folder / "garbled"),
@@ -334,6 +342,12 @@ def test_an_error_fails_its_trial_alone(story):
         "crashes",
         "dies-always",
     }
+
+
+def test_a_withdrawn_job_leaves_no_result_and_no_process_and_is_not_lost(story):
+    assert "withdrawn" in story.queue.checkpoints.keys() - story.results.keys()
+    assert not probes.survivors(story.folder / "withdrawn")
+    assert not any("withdrawn" in note for note in story.queue.notes)
 
 
 def test_a_job_whose_worker_died_runs_again(story):
