@@ -76,14 +76,16 @@ def _run(
 ) -> None:
     """`data` replaces the data folder of the last run if the user `insists`, or if that has gone."""
     from seqml.assets import Lookup
-    from tune.execution.whereabouts import Whereabouts
     from tune.planning.plan import make_plan
     from tune.service.submission_file import latest_sweep
     from tune.spec.sweep_file import parse_sweep
+    from tune.storage.whereabouts import Whereabouts
 
     folder = store.sweep(name)
     file = parse_sweep(latest_sweep(folder), str(folder.path / "sweep.yaml"), name, (), name, None)
     recorded = Whereabouts.read(folder)
+    if recorded and not recorded.working.is_dir():
+        recorded = None
     if recorded and not insists:
         if recorded.data_in_memory:
             raise InputError(

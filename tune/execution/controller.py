@@ -7,8 +7,8 @@ from contextlib import suppress
 from seqml.errors import InputError
 from tune.analysis.sweep_results import SweepResults, tabulate
 from tune.execution.pending import Pending
-from tune.execution.places import record_places
 from tune.execution.trial_queue import run_pending
+from tune.execution.whereabouts import record_whereabouts
 from tune.monitoring.progress import Progress
 from tune.planning.plan import Plan
 from tune.records.errors import RayError
@@ -60,7 +60,7 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
         ):
             folder.archive(earlier)
         folder.begin(plan.file.document, manifest, earlier)
-        record_places(plan, store)
+        record_whereabouts(plan, store)
         sweep = None
         try:
             try:

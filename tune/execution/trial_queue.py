@@ -13,7 +13,6 @@ from seqml.result import Checkpoint, Result
 from seqml.revisions import why_stale
 from tune.execution.fail_fast import FailFast
 from tune.execution.pending import Pending
-from tune.execution.whereabouts import record_whereabouts
 from tune.monitoring.heartbeat import Heartbeat
 from tune.monitoring.progress import Progress
 from tune.monitoring.tensorboard import TensorBoard
@@ -43,7 +42,6 @@ def run_pending(
     launch: Launch,
 ) -> None:
     """Ray starts only if there is a trial for it."""
-    record_whereabouts(pending.plan, folder)
     if not launch.keeps_cancelled:
         take_up_cells(folder)
     tensorboard = TensorBoard(store, folder, pending.name)

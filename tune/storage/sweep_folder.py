@@ -21,7 +21,7 @@ from tune.storage import files
 MANIFEST = "manifest.json"
 JOURNAL = "pins.log"
 """Pins that the manifest does not have yet. Rewriting that for each trial would be too slow."""
-PLACES = "places.json"
+WHEREABOUTS = "whereabouts.json"
 """Where its latest run found its data, files and code."""
 
 _DERIVED = (

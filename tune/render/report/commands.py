@@ -3,10 +3,10 @@
 import os
 import shlex
 from collections.abc import Iterable
+from pathlib import Path
 
 from tune.analysis.sweep_results import SweepResults
-from tune.storage import files
-from tune.storage.sweep_folder import PLACES
+from tune.storage.whereabouts import Whereabouts
 
 
 def table_command(sweep: SweepResults, *options: str) -> str:
@@ -17,16 +17,16 @@ def table_command(sweep: SweepResults, *options: str) -> str:
 
 def repeat_command(sweep: SweepResults, code: Iterable[str]) -> str:
     """`code` has the hashes of the user's code in its results. The store's copies run only when named."""
-    store, places = sweep.store, files.read(sweep.folder.path / PLACES) or {}
-    data = ["--data", places["data"]] if places.get("data") else []
+    store, where = sweep.store, Whereabouts.read(sweep.folder) or Whereabouts(working=Path())
+    data = ["--data", str(where.data)] if where.data else []
     line = _line("seqml", "sweep", str(sweep.folder.path / "sweep.yaml"), "--out", str(store.root), *data)
-    folder = places.get("folder")
-    if hashes := sorted({*code, *places.get("code", ())}):
+    folder = where.relative_to
+    if hashes := sorted({*code, *where.code}):
         # The working folder is searched before Python's path, and the store's holds no module.
         path = ":".join(str(store.methods / each) if folder else each for each in hashes)
-        folder = folder or str(store.methods)
+        folder = folder or store.methods
         line = f'PYTHONPATH={_line(path)}"${{PYTHONPATH:+:$PYTHONPATH}}" {line}'
-    return f"({_line('cd', folder)} && {line})" if folder else line
+    return f"({_line('cd', str(folder))} && {line})" if folder else line
 
 
 def _line(*words: str) -> str:

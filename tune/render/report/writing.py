@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import seqml
 from tune.analysis.sweep_results import SweepResults
 from tune.render.exports import to_csv
+from tune.render.report.commands import repeat_command
 from tune.storage import files
-from tune.storage.sweep_folder import PLACES
 
 if TYPE_CHECKING:
     from tune.render.report.figures import Picture
@@ -49,7 +49,7 @@ def make_report(sweep: SweepResults, drawn: "list[Picture]") -> bytes:
 def _stamp(sweep: SweepResults) -> bytes:
     """The page's commands name the store, so a store that has moved needs a new page."""
     sources = f"{seqml.__version__}\n{to_csv(sweep.trials)}{sweep.manifest.data or ''}".encode()
-    sources += bytes(sweep.store.root) + _stored(sweep, "sweep.yaml") + _stored(sweep, PLACES)
+    sources += _stored(sweep, "sweep.yaml") + repeat_command(sweep, ()).encode()
     return f"<!-- {hashlib.sha256(sources).hexdigest()} -->\n".encode()
 
 
