@@ -57,6 +57,7 @@ def encode(sweep: "SweepResults", kind: str) -> bytes:
     owners = (number for number, size in enumerate(sweep.sizes) for _ in range(size))
     trials = [row | {"cell": cell} for row, cell in zip(trials, owners, strict=True)]
     settings = {key: Column(key) for key in ("variant", *sweep.manifest.varied, "point")}
+    records: list[dict[str, Any]]
     if kind == "trials":
         records = [
             row | {"key": row["trial_id"], "open": [row["trial_id"]] * (row["status"] != "done")}
