@@ -68,10 +68,10 @@ def _run(plan: "Plan", store: "Store", launch: "Launch") -> bool:
     from rich.console import Console
 
     from tune.execution.controller import run_sweep
-    from tune.render.terminal import print_summary
+    from tune.render.exports import show
 
     results = run_sweep(plan, store, launch)
-    print_summary(results, Console())
+    show(results, "summary", Console())
     folder = store.sweep(plan.file.name).path
     print(f"\nTables: {printable(str(folder))}\nReport: {printable(str(folder / 'report.html'))}", flush=True)
     trials = results.trials.drop_duplicates("trial_id")

@@ -14,8 +14,6 @@ from typing import Annotated
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
-from rich.table import Table
-from rich.text import Text
 
 import seqml
 from seqml.errors import InputError
@@ -26,7 +24,10 @@ from tune.cli.signals import interruptible
 from tune.execution.blame import blamed, one_line
 from tune.records.excerpt import harmless
 from tune.records.wording import QUIET_SECONDS, duration, printable, tau_text
-from tune.render.table import terminal_table
+from tune.render.table import Entry, Table
+from tune.render.terminal import print_tables
+
+ACCURACY = "Accuracy on test classes, in percent"
 
 
 def train(
@@ -63,7 +64,7 @@ def train(
         print(printable(result.error or ""), file=sys.stderr)
         raise typer.Exit(1)
     scores = _curves(result) if result.config["protocol"] == "tasks" else _matrix(result)
-    Console().print("", "Accuracy on test classes, in percent", scores, "", _metrics(result), sep="\n")
+    print_tables([scores, _metrics(result)], Console(), most=sys.maxsize)
 
 
 def _train_settings(arguments: list[str], data: Path | None, device: str | None, threads: int) -> Result:
@@ -133,30 +134,27 @@ def _figure(value: float | None) -> str:
     return "" if value is None else f"{value:z.2f}"
 
 
-def _table(headings: list[str], rows: list[list[str]]) -> Table:
-    table = terminal_table()
-    for number, heading in enumerate(headings):
-        table.add_column(Text(heading), justify="right" if number else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))
-    return table
+def _table(title: str, names: list[str], figures: list[str], rows: list[list[str]]) -> Table:
+    headings = [*names, *figures]
+    entries = [[*map(Entry, row), *[Entry()] * (len(headings) - len(row))] for row in rows]
+    return Table(title, headings, "l" * len(names) + "r" * len(figures), entries)
 
 
 def _matrix(result: Result) -> Table:
     """Row t is after learning domain t. Columns are numbered as the rows are, to keep them narrow."""
     domains = result.config["domains"]
     rows = [
-        [f"{len(row)} {printable(domains[len(row) - 1])}", *map(_figure, row)]
+        [str(len(row)), printable(domains[len(row) - 1]), *map(_figure, row)]
         for row in result.scores["matrix"]
     ]
-    return _table(["after learning", *(f"on {i + 1}" for i in range(len(domains)))], rows)
+    return _table(ACCURACY, ["", "after learning"], [f"on {i + 1}" for i in range(len(domains))], rows)
 
 
 def _curves(result: Result) -> Table:
     mean, first = result.scores["mean_curve"], result.scores["first_curve"]
     shown = [t for t in (1, 2, 5, 10, 20, 50, 100, 200, 500) if t < len(mean)] + [len(mean)]
     rows = [[str(t), _figure(mean[t - 1]), _figure(first[t - 1])] for t in shown]
-    return _table(["after task", "mean so far", "first task"], rows)
+    return _table(ACCURACY, ["after task"], ["mean so far", "first task"], rows)
 
 
 def _metrics(result: Result) -> Table:
@@ -177,7 +175,7 @@ def _metrics(result: Result) -> Table:
             paired = f"val_{key}" in metrics
             shown = [_figure(metrics.get(s + key)) for s in splits] if paired else [_own(metrics[key]), ""]
             rows += [[printable(key), *shown]] * any(shown)
-    return _table(["", "test", "validation"], rows)
+    return _table("", ["metric"], ["test", "validation"], rows)
 
 
 def _is_validation(key: str, metrics: Mapping[str, float | None]) -> bool:

@@ -31,21 +31,14 @@ class Block:
     title: str
     figures: list[str]
     lines: list[Line]
-    row: str = "cell"
-    """What a line stands for."""
     best: str = "best ACC of the complete cells on its problem"
     metrics: Sequence[Metric] = ()
     """Those of the summary's figures, which then end with n."""
 
-    def parts(self, most: int, room: float = math.inf) -> Iterator[Self]:
-        """Blocks that each have n, and at most so many other figures, within so many characters."""
-        columns = zip(self.figures, *(line.figures for line in self.lines), strict=True)
-        *widths, _ = (max(map(len, column)) + 2 for column in columns)
-        starts = [0]
-        for place in range(1, len(widths)):
-            if place - starts[-1] == most or sum(widths[starts[-1] : place + 1]) > room:
-                starts.append(place)
-        for own in map(slice, starts, [*starts[1:], len(widths)]):
+    def parts(self, most: int) -> Iterator[Self]:
+        """Blocks that each have n, and at most so many other figures."""
+        others = len(self.figures) - 1
+        for own in (slice(start, min(start + most, others)) for start in range(0, max(others, 1), most)):
             lines = [replace(line, figures=[*line.figures[own], line.figures[-1]]) for line in self.lines]
             title, figures = self.title + ", continued" * bool(own.start), [*self.figures[own], "n"]
             yield replace(self, title=title, figures=figures, lines=lines, metrics=self.metrics[own])
@@ -93,7 +86,7 @@ def point_blocks(sweep: SweepResults) -> Iterator[Block]:
         lines[:1] = [replace(top, notes="; ".join(filter(None, [top.notes, marks]))) for top in lines[:1]]
         best = "the chosen point" if history.finished else "the best point so far"
         figures = [*map(printable, [*history.objectives, *further]), "n"]
-        yield Block(f"search: {history.title(cell)}", figures, lines, "point", best)
+        yield Block(f"search: {history.title(cell)}", figures, lines, best)
 
 
 def _point_line(history: History, number: int, further: Sequence[str]) -> Line:

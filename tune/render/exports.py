@@ -12,12 +12,12 @@ from tune.analysis import baseline
 from tune.analysis.decay import POOLED
 from tune.analysis.sweep_results import SweepResults, average_columns
 from tune.render import comparisons
-from tune.render.blocks import point_blocks
+from tune.render.blocks import blocks, point_blocks
 from tune.render.latex import to_latex
 from tune.render.markdown import to_markdown
 from tune.render.paper_layout import plain_table, summary_tables
 from tune.render.table import Table
-from tune.render.terminal import print_blocks, print_summary, print_tables
+from tune.render.terminal import print_tables
 
 LACKING = {
     "points": "has no search, and so no points",
@@ -115,9 +115,12 @@ def export_frame(found: pd.DataFrame, form: str) -> bytes:
 
 
 def show(sweep: SweepResults, view: str, console: Console) -> None:
+    """In a terminal each cell has a row of its own, and its notes are footnotes."""
     if view == "summary":
-        print_summary(sweep, console)
+        tables = [plain_table(block, footnotes=True) for block in blocks(sweep)]
+        tables += [*comparisons.differences(sweep), *comparisons.published(sweep)]
     elif view == "points":
-        print_blocks(point_blocks(sweep), console)
+        tables = [plain_table(block, footnotes=True) for block in point_blocks(sweep)]
     else:
-        print_tables(tables_of(sweep, view), console)
+        tables = tables_of(sweep, view)
+    print_tables(tables, console, "" if view == "summary" else f"--{view} ")

@@ -10,7 +10,7 @@ from tune.render.table import Entry, Table
 SHORT, LONG = 397, 650
 """Points: the sides of a text block of 5.5 by 9 inches."""
 SLACK = 25
-"""For bold figures, footnote marks and wide signs."""
+"""For bold figures and wide signs."""
 NORMAL, SMALL = (5.0, 12), (4.25, 6)
 """The points of a character and between two columns, at 10 pt and in a tightened \\footnotesize."""
 LINE, AROUND = 12, 110
@@ -43,7 +43,7 @@ def _latex_table(table: Table) -> str:
         first += span
     notes = [
         *map(_latex, [f"{table.heading}.", *table.caption]),
-        *(rf"\textsuperscript{{{number}}}{_latex(note)}." for note, number in table.numbers.items()),
+        *(rf"\textsuperscript{{{mark}}}\,{_latex(note)}." for note, mark in table.marks.items()),
     ]
     widest = (max(len(entry.text) for entry in row) for row in table.rows)
     tall = sum(math.ceil(length / wrap) if wrap else 1 for length in widest) * LINE + AROUND > height
@@ -104,11 +104,16 @@ def _latex_figure(text: str) -> str:
     )
 
 
+def _length(table: Table, entry: Entry) -> int:
+    """A mark is set small, and its brackets are narrow."""
+    return len(entry.text) + len(table.mark(entry)) // 2
+
+
 def _wrapping(table: Table) -> tuple[int | None, int]:
     """The characters to which text columns are held in the small size, or None if the table fits as it is;
     and the height of the page that it needs."""
     columns = [
-        (side, len(heading), max((len(row[number].text) for row in table.rows), default=0))
+        (side, len(heading), max((_length(table, row[number]) for row in table.rows), default=0))
         for number, (side, heading) in enumerate(zip(table.sides, table.headings, strict=True))
     ]
     longest = max(NARROWEST, *(text for _, _, text in columns))

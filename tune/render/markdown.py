@@ -14,7 +14,7 @@ def _markdown_table(table: Table) -> str:
     def cell(entry: Entry, side: str) -> str:
         text = entry.text if side == "r" else _markdown(entry.text)
         text = f"**{text}**" if entry.bold else text
-        return f"{text} ({table.mark(entry)})".strip() if entry.notes else text
+        return f"{text} {table.mark(entry)}".strip() if entry.notes else text
 
     groups = [name for name, span in table.groups for _ in range(span)] or [""] * len(table.headings)
     lines = [
@@ -26,8 +26,9 @@ def _markdown_table(table: Table) -> str:
         *(list(map(cell, row, table.sides)) for row in table.rows),
     ]
     body = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-    notes = [" ".join(table.caption), *(f"({number}) {note}" for note, number in table.numbers.items())]
-    return "\n\n".join([_markdown(table.heading), body, *map(_markdown, filter(None, notes))]) + "\n"
+    notes = [f"{mark} {_markdown(note)}" for note, mark in table.marks.items()]
+    caption = _markdown(" ".join(table.caption))
+    return "\n\n".join(filter(None, [_markdown(table.heading), body, caption, *notes])) + "\n"
 
 
 def _markdown(text: str) -> str:

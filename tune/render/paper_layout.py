@@ -33,17 +33,17 @@ def summary_tables(sweep: SweepResults) -> Iterator[Table]:
             yield _summary(part, cells, sweep.rows)
 
 
-def plain_table(block: Block) -> Table:
-    """A row for each line, with its notes in a column."""
+def plain_table(block: Block, *, footnotes: bool = False) -> Table:
+    """A row for each line, with its notes in a column, or as footnotes."""
     left, labels = block.labels()
-    notes = ["notes"] if any(line.notes for line in block.lines) else []
-    rows = [
-        [*map(Entry, names), Entry(line.figures[0], line.best), *map(Entry, line.figures[1:])]
-        + [Entry(line.notes)] * len(notes)
-        for names, line in zip(labels, block.lines, strict=True)
-    ]
+    notes = ["notes"] if any(line.notes for line in block.lines) and not footnotes else []
+    rows = []
+    for names, line in zip(labels, block.lines, strict=True):
+        first = Entry(line.figures[0], line.best, (line.notes,) if footnotes and line.notes else ())
+        rest = [*line.figures[1:], *[line.notes] * len(notes)]
+        rows.append([*map(Entry, names), first, *map(Entry, rest)])
     sides = "l" * len(left) + "r" * len(block.figures) + "l" * len(notes)
-    return Table(block.title, [*left, *block.figures, *notes], sides, rows)
+    return Table(block.title, [*left, *block.figures, *notes], sides, rows, bold=block.best)
 
 
 def _summary(block: Block, cells: Sequence[CellResults], rows: Sequence[Row]) -> Table:

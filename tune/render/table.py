@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-import rich.table
-from rich import box
-
 CAPITALISED = ("protocol: ", "search: ")
+LETTERS = "abcdefghjkmnpqrstuvwxyz"
+"""Without those that look like 1 or 0."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,13 @@ class Table:
     groups: list[tuple[str, int]] = field(default_factory=list)
     """Headings above the headings, and how many columns each spans."""
     caption: list[str] = field(default_factory=list)
+    bold: str = ""
+    """What a bold figure means, for a terminal, where its row has a star."""
+
+    @property
+    def names(self) -> int:
+        """How many columns name a row: those before its first figure, or else all but the last."""
+        return self.sides.index("r") if "r" in self.sides else len(self.sides) - 1
 
     @property
     def heading(self) -> str:
@@ -35,12 +41,13 @@ class Table:
         return self.title[0].upper() + self.title[1:] if self.title.startswith(CAPITALISED) else self.title
 
     @cached_property
-    def numbers(self) -> dict[str, int]:
+    def marks(self) -> dict[str, str]:
+        """For each footnote. A letter in brackets is no part of a figure, even as plain text."""
         notes = dict.fromkeys(note for row in self.rows for entry in row for note in entry.notes)
-        return {note: number for number, note in enumerate(notes, start=1)}
+        return {note: f"[{letters(number)}]" for number, note in enumerate(notes)}
 
     def mark(self, entry: Entry) -> str:
-        return ",".join(map(str, sorted(self.numbers[note] for note in entry.notes)))
+        return "".join(sorted(self.marks[note] for note in entry.notes))
 
     def first(self, rows: int, option: str = "") -> Self:
         if len(self.rows) <= rows:
@@ -56,5 +63,7 @@ def from_columns(title: str, columns: Iterable[tuple[str, str, list[str]]], capt
     return Table(title, list(headings), "".join(sides), rows, caption=caption)
 
 
-def terminal_table() -> rich.table.Table:
-    return rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+def letters(number: int) -> str:
+    """From 0: a, b, and after z, aa."""
+    rounds, place = divmod(number, len(LETTERS))
+    return (letters(rounds - 1) if rounds else "") + LETTERS[place]

@@ -1,92 +1,144 @@
-"""Tables in a terminal, fitted to its width."""
+"""Tables in a terminal: each row on one line, and nothing lost, whatever the width."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from tune.analysis.sweep_results import SweepResults
-from tune.records.wording import count, label
-from tune.render import comparisons
-from tune.render.blocks import Block, blocks
-from tune.render.table import Table, terminal_table
+from tune.render.table import Entry, Table, letters
 
-MAX_TERMINAL_ROWS = 100
-FEWEST_FIGURES, ROOM_FOR_NAMES = 3, 28
-"""A block of more figures goes on below, unless it leaves so many columns for its cells' names and marks."""
+GAP = 2
+LEAST_FOR_NAMES, ROOM_FOR_NAMES = 8, 28
+"""A table is split if its figures leave less than the least, and its names then get this room."""
+LONGEST_REMARK = 20
 
 
-def print_summary(sweep: SweepResults, console: Console) -> None:
-    print_blocks(blocks(sweep), console)
-    print_tables([*comparisons.differences(sweep), *comparisons.published(sweep)], console)
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    side: str
+    texts: list[str]
+
+    @property
+    def width(self) -> int:
+        return max(map(cell_len, [*self.heading.split("\n"), *self.texts]))
+
+    def padded(self, text: str, width: int) -> str:
+        space = " " * (width - cell_len(text))
+        return space + text if self.side == "r" else text + space
 
 
-def print_tables(shown: Iterable[Table], console: Console) -> None:
-    """Text folds where the terminal is narrow; figures never do."""
+def print_tables(tables: Iterable[Table], console: Console, option: str = "", most: int = 100) -> None:
+    """`option` is the flag of `seqml table` that gives the rows past the `most`."""
     said: set[str] = set()
-    for table in (whole.first(MAX_TERMINAL_ROWS) for whole in shown):
-        grid = terminal_table()
-        for heading, side in zip(table.headings, table.sides, strict=True):
-            figures = side == "r"
-            grid.add_column(
-                Text(heading), justify="right" if figures else "left", no_wrap=figures, overflow="fold"
-            )
-        for row in table.rows:
-            grid.add_row(*(Text(entry.text) for entry in row))
-        console.print()
-        console.print(Text(table.title, "bold"), grid, sep="\n")
-        for line in table.caption:
-            if line not in said:
-                console.print(Text(line, "dim"))
-        said.update(table.caption)
-
-
-def print_blocks(shown: Iterable[Block], console: Console) -> None:
-    for block in shown:
-        hidden = len(block.lines) - MAX_TERMINAL_ROWS
-        for part in _fitted(replace(block, lines=block.lines[:MAX_TERMINAL_ROWS]), console.width):
+    labels: dict[str, str] = {}
+    for whole in tables:
+        table = whole.first(most, option)
+        if _width([*chain(*_columns(table))]) > console.width:
+            table = _remarks_as_notes(table)
+        names, figures, marks = _columns(table)
+        room = console.width - _width([*figures, *marks]) - GAP
+        if room < min(LEAST_FOR_NAMES, _width(names)):
+            room = min(ROOM_FOR_NAMES, console.width // 3)
+        names, legend = _shortened(names, room, labels)
+        room = console.width - _width([*names, *marks]) - GAP * bool(names or marks)
+        bold = [any(entry.bold for entry in row) for row in table.rows]
+        for number, part in enumerate(_parts(figures, room)):
             console.print()
-            _print_block(part, console)
-        if hidden > 0:
-            more = count(hidden, f"more {block.row}")
-            console.print(Text(f"and {more}: `seqml table --format md` has them all"))
+            if title := table.title + ", continued" * bool(number):
+                console.print(Text(title, "bold"))
+            shown = [n for n in range(len(bold)) if not number or any(each.texts[n] for each in part)]
+            _print_grid([*names, *part, *(() if number else marks)], {n: bold[n] for n in shown}, console)
+        for key, text in [*legend.items(), *((mark, note) for note, mark in table.marks.items())]:
+            for place, line in enumerate(Text(text).wrap(console, max(console.width - len(key) - 1, 1))):
+                console.print(Text(f"{' ' * len(key) if place else key} {line.plain.rstrip()}"))
+        caption = [line for line in table.caption if line not in said]
+        for sentence in [f"* {table.bold}"] * any(bold) + caption:
+            console.print(Text(sentence, "dim"))
+        said.update(caption)
 
 
-def _fitted(block: Block, width: int) -> list[Block]:
-    """Its parts, of which the first has the marks."""
-    if len(block.figures) - 1 <= FEWEST_FIGURES:
-        return [block]
-    first, *rest = block.parts(len(block.figures), width - ROOM_FOR_NAMES)
-    return [first, *(replace(p, lines=[replace(n, best=False, notes="") for n in p.lines]) for p in rest)]
-
-
-def _print_block(block: Block, console: Console) -> None:
-    """Notes become footnotes, and the naming columns fold into one if the terminal is too narrow for them."""
-    notes = list(dict.fromkeys(line.notes for line in block.lines if line.notes))
-    marks = [
-        " ".join(["*"] * line.best + ([f"[{notes.index(line.notes) + 1}]"] if line.notes else []))
-        for line in block.lines
+def _columns(table: Table) -> tuple[list[Column], list[Column], list[Column]]:
+    """Those that name a row, those from its first figure on, and that of this figure's marks, if any."""
+    columns = [
+        Column(heading, side, [row[n].text or table.mark(row[n]) * (side == "l") for row in table.rows])
+        for n, (heading, side) in enumerate(zip(table.headings, table.sides, strict=True))
     ]
-    right = [*block.figures, ""] if any(marks) else block.figures
-    figures = [[*line.figures, mark][: len(right)] for line, mark in zip(block.lines, marks, strict=True)]
-    left, labels = block.labels()
-    if _width(left, labels) + _width(right, figures) > console.width:
-        left, labels = [block.row], [[label(line.variant, line.keys)] for line in block.lines]
-    grid = terminal_table()
-    for heading in left:
-        grid.add_column(Text(heading), overflow="fold")
-    for heading in right:
-        grid.add_column(Text(heading), justify="right" if heading else "left", no_wrap=True)
-    for line, names, numbers in zip(block.lines, labels, figures, strict=True):
-        grid.add_row(*map(Text, names + numbers), style="bold" if line.best else "")
-    console.print(Text(block.title, "bold"), grid, sep="\n")
-    if any(line.best for line in block.lines):
-        console.print(Text(f"* {block.best}", "dim"))
-    for number, note in enumerate(notes, start=1):
-        console.print(Text(f"[{number}] {note}"))
+    firsts = [row[table.names] for row in table.rows]
+    marks = [
+        f"{'*' * each.bold} {table.mark(each)}".strip() * (columns[table.names].side == "r")
+        for each in firsts
+    ]
+    return columns[: table.names], columns[table.names :], [Column("", "l", marks)] * any(marks)
 
 
-def _width(headings: list[str], rows: list[list[str]]) -> int:
-    return sum(max(map(cell_len, column)) + 2 for column in zip(headings, *rows, strict=True))
+def _remarks_as_notes(table: Table) -> Table:
+    def short(place: int, entry: Entry) -> Entry:
+        remark = place >= table.names and table.sides[place] == "l"
+        return Entry(notes=(entry.text,)) if remark and cell_len(entry.text) > LONGEST_REMARK else entry
+
+    return replace(table, rows=[[short(*each) for each in enumerate(row)] for row in table.rows])
+
+
+def _shortened(names: list[Column], room: int, labels: dict[str, str]) -> tuple[list[Column], dict[str, str]]:
+    """The emptiest and widest columns give way to one of letters, which the legend spells out."""
+    if not names or _width(names) <= room:
+        return names, {}
+    kept: list[Column] = []
+    for column in sorted(names, key=lambda column: (column.texts.count(""), column.width)):
+        if _width([*kept, column]) + GAP + len("name") <= room:
+            kept.append(column)
+    gone = [column for column in names if column not in kept]
+    texts = [
+        " ".join(_spelt(column.heading, text) for column, text in zip(gone, row, strict=True) if text)
+        for row in zip(*(column.texts for column in gone), strict=True)
+    ]
+    legend = {labels.setdefault(text, letters(len(labels)).upper()): text for text in texts if text}
+    short = Column("name", "l", [labels.get(text, "") for text in texts])
+    return [short if each is gone[0] else each for each in names if each is gone[0] or each in kept], legend
+
+
+def _spelt(heading: str, text: str) -> str:
+    return f"{heading}: {text}" if "=" in text else f"{heading}={text}"
+
+
+def _parts(columns: list[Column], room: int) -> list[list[Column]]:
+    """As few as fit, and of about one width. A heading that fills the room is folded."""
+    columns = [replace(each, heading="\n".join(chop_cells(each.heading, max(room, 8)))) for each in columns]
+
+    def within(most: int) -> list[list[Column]]:
+        parts = [columns[:1]]
+        for column in columns[1:]:
+            if _width([*parts[-1], column]) > most:
+                parts.append([])
+            parts[-1].append(column)
+        return parts
+
+    parts = within(room)
+    while len(parts) > 1 and room > max(each.width for each in columns):
+        if len(narrower := within(room := room - 1)) > len(parts):
+            break
+        parts = narrower
+    return parts
+
+
+def _print_grid(columns: list[Column], bold: dict[int, bool], console: Console) -> None:
+    """`bold` has the numbers of the rows to print."""
+    widths = [column.width for column in columns]
+
+    def line(texts: Iterable[str], style: str) -> None:
+        cells = map(Column.padded, columns, texts, widths)
+        console.print(Text((" " * GAP).join(cells).rstrip(), style), soft_wrap=True)
+
+    for headings in zip_longest(*(column.heading.split("\n") for column in columns), fillvalue=""):
+        line(headings, "bold")
+    console.print(("-" if console.options.ascii_only else "─") * min(_width(columns), console.width))
+    for number, best in bold.items():
+        line((column.texts[number] for column in columns), "bold" * best)
+
+
+def _width(columns: Sequence[Column]) -> int:
+    return max(0, sum(column.width + GAP for column in columns) - GAP)

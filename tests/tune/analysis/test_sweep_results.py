@@ -125,8 +125,8 @@ def test_a_cell_short_of_a_seed_never_wins(cli):
         [3, True, False],
     ]
     markdown = cli("table", "s", "--format", "md").out
-    assert "| 99.00 (1) | 0.00 | 1/3 |" in markdown
-    assert "\n(1) incomplete: 2 failed" in markdown
+    assert "| 99.00 [a] | 0.00 | 1/3 |" in markdown
+    assert "\n[a] incomplete: 2 failed" in markdown
 
 
 def test_a_diverged_trial_is_a_result_that_never_wins(cli):

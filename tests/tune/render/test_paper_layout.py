@@ -43,9 +43,9 @@ def test_what_a_row_no_longer_says_becomes_a_footnote(cli):
     text, rows = cli("table", "s", "--format", "md").out, table(cli)
     assert len(rows) == 2 + 9
     assert rows[0].startswith("| method | protonet ACC | protonet BWT | protonet n | anil ACC |")
-    assert "(1) method.strength=5\n" in text
-    assert "(3) variant anil-joint\n" in text
-    assert rows[-1].count("(3)") == 1
+    assert "[a] method.strength=5\n" in text
+    assert "[c] variant anil-joint\n" in text
+    assert rows[-1].count("[c]") == 1
 
 
 def test_cells_that_would_share_a_place_keep_their_own_rows(cli):
@@ -66,7 +66,7 @@ def test_the_latex_compiles(cli, out):
     body = "".join(
         cli("table", "s", "--format", "latex", *flag).out for flag in ([], ["--effects"], ["--orders"])
     )
-    assert all(part in body for part in (r"\cmidrule", r"\textbf", r"\textsuperscript{1}", "$<$ 0.001"))
+    assert all(part in body for part in (r"\cmidrule", r"\textbf", r"\textsuperscript{[a]}", "$<$ 0.001"))
     compiled(body, out)
 
 
