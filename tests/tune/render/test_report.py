@@ -63,6 +63,7 @@ def test_a_sweep_ends_with_a_whole_report_that_repeats_it(cli, out, reporting):
         *("accuracy-along-sequence", "decay-fits", "tau-against-length", "block-rates"),
         *("search-history", "pareto-front", "by-length-tasks", "by-method-domains"),
         *(f"{name}-{protocol}" for name in ("acc-against-bwt", "accuracy-matrix") for protocol in variants),
+        *(f"training-curves-{protocol}" for protocol in variants),
     }
     found = {file.name: file.read_bytes()[:4] for file in (out / "sweeps/s/figures").iterdir()}
     assert found == {f"{n}.{e}": start for n in names for e, start in (("png", b"\x89PNG"), ("pdf", b"%PDF"))}
@@ -124,7 +125,10 @@ def test_users_text_stays_text(cli, out):
     assert not {"script", "b"} & {tag for tag, _ in page.tags}
     assert all(name in page.text for name in [*names, "<b>s"])
     cli("sweep", sweep_of(variants=variants))
-    assert [text.get_text() for text in figures()["acc-against-bwt"].legends[0].get_texts()] == names
+    drawing = next(drawings(tune.load("s")._sweep))
+    drawn = [text.get_text() for text in drawing.figure.legends[0].get_texts()]
+    without_a_font = "[A] is “名前”." in drawing.caption
+    assert drawn == [name.replace("名前", "[A]") if without_a_font else name for name in names]
 
 
 def test_a_sweep_in_progress(cli, out):

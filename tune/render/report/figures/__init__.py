@@ -1,14 +1,13 @@
 """Every figure that a sweep's stored results allow."""
 
 import io
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import matplotlib.style
 
 from tune.analysis.sweep_results import SweepResults
-from tune.render.report.figures import cells, searches, sequences, trials
+from tune.render.report.figures import cells, searches, sequences, training, trials
 from tune.render.report.figures.style import SETTINGS, Drawing
 
 
@@ -22,8 +21,7 @@ class Picture:
 
 
 def pictures(sweep: SweepResults, *, pdf: bool = True) -> list[Picture]:
-    with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with matplotlib.style.context(["default", SETTINGS]):
         return [
             Picture(
                 each.name, each.title, each.caption, _saved(each, "png"), _saved(each, "pdf") if pdf else b""
@@ -33,10 +31,9 @@ def pictures(sweep: SweepResults, *, pdf: bool = True) -> list[Picture]:
 
 
 def drawings(sweep: SweepResults) -> Iterator[Drawing]:
-    yield from sequences.draw(sweep)
-    yield from cells.draw(sweep)
-    yield from trials.draw(sweep)
-    yield from searches.draw(sweep)
+    for kind in (sequences, cells, trials, training, searches):
+        for drawing in kind.draw(sweep):
+            yield replace(drawing, caption=drawing.caption + drawing.figure.finish())
 
 
 def _saved(drawing: Drawing, form: str) -> bytes:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -12,39 +13,47 @@ from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
 from tune.planning.matching import ORDER, values_of
 from tune.records.wording import label, printable, show, ticks_for
+from tune.render.report.figures.lettering import height
 from tune.render.report.figures.style import (
     AXIS,
     MOST_SERIES,
     Drawing,
+    by_protocol,
     leading,
+    left_out,
     legend,
     look,
     named,
     panels,
-    wrapped,
 )
+from tune.render.report.figures.ticks import evenly
 
 MOST_KEYS, MOST_LINES, MOST_VALUES, MOST_METRICS = 8, 12, 24, 4
 
 
 def draw(sweep: SweepResults) -> Iterator[Drawing]:
-    protocols = dict.fromkeys(cell.protocol for cell in sweep.cells)
-    for protocol in protocols:
-        cells = [cell for cell in sweep.cells if cell.protocol == protocol and cell.done]
-        suffix, mention = (f"-{protocol}", f" ({protocol})") if len(protocols) > 1 else ("", "")
-        if len(cells) > 1 and any(cell.scores("bwt") for cell in cells):
+    for cells, suffix, mention in by_protocol(sweep):
+        if sum(bool(cell.done) for cell in cells) > 1 and any(cell.scores("bwt") for cell in cells):
             yield _trade_off(sweep.rows, cells, suffix, mention)
         complete = [cell for cell in cells if cell.complete]
         varying = values_of(complete)
-        groups = {key: _lines(complete, key) for key in varying}
-        for key in [key for key, lines in groups.items() if lines][:MOST_KEYS]:
-            yield _against(sweep, key, groups[key], varying, suffix, mention)
+        groups = {key: lines for key in varying if (lines := _lines(complete, key))}
+        incomplete = left_out((cell.name for cell in cells if not cell.complete), "as incomplete")
+        keys = left_out(list(groups)[MOST_KEYS:], f"past the limit of {MOST_KEYS} keys with a figure")
+        unmatched = (key for key in values_of(cells) if key not in groups and key != ORDER)
+        keys += left_out(unmatched, "as keys that never change alone between complete cells")
+        for key, lines in list(groups.items())[:MOST_KEYS]:
+            drawing = _against(sweep, key, lines, varying, suffix, mention)
+            drawn = {cell for line in lines for cell in line}
+            alone = (cell.name for cell in complete if cell not in drawn)
+            omitted = incomplete + left_out(alone, "with no cell that differs in this key alone") + keys
+            yield replace(drawing, caption=drawing.caption + omitted)
 
 
 def _trade_off(
     rows: Sequence[dict[str, Any]], cells: list[CellResults], suffix: str, mention: str
 ) -> Drawing:
-    cells, left_out = leading(cells, MOST_SERIES)
+    cells, omitted = leading(cells, MOST_SERIES)
     figure, (axes,) = panels(1, 1, 3.6)
     for number, cell in enumerate(cells):
         row, style = rows[cell.number], look(number, linestyle="", markersize=6.5)
@@ -58,7 +67,7 @@ def _trade_off(
     caption = "Mean and standard deviation over seeds. Up and to the right is better."
     if not all(cell.scores("bwt") for cell in cells):
         caption += " A dashed line is a cell without a BWT."
-    return Drawing(f"acc-against-bwt{suffix}", f"ACC against BWT{mention}", caption + left_out, figure)
+    return Drawing(f"acc-against-bwt{suffix}", f"ACC against BWT{mention}", caption + omitted, figure)
 
 
 def _lines(cells: Sequence[CellResults], key: str) -> list[list[CellResults]]:
@@ -100,16 +109,21 @@ def _against(
         caption += f" Of {len(values):,} values, the first {MOST_VALUES}."
         values = values[:MOST_VALUES]
     places = {value: place for place, value in enumerate(values)}
-    ticks = [wrapped(printable(show(value)), 34) for value in values]
     metrics = [m.name for m in sweep.shown if any(cell.scores(m.name) for line in lines for cell in line)]
     if len(metrics) > MOST_METRICS:
         caption += f" Of {len(metrics):,} metrics, the first {MOST_METRICS}."
         metrics = metrics[:MOST_METRICS]
-    row_height = max(0.24, 0.17 * max(tick.count("\n") + 1 for tick in ticks))
-    figure, all_axes = panels(
-        1, len(metrics), 2.5 if numeric else 1 + row_height * len(values), sharey=not numeric
-    )
+    columns = 2 if len(metrics) == 4 else len(metrics)
+    rows_of_panels = len(metrics) // columns
+    figure, all_axes = panels(rows_of_panels, columns, 2.5 if numeric else 1, sharey=not numeric)
+    if numeric:
+        ticks = ticks_for(values)
+    else:
+        ticks = [figure.fit(show(value), 2.2) for value in values]
+        figure.grow(rows_of_panels * len(values) * (height(ticks) + 0.08))
     for metric, axes in zip(metrics, all_axes, strict=True):
+        lacking = (cell.name for line in lines for cell in line if not cell.scores(metric))
+        caption += left_out(lacking, f"where {printable(AXIS.get(metric, metric))} is drawn, for want of it")
         for number, line in enumerate(lines):
             shown = sorted((c for c in line if c.swept[key] in places), key=lambda c: places[c.swept[key]])
             at = np.array([places[cell.swept[key]] for cell in shown])
@@ -121,18 +135,20 @@ def _against(
             else:
                 axes.errorbar(mean, at, xerr=std, **look(number, linestyle=""), elinewidth=0.7)
         if numeric:
-            step = -(-len(values) // 6)
-            axes.set_xticks(range(0, len(values), step), ticks_for(values)[::step])
-            axes.set(xlabel=key, ylabel=AXIS.get(metric, metric), xlim=(-0.4, len(values) - 0.6))
+            figure.grow(evenly(axes, ticks, 7 / columns - 1) / columns)
+            across = figure.fit(key, 7 / columns - 1)
+            axes.set(xlabel=across, ylabel=figure.fit(AXIS.get(metric, metric), 1.7))
         else:
             axes.set_yticks(range(len(values)), ticks)
-            axes.set(xlabel=AXIS.get(metric, metric), ylim=(len(values) - 0.5, -0.5))
+            across = figure.fit(AXIS.get(metric, metric), 4.2 / columns)
+            axes.set(xlabel=across, ylim=(len(values) - 0.5, -0.5))
             axes.grid(axis="y", color="0.92")
+        figure.grow((height([across]) - height([""])) / columns)
     names, held = _names(lines, key, varying)
     if held:
-        title = wrapped(f"With {held}", 100)
+        title = figure.fit(f"With {held}", 6.7, 8)
         figure.suptitle(title, fontsize=8)
-        figure.set_figheight(figure.get_figheight() + 0.15 * (title.count("\n") + 1))
+        figure.grow(height([title], 8))
     if len(lines) > 1:
         legend(figure, names, **({} if numeric else {"linestyle": ""}))
     name = re.sub(r"\W", "-", key)

@@ -1,19 +1,21 @@
-"""What searches saw: their points' validation scores in turn, and their Pareto fronts."""
+"""What searches saw: their points' validation scores in turn, their Pareto fronts, and which keys matter."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from tune.analysis.sweep_results import SweepResults
-from tune.records.wording import printable
-from tune.render.report.figures.style import Drawing, panels, wrapped
+from tune.records.wording import count
+from tune.render.report.figures.lettering import Sheet
+from tune.render.report.figures.style import Drawing, left_out, panels, titled
+from tune.render.report.figures.ticks import Spaced
 from tune.search.history import History
 
-MOST_SEARCHES = 12
+MOST_SEARCHES, MOST_KEYS = 12, 12
+ENOUGH_FOR_A_KEY = 10
+"""Points: a rule of thumb for when importances are worth reading."""
 POINTS: dict[str, Any] = {
     "linestyle": "",
     "marker": "o",
@@ -25,41 +27,86 @@ CHOSEN: dict[str, Any] = {"linestyle": "", "marker": "*", "markersize": 12, "col
 
 
 def draw(sweep: SweepResults) -> Iterator[Drawing]:
-    scored = {sweep.cells[n].name: history for n, history in sweep.histories.items() if history.front}
+    every = {sweep.cells[n].name: history for n, history in sweep.histories.items()}
+    scored = {name: history for name, history in every.items() if history.front}
+    omitted = left_out((name for name in every if name not in scored), "with no scored point")
+    keyed = {name: history for name, history in scored.items() if len(history.search.space) > 1}
+    one_key = left_out((name for name in scored if name not in keyed), "with one searched key")
+    importance = list(_importances(keyed, one_key + omitted)) if keyed else []
     if scored:
-        figure, grid, left_out = _grid(scored)
+        figure, grid, limit = _grid(scored)
         for axes, history in grid:
-            _history(axes, history)
+            _history(figure, axes, history)
         caption = (
             "Each point's validation score, in the order proposed. The line is the best so far, the star the "
             "point reported, and a cross on the axis a point that ended without a score."
         )
-        yield Drawing("search-history", "Search history", caption + left_out, figure)
+        if keyed and not importance:
+            caption += " Too few points differ in score to tell the keys' importance."
+        yield Drawing("search-history", "Search history", caption + limit + omitted, figure)
     if several := {name: history for name, history in scored.items() if len(history.search.maximize) > 1}:
-        figure, grid, left_out = _grid(several)
+        figure, grid, limit = _grid(several)
         for axes, history in grid:
-            _front(axes, history)
+            _front(figure, axes, history)
         caption = (
             "The first two objectives. Filled squares are the Pareto front; the star is the point reported."
         )
-        yield Drawing("pareto-front", "Pareto fronts", caption + left_out, figure)
+        limit += left_out((name for name in scored if name not in several), "with one objective")
+        yield Drawing("pareto-front", "Pareto fronts", caption + limit + omitted, figure)
+    yield from importance
 
 
-def _grid(searches: dict[str, History]) -> tuple[Figure, list[tuple[Axes, History]], str]:
+def _grid(searches: dict[str, History]) -> tuple[Sheet, list[tuple[Axes, History]], str]:
     names = list(searches)[:MOST_SEARCHES]
     columns = min(len(names), 2 if len(names) < 5 else 3)
-    figure, grid = panels(-(-len(names) // columns), columns, 2.3)
-    for axes, name in zip(grid, names, strict=False):
-        axes.set_title(wrapped(name, 100 // columns), fontsize=8)
-    for axes in grid[len(names) :]:
-        axes.set_axis_off()
-    left_out = (
-        f" Of {len(searches):,} searches, the first {len(names)}." if len(searches) > len(names) else ""
+    figure, grid = panels(-(-len(names) // columns), columns, 2.2)
+    titled(figure, grid, names, columns, 6.4 / columns)
+    return figure, list(zip(grid, map(searches.__getitem__, names), strict=False)), _limit(searches)
+
+
+def _limit(searches: dict[str, History]) -> str:
+    return f" Of {len(searches):,} searches, the first {MOST_SEARCHES}." * (len(searches) > MOST_SEARCHES)
+
+
+def _importances(searches: dict[str, History], omitted: str) -> Iterator[Drawing]:
+    from tune.search.importance import importances  # loads Optuna
+
+    found = {name: importances(searches[name]) for name in list(searches)[:MOST_SEARCHES]}
+    shares = {name: own for name, own in found.items() if own}
+    if not shares:
+        return
+    omitted += left_out((n for n in found if n not in shares), "with too few points that differ in score")
+    columns, keys = min(len(shares), 2), min(MOST_KEYS, max(map(len, shares.values())))
+    figure, grid = panels(-(-len(shares) // columns), columns, 0.8 + 0.22 * keys)
+    titles, few = [], False
+    for axes, (name, own) in zip(grid, shares.items(), strict=False):
+        scored = sum(bool(point.score) for point in searches[name].points)
+        weak = scored < ENOUGH_FOR_A_KEY * len(own)
+        few |= weak
+        titles.append(f"{count(scored, 'point')}{', too few' * weak}: {name}")
+        shown = list(own)[:MOST_KEYS]
+        omitted += left_out(list(own)[MOST_KEYS:], f"as the least important in “{name}”")
+        colour = "white" if weak else "#0072b2"
+        bars = axes.barh(range(len(shown)), [own[key] for key in shown], 0.7, color=colour, ec="#0072b2")
+        axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=7.5)
+        axes.set_yticks(range(len(shown)), [figure.fit(key, 3.4 / columns, 8, 1) for key in shown], size=8)
+        axes.set_xticks([0, 0.5, 1])
+        objective = figure.fit(f"Importance for {next(iter(searches[name].objectives))}", 3.4 / columns, 9, 2)
+        axes.set(xlabel=objective, xlim=(0, 1.25), ylim=(keys - 0.4, -0.6))
+    titled(figure, grid, titles, columns, 6.4 / columns)
+    caption = (
+        "Each key's share in what sets a search's best points apart from all that it tried, by Optuna's "
+        "PED-ANOVA on the first objective."
     )
-    return figure, list(zip(grid, map(searches.__getitem__, names), strict=False)), left_out
+    if few:
+        caption += (
+            " Hollow bars rest on too few points to mean much: that takes about "
+            f"{ENOUGH_FOR_A_KEY} for each key."
+        )
+    yield Drawing("key-importance", "Importance of the keys", caption + _limit(searches) + omitted, figure)
 
 
-def _history(axes: Axes, history: History) -> None:
+def _history(figure: Sheet, axes: Axes, history: History) -> None:
     name, sign = next(iter(history.objectives.items()))
     scores = np.array([history.figures(point)[0] if point.score else np.nan for point in history.points])
     axes.plot(sign * np.fmax.accumulate(sign * scores), drawstyle="steps-post", color="black", lw=1)
@@ -69,15 +116,15 @@ def _history(axes: Axes, history: History) -> None:
     lost = [n for n, point in enumerate(history.points) if not point.score and point.status != "pending"]
     if lost:
         axes.plot(lost, [0] * len(lost), "kx", transform=axes.get_xaxis_transform(), clip_on=False)
-    axes.set(xlabel="Point", ylabel=printable(name))
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set(xlabel="Point", ylabel=figure.fit(name, 1.4, lines=2))
+    axes.xaxis.set_major_locator(Spaced(integer=True))
 
 
-def _front(axes: Axes, history: History) -> None:
+def _front(figure: Sheet, axes: Axes, history: History) -> None:
     scores = np.array([history.figures(point)[1::-1] or (np.nan, np.nan) for point in history.points])
     axes.plot(*scores.T, **POINTS)
     axes.plot(*np.array(sorted(scores[history.front].tolist())).T, "ks", markersize=4.5)
     if history.chosen is not None:
         axes.plot(*scores[history.chosen], **CHOSEN)
-    first, second, *_ = map(printable, history.objectives)
+    first, second = (figure.fit(name, 1.4, lines=2) for name in list(history.objectives)[:2])
     axes.set(xlabel=second, ylabel=first)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from seqml.metrics import FASTEST_TAU, Array, decay_curve
 from tune.analysis.cell_results import CellResults
@@ -14,31 +13,44 @@ from tune.analysis.decay import RESAMPLES, decays, run_curves
 from tune.analysis.sweep_results import SweepResults
 from tune.planning.matching import values_of
 from tune.records.wording import label, tau_text
-from tune.render.report.figures.style import AXIS, Drawing, leading, legend, logarithmic, look, named, panels
+from tune.render.report.figures.style import (
+    AXIS,
+    Drawing,
+    leading,
+    left_out,
+    legend,
+    look,
+    named,
+    panels,
+    spaced,
+)
+from tune.render.report.figures.ticks import Spaced, evenly, logarithmic
 
 MOST_CURVES = 12
 
 
 def draw(sweep: SweepResults) -> Iterator[Drawing]:
-    cells, left_out = leading([cell for cell in sweep.cells if cell.protocol == "tasks"], MOST_CURVES)
+    cells, omitted = leading([cell for cell in sweep.cells if cell.protocol == "tasks"], MOST_CURVES)
     means = {cell: run_curves(sweep.store, cell, "mean_curve") for cell in cells}
     curves = {cell: own for cell, own in means.items() if own is not None}
     if not curves:
         return
-    yield _along(sweep, curves, left_out)
+    omitted += left_out((cell.name for cell in cells if cell not in curves), "for want of stored scores")
+    yield _along(sweep, curves, omitted)
     fits = dict(zip(curves, decays(sweep.store, list(curves), sweep.rows), strict=True))
     if fits := {cell: fit for cell, fit in fits.items() if fit["tau_amplitude"] >= 0}:
-        yield _fits(curves, fits, left_out)
-        yield _against_length(fits, left_out)
+        omitted += left_out((cell.name for cell in curves if cell not in fits), "with no fit")
+        yield _fits(curves, fits, omitted)
+        yield _against_length(fits, omitted)
 
 
-def _along(sweep: SweepResults, curves: dict[CellResults, Array], left_out: str) -> Drawing:
+def _along(sweep: SweepResults, curves: dict[CellResults, Array], omitted: str) -> Drawing:
     figure, both = panels(1, 2, 2.9, sharey=True)
     for number, (cell, mean) in enumerate(curves.items()):
         for axes, runs in zip(both, (mean, run_curves(sweep.store, cell, "first_curve")), strict=True):
             assert runs is not None
             t, centre = np.arange(1, runs.shape[2] + 1), runs.mean((0, 1))
-            axes.plot(t, centre, **look(number), markevery=_spaced(number, len(t)))
+            axes.plot(t, centre, **look(number), markevery=spaced(number, len(t)))
             if len(runs) > 1 or runs.shape[1] > 1:
                 by_seed = len(runs) > 1
                 half = (
@@ -56,12 +68,10 @@ def _along(sweep: SweepResults, curves: dict[CellResults, Array], left_out: str)
         "Test accuracy as tasks are learned in turn. A band is one standard deviation over seeds or, with "
         "one seed, one standard error over its sequences. The grey line is chance."
     )
-    return Drawing("accuracy-along-sequence", "Accuracy along the sequence", caption + left_out, figure)
+    return Drawing("accuracy-along-sequence", "Accuracy along the sequence", caption + omitted, figure)
 
 
-def _fits(
-    curves: dict[CellResults, Array], fits: dict[CellResults, dict[str, Any]], left_out: str
-) -> Drawing:
+def _fits(curves: dict[CellResults, Array], fits: dict[CellResults, dict[str, Any]], omitted: str) -> Drawing:
     figure, (axes,) = panels(1, 1, 3.1)
     names = []
     for number, (cell, fit) in enumerate(fits.items()):
@@ -77,10 +87,10 @@ def _fits(
     axes.set_ylabel("Mean accuracy (%)")
     legend(figure, names)
     caption = "Points are the mean over seeds and sequences, and lines the exponential decay fitted to them."
-    return Drawing("decay-fits", "Decay fits", caption + left_out, figure)
+    return Drawing("decay-fits", "Decay fits", caption + omitted, figure)
 
 
-def _against_length(fits: dict[CellResults, dict[str, Any]], left_out: str) -> Drawing:
+def _against_length(fits: dict[CellResults, dict[str, Any]], omitted: str) -> Drawing:
     """A series is the cells that differ in L alone. A random initialisation stands to the left of L = 1."""
     series = defaultdict(list)
     for cell in fits:
@@ -122,12 +132,12 @@ def _against_length(fits: dict[CellResults, dict[str, Any]], left_out: str) -> D
             left.plot(x, beyond, ls="", marker=marker, ms=9, c=style["color"])
         right.plot(x, amplitude, **style)
         right.vlines(x, least, most, style["color"], lw=1)
-    for axes, name in ((left, AXIS["tau"]), (right, "Amplitude (points above chance)")):
-        axes.set_xticks(range(len(lengths)), [str(length or "random") for length in lengths])
-        axes.set(xlabel="Meta-training length L", ylabel=name, xlim=(-0.5, len(lengths) - 0.5))
+    for axes, name in ((left, AXIS["tau"]), (right, "Amplitude\n(points above chance)")):
+        figure.grow(evenly(axes, [str(length or "random") for length in lengths], 2.6) / 2)
+        axes.set(xlabel="Meta-training length L", ylabel=name)
     low, high = left.yaxis.get_data_interval()
     if 0 < 20 * low < high:
-        logarithmic(left, "y")
+        logarithmic(left)
     else:
         left.set_ylim(bottom=0)
     right.set_ylim(bottom=0)
@@ -140,17 +150,11 @@ def _against_length(fits: dict[CellResults, dict[str, Any]], left_out: str) -> D
         "A three-pointed star marks a bound that tau, or its interval, lies beyond. Read tau with its "
         "amplitude: a network that learns little has little to forget."
     )
-    return Drawing("tau-against-length", "tau against L", caption + left_out, figure)
+    return Drawing("tau-against-length", "tau against L", caption + omitted, figure)
 
 
 def _sequence_axes(axes: Axes, cells: dict[CellResults, Any]) -> None:
     for ways in {cell.settings["ways"] for cell in cells}:
         axes.axhline(100 / ways, color="0.7", lw=0.8, zorder=0)
     axes.set_xlabel("Tasks learned")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-
-
-def _spaced(number: int, length: int) -> tuple[int, int]:
-    """A few markers on each curve, staggered so that they do not hide one another."""
-    step = max(1, length // 6)
-    return number % step, step
+    axes.xaxis.set_major_locator(Spaced(integer=True))

@@ -1,16 +1,18 @@
 """What the figures share. No series is told from another by its colour alone."""
 
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from tune.analysis.cell_results import CellResults
+from tune.analysis.sweep_results import SweepResults
+from tune.records.wording import printable
+from tune.render.report.figures.lettering import Sheet, height, inches
+from tune.render.report.figures.ticks import plain
 
 SETTINGS = {
     "font.size": 9,
@@ -24,7 +26,7 @@ SETTINGS = {
     "text.parse_math": False,  # a $ in a name is a $
 }
 WIDTH = 7.0
-MOST_SERIES = 24
+MOST_SERIES, MOST_NAMED = 24, 4
 COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#aa4499", "#b38600", "#5a9fcf")
 MARKERS = "os^DvP<X>*ph"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
@@ -37,7 +39,7 @@ class Drawing:
     name: str
     title: str
     caption: str
-    figure: Figure
+    figure: Sheet
 
 
 def look(number: int, **changes: Any) -> dict[str, Any]:
@@ -54,48 +56,76 @@ def look(number: int, **changes: Any) -> dict[str, Any]:
     }
 
 
-def panels(rows: int, columns: int, height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
-    figure = Figure((WIDTH, rows * height), layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+def spaced(number: int, length: int) -> tuple[int, int]:
+    """A few markers on each curve, staggered so that they do not hide one another."""
+    step = max(1, length // 6)
+    return number % step, step
 
 
-def wrapped(text: str, width: int, lines: int = 3) -> str:
-    return textwrap.fill(text, width, max_lines=lines, placeholder=" …", break_on_hyphens=False)
+def panels(rows: int, columns: int, tall: float, **sharing: Any) -> tuple[Sheet, list[Axes]]:
+    figure = Sheet(WIDTH, rows * tall)
+    grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for axes in grid:
+        plain(axes.xaxis)
+        plain(axes.yaxis)
+    return figure, grid
 
 
-def legend(figure: Figure, names: Sequence[str], **changes: Any) -> None:
+def titled(figure: Sheet, grid: Sequence[Axes], names: Sequence[str], columns: int, room: float) -> None:
+    """A title for each panel, `room` inches wide. The panels keep their size, and those left over go."""
+    titles = [figure.fit(name, room, 7.5, 4) for name in names]
+    # A long title has room over the labels to its left, and none to its right.
+    long = any(inches(title, 7.5) > room - 0.9 for title in titles)
+    for axes, title in zip(grid, titles, strict=False):
+        axes.set_title(title, fontsize=7.5, loc="right" if long else "center")
+    for axes in grid[len(titles) :]:
+        axes.set_axis_off()
+    figure.grow(sum(height(titles[n : n + columns], 7.5) for n in range(0, len(titles), columns)))
+
+
+def legend(figure: Sheet, names: Sequence[str], **changes: Any) -> None:
     """Below the panels, which keep their size: `names[n]` has `look(n)`."""
-    texts = [wrapped(name, 105) for name in names]
-    columns = max(1, min(len(texts), 5, 112 // (max(map(len, texts)) + 10)))
-    lines = -(-sum(text.count("\n") + 1 for text in texts) // columns)
-    figure.set_figheight(figure.get_figheight() + 0.17 * lines + 0.1)
+    texts = [figure.fit(name, WIDTH - 0.7, 8) for name in names]
+    columns = max(1, min(len(texts), 5, int(WIDTH / (max(inches(text, 8) for text in texts) + 0.66))))
+    heights = [height([text], 8) + 0.05 for text in texts]
+    figure.grow(max(map(sum, np.array_split(heights, columns))) + 0.1)
     handles = [Line2D([], [], **look(number, **changes)) for number in range(len(texts))]
     figure.legend(handles, texts, loc="outside lower center", ncols=columns, handlelength=3)
 
 
-def logarithmic(axes: Axes, side: str) -> None:
-    """With plain numbers: the default labels are mathematical text, which is switched off."""
-    axes.set(**{f"{side}scale": "log"})
-    axis = axes.xaxis if side == "x" else axes.yaxis
-    low, high = axis.get_data_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
+def by_protocol(sweep: SweepResults) -> Iterator[tuple[list[CellResults], str, str]]:
+    """Each protocol's cells, and what its figures add to their file names and titles."""
+    protocols = dict.fromkeys(cell.protocol for cell in sweep.cells)
+    for protocol in protocols:
+        suffix, mention = (f"-{protocol}", f" ({protocol})") if len(protocols) > 1 else ("", "")
+        yield [cell for cell in sweep.cells if cell.protocol == protocol], suffix, mention
+
+
+def left_out(names: Iterable[str], why: str) -> str:
+    """A sentence for a caption, or nothing if there is no name."""
+    every = [f"“{printable(name)}”" for name in names]
+    more = f" and {len(every) - MOST_NAMED:,} more" * (len(every) > MOST_NAMED)
+    return f" Left out, {why}: {', '.join(every[:MOST_NAMED])}{more}." if every else ""
+
+
+def numbered(domains: Sequence[str]) -> str:
+    """For the caption of a figure that has room for their numbers alone."""
+    pairs = (f"{number} {printable(name)}" for number, name in enumerate(domains, start=1))
+    return f" The domains are {', '.join(pairs)}." if domains else ""
 
 
 def leading(cells: Sequence[CellResults], most: int) -> tuple[list[CellResults], str]:
-    """The cells to draw, in their own order, and a sentence for the caption if some are left out."""
+    """The cells to draw, in their own order, and what the caption says of the others."""
 
     def merit(cell: CellResults) -> tuple[bool, float]:
         return cell.complete, sum(cell.scores("acc").values()) / len(cell.done)
 
     done = [cell for cell in cells if cell.done]
-    if len(done) <= most:
-        return done, ""
+    omitted = left_out((cell.name for cell in cells if not cell.done), "with no trial done")
+    if len(done) > most:
+        omitted = f" Of {len(done):,} cells, the {most} with the highest ACC.{omitted}"
     chosen = set(sorted(done, key=merit, reverse=True)[:most])
-    return [
-        cell for cell in done if cell in chosen
-    ], f" Of {len(done):,} cells, the {most} with the highest ACC."
+    return [cell for cell in done if cell in chosen], omitted
 
 
 def named(cell: CellResults) -> str:

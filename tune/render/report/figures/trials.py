@@ -7,13 +7,24 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from seqml.metrics import Array
 from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
-from tune.records.wording import printable
-from tune.render.report.figures.style import Drawing, leading, legend, look, named, panels, wrapped
+from tune.render.report.figures.lettering import Sheet
+from tune.render.report.figures.style import (
+    Drawing,
+    by_protocol,
+    leading,
+    left_out,
+    legend,
+    look,
+    named,
+    numbered,
+    panels,
+    titled,
+)
+from tune.render.report.figures.ticks import Spaced, plain
 from tune.storage.result_file import Attachment
 
 MOST_MATRICES, MOST_RATES = 18, 6
@@ -24,16 +35,17 @@ MOST_LINES = 8
 
 
 def draw(sweep: SweepResults) -> Iterator[Drawing]:
-    protocols = dict.fromkeys(cell.protocol for cell in sweep.cells)
-    for protocol in protocols:
-        cells, left_out = leading([c for c in sweep.cells if c.protocol == protocol], MOST_MATRICES)
+    for own, suffix, mention in by_protocol(sweep):
+        cells, omitted = leading(own, MOST_MATRICES)
         if matrices := _means(sweep, cells, "scores.json", "matrix", _square):
-            yield _matrices(matrices, left_out, protocol if len(protocols) > 1 else "")
-    cells, left_out = leading([c for c in sweep.cells if "method.blocks" in c.settings], MOST_RATES)
+            omitted += left_out((c.name for c in cells if c not in matrices), "for want of stored scores")
+            yield _matrices(matrices, omitted, suffix, mention)
+    cells, omitted = leading([c for c in sweep.cells if "method.blocks" in c.settings], MOST_RATES)
     rates = _means(sweep, cells, "curves.json", "rates", np.array)
     # A frozen backbone has no layer with a rate.
     if rates := {cell: mean for cell, mean in rates.items() if mean.ndim == 3 and mean.size}:
-        yield _rates(sweep, rates, left_out)
+        omitted += left_out((c.name for c in cells if c not in rates), "with no stored rates")
+        yield _rates(sweep, rates, omitted)
 
 
 def _means(
@@ -63,40 +75,43 @@ def _square(matrix: list[list[float]]) -> Array:
     return np.array(unlearned + [row + [np.nan] * (size - len(row)) for row in matrix])
 
 
-def _matrices(means: dict[CellResults, Array], left_out: str, protocol: str) -> Drawing:
-    columns = 2 if len(means) in (1, 2, 4) else 3
-    figure, grid = panels(-(-len(means) // columns), columns, 2.7 if columns == 2 else 2.0)
+def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mention: str) -> Drawing:
+    crowded = any(
+        not cell.ordered or (cell.protocol == "domains" and 3 < len(matrix) <= MOST_LABELLED)
+        for cell, matrix in means.items()
+    )
+    columns = 2 if crowded or len(means) in (1, 2, 4) else 3
+    figure, grid = panels(-(-len(means) // columns), columns, 2.3 if columns == 2 else 1.6)
+    figure.grow(0.3)
+    titled(figure, grid, [named(cell) for cell in means], columns, 5.4 / columns)
     low, high = min(map(np.nanmin, means.values())), max(map(np.nanmax, means.values()))
     for axes, (cell, matrix) in zip(grid, means.items(), strict=False):
         edge = len(matrix) + 0.5
         image = axes.imshow(
             matrix, cmap="cividis", vmin=low, vmax=high, extent=(0.5, edge, edge, 0.5), aspect="auto"
         )
-        # A long title has room over the rows' labels, and none over the colour bar.
-        axes.set_title(wrapped(named(cell), 100 // columns, 4), fontsize=7.5, loc="right")
         axes.tick_params(labelsize=7)
-        _label(axes, cell, matrix, (low + high) / 2)
-    for axes in grid[len(means) :]:
-        axes.set_axis_off()
+        _label(figure, axes, cell, matrix, (low + high) / 2)
     figure.supxlabel("Scored on", fontsize=9)
     figure.supylabel("After learning", fontsize=9)
-    figure.colorbar(
-        image, ax=grid, label="Accuracy (%)", shrink=min(1, 3 / figure.get_figheight()), aspect=25
-    )
-    caption = "Test accuracy, as the mean over seeds. Forgetting is a fall down a column." + left_out
-    suffix, mention = (f"-{protocol}", f" ({protocol})") if protocol else ("", "")
-    return Drawing(f"accuracy-matrix{suffix}", f"Accuracy matrices{mention}", caption, figure)
+    shrink = min(1, 3 / figure.get_figheight())
+    plain(figure.colorbar(image, ax=grid, label="Accuracy (%)", shrink=shrink, aspect=25).ax.yaxis)
+    caption = "Test accuracy, as the mean over seeds. Forgetting is a fall down a column."
+    orders = {tuple(cell.settings.get("domains", ())) for cell in means}
+    if len(orders) == 1 and len(order := orders.pop()) > MOST_LABELLED:
+        caption += numbered(order)
+    return Drawing(f"accuracy-matrix{suffix}", f"Accuracy matrices{mention}", caption + omitted, figure)
 
 
-def _label(axes: Axes, cell: CellResults, matrix: Array, middle: float) -> None:
+def _label(figure: Sheet, axes: Axes, cell: CellResults, matrix: Array, middle: float) -> None:
     if not cell.ordered:
         axes.set_yticks([len(matrix)], ["all at once"])
     if len(matrix) > MOST_LABELLED:
         for axis in (axes.xaxis, axes.yaxis) if cell.ordered else (axes.xaxis,):
-            axis.set_major_locator(MaxNLocator(5, integer=True))
+            axis.set_major_locator(Spaced(integer=True))
         return
     places = range(1, len(matrix) + 1)
-    names = [printable(PurePath(name).name)[-18:] for name in cell.settings.get("domains", ())]
+    names = [figure.fit(PurePath(name).name, 0.95, 7, 1) for name in cell.settings.get("domains", ())]
     axes.set_xticks(places)
     if cell.ordered:
         axes.set_yticks(places, [f"{name} {n}" for n, name in zip_longest(places, names, fillvalue="")])
@@ -106,11 +121,13 @@ def _label(axes: Axes, cell: CellResults, matrix: Array, middle: float) -> None:
     for (t, i), value in np.ndenumerate(matrix):
         if np.isfinite(value):
             colour = "black" if value > middle else "white"
-            axes.text(i + 1, t + 1, f"{value:.0f}", ha="center", va="center", fontsize=7, color=colour)
+            text = axes.text(i + 1, t + 1, f"{value:.0f}", ha="center", va="center", size=7, color=colour)
+            text.set_in_layout(False)
 
 
-def _rates(sweep: SweepResults, curves: dict[CellResults, Array], left_out: str) -> Drawing:
-    figure, grid = panels(len(curves), 1, 2.2 if len(curves) == 1 else 1.5)
+def _rates(sweep: SweepResults, curves: dict[CellResults, Array], omitted: str) -> Drawing:
+    figure, grid = panels(len(curves), 1, 2.1 if len(curves) == 1 else 1.4)
+    titled(figure, grid, [named(cell) for cell in curves], 1, 5.8)
     depth = 0
     for axes, (cell, mean) in zip(grid, curves.items(), strict=True):
         steps = cell.settings["steps"]
@@ -124,7 +141,6 @@ def _rates(sweep: SweepResults, curves: dict[CellResults, Array], left_out: str)
             depth = max(depth, rates.shape[1])
         for boundary in range(steps, at[-1], steps):
             axes.axvline(boundary, color="0.6", lw=0.7, zorder=1.5)
-        axes.set_title(wrapped(named(cell), 110), fontsize=8)
         axes.set(xlim=(0, at[-1]))
     grid[-1].set_xlabel("Step")
     caption = "Each layer's rates, sampled during training and averaged over seeds."
@@ -134,7 +150,7 @@ def _rates(sweep: SweepResults, curves: dict[CellResults, Array], left_out: str)
     if any(mean.shape[1] > MOST_LINES for mean in curves.values()):
         caption += " A row of colour is the mean of a layer's blocks."
     caption += " Grey lines divide the domains."
-    return Drawing("block-rates", "Block rates", caption + left_out, figure)
+    return Drawing("block-rates", "Block rates", caption + omitted, figure)
 
 
 def _rate_lines(axes: Axes, at: Array, rates: Array) -> None:
@@ -148,6 +164,6 @@ def _rate_lines(axes: Axes, at: Array, rates: Array) -> None:
 def _rate_rows(axes: Axes, at: Array, rates: Array) -> None:
     edges = np.arange(rates.shape[1] + 1) + 0.5
     mesh = axes.pcolormesh([0, *at], edges, rates.mean(2).T, cmap="cividis", vmin=0, rasterized=True)
-    axes.figure.colorbar(mesh, ax=axes, label="Rate / lr", pad=0.01)
+    plain(axes.figure.colorbar(mesh, ax=axes, label="Rate / lr", pad=0.01).ax.yaxis)
     axes.set(ylabel="Layer", ylim=(edges[-1], edges[0]))
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.yaxis.set_major_locator(Spaced(integer=True))

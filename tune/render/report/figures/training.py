@@ -1,0 +1,116 @@
+"""The training curves: the loss, and the numbers that a method reports beside it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from seqml.curve_points import PLACE, points, scalars
+from seqml.metrics import Array
+from tune.analysis.cell_results import CellResults
+from tune.analysis.sweep_results import SweepResults
+from tune.render.report.figures.lettering import inches
+from tune.render.report.figures.style import (
+    Drawing,
+    by_protocol,
+    leading,
+    left_out,
+    legend,
+    look,
+    named,
+    numbered,
+    panels,
+    spaced,
+)
+from tune.render.report.figures.ticks import Spaced, logarithmic
+
+MOST_CURVES, MOST_VALUES = 12, 4
+
+
+def draw(sweep: SweepResults) -> Iterator[Drawing]:
+    for own, suffix, mention in by_protocol(sweep):
+        cells, omitted = leading(own, MOST_CURVES)
+        if curves := {cell: mean for cell in cells if (mean := _means(sweep, cell))}:
+            omitted += left_out((c.name for c in cells if c not in curves), "for want of stored curves")
+            yield _curves(curves, omitted, suffix, mention)
+
+
+def _means(sweep: SweepResults, cell: CellResults) -> dict[str, Array]:
+    """Each value's places and means, where every seed has it. One file is in memory at a time."""
+    sums: dict[str, dict[float, list[float]]] = defaultdict(lambda: defaultdict(lambda: [0.0, 0]))
+    for result in cell.done.values():
+        for name, place, value in _values(cell, sweep.store.attachment(result, "curves.json")):
+            total = sums[name][place]
+            total[:] = total[0] + value, total[1] + 1
+    seeds = len(cell.done)
+    means = {
+        name: [(place, total / seeds) for place, (total, n) in own.items() if n == seeds]
+        for name, own in sums.items()
+    }
+    return {name: np.array(own).T for name, own in means.items() if own}
+
+
+def _values(cell: CellResults, curves: Mapping[str, Any]) -> Iterator[tuple[str, float, float]]:
+    """Domain d, from 1, is learned between the places d - 0.5 and d + 0.5, whatever its steps."""
+    every = list(points(curves))
+    ends = {point["domain"]: point["step"] for point in every}
+    for point in every:
+        if cell.protocol == "tasks":
+            place = point["total_step"]
+        elif cell.ordered:
+            place = 0.5 + point["domain"] + point["step"] / ends[point["domain"]]
+        else:
+            place = 0.5 + len(cell.settings["domains"]) * point["total_step"] / every[-1]["total_step"]
+        for name, value in scalars(point).items():
+            if name not in PLACE and abs(value) < 1e300:
+                yield name, place, value
+
+
+def _curves(curves: dict[CellResults, dict[str, Array]], omitted: str, suffix: str, mention: str) -> Drawing:
+    names = list(dict.fromkeys(name for own in curves.values() for name in own))
+    names.sort(key=lambda name: name != "loss")
+    omitted += left_out(names[MOST_VALUES:], f"past the limit of {MOST_VALUES} values")
+    names = names[:MOST_VALUES]
+    figure, grid = panels(len(names), 1, 2.6 if len(names) == 1 else 1.7, sharex=True)
+    for axes, name in zip(grid, names, strict=True):
+        for number, own in enumerate(curves.values()):
+            if name in own:
+                style = look(number, markersize=4, linewidth=0.9)
+                axes.plot(*own[name], **style, markevery=spaced(number, own[name].shape[1]))
+        axes.set_ylabel("Loss" if name == "loss" else figure.fit(name, 1.3))
+        low, high = axes.yaxis.get_data_interval()
+        if 0 < 20 * low < high:
+            logarithmic(axes)
+    caption = "The training loss, as the mean over seeds."
+    caption += " Below it is what methods report, for the cells that report it." * (len(names) > 1)
+    if next(iter(curves)).protocol == "tasks":
+        grid[-1].set_xlabel("Meta-training step")
+        grid[-1].xaxis.set_major_locator(Spaced(integer=True))
+    else:
+        caption += _domains(grid, list(curves))
+    legend(figure, [named(cell) for cell in curves])
+    return Drawing(f"training-curves{suffix}", f"Training curves{mention}", caption + omitted, figure)
+
+
+def _domains(grid: Sequence[Axes], cells: list[CellResults]) -> str:
+    """Marks them, by name if all cells have one order and there is room."""
+    orders = {tuple(cell.settings["domains"]) for cell in [c for c in cells if c.ordered] or cells}
+    number, steps = max(len(c.settings["domains"]) for c in cells), {c.settings["steps"] for c in cells}
+    for axes in grid:
+        edges = np.arange(1.5, number)
+        axes.vlines(edges, 0, 1, "0.75", lw=0.7, zorder=0, transform=axes.get_xaxis_transform())
+    each = f" ({steps.pop():,} steps each)" if len(steps) == 1 else " (each from its first step to its last)"
+    grid[-1].set(xlabel=f"Domain in training{each}", xlim=(0.5, number + 0.5))
+    names = [PurePath(name).name for name in orders.pop()] if len(orders) == 1 else []
+    if names and all(n.isascii() and n.isprintable() and inches(n, 8) < 5.4 / number for n in names):
+        grid[-1].set_xticks(range(1, len(names) + 1), names, fontsize=8)
+        names = []
+    elif number <= 24:
+        grid[-1].set_xticks(range(1, number + 1))
+    else:
+        grid[-1].xaxis.set_major_locator(Spaced(integer=True))
+    joint = " A cell that learns all domains at once is spread over them." * any(not c.ordered for c in cells)
+    return " Grey lines divide the domains." + numbered(names) + joint
