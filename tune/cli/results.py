@@ -60,7 +60,7 @@ def table(
         sweep = read_results(store, name).choosing(metrics)
         if not form:
             exports.frame(sweep, view)  # refuses a table that the sweep lacks
-            exports.show(sweep, view, Console())
+            exports.show(sweep, view, Console(), metrics)
             return
         content, path = exports.export(sweep, view, form), store.sweep(name).path / str(file)
     if file:

@@ -16,6 +16,7 @@ from tune.render.blocks import blocks, point_blocks
 from tune.render.latex import to_latex
 from tune.render.markdown import to_markdown
 from tune.render.paper_layout import plain_table, summary_tables
+from tune.render.report.commands import table_command
 from tune.render.table import Table
 from tune.render.terminal import print_tables
 
@@ -73,7 +74,8 @@ def export(sweep: SweepResults, view: str, form: str, width: int = 120) -> bytes
     found = frame(sweep, view)
     match form:
         case "text":
-            show(sweep, view, Console(file=(file := io.StringIO()), width=width, force_terminal=False))
+            console = Console(file=(file := io.StringIO()), width=width, force_terminal=False)
+            show(sweep, view, console, local=False)
             text = file.getvalue()
         case "md":
             text = to_markdown(tables_of(sweep, view))
@@ -114,8 +116,10 @@ def export_frame(found: pd.DataFrame, form: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def show(sweep: SweepResults, view: str, console: Console) -> None:
-    """In a terminal each cell has a row of its own, and its notes are footnotes."""
+def show(
+    sweep: SweepResults, view: str, console: Console, metrics: str | None = None, local: bool = True
+) -> None:
+    """In a terminal each cell has a row of its own. Only a `local` reader can use a command on the store."""
     if view == "summary":
         tables = [plain_table(block, footnotes=True) for block in blocks(sweep)]
         tables += [*comparisons.differences(sweep), *comparisons.published(sweep)]
@@ -123,4 +127,6 @@ def show(sweep: SweepResults, view: str, console: Console) -> None:
         tables = [plain_table(block, footnotes=True) for block in point_blocks(sweep)]
     else:
         tables = tables_of(sweep, view)
-    print_tables(tables, console, "" if view == "summary" else f"--{view} ")
+    options = [] if view == "summary" else [f"--{view}"]
+    options += [f"--metrics={metrics}"] if metrics else []
+    print_tables(tables, console, table_command(sweep, *options) if local else "")

@@ -49,10 +49,10 @@ class Table:
     def mark(self, entry: Entry) -> str:
         return "".join(sorted(self.marks[note] for note in entry.notes))
 
-    def first(self, rows: int, option: str = "") -> Self:
+    def first(self, rows: int) -> Self:
         if len(self.rows) <= rows:
             return self
-        rest = f"The first {rows} of {len(self.rows):,} rows: `seqml table {option}--format md` has them all."
+        rest = f"These are the first {rows} of {len(self.rows):,} rows."
         return replace(self, rows=self.rows[:rows], caption=[*self.caption, rest])
 
 

@@ -31,12 +31,12 @@ class Column:
         return space + text if self.side == "r" else text + space
 
 
-def print_tables(tables: Iterable[Table], console: Console, option: str = "", most: int = 100) -> None:
-    """`option` is the flag of `seqml table` that gives the rows past the `most`."""
+def print_tables(tables: Iterable[Table], console: Console, command: str = "", most: int = 100) -> None:
+    """`command` gives the rows past the `most`."""
     said: set[str] = set()
     labels: dict[str, str] = {}
     for whole in tables:
-        table = whole.first(most, option)
+        table = whole.first(most)
         if _width([*chain(*_columns(table))]) > console.width:
             table = _remarks_as_notes(table)
         names, figures, marks = _columns(table)
@@ -59,6 +59,9 @@ def print_tables(tables: Iterable[Table], console: Console, option: str = "", mo
         for sentence in [f"* {table.bold}"] * any(bold) + caption:
             console.print(Text(sentence, "dim"))
         said.update(caption)
+        if len(whole.rows) > most:
+            where = f"To see them all: {command}" if command else "The other formats have them all."
+            console.print(Text(where, "dim"), soft_wrap=True)
 
 
 def _columns(table: Table) -> tuple[list[Column], list[Column], list[Column]]:

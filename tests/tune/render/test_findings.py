@@ -246,6 +246,16 @@ def test_every_command_works_as_typed(cli, page, typed, monkeypatch, name, store
     assert all(f"\n  {word}\n" in report.text for word in ("ACC", "BWT", "Problem"))
 
 
+def test_a_long_terminal_table_names_the_command_that_has_every_row(cli, typed):
+    grid = {"steps": list(range(1, 103))}
+    cli("sweep", sweep_of(grid=grid, seeds=1), "--out", "my runs")
+    shown = cli("table", "s", "--metrics", "forgetting", "--out", "my runs").out
+    assert "These are the first 100 of 102 rows." in shown
+    whole = typed(shown.split("To see them all: ")[1].splitlines()[0]).out
+    assert "orgetting" in whole
+    assert sum(line.startswith("|") for line in whole.splitlines()) == 2 + 102
+
+
 def test_the_repeat_command_finds_files_data_and_code_that_never_ran(cli, page, typed):
     def interrupt(job):
         raise KeyboardInterrupt
