@@ -10,6 +10,7 @@ from tune.execution.dry_run import lines_of
 from tune.execution.pending import Pending
 from tune.records.jobs import Resources
 from tune.service.settings import ServiceSettings
+from tune.spec.origin import UNNAMED
 from tune.spec.sweep_file import parse_sweep
 
 
@@ -51,7 +52,7 @@ def check(
     stale: str | None,
 ) -> Checked:
     stem = PurePath(file_name).stem if file_name else "sweep"
-    file = parse_sweep(text, file_name or "The sweep file", stem, overrides, name, None)
+    file = parse_sweep(text, file_name or UNNAMED, stem, overrides, name, None)
     plan = settings.plan(file, download=False)
     pending = Pending(plan, settings.store, stale)
     pending.refuse_stale()

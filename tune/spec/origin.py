@@ -13,6 +13,8 @@ from tune.records.errors import SweepError
 
 Place = tuple[str, ...]
 """Where a value stands in a sweep file, such as ("variants", "small", "grid", "method.blocks")."""
+UNNAMED = "The sweep file"
+"""What messages call a text that was pasted or posted."""
 
 
 class _Placed(InputError):
@@ -59,7 +61,8 @@ class Origin:
                 line, override = None, argument
             elif own.startswith(f"{name}.") and place[-1] not in PARTS:
                 override = argument
-        notes = [f"In {self.name}, line {line}"] if line else []
+        file = self.name.lower() if self.name == UNNAMED else self.name
+        notes = [f"In {file}, line {line}"] if line else []
         notes += [f"In the override: {override}"] if override else []
         if not notes and len(place) > 1 and place[0] == "variants" and place[1] not in message:
             notes = [f"In the variant: {place[1]}"]

@@ -51,6 +51,7 @@ def test_a_refusal_is_the_command_lines_own(front, cli, out):
     ("body", "parameters", "words"),
     [
         (b"\xff\xfe\xfd", {}, "The sweep file is not YAML"),
+        (b"trial: {}\nsedes: 3", {}, "In the sweep file, line 2"),
         (json.dumps(SWEEP), {"name": "../out"}, "cannot be a sweep's name"),
         (json.dumps(SWEEP), {"stale": "x"}, "stale: "),
         (json.dumps(SWEEP), {"override": "trial.method=ewc"}, "trial.method changes no cell"),
