@@ -4,14 +4,12 @@ import sys
 import time
 from contextlib import suppress
 
-from seqml.errors import InputError
 from tune.analysis.sweep_results import SweepResults, tabulate
 from tune.execution.pending import Pending
 from tune.execution.trial_queue import run_pending
 from tune.execution.whereabouts import record_whereabouts
 from tune.monitoring.progress import Progress
 from tune.planning.plan import Plan
-from tune.records.errors import RayError
 from tune.records.jobs import Job, Launch
 from tune.records.results import StoredResult
 from tune.render.exports import write_csv_files
@@ -47,7 +45,7 @@ class Recorder:
 
 
 def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
-    """Bring the store up to the plan. The tables are written however the run ends."""
+    """Bring the store up to the plan. The tables and the report are written however the run ends."""
     folder = store.sweep(plan.file.name)
     pending = Pending(plan, store, launch.stale)
     pending.refuse_stale()
@@ -74,7 +72,7 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
                 sweep = tabulate(store, folder, manifest, pending.results)
                 write_csv_files(sweep)
             write_report(sweep, unless_current=True)
-        except (KeyboardInterrupt, InputError, RayError) as stop:
+        except BaseException as stop:
             # The service, whose runs are the patient ones, draws a report when it is asked for one.
             if sweep and not launch.patient:
                 _report_so_far(sweep, stop)
@@ -83,7 +81,7 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
 
 
 def _report_so_far(sweep: SweepResults, stop: BaseException) -> None:
-    """A further Ctrl-C ends it, and no fault of its own hides why the sweep stopped."""
+    """A further signal ends it, and no fault of its own hides why the sweep stopped."""
     if isinstance(stop, KeyboardInterrupt):
         with suppress(OSError):
             print("Writing a report of what there is. Press Ctrl-C again to skip it.", file=sys.stderr)

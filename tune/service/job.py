@@ -61,7 +61,8 @@ def _run(settings: ServiceSettings, name: str, address: str) -> str:
         keeps_cancelled=True,
     )
     statuses = run_sweep(plan, settings.store, launch).trials.drop_duplicates("trial_id")["status"]
-    return ", ".join(f"{number:,} {status}" for status, number in statuses.value_counts().items())
+    counts = statuses.astype(str).replace("pending", "cancelled").value_counts()  # nothing else stays pending
+    return ", ".join(f"{number:,} {status}" for status, number in counts.items())
 
 
 def _say(text: str) -> None:

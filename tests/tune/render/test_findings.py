@@ -191,16 +191,19 @@ def test_a_leader_among_equal_cells_is_seldom_called_clear():
 
 
 @pytest.mark.parametrize("again", [False, True])
-def test_ctrl_c_in_an_extended_sweep_leaves_a_report_unless_it_comes_again(cli, page, monkeypatch, again):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_in_an_extended_sweep_leaves_a_report_unless_it_comes_again(
+    cli, page, monkeypatch, number, again
+):
     def interrupt(*_):
-        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(number)
 
     cli("sweep", sweep_of(grid={"lr": [0.1]}))
     cli.runner.trial = lambda job: interrupt() if job.config.lr == 0.3 else scripted(job)
     if again:
         monkeypatch.setattr("tune.render.report.figures.pictures", interrupt)
     stopped = cli("sweep", sweep_of(grid={"lr": [0.1, 0.2, 0.3]}))
-    assert (stopped.code, "Press Ctrl-C again" in stopped.err) == (130, True)
+    assert (stopped.code, "Press Ctrl-C again" in stopped.err) == (128 + number, number == signal.SIGINT)
     assert Path("runs/sweeps/s/report.html").exists() != again
     if not again:
         assert all(text in page().text for text in ("2 done, 1 pending", "is not finished", "a tie between"))
