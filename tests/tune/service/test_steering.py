@@ -22,8 +22,15 @@ def settle(front, stage):
 
 def run_job(front, monkeypatch):
     monkeypatch.setenv("SEQML_CACHE", front.submissions.settings.cache)
-    job._run(front.submissions.settings, "s", "auto")
+    ending = job._run(front.submissions.settings, "s", "auto")
     settle(front, "ended")
+    return ending
+
+
+def test_the_log_calls_a_cancelled_trial_so(front, runner, monkeypatch):
+    front.client.submit(SWEEP)
+    runner.trial = lambda job: front.client.stop("s", cell=1) and scripted(job)
+    assert run_job(front, monkeypatch) == "2 done, 2 cancelled"
 
 
 def test_a_cancelled_cell_stays_so_in_a_new_job_until_the_sweep_is_resumed(front, cli, runner, monkeypatch):
