@@ -15,7 +15,7 @@ from tests.tune.processes import ROOT, eventually
 from tests.tune.sweeps import sweep_of
 
 FINISHED = (0, ["done"] * 3, True)
-STOPPED = (129, ["done", "pending", "pending"], False)
+STOPPED = (129, ["done", "pending", "pending"], True)
 
 
 def environment():
