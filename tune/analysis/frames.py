@@ -21,6 +21,12 @@ def to_frame(rows: list[Row], types: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
+def to_rows(frame: pd.DataFrame) -> list[Row]:
+    """As Python's own values, with None for a missing one."""
+    rows: list[Row] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return rows
+
+
 _DTYPES = {str: "string", int: "int64", float: "float64", bool: "bool", "Int64": "Int64"}
 
 

@@ -17,7 +17,7 @@ from tune.storage.sweep_folder import SweepFolder
 
 POST_SECONDS = 1.0
 
-_FILE = "status.json"
+HEARTBEAT = "status.json"
 # Not the sweep's own lock: a reader who tried that one could make a starting sweep think it was running.
 _LOCK = "status.lock"
 
@@ -50,7 +50,7 @@ class Heartbeat:
         """Post it. Gives the claims of the store's running sweeps on that cluster, the oldest first."""
         self._claim = claim
         found = [(self._who["started"], self._folder.path.name, claim)]
-        for path in self._folder.path.parent.glob(f"*/{_FILE}"):
+        for path in self._folder.path.parent.glob(f"*/{HEARTBEAT}"):
             with suppress(InputError):
                 heartbeat = path.parent != self._folder.path and read_heartbeat(SweepFolder(path.parent))
                 if heartbeat and (theirs := heartbeat.get("claim")) and theirs["cluster"] == claim.cluster:
@@ -61,13 +61,13 @@ class Heartbeat:
         while True:
             claim = self._claim and asdict(self._claim)
             with suppress(InputError):  # a full disk is reported when a result meets it
-                self._folder.write(_FILE, files.encode(self._who | self._state() | {"claim": claim}))
+                self._folder.write(HEARTBEAT, files.encode(self._who | self._state() | {"claim": claim}))
             if leaving.wait(POST_SECONDS):
                 return
 
     def _take_down(self) -> None:
         with suppress(OSError):
-            (self._folder.path / _FILE).unlink()
+            (self._folder.path / HEARTBEAT).unlink()
 
 
 def read_heartbeat(folder: SweepFolder) -> dict[str, Any] | None:
@@ -76,7 +76,7 @@ def read_heartbeat(folder: SweepFolder) -> dict[str, Any] | None:
         with (folder.path / _LOCK).open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
-        return files.read(folder.path / _FILE) or {}
+        return files.read(folder.path / HEARTBEAT) or {}
     except FileNotFoundError:
         pass
     except OSError as error:

@@ -10,6 +10,7 @@ from rich.console import Console
 from seqml.errors import InputError
 from tune.analysis import baseline
 from tune.analysis.decay import POOLED
+from tune.analysis.frames import to_rows
 from tune.analysis.sweep_results import SweepResults, average_columns
 from tune.render import comparisons
 from tune.render.blocks import blocks, point_blocks
@@ -109,10 +110,7 @@ def to_csv(frame: pd.DataFrame) -> str:
 def export_frame(found: pd.DataFrame, form: str) -> bytes:
     if form == "parquet":
         return bytes(found.to_parquet(index=False))
-    if form == "json":  # pandas' own would round
-        text = json.dumps(found.astype(object).where(found.notna(), None).to_dict("records"))
-    else:
-        text = to_csv(found)
+    text = json.dumps(to_rows(found)) if form == "json" else to_csv(found)  # pandas' own JSON would round
     return text.encode(errors="backslashreplace")
 
 

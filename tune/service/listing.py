@@ -53,7 +53,9 @@ class Page:
 
 def encode(sweep: "SweepResults", kind: str) -> bytes:
     """The whole list of "trials" or "cells", for `select`."""
-    trials = _records(sweep.trials)
+    from tune.analysis.frames import to_rows
+
+    trials = to_rows(sweep.trials)
     owners = (number for number, size in enumerate(sweep.sizes) for _ in range(size))
     trials = [row | {"cell": cell} for row, cell in zip(trials, owners, strict=True)]
     settings = {key: Column(key) for key in ("variant", *sweep.manifest.varied, "point")}
@@ -66,7 +68,7 @@ def encode(sweep: "SweepResults", kind: str) -> bytes:
         columns = {each.name: Column(each.heading, each.form) for each in sweep.shown} | settings
         columns |= {"seed": Column("seed"), "cell": Column("cell"), "seconds": Column("seconds", ".1f")}
     else:
-        records = list(_cells(sweep, trials))
+        records = list(_cells(sweep, to_rows(sweep.summary), trials))
         columns = {
             "tau" if each.name == "tau" else f"{each.name}_mean": Column(each.heading, each.form)
             for each in sweep.shown
@@ -130,22 +132,19 @@ def _sorted(rows: list[Row], headings: Sequence[str], sort: str) -> list[Row]:
     return [row for _, row in known] + [row for value, row in pairs if value is None]
 
 
-def _cells(sweep: "SweepResults", trials: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+def _cells(
+    sweep: "SweepResults", summary: Sequence[dict[str, Any]], trials: Sequence[Mapping[str, Any]]
+) -> Iterator[dict[str, Any]]:
     short = defaultdict[int, dict[str, str]](dict)
     for trial in trials:
         if trial["status"] != "done":
             short[trial["cell"]][trial["trial_id"]] = trial["status"]
-    for number, row in enumerate(_records(sweep.summary)):
+    for number, row in enumerate(summary):
         statuses = set(short[number].values())
         if number in sweep.histories and not sweep.histories[number].finished:
             statuses.add("pending")
         status = "done" if row["complete"] else max(statuses, default="done")  # pending, failed, diverged
         yield row | {"key": number, "cell": number, "status": status, "open": list(short[number])}
-
-
-def _records(frame: Any) -> list[dict[str, Any]]:
-    records: list[dict[str, Any]] = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return records
 
 
 @lru_cache(maxsize=4)

@@ -8,7 +8,7 @@ from typing import Any
 
 from seqml.errors import InputError
 from seqml.fields import choices
-from tune.monitoring.heartbeat import read_heartbeat
+from tune.monitoring.heartbeat import HEARTBEAT, read_heartbeat
 from tune.monitoring.status_reader import StatusReader, each_status, version
 from tune.records.manifest import check_name
 from tune.records.status import ACTIVE, Counts, Receipt, Status
@@ -16,6 +16,7 @@ from tune.service.settings import ServiceSettings
 from tune.service.submission_file import LOG, SUBMISSION, Submission, last_begun
 from tune.service.validation import Checked
 from tune.storage.cancelled import CANCELLED, cancel_cell, take_up_cells
+from tune.storage.sweep_folder import MANIFEST
 
 FRESH_SECONDS = {True: 0.5, False: 5.0}
 """How long a status is reused: that of a running sweep, and of one whose trials only others can change."""
@@ -210,7 +211,7 @@ class Submissions:
             folder = self.store.sweep(check_name(name))
         except InputError as error:
             raise Missing(str(error)) from None
-        manifest = version(folder.path / "manifest.json")
+        manifest = version(folder.path / MANIFEST)
         if not (manifest or submission):
             raise Missing(
                 f"There is no sweep {name!r} on this server. {choices(name, set(self.names()) - {name})}"
@@ -220,7 +221,7 @@ class Submissions:
             counts = Counts(pending=submission.trials)
             return Status(name=name, state="stopped", counts=counts, total=submission.trials, fraction=0)
         with watch.lock:
-            running = (folder.path / "status.json").exists()
+            running = (folder.path / HEARTBEAT).exists()
             versions = [version(folder.path / file) for file in ("trials.csv", CANCELLED)]
             stamp = submission and submission.stage, running or manifest, versions
             if watch.status is None or stamp != watch.stamp or time.monotonic() > watch.expires:
