@@ -5,6 +5,7 @@
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -189,3 +190,10 @@ def test_its_models_give_their_stored_accuracies(out, name):
             model = tune.load_model(trial_id, domain=domain)
             right = [(model.predict(*episode) == labels).mean() for *episode, labels in model.episodes()]
             assert 100 * sum(right) / len(right) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["tuned", "interrupted"])
+def test_without_its_trials_those_that_had_ended_are_missing(out, name):
+    ended = tune.load(name).trials["status"] != "pending"
+    shutil.rmtree(out / "trials")
+    assert tune.load(name).trials["status"].tolist() == ["missing" if each else "pending" for each in ended]

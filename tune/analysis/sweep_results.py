@@ -18,7 +18,7 @@ from tune.analysis.statistics import tied
 from tune.planning.matching import baselines_in
 from tune.records.manifest import CellEntry, Manifest
 from tune.records.metrics import CORE, Metric, metrics_among, names_in
-from tune.records.results import StoredResult, mixed
+from tune.records.results import IF_MISSING, StoredResult, mixed
 from tune.records.wording import count, printable
 from tune.search.history import History
 from tune.spec.search import OBJECTIVES
@@ -230,8 +230,8 @@ def _notes(cell: CellEntry, results: Results, sources: list[StoredResult], acros
     statuses = (results[trial.trial_id].status for trial in cell.trials)
     if short := Counter(status for status in statuses if status != "done"):
         notes.append("incomplete: " + ", ".join(f"{n} {status}" for status, n in sorted(short.items())))
-    if damaged := sum(result.damaged for result in sources):
-        notes.append(f"damaged or missing: {count(damaged, 'result')}")
+    if damaged := sum(result.status == "missing" for result in sources):
+        notes.append(f"damaged or missing: {count(damaged, 'result')} ({IF_MISSING})")
     within = mixed(sources)
     notes += [*within, *(f"{mark} across cells" for mark in across if mark not in within)]
     if subsets := sorted({name for each in sources if each.status == "done" for name in each.origin.subsets}):

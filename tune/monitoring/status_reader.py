@@ -64,14 +64,18 @@ class StatusReader:
         for trial_id, (_, stored) in self._results.items():
             status = stored.status
             if trial_id not in busy:  # a result beside a running trial is the one that it will replace
+                damaged += status == "missing"
+                if status == "missing" and heartbeat is not None:  # the run will compute it again
+                    status = "pending"
                 counts["cancelled" if status == "pending" and trial_id in self._unwanted else status] += 1
-                damaged += stored.damaged
                 if status in ("diverged", "failed"):
                     troubled.append(stored)
         troubled.sort(key=lambda each: each.status != "failed")
         cancelled = [number for number, cell in self._cancelled.items() if self._is_unfinished(cell)]
         total = counts.total() + self._later
-        ahead = counts["pending"] + self._later + sum(1 - each.fraction for each in running)
+        ahead = (
+            counts["pending"] + counts["missing"] + self._later + sum(1 - each.fraction for each in running)
+        )
         state: State = "failed" if counts["failed"] else "finished"
         result = Status(
             name=self._folder.path.name,
@@ -96,7 +100,7 @@ class StatusReader:
     def _is_unfinished(self, cell: CellEntry) -> bool:
         statuses = (self._results[trial.trial_id][1].status for trial in cell.trials)
         return bool(cell.search and cell.search.later) or any(
-            each in ("pending", "failed") for each in statuses
+            each in ("pending", "missing", "failed") for each in statuses
         )
 
     def _refresh(self) -> None:

@@ -10,6 +10,7 @@ from tune.records.metrics import OF_DOMAIN, VALIDATION
 from tune.records.wording import valid_utf8
 
 MIXED_CODE, MIXED_DEVICES = "mixed code", "mixed devices"
+IF_MISSING = "copy trials/ from the original store, or run the sweep again"
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class StoredResult:
     """It takes little memory, since a sweep may hold 100,000."""
 
     trial_id: str
-    status: Literal["done", "diverged", "failed", "pending"] = "pending"
+    status: Literal["done", "diverged", "failed", "pending", "missing"] = "pending"
+    """It is missing if its sweep has pinned a result that cannot be read."""
     checksum: str = ""
     """Tells it from the trial's other results. A manifest pins it by this."""
     metrics: Mapping[str, float | None] = field(default_factory=dict)
@@ -91,11 +93,6 @@ class StoredResult:
             for prefix in prefixes:
                 metrics[prefix + name] = self.metrics.get(prefix + stored[place]) if place in stored else None
         return replace(self, metrics=metrics, domains=names)
-
-    @property
-    def damaged(self) -> bool:
-        """Whether it stands for a result that its sweep has pinned, and that cannot be read."""
-        return self.status == "pending" and self.error is not None
 
 
 def mixed(results: Iterable[StoredResult]) -> list[str]:

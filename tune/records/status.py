@@ -15,6 +15,7 @@ class Counts(BaseModel):
     running: int = 0
     pending: int = 0
     cancelled: int = 0
+    missing: int = 0
 
     def __str__(self) -> str:
         return ", ".join(f"{number:,} {status}" for status, number in self if number)
@@ -70,7 +71,7 @@ class Status(BaseModel):
     )
     stoppable: bool = Field(default=False, description="Whether the service runs it, and so can stop it.")
     resumable: bool = Field(default=False, description="Whether resuming it would have anything to do.")
-    damaged: int = Field(default=0, description="How many pending trials have lost their result.")
+    damaged: int = Field(default=0, description="How many trials have lost their result.")
 
 
 class Receipt(Status):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from tune.records.results import IF_MISSING
 from tune.records.status import Status
 from tune.records.wording import count, duration
 
@@ -16,7 +17,7 @@ def describe(status: Status) -> Iterator[str]:
         cells = ", ".join(map(str, status.cancelled))
         yield f"Cancelled: {'cells' if status.cancelled[1:] else 'cell'} {cells}. `seqml resume` undoes that"
     if status.damaged:
-        yield f"Damaged or missing: {count(status.damaged, 'result')}. Running the sweep again replaces them"
+        yield f"Damaged or missing: {count(status.damaged, 'result')} ({IF_MISSING})"
     if status.seconds_left is not None:
         yield f"About {duration(status.seconds_left)} left"
     for each in status.running:
@@ -44,7 +45,7 @@ def listing(statuses: Sequence[Status]) -> Iterator[str]:
         remarks = [
             str(status.counts),
             stalled and f"{stalled:,} stalled",
-            status.damaged and f"{status.damaged:,} damaged or missing",
+            status.counts.missing and IF_MISSING,
             status.seconds_left is not None and f"about {duration(status.seconds_left)} left",
             status.error and " ".join(status.error.split()),
         ]
@@ -55,6 +56,8 @@ def listing(statuses: Sequence[Status]) -> Iterator[str]:
 def _headline(status: Status) -> str:
     if status.error:
         return f"failed: {' '.join(status.error.split())}"
+    if status.counts.missing:
+        return "not running, and the store lacks results that it had"
     if status.state in ("stopped", "failed"):
         return "not running. Run the sweep again to go on"
     if status.state == "running" and (who := status.controller):

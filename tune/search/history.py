@@ -25,7 +25,9 @@ class TriedPoint:
     @property
     def status(self) -> str:
         statuses = {record.status for record in self.records}
-        worst = next((each for each in ("pending", "failed", "diverged") if each in statuses), None)
+        worst = next(
+            (each for each in ("missing", "pending", "failed", "diverged") if each in statuses), None
+        )
         return worst or ("done" if self.score else "unscored")
 
     @property
@@ -55,7 +57,7 @@ class History:
                 TriedPoint(settings, point.values, trials, records, score(records, search.maximize))
             )
         self._statuses = Counter(point.status for point in self.points)
-        self.ended = len(self.points) - self._statuses["pending"]
+        self.ended = len(self.points) - self._statuses["pending"] - self._statuses["missing"]
         self.front = front([point.score for point in self.points])
         best = next(iter(self.front), None)
         self.chosen: int | None = self._final[0].point if self._final else best
@@ -83,7 +85,9 @@ class History:
 
     def notes(self) -> list[str]:
         search = self.search
-        if not self.finished:
+        if missing := self._statuses["missing"]:
+            notes = [f"{missing:,} of {count(len(self.points), 'point')} missing"]
+        elif not self.finished:
             notes = [f"searching: {self.ended:,} of {count(search.budget, 'point')}"]
         elif self.chosen is None:
             notes = [f"none of {count(self.ended, 'point')} has a score"]

@@ -55,4 +55,4 @@ def _add_study(storage: RDBStorage, name: str, history: History) -> None:
 def _state(point: TriedPoint) -> TrialState:
     if point.score:
         return TrialState.COMPLETE
-    return TrialState.WAITING if point.status == "pending" else TrialState.FAIL
+    return TrialState.WAITING if point.status in ("pending", "missing") else TrialState.FAIL

@@ -141,9 +141,9 @@ def _cells(
             short[trial["cell"]][trial["trial_id"]] = trial["status"]
     for number, row in enumerate(summary):
         statuses = set(short[number].values())
-        if number in sweep.histories and not sweep.histories[number].finished:
+        if number in sweep.histories and not sweep.histories[number].finished and "missing" not in statuses:
             statuses.add("pending")
-        status = "done" if row["complete"] else max(statuses, default="done")  # pending, failed, diverged
+        status = "done" if row["complete"] else max(statuses, default="done")  # pending comes first
         yield row | {"key": number, "cell": number, "status": status, "open": list(short[number])}
 
 

@@ -147,7 +147,8 @@ class Supervisor:
         except InputError:  # a damaged sweep can be stopped too
             return False
         counts = status.counts
-        return not (counts.pending or counts.running or status.later or (counts.failed and not failed))
+        to_come = counts.pending + counts.missing + counts.running + status.later
+        return not (to_come or (counts.failed and not failed))
 
     def _died_too_often(self, name: str) -> bool:
         progress = name, self._submissions.status(name).counts.done

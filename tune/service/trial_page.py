@@ -15,6 +15,7 @@ from tune.monitoring.tensorboard import logged_points
 from tune.records.excerpt import harmless
 from tune.records.manifest import Manifest
 from tune.records.metrics import metrics_among
+from tune.records.results import IF_MISSING
 from tune.records.wording import printable, show
 from tune.service.browser import page
 from tune.service.charts import charts
@@ -55,11 +56,11 @@ def trial(service: TheService, name: str, trial_id: str) -> Response:
     running = next((each for each in status.running if each.trial_id == trial_id), None)
     pin = None if running else manifest.results.get(trial_id)
     result = store.trial(trial_id).result(pin) if pin else None
-    faults = ["Its result is missing or damaged. Run the sweep again."] if pin and not result else []
+    faults = [f"Its result is missing or damaged: {IF_MISSING}."] if pin and not result else []
     curves, scores = (_attachment(result, each, faults) for each in ("curves.json", "scores.json"))
     drawn = charts(list(points(curves)) or logged_points(folder, trial_id))
     figures = result.summary.spelt(settings.get("domains", ())).metrics if result else {}
-    waiting = "cancelled" if number in status.cancelled else "pending"
+    waiting = "missing" if pin else "cancelled" if number in status.cancelled else "pending"
     return page(
         "trial",
         status=status,

@@ -56,18 +56,19 @@ class Store:
         """The first release pinned nothing. It reported what its table names, or else its latest result."""
         table = (files.read_bytes(folder.path / "trials.csv") or b"").decode(errors="replace")
         csv.field_size_limit(max(csv.field_size_limit(), len(table)))  # an error text may fill megabytes
-        listed = {
+        rows = {
             (row.get("trial_id"), row.get("status"), row.get("code"))
             for row in csv.DictReader(io.StringIO(table, newline=""))
-            if row.get("status") != "failed"
         }
+        listed = {row for row in rows if row[1] != "failed"}
+        ended = {trial_id for trial_id, status, _ in rows if status != "pending"}
         pins = {}
         for trial_id in manifest.trial_ids():
             results = [file.summary for file in self.trial(trial_id).results()]
             named = [each for each in results if (trial_id, each.status, each.origin.code) in listed]
             if found := named or [each for each in results if each.first_release]:
                 pins[trial_id] = found[0].checksum
-            elif self.trial(trial_id).latest_is_unreadable():
+            elif trial_id in ended or self.trial(trial_id).latest_is_unreadable():
                 pins[trial_id] = "unreadable"
         return pins
 

@@ -9,7 +9,7 @@ from filelock import BaseFileLock
 
 from seqml.result import Checkpoint, Result
 from tune.records.excerpt import Excerpt, harmless
-from tune.records.results import StoredResult
+from tune.records.results import IF_MISSING, StoredResult
 from tune.storage import files
 from tune.storage.result_file import CURVES, RESULT, SCORES, WEIGHTS, ResultFile, contents
 
@@ -45,7 +45,7 @@ class TrialFolder:
             if not (name := file.damaged(thorough=False)):
                 return file.completed() if completed else file.summary
             fault = f"its {name} is damaged"
-        return StoredResult(self.path.name, error=f"{fault}: run the sweep again")
+        return StoredResult(self.path.name, "missing", error=f"{fault}: {IF_MISSING}")
 
     def lock(self) -> BaseFileLock | None:
         """The right to run the trial and save it, or None while another sweep has it."""

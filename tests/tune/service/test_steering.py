@@ -100,3 +100,13 @@ def test_a_browser_gets_a_page_where_a_program_gets_json(front):
         page, plain = front.http.get(path, headers={"Accept": "text/html,*/*"}), front.http.get(path)
         assert (page.status_code, page.headers["content-type"][:9]) == (code, "text/html")
         assert (plain.status_code, list(plain.json())) == (code, ["detail"])
+
+
+def test_a_sweep_without_its_trials_has_them_missing(front, runner, out):
+    trial_id = tune.sweep(SWEEP).trials["trial_id"][0]
+    shutil.rmtree(out / "trials")
+    status = front.client.status("s")
+    assert (str(status.counts), status.resumable) == ("4 missing", True)
+    for part in ("/cells", f"/trials/{trial_id}"):
+        text = front.http.get(f"/sweeps/s{part}").text
+        assert "from the original store" in text and "pending" not in text

@@ -79,7 +79,7 @@ def test_a_truncated_result_is_run_again_and_kept(out, runner):
     path = out / "trials" / tune.sweep(SWEEP).trials["trial_id"][0] / "result.json"
     ran(runner)
     path.write_bytes(path.read_bytes()[:50])
-    assert tune.load("s").trials["status"][0] == "pending"
+    assert tune.load("s").trials["status"][0] == "missing"
     assert tune.sweep(SWEEP).summary["complete"].all()
     assert ran(runner) == [(0.1, 0)]
     assert (path.parent / "superseded/1/result.json").stat().st_size == 50

@@ -113,7 +113,8 @@ def _history(figure: Sheet, axes: Axes, history: History) -> None:
     axes.plot(scores, **POINTS)
     if history.chosen is not None:
         axes.plot(history.chosen, scores[history.chosen], **CHOSEN)
-    lost = [n for n, point in enumerate(history.points) if not point.score and point.status != "pending"]
+    unknown = "pending", "missing"
+    lost = [n for n, point in enumerate(history.points) if not point.score and point.status not in unknown]
     if lost:
         axes.plot(lost, [0] * len(lost), "kx", transform=axes.get_xaxis_transform(), clip_on=False)
     axes.set(xlabel="Point", ylabel=figure.fit(name, 1.4, lines=2))
