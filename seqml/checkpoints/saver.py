@@ -25,6 +25,8 @@ class Checkpoints:
     warn: Callable[[str], None]
     """Told, once, why the trial's state cannot be saved. The trial goes on."""
     last: Checkpoint | None = None
+    urgent: Callable[[], bool] = lambda: False
+    """Asked after each step: whether to save now."""
 
 
 class Saver:
@@ -47,7 +49,7 @@ class Saver:
     def save_if_due(self) -> None:
         run, now = self._run, time.perf_counter()
         due = now - self._saved_at >= self._checkpoints.seconds or self._stage() != self._saved_stage
-        if not due or run.finished:
+        if not (due or self._checkpoints.urgent()) or run.finished:
             return
         try:
             state = self._dump()

@@ -43,10 +43,14 @@ class Steered(ER):
             "pid": os.getpid(),
             "setups": len(self.SETUPS),
             "node": os.environ.get("NODE"),
+            "host": os.uname().nodename,
+            "home": os.environ.get("HOME"),
             "sees": os.listdir(os.environ["PRIVATE"]) if "PRIVATE" in os.environ else None,  # noqa: PTH208
         }
         if (folder / "broken").exists():
             raise OSError(f"no licence for process {os.getpid()}")
+        if (folder / "slow").exists():
+            time.sleep(float((folder / "slow").read_text()))
         hold = folder / f"hold-{seed}"
         if step["place"] == [1, 2] and hold.exists():
             with (folder / "held").open("a") as log:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 import typer
 
+from tune.execution import pause
+
 HANGUP_SECONDS = 2.0
 """A terminal that closes may send SIGHUP several times, up to this long before or after it has gone."""
 
@@ -31,6 +33,19 @@ def interruptible(message: str) -> Iterator[None]:
         raise typer.Exit(128 + (stop.args[0] if isinstance(stop, Terminated) else signal.SIGINT)) from None
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def pausable() -> Iterator[None]:
+    """SIGUSR1 pauses the sweep, which then unwinds `interruptible`."""
+    previous = signal.signal(signal.SIGUSR1, lambda *_: pause.requested.set())
+    try:
+        yield
+    except pause.Paused:
+        raise Terminated(signal.SIGUSR1) from None
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+        pause.requested.clear()
 
 
 @contextmanager

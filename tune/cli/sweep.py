@@ -19,7 +19,7 @@ from tune.cli.options import (
     Stale,
     WaitForNodes,
 )
-from tune.cli.signals import interruptible
+from tune.cli.signals import interruptible, pausable
 from tune.records.wording import count, printable
 
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ def carry_out(plan: "Plan", store: "Store", launch: "Launch", dry_run: bool) -> 
         raise typer.Exit(1)
 
 
+@pausable()
 def _run(plan: "Plan", store: "Store", launch: "Launch") -> bool:
     """Whether every trial is done."""
     from rich.console import Console

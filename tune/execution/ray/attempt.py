@@ -1,5 +1,6 @@
 """One attempt at a trial, as its worker sees it: forks a process for it, listens, and ends that process."""
 
+import mmap
 import multiprocessing
 import os
 import signal
@@ -41,6 +42,14 @@ class Attempt:
         self._points: deque[Point] = deque()
         self._capture = Capture()
         self._abandoned = False
+        self._pause = mmap.mmap(-1, 1)  # a flag that the forked process shares
+
+    def pause(self) -> None:
+        """It saves itself after its current step, and ends."""
+        self._pause[0] = 1
+
+    def pausing(self) -> bool:
+        return bool(self._pause[0])
 
     def abandon(self) -> None:
         """If it still runs, its process is ended."""
@@ -62,7 +71,8 @@ class Attempt:
         ours, theirs = context.Pipe(duplex=False)
         with ours, theirs, closing(Stack()) as stack, closing(self._capture.open()) as capture:
             process = context.Process(
-                target=trial_process.main, args=(message, datasets, last, theirs, stack, capture)
+                target=trial_process.main,
+                args=(message, datasets, last, theirs, stack, capture, self.pausing),
             )
             process.start()
             theirs.close()
@@ -103,6 +113,8 @@ class Attempt:
                         self._notices.append((kind, value))
                     case "finished":
                         return kind, trial_process.Sealed(value)
+                    case "paused":
+                        return (kind,)
                     case "failed":
                         return kind, *value
             elif not process.is_alive() and not pipe.poll():  # its own children may keep the pipe open

@@ -33,7 +33,8 @@ PRIVATE_NAMES = {
         "_trials_to_cache",
     ],
     "ray.tune.experiment:Trial": ["error_file"],
-    "ray.tune.experiment:Trial.__init__": ["relative_logdir", "storage"],
+    "ray.tune.experiment:Trial.__init__": ["relative_logdir", "storage", "temporary_state"],
+    "ray.tune.experiment.trial:_TemporaryTrialState.__init__": ["ray_actor"],
     "ray.tune.registry": ["_internal_kv_initialized"],
     "ray.tune.utils.object_cache:_ObjectCache.__init__": ["_may_keep_one"],
 }
@@ -157,6 +158,11 @@ def forget_ended_trials(wrapper: Any) -> None:
 def keep_freed_actor(wrapper: Any, keep: bool) -> None:
     """Tune holds on to one actor that has no next trial, and so to a place that another sweep could use."""
     wrapper._tune_controller._actor_cache._may_keep_one = keep
+
+
+def actor(trial: Any) -> Any:
+    """Tune itself tells a running trial nothing but to go on or to stop."""
+    return trial.temporary_state.ray_actor
 
 
 def share_one_folder(trial: Any) -> None:

@@ -14,6 +14,7 @@ from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.provenance import provenance
 from seqml.result import Checkpoint, Result
+from tune.execution import pause
 from tune.execution.blame import blamed
 from tune.execution.fair_share import deal
 from tune.execution.ray.channel import JobMessage, installation
@@ -49,12 +50,13 @@ def run(queue: JobQueue, resources: Resources, launch: Launch | None = None) -> 
     """
     launch = launch or Launch()
     relay = Relay(queue, resources, launch)
-    if not relay.demand():
-        return
-    with driver_process(launch.address) as channel:
-        while relay.demand():
-            question, arguments = channel.receive()
-            channel.send(getattr(relay, question)(*arguments))
+    if relay.demand():
+        with driver_process(launch.address) as channel:
+            while relay.demand():
+                question, arguments = channel.receive()
+                channel.send(getattr(relay, question)(*arguments))
+    if relay.pausing() and relay.unfinished():
+        raise pause.Paused
 
 
 @dataclass
@@ -131,12 +133,22 @@ class Relay:
 
     def demand(self) -> int:
         """How many workers could still be of use."""
+        return self._retries.running if self.pausing() else self.unfinished()
+
+    def unfinished(self) -> int:
         return len(self._taken) + self._queue.remaining()
+
+    def pausing(self) -> bool:
+        return pause.requested.is_set()
+
+    def paused(self, number: int) -> None:
+        """The job's process has ended, straight after its checkpoint."""
+        self._retries.ended(number)
 
     def take(self) -> JobMessage | None:
         """A job for a worker that is ready now."""
         self._heard = time.monotonic()
-        number = self._next()
+        number = None if self.pausing() else self._next()
         if number is None:
             return None
         self._retries.started(number)

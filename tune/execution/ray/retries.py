@@ -25,6 +25,10 @@ class Retries:
         self._draining = False
 
     @property
+    def running(self) -> int:
+        return len(self._running)
+
+    @property
     def admits_new(self) -> bool:
         return not self._draining and self._running.isdisjoint(self._loners)
 

@@ -93,6 +93,10 @@ class Dispatcher:
     def has_successor(self) -> bool:
         return bool(self._successors)
 
+    @property
+    def pausing(self) -> bool:
+        return self._ask("pausing")
+
     def suggest(self, trial: str) -> dict[str, Any] | None:
         """The config of a new trial: for the actor just freed, or else for a new actor if one is of use."""
         if time.monotonic() >= self._next_count:
@@ -198,6 +202,8 @@ class JobScheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         if not self._dispatcher.heard(trial.trial_id, result):
+            if self._dispatcher.pausing:
+                internals.actor(trial).pause.remote()
             return self.CONTINUE
         internals.keep_freed_actor(tune_controller, self._dispatcher.has_successor)
         return self.STOP

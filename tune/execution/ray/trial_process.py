@@ -9,7 +9,7 @@ import pickle
 import signal
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
@@ -69,8 +69,9 @@ def main(
     pipe: Connection,
     stack: Stack,
     capture: Capture,
+    pausing: Callable[[], bool],
 ) -> None:
-    """Sends (kind, value) down the pipe. The last kind is "finished" or "failed"."""
+    """Sends (kind, value) down the pipe. The last kind is "finished", "failed" or "paused"."""
     from seqml import trial
 
     def send(kind: str, value: object) -> None:
@@ -78,6 +79,12 @@ def main(
 
     def send_pickled(kind: str, value: object) -> None:
         send(kind, pickle.dumps(value))
+
+    def save(checkpoint: Checkpoint) -> None:
+        send_pickled("saved", checkpoint)
+        if pausing():
+            send("paused", None)
+            os._exit(0)
 
     _end_with_parent()
     faulthandler.disable()  # or enabling it again would not put its handlers back
@@ -96,7 +103,7 @@ def main(
             threads=message.allocation.threads,
             progress=lambda fraction: send("progressed", float(fraction)),
             checkpoints=trial.Checkpoints(
-                message.checkpoint_seconds, partial(send_pickled, "saved"), partial(send, "warned"), last
+                message.checkpoint_seconds, save, partial(send, "warned"), last, urgent=pausing
             ),
             logged=lambda points: send("logged", list(map(scalars, points))),
         )

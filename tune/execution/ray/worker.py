@@ -59,6 +59,9 @@ class Worker(Trainable):
         self._ending: Future[Report] | None = assignment and self._thread.submit(_run, attempt, assignment)
         return True
 
+    def pause(self) -> None:
+        self._attempt.pause()
+
     def cleanup(self) -> None:
         self._attempt.abandon()
         self._thread.shutdown()
