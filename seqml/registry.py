@@ -44,6 +44,9 @@ BUILT_IN = {
         "block-lr": "methods.block_lr:BlockLR",
         "frozen-trunk": "methods.frozen_trunk:FrozenTrunk",
         "constant-rate": "methods.constant_rate:ConstantRate",
+        "joint-equal": "methods.joint:JointEqual",
+        "lwf": "methods.lwf:LwF",
+        "der": "methods.der:DER",
     },
     "augment": {"crop": "augment:crop", "flip": "augment:flip", "jitter": "augment:jitter"},
 }

@@ -37,7 +37,8 @@ class Saver:
     ) -> None:
         self._run, self._device, self._checkpoints = run, device, checkpoints
         self._began, self._origin = began, origin
-        self._module_state, self._live = None, {}
+        self._module_state = None
+        self._live: dict[str, Any] = {"the learner": run.learner} if isinstance(run, DomainsRun) else {}
         if isinstance(run, DomainsRun) and run.config.code:
             self._module_state = ModuleState(run.method, run.config.code)
             self._live = run.live()
@@ -66,7 +67,7 @@ class Saver:
         if self._run.config.draws_globally:
             state |= {"generators": global_rng.state(self._device)}
         if not self._module_state:
-            return checkpoint.dumps(state, device=self._device)
+            return checkpoint.dumps(state, device=self._device, named=self._live)
         self._module_state.check()
         return checkpoint.dumps(state, unshared=True, device=self._device, named=self._named())
 

@@ -44,9 +44,14 @@ class Snapshot(Sequence["Tensor"]):
             scorer, features = self._features(batch, domain)
             return scorer.embed(features)
 
-    def _features(self, batch: Episodes, domain: int | None) -> tuple[Learner, Episodes]:
+    def scorer(self) -> Learner:
+        """The learner as scoring uses it, on this network."""
         scorer = self._learner.scorer()
         scorer.network = scorer.network.holding(self._tensors)
+        return scorer
+
+    def _features(self, batch: Episodes, domain: int | None) -> tuple[Learner, Episodes]:
+        scorer = self.scorer()
         if domain is None and isinstance(batch.domain, int):
             domain = min(batch.domain, self.domain)
         return scorer, scorer.through_head(batch, domain, track=False)[0]

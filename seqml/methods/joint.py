@@ -33,3 +33,10 @@ class Joint(Method):
         for number, head in enumerate(heads):
             self.descend(f"head{number}", head, head_gradients[number])
         return loss
+
+
+class JointEqual(Joint):
+    """Joint training on as many episodes of each domain as `sequential` gets."""
+
+    def steps(self) -> int:
+        return self.config.steps

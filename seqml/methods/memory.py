@@ -60,9 +60,15 @@ class Memory:
 
     def of_any(self, past: int, count: int) -> list[Episodes]:
         """`count` different episodes, or all, drawn uniformly from the first `past` domains' memories."""
-        return [
-            self._episodes(slot, slot // self.size) for slot in self._pick(past * self.size, count).split(1)
-        ]
+        return [self.at(slot) for slot in self.slots(past, count).split(1)]
+
+    def slots(self, past: int, count: int) -> Tensor:
+        """The places of such a draw. Domain d has the `size` slots from d * size."""
+        return self._pick(past * self.size, count)
+
+    def at(self, slot: Tensor) -> Episodes:
+        """The episode in one slot, which is a tensor of one element."""
+        return self._episodes(slot, slot // self.size)
 
     def _pick(self, stored: int, count: int) -> Tensor:
         if not self.size:

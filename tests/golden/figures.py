@@ -18,6 +18,8 @@ from seqml.rng import generator
 from tests import tiny
 
 QUICK = {"ewc": {"fisher_tasks": 2}, "ucb": {"samples": 2}, "mer": {"rounds": 2}, "hat": {"period": 3}}
+# After so few steps, running variances are still near 1, and the logits that lwf compares near 0.
+QUICK |= {"lwf": {"distil_weight": 1e4}}
 SHARED = {"trunk_norm": "shared_bn", "heads": "shared"}
 META_KEYS = ("length", "steps", "meta_batch")
 

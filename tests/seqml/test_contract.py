@@ -33,6 +33,7 @@ OPTIONS = {
     "mer": {"rounds": 1, "beta": 0.5},
     "er": {"replay_tasks": 1},
     "agem": {"replay_tasks": 1},
+    "der": {"replay_tasks": 1, "memory_tasks": 2},
     "block-lr": {"blocks": 2},
 }
 FURTHER = [

@@ -12,12 +12,16 @@ from seqml.resolving import resolve
 from tests import tiny
 
 QUICK = {"ewc": {"fisher_tasks": 2}, "ucb": {"samples": 2}, "mer": {"rounds": 2}, "hat": {"period": 3}}
+# After so few steps, running variances are still near 1, and the logits that lwf compares near 0.
+QUICK |= {"lwf": {"distil_weight": 1e4}}
 NO_RECALIBRATION = {"memory_bn_update": "none"}
 SWITCHED_OFF = {
     "ewc": {"strength": 0, "fisher_tasks": 2},
     "er": {"replay_weight": 0, **NO_RECALIBRATION},
     "block-lr": {"hyper_lr": 0, **NO_RECALIBRATION},
     "constant-rate": {"rate": 1e-3},
+    "lwf": {"distil_weight": 0},
+    "der": {"logit_weight": 0, **NO_RECALIBRATION},
 }
 RELEASED = {"trunk_norm": "shared_bn", "heads": "shared"}
 
@@ -43,7 +47,7 @@ def trained(method, learner, **settings):
 
 
 def saved(run):
-    return checkpoint.dumps(run.state())
+    return checkpoint.dumps(run.state(), named={"learner": run.learner})
 
 
 @every_method
@@ -53,7 +57,7 @@ def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(met
     while not run.finished:
         run.advance()
         state, run = saved(run), begin(method, learner, **network)
-        run.load(checkpoint.loads(state, "cpu"))
+        run.load(checkpoint.loads(state, "cpu", {"learner": run.learner}))
     assert saved(run) == saved(unbroken)
     assert all(tensor.isfinite().all() for tensor in run.weights().values())
 
@@ -66,7 +70,7 @@ def test_scoring_changes_nothing(method, learner):
     assert saved(run) == before
 
 
-@pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"joint", "fixfirst"}))
+@pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"joint", "joint-equal", "fixfirst"}))
 def test_every_method_trains_on_the_same_episodes_and_leaves_old_heads_alone(method, learner):
     (run, first), (sequential, _) = trained(method, learner), trained("sequential", learner)
     assert torch.equal(run.network.heads[0], first)
@@ -121,6 +125,7 @@ def test_default_options_are_pinned(learner):
     assert {name: own.model_dump() for name, own in options.items()} == {
         "sequential": {},
         "joint": {},
+        "joint-equal": {},
         "fixfirst": {},
         "frozen-trunk": {},
         "constant-rate": {"rate": 1e-4},
@@ -129,6 +134,8 @@ def test_default_options_are_pinned(learner):
         "ucb": {"samples": 10, "rate_scale": 1, "kl_weight": 1e-5},
         "agem": memory | {"replay_tasks": 3},
         "er": memory | {"replay_tasks": 3, "replay_weight": 1},
+        "lwf": {"distil_weight": 1, "temperature": 2},
+        "der": memory | {"replay_tasks": 3, "logit_weight": 0.1, "replay_weight": 0},
         "mer": memory | {"beta": 0.03, "gamma": 1, "rounds": 5, "optimizer": "adam"},
         "block-lr": memory
         | {"blocks": 4, "clip": 10, "offset": 2, "max_rate": 2e-3, "inter_weight": 1e-4}

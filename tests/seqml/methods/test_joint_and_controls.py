@@ -36,6 +36,12 @@ def test_joint_has_one_row_and_no_order():
     assert resolve(result.config) == resolve(result.config | {"domains": ["grey", "b", "a"]})
 
 
+def test_joint_equal_is_joint_on_the_episodes_of_a_sequence():
+    equal, joint = (tiny.finish(run) for run in (tiny.domains("joint-equal"), tiny.domains("joint", steps=1)))
+    assert tiny.same_network(equal, joint)
+    assert equal.streams.state()["episodes"] == tiny.finish(tiny.domains()).streams.state()["episodes"]
+
+
 def test_fixfirst_scores_every_domain_with_the_first_network():
     run, first = tiny.finish(tiny.domains("fixfirst")), tiny.reach(tiny.domains(), 1)
     assert tiny.same_network(run, first)

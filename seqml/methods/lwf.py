@@ -1,0 +1,48 @@
+"""Learning without forgetting: on the current episodes, past heads should answer as they used to."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from seqml.deferred import torch
+from seqml.fields import NonNegative, Positive
+from seqml.methods.base import Method, MethodOptions
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from seqml.data.episodes import Episodes
+
+
+class LwF(Method):
+    class Options(MethodOptions):
+        distil_weight: NonNegative = 1.0
+        temperature: Positive = 2.0
+
+    def begin_domain(self) -> None:
+        if self.domain > 0:
+            self.teacher = self.snapshot()
+
+    def loss(self, batch: Episodes) -> Tensor:
+        features = self.learner.features(batch)
+        current = self.learner.head_loss(features)
+        if self.domain == 0:
+            return current
+        return current + self.options.distil_weight * self.distillation(batch, features)
+
+    def distillation(self, batch: Episodes, features: Episodes) -> Tensor:
+        """The sum over past heads of KL(teacher || student). Both networks compute as scoring does."""
+        teacher, student = self.teacher.scorer(), self.learner.scorer()
+        if self.network.backbone.normalised:
+            features = student.features(batch)
+        heads = range(1 if self.network.shared_head else self.domain)
+        with torch.no_grad():
+            old = teacher.features(batch)
+            log_p = self.softened([teacher.head_logits(replace(old, domain=d)) for d in heads])
+        log_q = self.softened([student.head_logits(replace(features, domain=d)) for d in heads])
+        return (log_p.exp() * (log_p - log_q)).sum((0, 3)).mean()
+
+    def softened(self, logits: list[Tensor]) -> Tensor:
+        """Log-probabilities, (heads, episodes, queries, ways)."""
+        return (torch.stack(logits) / self.options.temperature).log_softmax(3)
