@@ -47,13 +47,16 @@ def sweep(
         return Tables(run_sweep(make_plan(file, data), Store(out), launch))
 
 
-def load(name: str, out: str | os.PathLike[str] | None = None) -> Tables:
-    """The `.trials`, `.summary` and `.points` of a stored sweep, finished or not."""
-    from tune.analysis.sweep_results import read_results
+def load(name: str | Iterable[str], out: str | os.PathLike[str] | None = None) -> Tables:
+    """The `.trials`, `.summary` and `.points` of a stored sweep, finished or not.
+
+    A list of names gives those sweeps in one table. NAME@N is an earlier version, as `.versions` lists them.
+    """
+    from tune.analysis.sweep_results import read_tables
     from tune.analysis.tables import Tables
     from tune.storage.store import Store
 
-    return Tables(read_results(Store(out), name))
+    return Tables(read_tables(Store(out), name))
 
 
 def load_model(

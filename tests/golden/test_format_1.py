@@ -126,6 +126,21 @@ def test_its_interrupted_sweep_is_resumed_by_name(cli):
     assert sorted(job.trial_id for job in cli.runner.jobs) == sorted(pending) != []
 
 
+def test_its_sweeps_share_a_table_with_their_later_versions(cli):
+    before, together = [tune.load(name) for name in FINISHED], tune.load(FINISHED)
+    assert together.trials["tau"].equals(
+        pd.concat([each.trials["tau"] for each in before], ignore_index=True)
+    )
+    assert len(together.curves) == sum(len(each.curves) for each in before)
+    assert "methods, interrupted" in tune.load(["methods", "interrupted"]).summary["sweep"].tolist()
+    (code,) = Path().glob("*.py")
+    code.write_text(code.read_text() + "# edited\n")
+    assert cli("sweep", "methods.yaml").code == 0
+    assert tune.load("methods@1").summary.equals(before[0].summary)
+    both = tune.load(["methods@1", "methods"]).summary
+    assert both.filter(like="hash.").nunique().tolist() == [2] and len(both) == len(before[0].summary) + 1
+
+
 def test_its_search_goes_on_from_its_points(cli):
     before, cli.runner.trial = tune.load("tuned").points, real
     assert cli("sweep", "tuned.yaml", "search.trials=15").code == 0

@@ -25,13 +25,19 @@ COLUMNS: dict[str, Any] = {"baseline": str, "paired_n": "Int64", **columns(CORE)
 
 
 def differences(
-    cells: Sequence[CellResults], selector: Mapping[str, Any], metrics: Iterable[str]
+    cells: Sequence[CellResults],
+    selector: Mapping[str, Any],
+    metrics: Iterable[str],
+    own: Mapping[int, list[int]],
 ) -> list[dict[str, Any]]:
-    """A row for each cell. Only complete cells are compared: surviving seeds are a biased sample."""
+    """A row for each cell. Only complete cells are compared: surviving seeds are a biased sample.
+
+    In a table of several sweeps, `own` has the baselines within a cell's own sweep, which come first.
+    """
     rows: list[dict[str, Any]] = [{"acc_verdict": "baseline"} for _ in cells]
     pairs = []
-    for cell, found in baselines_for(cells, selector).items():
-        row = rows[cell.number]
+    for cell, matching in baselines_for(cells, selector).items():
+        row, found = rows[cell.number], [cells[number] for number in own.get(cell.number, ())] or matching
         if len(found) != 1:
             row["acc_verdict"] = "matches several baselines" if found else "matches no baseline"
             continue
@@ -46,8 +52,8 @@ def differences(
         family = paired([(cell.scores(metric), other.scores(metric)) for cell, other in pairs])
         for (cell, other), result in zip(pairs, family, strict=True):
             if result:
-                own = {f"{metric}_{part}": getattr(result, part) for part in (*FIGURES, "verdict")}
+                figures = {f"{metric}_{part}": getattr(result, part) for part in (*FIGURES, "verdict")}
                 if metric == "unseen_acc":
-                    own[f"{metric}_caveats"] = caveats([(cell, other)], metric)
-                rows[cell.number] |= own | {"paired_n": result.n}
+                    figures[f"{metric}_caveats"] = caveats([(cell, other)], metric)
+                rows[cell.number] |= figures | {"paired_n": result.n}
     return rows

@@ -9,6 +9,9 @@ from tune.planning.matching import SweptCell
 from tune.records.manifest import PROBLEM_KEYS
 from tune.records.results import StoredResult, mixed
 
+SWEEP, HASH = "sweep", "hash."
+"""Keys in a table of several sweeps: a cell's sweeps, and with a name, the hash of what that meant there."""
+
 
 @dataclass(frozen=True, eq=False)
 class CellResults(SweptCell):
@@ -21,14 +24,23 @@ class CellResults(SweptCell):
     @cached_property
     def problem(self) -> tuple[Hashable, ...]:
         """Its value for each of the `PROBLEM_KEYS`. Only cells on one problem compete."""
-        data = tuple(sorted(self.aliases.get(name, name) for name in data_names(self.settings)))
+        data = self._data(data_names(self.settings))
         own = self.settings | {key: data for key in ("dataset", "domains") if key in self.settings}
         return tuple(map(own.get, PROBLEM_KEYS))
 
     def problem_for(self, metric: str) -> tuple[Hashable, ...]:
         """The problem, and then the unseen data sets if they decide the metric."""
         unseen = self.settings.get("unseen", ()) if metric == "unseen_acc" else ()
-        return *self.problem, tuple(sorted(self.aliases.get(name, name) for name in unseen))
+        return *self.problem, self._data(unseen)
+
+    def _data(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(
+            sorted(self.aliases.get(name, name) + self.settings.get(HASH + name, "") for name in names)
+        )
+
+    @cached_property
+    def pins(self) -> frozenset[str]:
+        return frozenset(result.checksum for result in self.done.values())
 
     def scores(self, metric: str) -> dict[int, float]:
         """By seed. Empty if any seed lacks the metric, since the rest would be a biased sample."""

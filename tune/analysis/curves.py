@@ -9,9 +9,9 @@ from tune.records.results import StoredResult
 
 def curves(sweep: SweepResults) -> pd.DataFrame:
     """Of the results that the sweep reports. A diverged trial has its points up to the divergence."""
-    trials, pins = sweep.trials[sweep.trials["status"].isin(["done", "diverged"])], sweep.manifest.results
+    trials = sweep.trials[sweep.trials["status"].isin(["done", "diverged"])]
     searched = [name for name in ("cell", "point", "reported") if name in trials]
-    results = (StoredResult(each, checksum=pins[each]) for each in trials["trial_id"])
+    results = (StoredResult(each, checksum=sweep.checksums[row]) for row, each in trials["trial_id"].items())
     return frame(
         trials[["trial_id", "variant", *sweep.manifest.varied, "seed", *searched]],
         (sweep.store.attachment(result, "curves.json") for result in results),

@@ -77,9 +77,12 @@ def changes_from(
 
 
 def having_metric(found: Mapping[Change, Pairs], metric: str) -> dict[Change, Pairs]:
-    """Settings decide which cells have a further metric, so the pairs that have it are no biased sample."""
+    """Settings decide which cells have a further metric, so the pairs that have it are no biased sample.
+
+    Pairs with the same results, as of two searches that chose alike, count once.
+    """
     return {
-        change: own
+        change: list({(old.pins, new.pins): [old, new] for old, new in own}.values())
         for change, pairs in found.items()
         if (own := [pair for pair in pairs if metric in CORE or all(c.scores(metric) for c in pair)])
     }

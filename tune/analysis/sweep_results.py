@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,12 +11,14 @@ import pandas as pd
 
 from seqml.errors import InputError
 from tune.analysis import baseline, decay, effects, published
-from tune.analysis.cell_results import CellResults, data_names
+from tune.analysis.cell_results import SWEEP, CellResults, data_names
+from tune.analysis.changes import version_table
 from tune.analysis.decay import POOLED
 from tune.analysis.frames import Row, to_frame
+from tune.analysis.merging import Overlap, merge
 from tune.analysis.statistics import tied
 from tune.planning.matching import baselines_in
-from tune.records.manifest import CellEntry, Manifest
+from tune.records.manifest import CellEntry, Manifest, check_names
 from tune.records.metrics import CORE, Metric, metrics_among, names_in
 from tune.records.results import IF_MISSING, StoredResult, mixed
 from tune.records.wording import count, printable
@@ -25,6 +27,7 @@ from tune.spec.search import OBJECTIVES
 from tune.storage.cancelled import cancelled_cells
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
+from tune.storage.versions import Version, find_version
 
 AVERAGED = ("acc", "bwt", "learning_acc", "val_acc", "val_bwt", "val_learning_acc", "tau", "val_tau")
 FIGURES = tuple(dict.fromkeys(("acc", "bwt", "tau", "val_acc", "val_bwt", "val_tau", *POOLED, *AVERAGED)))
@@ -47,12 +50,26 @@ class SweepResults:
     cells: list[CellResults]
     sizes: list[int]
     """How many rows of `trials` each cell has."""
+    checksums: list[str]
+    """Of the result in each row of `trials`."""
     store: Store
-    folder: SweepFolder
+    sources: Sequence[Version]
+    """The sweeps that it is made of."""
+    overlap: Overlap
     metrics: list[Metric]
     """All that its tables have."""
     chosen: tuple[Metric, ...] = ()
     """Those that the reader has asked for, if any."""
+
+    @property
+    def folder(self) -> SweepFolder:
+        return self.sources[0].folder
+
+    @property
+    def subject(self) -> str:
+        """For the start of a message."""
+        names = " and ".join(repr(each.name) for each in self.sources)
+        return f"The {'table of' if self.sources[1:] else 'sweep'} {names}"
 
     def choosing(self, text: str | None) -> Self:
         """With the metrics of `--metrics`: names between commas, or `all`."""
@@ -62,7 +79,7 @@ class SweepResults:
         names = names_in(text, known) or [""]
         if unknown := [name for name in names if name not in known]:
             raise InputError(
-                f"The sweep {self.folder.path.name!r} has no metric {unknown[0]!r:.80}. "
+                f"{self.subject} has no metric {unknown[0]!r:.80}. "
                 f"Choose from: {printable(', '.join(known))}."
             )
         return replace(self, chosen=tuple(dict.fromkeys(each for name in names for each in known[name])))
@@ -88,6 +105,10 @@ class SweepResults:
         return to_frame(list(decay.decays(self.store, self.cells, self.rows)), decay.COLUMNS)
 
     @cached_property
+    def versions(self) -> pd.DataFrame:
+        return version_table(self.store, list(dict.fromkeys(each.sweep for each in self.sources)))
+
+    @cached_property
     def rows(self) -> list[Row]:
         rows: list[Row] = self.summary.to_dict("records")
         return rows
@@ -101,8 +122,27 @@ def read_results(store: Store, name: str) -> SweepResults:
     return tabulate(store, store.sweep(name), store.manifest(name), {})
 
 
+def read_tables(store: Store, names: str | Iterable[str]) -> SweepResults:
+    """Any name may be that of an earlier version. A list of names gives a table with the column `sweep`."""
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        version = find_version(store, names)
+        return _tabulate(
+            [version], version.manifest(), {}, Overlap(cancelled=cancelled_cells(version.folder))
+        )
+    sources = [find_version(store, name) for name in dict.fromkeys(check_names(names))]
+    return _tabulate(sources, *merge(sources))
+
+
 def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Results) -> SweepResults:
     """`known` holds results that need not be read again."""
+    overlap = Overlap(cancelled=cancelled_cells(folder))
+    return _tabulate([Version(store, folder.path.name)], manifest, known, overlap)
+
+
+def _tabulate(
+    versions: Sequence[Version], manifest: Manifest, known: Results, overlap: Overlap
+) -> SweepResults:
+    store = versions[0].store
     stored = {
         trial_id: known.get(trial_id)
         or store.trial(trial_id).reported(manifest.results.get(trial_id), completed=True)
@@ -113,7 +153,7 @@ def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Resul
     }
     cells = [histories[n].reported() if n in histories else cell for n, cell in enumerate(manifest.cells)]
     results = {**stored, **decay.refitted(manifest, histories, stored)}
-    reported_cells = _cell_results(cells, histories, manifest.varied, results)
+    reported_cells = _cell_results(cells, histories, manifest.varied, results, overlap)
     rivals = defaultdict[Hashable, list[StoredResult]](list)
     for cell in reported_cells:
         rivals[cell.problem] += cell.done.values()
@@ -121,7 +161,7 @@ def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Resul
     trials: list[Row] = []
     summary: list[Row] = []
     points: list[Row] = []
-    varied, cancelled = manifest.varied, cancelled_cells(folder)
+    varied, cancelled = manifest.varied, overlap.cancelled
     figures: dict[str, Any] = {}
     for whole, entry, cell in zip(manifest.cells, cells, reported_cells, strict=True):
         history = histories.get(cell.number)
@@ -149,7 +189,7 @@ def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Resul
     metrics = metrics_among(figures)
     names = [each.name for each in metrics]
     further = [name for each in metrics for name in (each.name, each.validation) if name not in FIGURES]
-    compared = _add_comparisons(reported_cells, summary, manifest.baseline, names)
+    compared = _add_comparisons(reported_cells, summary, manifest.baseline, names, overlap)
     searched = {"cell": int, "point": "Int64"} if histories else {}
     trial_types = {
         **{"trial_id": str, "variant": str, "seed": int, "status": str},
@@ -177,7 +217,10 @@ def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Resul
     frames = to_frame(trials, trial_types), to_frame(summary, summary_types), to_frame(points, point_types)
     sizes = [len(cell.trials) for cell in manifest.cells]
     reporting = manifest.model_copy(update={"cells": cells})
-    return SweepResults(*frames, reporting, histories, reported_cells, sizes, store, folder, metrics)
+    checksums = [results[trial.trial_id].checksum for cell in manifest.cells for trial in cell.trials]
+    return SweepResults(
+        *frames, reporting, histories, reported_cells, sizes, checksums, store, versions, overlap, metrics
+    )
 
 
 def average_columns(figures: Iterable[str]) -> list[str]:
@@ -201,9 +244,14 @@ def _points(history: History) -> list[Row]:
 
 
 def _cell_results(
-    cells: list[CellEntry], histories: Mapping[int, History], varied: list[str], results: Results
+    cells: list[CellEntry],
+    histories: Mapping[int, History],
+    varied: list[str],
+    results: Results,
+    overlap: Overlap,
 ) -> list[CellResults]:
     reported_cells, aliases, spellings = [], dict[str, str](), dict[str, str]()
+    settings = [key for key in varied if key != SWEEP]
     for number, cell in enumerate(cells):
         domains = cell.settings.get("domains", ())
         own = {trial.seed: results[trial.trial_id].spelt(domains) for trial in cell.trials}
@@ -214,13 +262,19 @@ def _cell_results(
                 aliases.setdefault(name, spellings.setdefault(fingerprint, aliases.get(name, name)))
         complete = 0 < len(done) == len(own) and (number not in histories or histories[number].finished)
         searched = tuple(cell.search.space) if cell.search else ()
-        described = cell.variants, cell.axes, cell.settings, varied, searched, cell.ordered
+        keys = varied if number in overlap.twins else settings
+        described = cell.variants, cell.axes, cell.settings, keys, searched, cell.ordered
         reported_cells.append(CellResults(number, *described, done, complete, aliases))
     return reported_cells
 
 
 def _trial(result: StoredResult) -> Row:
-    own = {"status": result.status, "seconds": result.seconds, "error": result.error}
+    own = {
+        "trial_id": result.trial_id,
+        "status": result.status,
+        "seconds": result.seconds,
+        "error": result.error,
+    }
     return {**result.metrics, **own, "code": result.origin.code, "device": result.origin.device}
 
 
@@ -265,11 +319,16 @@ def _mark_best(cells: list[CellResults], summary: list[Row]) -> None:
 
 
 def _add_comparisons(
-    cells: list[CellResults], summary: list[Row], selector: Mapping[str, Any], metrics: list[str]
+    cells: list[CellResults],
+    summary: list[Row],
+    selector: Mapping[str, Any],
+    metrics: list[str],
+    overlap: Overlap,
 ) -> dict[str, Any]:
     """With the baseline and with the published figures. Returns the columns that the sweep has a use for."""
     if selector:
-        for row, difference in zip(summary, baseline.differences(cells, selector, metrics), strict=True):
+        differences = baseline.differences(cells, selector, metrics, overlap.baselines)
+        for row, difference in zip(summary, differences, strict=True):
             row |= difference
     theirs = [published.beside(cell) for cell in cells]
     for row, figures in zip(summary, theirs, strict=True):

@@ -39,3 +39,8 @@ class Tables:
     def decay(self) -> pd.DataFrame:
         """Each `tasks` cell's decay fit, with bootstrap intervals."""
         return self._sweep.decay
+
+    @property
+    def versions(self) -> pd.DataFrame:
+        """The sweep's earlier versions, which `load` reads as NAME@N, and what changed in each."""
+        return self._sweep.versions

@@ -1,5 +1,6 @@
 """The commands that read a sweep, from the store or a server: `seqml table`, `report` and `status`."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,7 @@ import typer
 from seqml.errors import InputError
 from tune.cli.options import DEFAULT_OUT, Out, Server
 from tune.cli.remote import chosen_client, save
+from tune.records.manifest import MAX_NAME_BYTES
 from tune.records.wording import printable
 
 
@@ -22,7 +24,10 @@ class Format(StrEnum):
 
 def table(
     context: typer.Context,
-    name: Annotated[str, typer.Argument(help="A stored sweep.")],
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME...", help="One stored sweep or several. NAME@N is an earlier version."),
+    ],
     form: Annotated[
         Format | None,
         typer.Option("--format", help="Export it. Parquet and optuna go to a file, whose path is printed."),
@@ -33,6 +38,9 @@ def table(
     effects: Annotated[bool, typer.Option("--effects", help="What each swept key does.")] = False,
     orders: Annotated[bool, typer.Option("--orders", help="The spread across domain orders.")] = False,
     decay: Annotated[bool, typer.Option("--decay", help="The decay fits, with bootstrap intervals.")] = False,
+    versions: Annotated[
+        bool, typer.Option("--versions", help="Its earlier versions, and what changed in each.")
+    ] = False,
     metrics: Annotated[
         str | None,
         typer.Option(metavar="NAMES", help="Which metrics, such as forgetting,worst_acc,acc.cub, or all."),
@@ -40,29 +48,31 @@ def table(
     out: Out = DEFAULT_OUT,
     server: Server = None,
 ) -> None:
-    """Show or export a sweep's summary, finished or not."""
+    """Show or export the summary of a sweep, finished or not, or of several in one table."""
     from rich.console import Console
 
     flags = {"points": points or form is Format.optuna, "effects": effects, "orders": orders, "decay": decay}
-    view, *others = [name for name, given in flags.items() if given] or ["summary"]
+    view, *others = [name for name, given in (flags | {"versions": versions}).items() if given] or ["summary"]
     if others:
         raise InputError(f"Choose one table: the {view}, or the {others[0]}.")
     file = {"parquet": f"{view}.parquet", "optuna": "optuna.db"}.get(form or "")
+    name = names if names[1:] else names[0]
+    stem = "+".join(names)
+    path = Path(f"{stem if len(os.fsencode(stem)) <= MAX_NAME_BYTES else names[0] + '+more'}-{file}")
     if client := chosen_client(context, server):
         content = client.export(name, view, form or "text", Console().width, metrics=metrics)
-        path = Path(f"{name}-{file}")
     else:
-        from tune.analysis.sweep_results import read_results
+        from tune.analysis.sweep_results import read_tables
         from tune.render import exports
         from tune.storage.store import Store
 
-        store = Store(out)
-        sweep = read_results(store, name).choosing(metrics)
+        sweep = read_tables(Store(out), name).choosing(metrics)
         if not form:
             exports.frame(sweep, view)  # refuses a table that the sweep lacks
             exports.show(sweep, view, Console(), metrics)
             return
-        content, path = exports.export(sweep, view, form), store.sweep(name).path / str(file)
+        content = exports.export(sweep, view, form)
+        path = path if names[1:] else sweep.folder.path / str(file)
     if file:
         save(path, content)
     else:

@@ -1,6 +1,7 @@
 """A sweep's manifest: all that its tables need to know, and which results they report."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -10,6 +11,7 @@ from seqml.errors import InputError
 from tune.records.wording import printable
 
 MAX_NAME_BYTES = 200
+MAX_SWEEPS = 100
 TRIAL_ID = re.compile(r"[0-9a-f]{4,16}")
 """A trial's id, or enough of its start."""
 PROBLEM_KEYS = (
@@ -107,6 +109,14 @@ def check_trial_id(given: Any) -> str:
             "4 or more characters."
         )
     return given
+
+
+def check_names(names: Iterable[Any]) -> list[str]:
+    """Of the sweeps of one table."""
+    found = list(names)
+    if not (0 < len(found) <= MAX_SWEEPS and all(isinstance(name, str) for name in found)):
+        raise InputError(f"A table needs the names of 1 to {MAX_SWEEPS} sweeps, and got {found!r:.80}")
+    return found
 
 
 def check_name(name: Any) -> str:

@@ -27,12 +27,17 @@ class Origin:
     own_splits: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
     """Of its data sets, in their order."""
+    sources: tuple[tuple[str, str], ...] = ()
+    """Each key that names the user's code, with the hash of that code."""
+    assets: tuple[tuple[str, str], ...] = ()
+    """The same for files."""
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any], settings: Mapping[str, Any]) -> Self:
         revisions = provenance.get("revisions") or dict.fromkeys(parts(settings), 1)
         stretch = {**provenance, "device": str(provenance.get("device")).split(" + ")[-1]}
         hardware = {_hardware(stretch)}
+        sources = provenance.get("sources") or {"method": provenance.get("method_source")}
         for earlier in reversed(provenance.get("resumed", ())):
             hardware.add(_hardware(stretch := stretch | earlier))
         return _shared(
@@ -45,6 +50,8 @@ class Origin:
                 tuple(provenance.get("subsets", ())),
                 tuple(name for name, split in provenance.get("splits", {}).items() if split["own"]),
                 tuple(provenance.get("data", {}).values()),
+                tuple((key, digest) for key, digest in sources.items() if digest),
+                tuple(provenance.get("assets", {}).items()),
             )
         )
 

@@ -36,6 +36,10 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
             columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several, *_test(own)]
             title = f"{each.heading} minus the baseline's ({label(None, sweep.manifest.baseline)})"
             caption = [TEST, *["Each seed has its own fit."] * (each.name == "tau"), *_direction(each)]
+            if overruled := printable(", ".join(sweep.overlap.overruled)):
+                caption.append(
+                    f"The baseline is the first that a sweep names, in place of that of {overruled}."
+                )
             yield from_columns(title, columns, caption)
 
 

@@ -1,4 +1,4 @@
-"""The tables that `seqml table` offers: the summary, points, effects, orders and decay."""
+"""The tables that `seqml table` offers: the summary, points, effects, orders, decay and versions."""
 
 import io
 import json
@@ -12,13 +12,14 @@ from tune.analysis import baseline
 from tune.analysis.decay import POOLED
 from tune.analysis.frames import to_rows
 from tune.analysis.sweep_results import SweepResults, average_columns
+from tune.records.wording import printable
 from tune.render import comparisons
 from tune.render.blocks import blocks, point_blocks
 from tune.render.latex import to_latex
 from tune.render.markdown import to_markdown
 from tune.render.paper_layout import plain_table, summary_tables
 from tune.render.report.commands import table_command
-from tune.render.table import Table
+from tune.render.table import Table, from_columns
 from tune.render.terminal import print_tables
 
 LACKING = {
@@ -33,7 +34,7 @@ def frame(sweep: SweepResults, view: str) -> pd.DataFrame:
     found = getattr(sweep, view)
     if not sweep.histories if view == "points" else found.empty:
         among = ", with those metrics" if sweep.chosen and view in ("effects", "orders") else ""
-        raise InputError(f"The sweep {sweep.folder.path.name!r} {LACKING[view]}{among}.")
+        raise InputError(f"{sweep.subject} {LACKING[view]}{among}.")
     return _with_chosen(sweep, view, found) if sweep.chosen else found
 
 
@@ -67,7 +68,18 @@ def tables_of(sweep: SweepResults, view: str) -> list[Table]:
             return list(comparisons.orders(sweep))
         case "decay":
             return list(comparisons.decay(sweep, sweep.decay.to_dict("records")))
+        case "versions":
+            return [_versions(sweep)]
     return [*summary_tables(sweep), *comparisons.differences(sweep), *comparisons.published(sweep)]
+
+
+def _versions(sweep: SweepResults) -> Table:
+    rows = to_rows(sweep.versions)
+    columns = [
+        (name, side, ["" if row[name] is None else printable(str(row[name])) for row in rows])
+        for name, side in zip(sweep.versions, "llrrl", strict=True)
+    ]
+    return from_columns("Versions", columns, ["The oldest first. The changes are from the version above."])
 
 
 def export(sweep: SweepResults, view: str, form: str, width: int = 120) -> bytes:

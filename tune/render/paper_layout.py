@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tune.analysis.cell_results import CellResults
+from tune.analysis.cell_results import SWEEP, CellResults
 from tune.analysis.frames import Row
 from tune.analysis.statistics import tied
 from tune.analysis.sweep_results import SweepResults
@@ -109,12 +109,16 @@ def _side_by_side(block: Block, cells: Sequence[CellResults], key: str) -> Place
         variants[value][cell.variant] += 1
     # Variants that each lie within one group, such as "one-shot", would keep the rows apart.
     dropped = sum(map(len, variants.values())) == len({cell.variant for cell in cells})
+    # So would sweeps, unless they alone tell two cells apart.
+    sweeps = [cell.settings.get(SWEEP) for cell in cells]
+    apart = len({*zip(sweeps, values, strict=True)}) == len({*sweeps})
+    hidden = {key, *[SWEEP] * (apart and not any(SWEEP in cell.swept for cell in cells))}
     placed: Placed = {}
     for value, line, cell in zip(values, block.lines, cells, strict=True):
         notes = [f"{k}={show(v)}" for k, v in line.keys.items() if k in cell.searched]
         if dropped and cell.variant != variants[value].most_common(1)[0][0]:
             notes.append(f"variant {cell.variant}")
-        keys = {k: v for k, v in line.keys.items() if k != key and k not in cell.searched}
+        keys = {k: v for k, v in line.keys.items() if k not in hidden and k not in cell.searched}
         name = replace(line, variant=None if dropped else line.variant, keys=keys)
         _, own = placed.setdefault((name.variant, *sorted((k, show(v)) for k, v in keys.items())), (name, {}))
         if value in own:

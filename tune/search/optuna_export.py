@@ -45,7 +45,7 @@ def _add_study(storage: RDBStorage, name: str, history: History) -> None:
             user_attrs={
                 "status": point.status,
                 "chosen": number == history.chosen,
-                "trial_ids": [trial.trial_id for trial in point.trials],
+                "trial_ids": [record.trial_id for record in point.records],
             },
         )
         for number, point in enumerate(history.points)

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from seqml.errors import InputError
 from tune.execution.ray.resources import allot
 from tune.monitoring.logs import NoTrial, trial_log
+from tune.records.manifest import MAX_SWEEPS
 from tune.records.status import Receipt, Status
 from tune.service import renderings
 from tune.service.auth import read_body
@@ -33,6 +34,15 @@ MEDIA = {
 Stale = Annotated[
     Literal["reuse", "rerun"] | None, Query(description="What to do with results of other seqml code.")
 ]
+Sweeps = Annotated[list[str], Query(max_length=MAX_SWEEPS, description="Once for each sweep.")]
+View = Literal["summary", "points", "effects", "orders", "decay", "versions"]
+Form = Annotated[
+    Literal["json", "csv", "parquet", "md", "latex", "text", "optuna"],
+    Query(alias="format", description="json is a list of rows; optuna holds the searches."),
+]
+RowsForm = Annotated[Literal["json", "csv", "parquet"], Query(alias="format")]
+Width = Annotated[int, Query(ge=1, le=10_000, description="Of the format text.")]
+Metrics = Annotated[str | None, Query(description="Their names between commas, or all.")]
 
 
 class Problem(BaseModel):
@@ -115,30 +125,51 @@ def status(service: TheService, name: str) -> Status:
 async def table(
     service: TheService,
     name: str,
-    view: Literal["summary", "points", "effects", "orders", "decay"] = "summary",
-    form: Annotated[
-        Literal["json", "csv", "parquet", "md", "latex", "text", "optuna"],
-        Query(alias="format", description="json is a list of rows; optuna holds the searches."),
-    ] = "json",
-    width: Annotated[int, Query(ge=1, le=10_000, description="Of the format text.")] = 120,
-    metrics: Annotated[str | None, Query(description="Their names between commas, or all.")] = None,
+    view: View = "summary",
+    form: Form = "json",
+    width: Width = 120,
+    metrics: Metrics = None,
 ) -> Response:
-    """A table of the results so far, as the table command gives it."""
-    view = "points" if form == "optuna" else view
-    options = view, form, width, metrics
-    content = await service.rendering(service.render_cache.tables, renderings.table, name, *options)
+    """A table of the results so far, as the table command gives it. NAME@N is an earlier version."""
+    return await _table(service, name, view, form, width, metrics)
+
+
+@router.get("/table", responses=RESULTS)
+async def table_of_several(
+    service: TheService,
+    sweep: Sweeps,
+    view: View = "summary",
+    form: Form = "json",
+    width: Width = 120,
+    metrics: Metrics = None,
+) -> Response:
+    """Several sweeps in one table, with whatever differs between them as columns."""
+    return await _table(service, tuple(sweep), view, form, width, metrics)
+
+
+async def _table(
+    service: Service,
+    names: str | tuple[str, ...],
+    view: str,
+    form: str,
+    width: int = 0,
+    metrics: str | None = None,
+) -> Response:
+    options = "points" if form == "optuna" else view, form, width, metrics
+    content = await service.rendering(service.render_cache.tables, renderings.table, names, *options)
     return Response(content, media_type=MEDIA[form])
 
 
 @router.get("/sweeps/{name}/trials", responses=RESULTS)
-async def trials(
-    service: TheService,
-    name: str,
-    form: Annotated[Literal["json", "csv", "parquet"], Query(alias="format")] = "json",
-) -> Response:
+async def trials(service: TheService, name: str, form: RowsForm = "json") -> Response:
     """A row for each trial."""
-    content = await service.rendering(service.render_cache.tables, renderings.table, name, "trials", form, 0)
-    return Response(content, media_type=MEDIA[form])
+    return await _table(service, name, "trials", form)
+
+
+@router.get("/trials", responses=RESULTS)
+async def trials_of_several(service: TheService, sweep: Sweeps, form: RowsForm = "json") -> Response:
+    """A row for each trial of several sweeps."""
+    return await _table(service, tuple(sweep), "trials", form)
 
 
 @router.get("/sweeps/{name}/logs", responses=UNKNOWN, response_class=PlainTextResponse)

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import httpx
 
 from seqml.errors import InputError
-from tune.records.manifest import check_name, check_trial_id
+from tune.records.manifest import check_name, check_names, check_trial_id
 from tune.records.status import ACTIVE, Counts, Receipt, Status
 from tune.service import DEFAULT_PORT
 from tune.service.tokens import check_token, given_token, kept_token
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
+Names = str | Iterable[str]
 Metrics = str | Iterable[str] | None
 
 POLL_SECONDS = 1.0
@@ -127,19 +128,21 @@ class Client:
         answer = self._request("POST", f"/api{_path(name)}/resume", params=parameters, timeout=CHECKING)
         return Receipt.model_validate_json(answer.content)
 
-    def table(self, name: str, view: str = "summary", *, metrics: Metrics = None) -> "pd.DataFrame":
-        """The summary, or the points, effects, orders or decay, as `tune.load` would give it."""
+    def table(self, name: Names, view: str = "summary", *, metrics: Metrics = None) -> "pd.DataFrame":
+        """The summary, or the points, effects, orders, decay or versions, as `tune.load` would give it."""
         return _frame(self.export(name, view, "parquet", metrics=metrics))
 
-    def trials(self, name: str) -> "pd.DataFrame":
-        return _frame(self._get(name, "/trials", format="parquet").content)
+    def trials(self, name: Names) -> "pd.DataFrame":
+        return _frame(self._table(name, "/trials", format="parquet").content)
 
-    def export(self, name: str, view: str, form: str, width: int = 120, *, metrics: Metrics = None) -> bytes:
+    def export(
+        self, name: Names, view: str, form: str, width: int = 120, *, metrics: Metrics = None
+    ) -> bytes:
         """A table in one of the formats of `seqml table`, or as "text" or "json"."""
         chosen = (
             {} if metrics is None else {"metrics": metrics if isinstance(metrics, str) else ",".join(metrics)}
         )
-        return self._get(name, "/table", view=view, format=str(form), width=width, **chosen).content
+        return self._table(name, "/table", view=view, format=str(form), width=width, **chosen).content
 
     def report(self, name: str) -> str:
         return self._get(name, "/report").text
@@ -187,6 +190,11 @@ class Client:
                     print(f"Waiting for {self.url} to come back", file=sys.stderr, flush=True)
                 said = True
                 time.sleep(POLL_SECONDS)
+
+    def _table(self, names: Names, part: str, **parameters: Any) -> httpx.Response:
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            return self._get(names, part, **parameters)
+        return self._request("GET", f"/api{part}", params={"sweep": check_names(names), **parameters})
 
     def _get(self, name: str, part: str = "", **parameters: Any) -> httpx.Response:
         return self._request("GET", f"/api{_path(name)}{part}", params=parameters)

@@ -48,7 +48,7 @@ class ProcessPool:
 
 @dataclass
 class Rendering:
-    revision: int
+    revision: Hashable
     work: "asyncio.Task[bytes]"
     good_until: float = 0.0
 
@@ -63,7 +63,7 @@ class RenderCache:
     async def rendering(
         self,
         pool: ProcessPool,
-        revision: int,
+        revision: Hashable,
         function: Callable[..., bytes],
         *arguments: Hashable,
         lag: bool = False,

@@ -12,10 +12,13 @@ if TYPE_CHECKING:
 MOST_ROWS, MOST_SEARCHES = 100, 12
 
 
-def table(out: str, name: str, view: str, form: str, width: int, metrics: str | None = None) -> bytes:
+def table(
+    out: str, names: str | tuple[str, ...], view: str, form: str, width: int, metrics: str | None = None
+) -> bytes:
+    from tune.analysis.sweep_results import read_tables
     from tune.render import exports
 
-    return exports.export(_read(out, name).choosing(metrics), view, form, width)
+    return exports.export(read_tables(Store(out), names).choosing(metrics), view, form, width)
 
 
 def report(out: str, name: str) -> bytes:

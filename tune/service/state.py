@@ -12,6 +12,7 @@ from tune.service.auth import Auth
 from tune.service.render_cache import ProcessPool, RenderCache
 from tune.service.submissions import Conflict, Submissions
 from tune.service.supervisor import Supervisor
+from tune.storage.versions import find_version
 
 
 class Use(BaseModel):
@@ -46,16 +47,23 @@ class Service:
         self,
         pool: ProcessPool,
         function: Callable[..., bytes],
-        name: str,
+        name: str | tuple[str, ...],
         *options: Hashable,
         lag: bool = False,
     ) -> bytes:
         """One of `tune.service.renderings`."""
-        if not (revision := await run_in_threadpool(self.submissions.revision, name)):
-            raise Conflict(f"The sweep {name!r} has not begun, so it has no results yet.")
+        names = [name] if isinstance(name, str) else name
+        revision = tuple([await run_in_threadpool(self._revision, each) for each in names])
         return await self.render_cache.rendering(
             pool, revision, function, self.submissions.settings.out, name, *options, lag=lag
         )
+
+    def _revision(self, name: str) -> int:
+        version = find_version(self.submissions.store, name)
+        revision = self.submissions.revision(version.sweep)
+        if not revision and version.number is None:
+            raise Conflict(f"The sweep {name!r} has not begun, so it has no results yet.")
+        return revision
 
 
 async def _service(request: Request) -> Service:

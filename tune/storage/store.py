@@ -46,7 +46,9 @@ class Store:
 
     def manifest(self, name: str) -> Manifest:
         """The sweep's manifest, with its pins."""
-        folder = self.sweep(name)
+        return self.manifest_in(self.sweep(name))
+
+    def manifest_in(self, folder: SweepFolder) -> Manifest:
         manifest = folder.manifest()
         if "results" not in manifest.model_fields_set:
             manifest.results = self._infer_pins(folder, manifest)

@@ -102,6 +102,20 @@ def test_the_server_gives_what_the_store_does(front, cli, out, runner, monkeypat
     assert cli("status", "--server", front.url, "--out", out).code == 2
 
 
+def test_several_sweeps_and_versions_in_one_table(front, cli, out):
+    for name, seeds in ((ODD, 1), (ODD, 2), ("s", [5])):
+        tune.sweep(SWEEP | {"seeds": seeds}, name=name)
+    names = [f"{ODD}@1", "s"]
+    assert front.client.table(names).equals(tune.load(names).summary)
+    assert front.client.trials(names).equals(tune.load(names).trials)
+    for words in (names, names[:1], [ODD, "--versions"]):
+        assert cli("table", *words, "--server", front.url).out == cli("table", *words).out != ""
+    tune.sweep(SWEEP | {"seeds": [5, 6]}, name="s")
+    assert front.client.table(names)["n"].tolist() == [3, 3]
+    for other, code in (("absent", 404), ("../s", 404), ("s@7", 422)):
+        assert front.http.get("/api/table", params={"sweep": ["s", other]}).status_code == code
+
+
 def test_the_metrics_of_a_table_can_be_chosen(front, cli):
     cli("sweep", sweep_of())
     table = front.client.table("s", metrics=["forgetting", "worst_acc"])

@@ -10,9 +10,10 @@ from tune.storage.whereabouts import Whereabouts
 
 
 def table_command(sweep: SweepResults, *options: str) -> str:
-    name = sweep.folder.path.name
+    names = [each.name for each in sweep.sources]
     rest = [*options, "--format", "md", "--out", str(sweep.store.root)]
-    return _line("seqml", "table", *([*rest, "--", name] if name.startswith("-") else [name, *rest]))
+    dashed = any(name.startswith("-") for name in names)
+    return _line("seqml", "table", *([*rest, "--", *names] if dashed else [*names, *rest]))
 
 
 def repeat_command(sweep: SweepResults, code: Iterable[str]) -> str:

@@ -1,0 +1,254 @@
+"""Several sweeps as one manifest, in which whatever differs between them is a swept key."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tune.analysis.cell_results import HASH, SWEEP
+from tune.analysis.contents import Contents, contents, joined, respelt
+from tune.planning.matching import ORDER, SweptCell, baselines_for, values_of
+from tune.records.manifest import CellEntry, Manifest, TrialEntry
+from tune.records.results import StoredResult
+from tune.storage.cancelled import cancelled_cells
+from tune.storage.versions import Version
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """What a merged manifest cannot say. Cells are given by their numbers in it."""
+
+    twins: frozenset[int] = frozenset()
+    """Those that nothing but their sweep tells from another cell. For them, `sweep` is a swept key."""
+    baselines: dict[int, list[int]] = field(default_factory=dict)
+    """A cell's baselines within its own sweep, if it has any there."""
+    overruled: tuple[str, ...] = ()
+    """The sweeps that name another baseline than the table's."""
+    cancelled: frozenset[int] = frozenset()
+
+
+class MergedTrial(TrialEntry):
+    """Its `trial_id` also has the pin, since sweeps may report different results of one trial."""
+
+    sweep: str
+
+
+@dataclass(eq=False)
+class _Source:
+    name: str
+    manifest: Manifest
+    contents: list[Contents]
+    results: dict[str, StoredResult]
+    cancelled: frozenset[int]
+    places: list[int] = field(default_factory=list)
+    """Where each of its cells stands among the merged ones."""
+
+
+@dataclass(eq=False)
+class _Cell:
+    """A configuration, with the trials that any of the sweeps has of it."""
+
+    number: int
+    entry: CellEntry
+    sources: list[_Source] = field(default_factory=list)
+    trials: dict[Hashable, tuple[TrialEntry, StoredResult]] = field(default_factory=dict)
+
+    def admits(self, cell: CellEntry, source: _Source) -> bool:
+        """A search is a row of its own unless it tried the very same trials."""
+        if source in self.sources or _search(cell) != _search(self.entry):
+            return False
+        for trial in cell.trials:
+            if known := self.trials.get(_slot(trial)):
+                one, other = known[1], source.results[trial.trial_id]
+                if one.trial_id != other.trial_id or (
+                    _ended(one) and _ended(other) and one.checksum != other.checksum
+                ):
+                    return False
+        return True
+
+    def add(self, cell: CellEntry, source: _Source) -> None:
+        self.sources.append(source)
+        self.entry.variants = _union([self.entry.variants, cell.variants])
+        self.entry.settings |= {key: value for key, value in cell.settings.items() if key.startswith(HASH)}
+        for trial in cell.trials:
+            result, known = source.results[trial.trial_id], self.trials.get(_slot(trial))
+            if not known or _worth(result) > _worth(known[1]):
+                self.trials[_slot(trial)] = trial, result
+
+
+def merge(versions: Sequence[Version]) -> tuple[Manifest, dict[str, StoredResult], Overlap]:
+    """The manifest, the result of each of its trials, and the rest."""
+    sources = _read(versions)
+    cells = _distinct(sources)
+    varied = _varied(sources, cells)
+    _add_axes(sources, cells, varied)
+    results, alike = {}, defaultdict(list)
+    for cell in cells:
+        cell.entry.trials = []
+        cell.entry.settings[SWEEP] = ", ".join(source.name for source in cell.sources)
+        for trial, result in cell.trials.values():
+            handle = result.trial_id + result.checksum.encode().hex()
+            having = ", ".join(each.name for each in cell.sources if trial.trial_id in each.results)
+            cell.entry.trials.append(
+                MergedTrial.model_validate(vars(trial) | {"trial_id": handle, SWEEP: having})
+            )
+            results[handle] = result
+        alike[frozenset(_swept(cell.entry, varied).swept.items())].append(cell)
+    twins = [group for group in alike.values() if len({cell.entry.settings[SWEEP] for cell in group}) > 1]
+    selector = next((each.manifest.baseline for each in sources if each.manifest.baseline), {})
+    manifest = Manifest(
+        name=" + ".join(source.name for source in sources),
+        varied=[SWEEP, *varied],
+        baseline=selector,
+        cells=[cell.entry for cell in cells],
+    )
+    overlap = Overlap(
+        twins=frozenset(cell.number for group in twins for cell in group),
+        baselines=_own_baselines(sources, selector),
+        overruled=tuple(each.name for each in sources if each.manifest.baseline not in ({}, selector)),
+        cancelled=frozenset(
+            place for each in sources for n, place in enumerate(each.places) if n in each.cancelled
+        ),
+    )
+    return manifest, results, overlap
+
+
+def _read(versions: Sequence[Version]) -> list[_Source]:
+    """A name that means different things in two sweeps gives the cells that use it a key with its hash."""
+    sources, earlier = [], Contents()
+    for version in versions:
+        store, stored = version.store, version.manifest()
+        own = contents(store, stored)
+        if (manifest := respelt(stored, joined(own), earlier)) is not stored:
+            own = contents(store, manifest)
+        earlier |= joined(own) | earlier
+        results = {
+            trial_id: store.trial(trial_id).reported(manifest.results.get(trial_id), completed=True)
+            for trial_id in manifest.trial_ids()
+        }
+        sources.append(_Source(version.name, manifest, own, results, cancelled_cells(version.folder)))
+    changed = {
+        named for each in sources for named, it in joined(each.contents).items() if it != earlier[named]
+    }
+    for source in sources:
+        for cell, used in zip(source.manifest.cells, source.contents, strict=True):
+            cell.settings |= {HASH + named.name: it for named, it in used.items() if named in changed}
+    return sources
+
+
+def _distinct(sources: Iterable[_Source]) -> list[_Cell]:
+    """Cells are one if they have equal settings or a trial in common, and do not disagree on any seed."""
+    cells: list[_Cell] = []
+    index = defaultdict[Hashable, list[_Cell]](list)
+    for source in sources:
+        for entry in source.manifest.cells:
+            settings = frozenset(_swept(entry, entry.settings).swept.items())
+            signs: list[Hashable] = [settings, *(trial.trial_id for trial in entry.trials)]
+            candidates = _union(index[sign] for sign in signs)
+            cell = next((each for each in candidates if each.admits(entry, source)), None)
+            if cell is None:
+                cells.append(
+                    cell := _Cell(len(cells), entry.model_copy(update={"settings": {**entry.settings}}))
+                )
+            cell.add(entry, source)
+            source.places.append(cell.number)
+            for sign in signs:
+                index[sign].append(cell)
+    return cells
+
+
+def _varied(sources: Sequence[_Source], cells: Sequence[_Cell]) -> list[str]:
+    """The sweeps' own keys, and those that they set differently."""
+    own = _union(source.manifest.varied for source in sources)
+    found = ["protocol"] * (len({cell.entry.settings["protocol"] for cell in cells}) > 1)
+    for group in _by_protocol(cells):
+        for key in _differing(group):
+            # A default that follows a swept key, as `queries` follows `learner`, is not itself swept.
+            whole = len(_values(group, key))
+            within = [s for s in sources if len(_values([c for c in group if s in c.sources], key)) == whole]
+            if not any(_follows(group, key, other) for each in within for other in each.manifest.varied):
+                found.append(key)
+    return _union([own, found])
+
+
+def _add_axes(sources: Sequence[_Source], cells: Sequence[_Cell], varied: list[str]) -> None:
+    """A cell is named by every key that differs, but for those that its variant's name stands for."""
+    axes = {key for source in sources for cell in source.manifest.cells for key in cell.axes}
+    for group in _by_protocol(cells):
+        differing = _differing(group)
+        named = {cell: [SWEEP] for cell in group}
+        for key in (key for key in varied if key in differing or key in axes):
+            setting = {cell for cell in group if any(key in each.manifest.varied for each in cell.sources)}
+            implied = setting if key not in axes and _follows(setting, key, "variant") else set()
+            for cell in group:
+                shown = key in differing or key in cell.entry.axes
+                if shown and key in cell.entry.settings and not (cell in implied and cell.entry.variants):
+                    named[cell].append(key)
+        for cell in group:
+            cell.entry.axes = named[cell]
+
+
+def _own_baselines(sources: Iterable[_Source], selector: dict[str, Any]) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {}
+    for source in sources:
+        placed = zip(source.manifest.cells, source.places, strict=True)
+        cells = [_swept(cell, source.manifest.varied, number) for cell, number in placed]
+        for cell, baselines in baselines_for(cells, selector).items():
+            if baselines:
+                found.setdefault(cell.number, [each.number for each in baselines])
+    return found
+
+
+def _swept(cell: CellEntry, keys: Iterable[str], number: int = 0) -> SweptCell:
+    searched = tuple(cell.search.space) if cell.search else ()
+    return SweptCell(number, cell.variants, cell.axes, cell.settings, [*keys], searched, cell.ordered)
+
+
+def _by_protocol(cells: Sequence[_Cell]) -> list[list[_Cell]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[cell.entry.settings["protocol"]].append(cell)
+    return list(groups.values())
+
+
+def _differing(cells: Sequence[_Cell]) -> list[str]:
+    keys = _union(cell.entry.settings for cell in cells)
+    return _union(
+        [["domains" if key == ORDER else key] for key in values_of(_swept(c.entry, keys) for c in cells)]
+    )
+
+
+def _value(cell: _Cell, key: str) -> str:
+    return repr(cell.entry.variant if key == "variant" else cell.entry.settings.get(key))
+
+
+def _values(cells: Iterable[_Cell], key: str, *others: str) -> set[tuple[str, ...]]:
+    return {
+        tuple(_value(cell, each) for each in (key, *others)) for cell in cells if key in cell.entry.settings
+    }
+
+
+def _follows(cells: Iterable[_Cell], key: str, leader: str) -> bool:
+    """Whether cells that agree on `leader` agree on `key`."""
+    pairs = _values(cells, key, leader)
+    return len(pairs) == len({value for _, value in pairs})
+
+
+def _union(lists: Iterable[Iterable[Any]]) -> list[Any]:
+    return list(dict.fromkeys(item for each in lists for item in each))
+
+
+def _slot(trial: TrialEntry) -> Hashable:
+    return trial.seed if trial.point is None else tuple(vars(trial).values())
+
+
+def _search(cell: CellEntry) -> Any:
+    return cell.search and (cell.search.id, cell.search.budget, cell.search.final_seeds, cell.trials)
+
+
+def _ended(result: StoredResult) -> bool:
+    return result.status in ("done", "diverged")
+
+
+def _worth(result: StoredResult) -> tuple[bool, ...]:
+    return _ended(result), result.status == "failed", result.damaged
