@@ -19,6 +19,7 @@ from seqml.config import Config, DomainsConfig
 from seqml.data.episodes import Episodes
 from seqml.data.pixels import decode, squeeze
 from seqml.data.source import Sample
+from seqml.devices import choose_device
 from seqml.errors import InputError
 from seqml.fast.lookup import IMAGES_AT_ONCE, make_sampler
 from seqml.networks.classifier import make_classifier
@@ -27,7 +28,6 @@ from seqml.protocols.scoring import evaluation_episodes
 from seqml.protocols.seqfomaml import adapt
 from seqml.protocols.tasks import evaluation_sequence
 from seqml.rng import Streams
-from seqml.trial import choose_device
 
 Images = NDArray[np.uint8] | Sequence[Any] | Tensor
 Pixels = NDArray[np.uint8]

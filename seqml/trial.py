@@ -14,7 +14,7 @@ from seqml.checkpoints.saver import Checkpoints, Saver
 from seqml.config import Config, TasksConfig
 from seqml.curve_points import Point, points
 from seqml.data.dataset import Dataset
-from seqml.errors import InputError
+from seqml.devices import choose_device
 from seqml.fast.heap import keep_freed_memory
 from seqml.identity import trial_id
 from seqml.protocols.domains import DomainsRun
@@ -131,17 +131,6 @@ def start(
     if isinstance(config, TasksConfig):
         return TasksRun(config, datasets, streams, alive)
     return DomainsRun(config, datasets, streams, alive)
-
-
-def choose_device(name: str | None) -> torch.device:
-    available = ["cpu"]
-    if torch.cuda.is_available():
-        available += ["cuda", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
-    if name is None:
-        name = "cuda" if "cuda" in available else "cpu"
-    if str(name) not in available:
-        raise InputError(f"device: {name!r} is not available; this machine has {', '.join(available)}")
-    return torch.device(name)
 
 
 def _metrics(config: Config, scores: Mapping[str, Any]) -> dict[str, float | None]:
