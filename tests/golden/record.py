@@ -4,6 +4,8 @@ import json
 import sys
 from pathlib import Path
 
+import torch
+
 from seqml.resolving import resolve
 from seqml.revisions import revision, revisions
 from seqml.seal import seal
@@ -30,6 +32,7 @@ def update(recorded, cases):
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # as in the tests: more threads round otherwise, and spin on a busy machine
     record, refused = update(json.loads(FILE.read_text()), CASES)
     if refused:
         sys.exit(f"The figures of {', '.join(refused)} have moved. Say why in seqml/corrections.py.")
