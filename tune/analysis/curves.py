@@ -10,7 +10,8 @@ from tune.records.results import StoredResult
 def curves(sweep: SweepResults) -> pd.DataFrame:
     """Of the results that the sweep reports. A diverged trial has its points up to the divergence."""
     trials = sweep.trials[sweep.trials["status"].isin(["done", "diverged"])]
-    searched = [name for name in ("cell", "point", "reported") if name in trials]
+    searched = [name for name in ("cell", "point", "reported", "steps") if name in trials]
+    searched = [name for name in searched if name not in sweep.manifest.varied]
     results = (StoredResult(each, checksum=sweep.checksums[row]) for row, each in trials["trial_id"].items())
     return frame(
         trials[["trial_id", "variant", *sweep.manifest.varied, "seed", *searched]],

@@ -162,6 +162,7 @@ def _tabulate(
     summary: list[Row] = []
     points: list[Row] = []
     varied, cancelled = manifest.varied, overlap.cancelled
+    halving = {"steps": None} if any(each.search.rungs for each in histories.values()) else {}
     figures: dict[str, Any] = {}
     for whole, entry, cell in zip(manifest.cells, cells, reported_cells, strict=True):
         history = histories.get(cell.number)
@@ -179,7 +180,8 @@ def _tabulate(
             spelt = result.spelt(point.settings.get("domains", ()))
             figures |= spelt.metrics
             row = shared | (keys if trial.point is None else own[trial.point]) | vars(trial) | _trial(spelt)
-            trials.append(row | {"reported": trial.trial_id in reported})
+            steps = {"steps": whole.settings_of(trial).get("steps")} if halving else {}
+            trials.append(row | steps | {"reported": trial.trial_id in reported})
         counts = {"n": len(cell.done), "complete": cell.complete, "point": history and history.chosen}
         summary.append(shared | keys | counts | _averages(list(cell.done.values())))
         if history:
@@ -196,7 +198,7 @@ def _tabulate(
         **dict.fromkeys(varied),
         **dict.fromkeys((*FIGURES, "seconds"), float),
         **dict.fromkeys(("error", "code", "device", "notes"), str),
-        **(searched and searched | {"reported": bool}),
+        **(searched and searched | {"reported": bool} | halving),
         **dict.fromkeys(further, float),
     }
     summary_types = {
@@ -212,7 +214,10 @@ def _tabulate(
     point_types = {
         **{"cell": int, "point": int, "variant": str, **dict.fromkeys(varied), "status": str, "n": int},
         **{name: float for name in (*OBJECTIVES, *objectives) if name in objectives},
-        **{"pareto": bool, "chosen": bool, "notes": str},
+        **{"pareto": bool, "chosen": bool, "notes": str, **halving},
+        **{
+            name: float for own in histories.values() for p in own.points[:1] for name in own.lower_figures(p)
+        },
     }
     frames = to_frame(trials, trial_types), to_frame(summary, summary_types), to_frame(points, point_types)
     sizes = [len(cell.trials) for cell in manifest.cells]
@@ -238,6 +243,8 @@ def _points(history: History) -> list[Row]:
             **dict(zip(history.objectives, history.figures(point), strict=False)),
             "pareto": number in front,
             "chosen": number == history.chosen,
+            "steps": history.steps(point),
+            **history.lower_figures(point),
         }
         for number, point in enumerate(history.points)
     ]

@@ -25,7 +25,7 @@ def lines_of(pending: Pending) -> Iterator[str]:
             state = "needs data"
             unknown += cell.size()
         line = f"{state:>12}  {str(cell) or 'the only cell'}"
-        yield f"{line} ({printable(str(cell.search))})" if cell.search else line
+        yield f"{line} ({printable(cell.describe_search())})" if cell.search else line
     seeds = count(len(plan.file.seeds), "seed")
     if final := {seed for each in plan.file.variants if each.search for seed in each.search.final_seeds}:
         seeds += f", {count(len(final), 'final seed')}"

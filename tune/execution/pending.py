@@ -200,8 +200,8 @@ class Pending:
             before = search.later()
             new = search.advance(self.results)
             self._later += search.later() - before
-            for job, point in new:
-                self._ask(job, search.cell, point.values)
+            for job, values in new:
+                self._ask(job, search.cell, values)
                 if job.trial_id not in self.results:
                     self._waiting[job.trial_id].append(search)
             if new:

@@ -144,10 +144,9 @@ def trial_names(manifest: Manifest) -> dict[str, str]:
     names: dict[str, str] = {}
     for cell in manifest.cells:
         for trial in cell.trials:
-            keys, settings = cell.axes, cell.settings
-            if cell.search:
-                point = cell.search.points[trial.point or 0]
-                keys, settings = [*keys, *point.values], settings | point.settings
+            keys, settings = cell.axes, cell.settings_of(trial)
+            if search := cell.search:
+                keys = [*keys, *search.points[trial.point or 0].values, *["steps"] * bool(search.rungs)]
             name = label(cell.variant, {key: settings.get(key) for key in keys})
             names[trial.trial_id] = f"{name} seed={trial.seed}".strip()
     return names

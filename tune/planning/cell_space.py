@@ -13,6 +13,7 @@ from seqml.methods.base import Method
 from tune.planning.recipe import SWITCHES, Recipe
 from tune.records.metrics import OF_DOMAIN, metric, signed
 from tune.records.wording import show
+from tune.spec.halving import Halving
 from tune.spec.search import Search, objective_choices
 from tune.spec.space import Dimension, Range, Space, Values, corners
 
@@ -50,9 +51,31 @@ def fit(search: Search, recipe: Recipe) -> Fitted:
     maximize = tuple(name for name in search.maximize if all(_has(probe, name) for probe in probes))
     if space and not maximize:
         raise InputError(f"search.maximize: {lacking('this cell has no', search.maximize)} Add val_acc.")
+    if space and search.halving:
+        _check_halving(search.halving, space, probes, recipe)
     return Fitted(
         search.model_copy(update={"space": space, "maximize": maximize}), probes, set.intersection(*droppings)
     )
+
+
+def _check_halving(halving: Halving, space: Space, probes: list[Config], recipe: Recipe) -> None:
+    if "steps" in space:
+        raise InputError("search.halving sets the steps of each rung, so take steps out of search.space.")
+    steps, *others = {getattr(probe, "steps", 0) for probe in probes}
+    if 0 in (steps, *others):
+        raise InputError(
+            "search.halving needs steps, and `init: random` takes none. "
+            "Give it a variant of its own, with `search: {halving: none}`."
+        )
+    if others:
+        raise InputError("search.halving needs the same steps at every point. Set `steps` under `trial`.")
+    if halving.min_steps >= steps:
+        raise InputError(f"search.halving.min_steps must be below steps, which is {steps}.")
+    for flat in (probe.flat() for probe in probes):
+        try:
+            recipe.shortened({key: flat[key] for key in space if key in flat}, halving.min_steps)
+        except InputError as error:
+            raise InputError(f"search.halving.min_steps is too few: {error}") from None
 
 
 def _valid(recipe: Recipe, options: dict[str, list[Any]], guess: Values) -> tuple[Values, Config, set[str]]:

@@ -15,8 +15,8 @@ from tune.planning.cell_space import fit, lacking
 from tune.planning.matching import SweptCell, check_baseline
 from tune.planning.recipe import SWITCHES, Recipe
 from tune.records.errors import SweepError
-from tune.records.manifest import CellEntry, SearchEntry, TrialEntry
-from tune.records.wording import label
+from tune.records.manifest import CellEntry, Rung, SearchEntry, TrialEntry
+from tune.records.wording import count, label
 from tune.spec.grid import Orders
 from tune.spec.origin import Place
 from tune.spec.search import MAX_TRIALS, Search
@@ -80,7 +80,19 @@ class Cell:
         """At most how many trials it has."""
         if not self.search:
             return len(self.seeds)
-        return self.search.budget * len(self.seeds) + len(self.search.final_seeds)
+        budget = self.search.budget
+        runs = sum(rung.points for rung in self.rungs(budget)) or budget
+        return runs * len(self.seeds) + len(self.search.final_seeds)
+
+    def rungs(self, points: int) -> list[Rung]:
+        """For a search of so many points. There are none without halving."""
+        halving = self.search and self.search.halving
+        return halving.rungs(self.config.flat()["steps"], points) if halving else []
+
+    def describe_search(self) -> str:
+        rungs = self.rungs(self.search.budget) if self.search else []
+        halving = ", ".join(f"{rung.points:,} at {count(rung.steps, 'step')}" for rung in rungs)
+        return f"{self.search}; {halving}" if rungs else str(self.search)
 
     def identity(self) -> Hashable:
         if not (search := self.search):

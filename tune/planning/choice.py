@@ -58,7 +58,8 @@ def choose(file: SweepFile, number: int | None, pairs: Mapping[str, Any], data: 
 
 
 def _space(cell: Cell) -> Iterable[str]:
-    return cell.search.space if cell.search else ()
+    """The keys in which the cell's trials differ."""
+    return [*cell.search.space, *["steps"] * bool(cell.search.halving)] if cell.search else ()
 
 
 def _has(cell: Cell, key: str, value: Any) -> bool:
@@ -77,7 +78,8 @@ def _config(cell: Cell, point: dict[str, Any]) -> Config:
         return cell.config
     missing = [key for key in cell.search.space if key not in point]
     try:
-        config = cell.recipe.config(point)[0]
+        halved = cell.search.halving and "steps" in point
+        config = cell.recipe.shortened(point, point["steps"]) if halved else cell.recipe.config(point)[0]
         missing = [key for key in missing if key in config.flat()]  # the others do not apply to this point
     except InputError:
         if not missing:

@@ -1,7 +1,7 @@
 """A cell's settings as the sweep file gives them, before defaults are filled in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from seqml.assets import Lookup
@@ -32,6 +32,11 @@ class Recipe:
         scaled = {key: _scale(key, flat[key], by) for key, by in self.factors.items() if key in flat}
         dropped |= self.factors.keys() - scaled.keys()
         return resolve_cell(settings | scaled, self.lookup)[0], dropped
+
+    def shortened(self, point: dict[str, Any], steps: int) -> Config:
+        """The point's config on a rung of so many steps."""
+        factors = {key: by for key, by in self.factors.items() if key != "steps"}
+        return replace(self, factors=factors).config(point | {"steps": steps})[0]
 
     def explain(self, point: dict[str, Any], error: InputError) -> InputError:
         """Why `config` failed. A misspelt key is blamed first, since it may be the cause."""

@@ -25,6 +25,14 @@ class TrialEntry(BaseModel):
     seed: int
     trial_id: Annotated[str, Field(pattern="^[0-9a-f]+$")]
     point: int | None = None
+    rung: int = 0
+    """Its place among the search's `rungs`, if it has any."""
+
+
+class Rung(BaseModel):
+    steps: int
+    points: int
+    """At most how many points reach it."""
 
 
 class PointEntry(BaseModel):
@@ -51,6 +59,8 @@ class SearchEntry(BaseModel):
     points: list[PointEntry]
     ahead: list[PointEntry]
     """Points of an earlier run, which this one has not reached."""
+    rungs: list[Rung] = []
+    """Of successive halving. The last has the cell's own `steps`."""
 
 
 class CellEntry(BaseModel):
@@ -65,12 +75,21 @@ class CellEntry(BaseModel):
     def variant(self) -> str | None:
         return next(iter(self.variants), None)
 
+    def settings_of(self, trial: TrialEntry) -> dict[str, Any]:
+        """With those of its point, and the steps of its rung."""
+        if not self.search:
+            return self.settings
+        rung = {"steps": self.search.rungs[trial.rung].steps} if self.search.rungs else {}
+        return self.settings | self.search.points[trial.point or 0].settings | rung
+
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if self.settings.get("protocol") not in ("tasks", "domains"):
             raise ValueError("a cell has no protocol")
         if self.search and any(trial.point not in range(len(self.search.points)) for trial in self.trials):
             raise ValueError("a trial belongs to no point")
+        if self.search and any(trial.rung not in range(len(self.search.rungs) or 1) for trial in self.trials):
+            raise ValueError("a trial belongs to no rung")
         searched = self.search.space if self.search else ()
         self.settings = {
             k: v for k, v in with_added(self.settings).items() if k not in searched or k in self.settings

@@ -13,7 +13,6 @@ from tune.records.manifest import CellEntry
 from tune.records.metrics import STANDARD, Metric, metric
 from tune.records.wording import printable, show, spread, tau_text
 from tune.search.history import History
-from tune.search.scores import ranked
 
 
 @dataclass(frozen=True)
@@ -74,25 +73,27 @@ def _applies(name: str, protocol: str, rows: Sequence[Row]) -> bool:
 def point_blocks(sweep: SweepResults) -> Iterator[Block]:
     """Each search's points with their validation scores: the Pareto front, then the rest, best first.
 
+    With halving the last rung comes first, and the lower ones have columns of their own.
     The cell's own notes stand on the first line.
     """
     for cell, history in sweep.histories.items():
-        scores = [point.score for point in history.points]
-        order = dict.fromkeys([*history.front, *ranked(scores), *range(len(scores))])
         further = [each.validation for each in sweep.chosen if each.validation not in history.objectives]
         further = [name for name in further if any(pd.notna(point.mean(name)) for point in history.points)]
-        lines = [_point_line(history, number, further) for number in order]
+        lines = [_point_line(history, number, further) for number in history.order()]
         marks = printable(sweep.summary["notes"][cell])
         lines[:1] = [replace(top, notes="; ".join(filter(None, [top.notes, marks]))) for top in lines[:1]]
         best = "the chosen point" if history.finished else "the best point so far"
-        figures = [*map(printable, [*history.objectives, *further]), "n"]
+        lower = [name for point in history.points[:1] for name in history.lower_figures(point)]
+        figures = [*map(printable, [*history.objectives, *further, *lower]), "n"]
         yield Block(f"search: {history.title(cell)}", figures, lines, best)
 
 
 def _point_line(history: History, number: int, further: Sequence[str]) -> Line:
     point, objectives = history.points[number], len(history.search.maximize)
     values = [*(history.figures(point) or [math.nan] * objectives), *map(point.mean, further)]
-    names = [*history.objectives, *further]
+    lower = history.lower_figures(point)
+    values += lower.values()
+    names = [*history.objectives, *further, *(name.rpartition("@")[0] for name in lower)]
     scores = [spread(value, form=metric(name).form) for name, value in zip(names, values, strict=True)]
     notes = "Pareto front" if objectives > 1 and number in history.front else ""
     return Line(

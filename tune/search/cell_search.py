@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from tune.planning.cells import Cell
 from tune.records.jobs import Job
 from tune.records.manifest import CellEntry, PointEntry, SearchEntry, TrialEntry
 from tune.records.results import StoredResult
-from tune.search.scores import Score, ranked, score
+from tune.search.scores import Score, promoted, ranked, score
 from tune.spec.search import Search
 from tune.spec.space import Values, describe, size, walk
 
@@ -30,6 +31,7 @@ MakeJobs = Callable[[Config, Sequence[int]], list[Job]]
 
 class Point(PointEntry):
     jobs: list[InstanceOf[Job]]
+    """With halving, those of the first rung."""
 
 
 def search_id(cell: Cell, search: Search) -> str:
@@ -46,6 +48,8 @@ class CellSearch:
 
     An earlier run's points are taken over for as long as the scores that led to them stand. So a stored
     search needs no sampler, and a failure that is put right costs only its own trials.
+
+    With halving, the sampler sees the first rung alone, and a rung is chosen when all of the last has ended.
     """
 
     def __init__(
@@ -65,43 +69,56 @@ class CellSearch:
         self._walk = walk(search.space) if size(search.space) else iter(())
         self._sampler: Sampler | None = None
         self._skipped: str | None = None
+        self._rungs = cell.rungs(self._budget)
+        self._reached: list[dict[int, list[Job]]] = [{}]
+        """For each rung so far, the jobs of its points. Without halving there is just one."""
+        self._awaited: deque[Job] = deque()
         self._chosen: int | None = None
         self._final: list[Job] = []
         self._closed = False
 
-    def advance(self, ended: Mapping[str, StoredResult]) -> list[tuple[Job, Point]]:
-        """The jobs that the results so far call for, and that were not returned before."""
+    def advance(self, ended: Mapping[str, StoredResult]) -> list[tuple[Job, Values]]:
+        """The jobs that the results so far call for and that were not returned before, with their keys."""
         self._score(ended)
-        new: list[tuple[Job, Point]] = []
+        new: dict[int, list[Job]] = {}
         while len(self.points) < self._budget and self.search.basis(len(self.points)) <= len(self._scores):
             if point := self._next():
+                new[len(self.points)] = self._reached[0][len(self.points)] = point.jobs
                 self.points.append(point)
-                new += [(job, point) for job in point.jobs]
             else:
                 self._budget = len(self.points)
-        if len(self._scores) == self._budget and not self._closed:
-            self._closed = True
-            if order := ranked(self._scores):
-                self._chosen, best = order[0], self.points[order[0]]
-                self._final = self._make_jobs(best.jobs[0].config, self.search.final_seeds)
-                new += [(job, best) for job in self._final]
-        return new
+                self._rungs = self.cell.rungs(self._budget)
+        while self._awaited and self._awaited[0].trial_id in ended:
+            self._awaited.popleft()
+        if len(self._scores) == self._budget and not self._awaited and not self._closed:
+            new = self._climb(ended)
+        rung = {"steps": self._rungs[len(self._reached) - 1].steps} if self._rungs else {}
+        return [(job, self.points[number].values | rung) for number, jobs in new.items() for job in jobs]
 
     def later(self) -> int:
         """At most how many more jobs it will ask for."""
         if self._closed:
             return 0
-        return (self._budget - len(self.points)) * len(self.cell.seeds) + len(self.search.final_seeds)
+        runs = (
+            self._budget - len(self.points) + sum(rung.points for rung in self._rungs[len(self._reached) :])
+        )
+        return runs * len(self.cell.seeds) + len(self.search.final_seeds)
 
     def jobs(self) -> list[Job]:
-        return [job for point in self.points for job in point.jobs] + self._final
+        return [job for rung in self._reached for jobs in rung.values() for job in jobs] + self._final
 
     def entry(self) -> CellEntry:
         """The cell in a manifest."""
         points = [PointEntry.model_validate(dict(point)) for point in self.points]
         for number in range(len(self._scores), min(len(points), len(self._recorded))):
             points[number].outcome = self._recorded[number].outcome
-        trials = [_trial(job, number) for number, point in enumerate(self.points) for job in point.jobs]
+        trials = [
+            _trial(job, number, rung)
+            for rung, own in enumerate(self._reached)
+            for number, jobs in own.items()
+            for job in jobs
+        ]
+        trials += [_trial(job, self._chosen, len(self._reached) - 1) for job in self._final]
         search = SearchEntry(
             id=self._id,
             sampler=self.search.sampler,
@@ -115,7 +132,29 @@ class CellSearch:
             points=points,
             ahead=self._recorded[len(points) :],
         )
-        return self.cell.entry(trials + [_trial(job, self._chosen) for job in self._final], search=search)
+        if self._rungs:
+            search.rungs = self._rungs
+        return self.cell.entry(trials, search=search)
+
+    def _climb(self, ended: Mapping[str, StoredResult]) -> dict[int, list[Job]]:
+        """From a rung that has ended to the next, or from the last to the final seeds."""
+        last, above = self._reached[-1], self._rungs[len(self._reached) :]
+        numbers = list(last)
+        scores = [score(_records(jobs, ended), self.search.maximize) for jobs in last.values()]
+        if above and any(scores):
+            best = sorted(numbers[place] for place in promoted(scores, above[0].points))
+            self._reached.append({n: self._jobs(self.points[n].values, above[0].steps) for n in best})
+            self._awaited.extend(job for jobs in self._reached[-1].values() for job in jobs)
+            return self._reached[-1]
+        self._closed = True
+        if not any(scores):
+            return {}
+        self._chosen = numbers[ranked(scores)[0]]
+        self._final = self._make_jobs(last[self._chosen][0].config, self.search.final_seeds)
+        return {self._chosen: self._final}
+
+    def _jobs(self, values: Values, steps: int) -> list[Job]:
+        return self._make_jobs(self.cell.recipe.shortened(values, steps), self.cell.seeds)
 
     def _score(self, ended: Mapping[str, StoredResult]) -> None:
         """Score the points that have ended, in order, up to the first that has not."""
@@ -123,7 +162,7 @@ class CellSearch:
             point = self.points[number]
             if any(job.trial_id not in ended for job in point.jobs):
                 return
-            records = [ended[job.trial_id].spelt(getattr(job.config, "domains", ())) for job in point.jobs]
+            records = _records(point.jobs, ended)
             self._scores.append(score(records, self.search.maximize))
             if all(record.status != "failed" for record in records):
                 point.outcome = self._scores[-1] or "unscored"
@@ -138,8 +177,11 @@ class CellSearch:
         self._skipped = self._recorded[number].skipped if number < len(self._recorded) else None
         for _, values in zip(range(MAX_REFUSED), self._candidates(number), strict=False):
             try:
-                config = self.cell.recipe.config(values)[0]
-                jobs = self._make_jobs(config, self.cell.seeds)
+                config = first = self.cell.recipe.config(values)[0]
+                if halving := self.search.halving:  # it has to be valid on every rung
+                    ladder = halving.ladder(self._shared["steps"])[:-1]
+                    first, *_ = (self.cell.recipe.shortened(values, steps) for steps in ladder)
+                jobs = self._make_jobs(first, self.cell.seeds)
             except InputError as error:
                 self._skipped = self._skipped or str(error)
                 continue
@@ -163,5 +205,9 @@ class CellSearch:
             yield values
 
 
-def _trial(job: Job, point: int | None) -> TrialEntry:
-    return TrialEntry(seed=job.seed, trial_id=job.trial_id, point=point)
+def _records(jobs: Sequence[Job], ended: Mapping[str, StoredResult]) -> list[StoredResult]:
+    return [ended[job.trial_id].spelt(getattr(job.config, "domains", ())) for job in jobs]
+
+
+def _trial(job: Job, point: int | None, rung: int) -> TrialEntry:
+    return TrialEntry(seed=job.seed, trial_id=job.trial_id, point=point, **{"rung": rung} if rung else {})

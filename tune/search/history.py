@@ -1,16 +1,17 @@
 """A searched cell as its manifest and the stored results show it, finished or not."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from tune.records.manifest import PROBLEM_KEYS, CellEntry, SearchEntry, TrialEntry
 from tune.records.metrics import signed
 from tune.records.results import StoredResult
 from tune.records.wording import count, label
-from tune.search.scores import Score, front, score
+from tune.search.scores import Score, front, ranked, score
 from tune.spec.space import restore, size
 
 
@@ -20,23 +21,35 @@ class TriedPoint:
     values: dict[str, Any]
     trials: list[TrialEntry]
     records: list[StoredResult]
-    score: Score | None
+    """These two are of the highest rung that it has reached."""
+    scores: list[Score | None]
+    """On each rung that it has reached. A search without halving has one rung."""
+    at_top: bool
+    passed_over: bool
+    """Whether a higher rung has been chosen, without it."""
+
+    @property
+    def score(self) -> Score | None:
+        """At the cell's full steps."""
+        return self.scores[-1] if self.at_top else None
 
     @property
     def status(self) -> str:
         statuses = {record.status for record in self.records}
-        worst = next(
-            (each for each in ("missing", "pending", "failed", "diverged") if each in statuses), None
-        )
-        return worst or ("done" if self.score else "unscored")
+        for worst in ("missing", "pending", "failed", "diverged"):
+            if worst in statuses:
+                return worst
+        if not self.scores[-1]:
+            return "unscored"
+        return "done" if self.at_top else "stopped" if self.passed_over else "pending"
 
     @property
     def seeds_done(self) -> int:
         return sum(record.status == "done" for record in self.records)
 
     def mean(self, figure: str) -> float:
-        """Over its seeds, or NaN unless all have it."""
-        return (score(self.records, [figure]) or [math.nan])[0]
+        """Over its seeds, or NaN unless all have it at the cell's full steps."""
+        return ((self.at_top and score(self.records, [figure])) or [math.nan])[0]
 
 
 class History:
@@ -46,15 +59,19 @@ class History:
         self.objectives = dict(map(signed, search.maximize))
         """Each objective's figure, with -1 if it is minimised."""
         self._final = [trial for trial in cell.trials if trial.seed in search.final_seeds]
-        groups: list[list[TrialEntry]] = [[] for _ in search.points]
+        groups = [defaultdict[int, list[TrialEntry]](list, {0: []}) for _ in search.points]
         for trial in cell.trials[: len(cell.trials) - len(self._final)]:
-            groups[trial.point or 0].append(trial)
+            groups[trial.point or 0][trial.rung].append(trial)
+        self._rung = max((trial.rung for trial in cell.trials), default=0)
         self.points: list[TriedPoint] = []
-        for point, trials in zip(search.points, groups, strict=True):
-            settings = cell.settings | point.settings
-            records = [results[trial.trial_id].spelt(settings.get("domains", ())) for trial in trials]
+        for point, rungs in zip(search.points, groups, strict=True):
+            settings, rung = cell.settings | point.settings, max(rungs)
+            domains = settings.get("domains", ())
+            records = [[results[trial.trial_id].spelt(domains) for trial in own] for own in rungs.values()]
+            scores = [score(own, search.maximize) for own in records]
+            standing = rung + 1 >= len(search.rungs), rung < self._rung
             self.points.append(
-                TriedPoint(settings, point.values, trials, records, score(records, search.maximize))
+                TriedPoint(settings, point.values, rungs[rung], records[-1], scores, *standing)
             )
         self._statuses = Counter(point.status for point in self.points)
         self.ended = len(self.points) - self._statuses["pending"] - self._statuses["missing"]
@@ -65,9 +82,32 @@ class History:
         confirmed = best is None or not search.final_seeds or (bool(self._final) and self.chosen == best)
         self.finished = self.ended == search.budget and confirmed
 
-    def figures(self, point: TriedPoint) -> list[float]:
-        """The point's score, with the signs that its figures have. Empty if it has none."""
-        return [sign * v for sign, v in zip(self.objectives.values(), point.score or (), strict=False)]
+    def figures(self, point: TriedPoint, rung: int | None = None) -> list[float]:
+        """Its score on that rung, or else the last, with its figures' own signs. Empty if it has none."""
+        own = point.score if rung is None else point.scores[rung] if rung < len(point.scores) else None
+        return [sign * v for sign, v in zip(self.objectives.values(), own or (), strict=False)]
+
+    def lower_figures(self, point: TriedPoint) -> dict[str, float]:
+        """On the rungs below the last, each under a name of its own such as `val_acc@50`, or NaN."""
+        return {
+            f"{name}@{rung.steps}": value
+            for number, rung in reversed(list(enumerate(self.search.rungs[:-1])))
+            for name, value in zip_longest(self.objectives, self.figures(point, number), fillvalue=math.nan)
+        }
+
+    def steps(self, point: TriedPoint) -> int | None:
+        """Those of its highest rung."""
+        rungs = self.search.rungs
+        return rungs[len(point.scores) - 1].steps if rungs else point.settings.get("steps")
+
+    def order(self) -> list[int]:
+        """The Pareto front, and then each rung from the highest, best first."""
+        order = list(self.front)
+        for rung in range(self._rung, -1, -1):
+            own = {n: point.scores[rung] for n, point in enumerate(self.points) if rung < len(point.scores)}
+            numbers = list(own)
+            order += [*(numbers[place] for place in ranked(list(own.values()))), *numbers]
+        return list(dict.fromkeys(order))
 
     def title(self, number: int) -> str:
         """Given the cell's row in the summary."""
@@ -85,14 +125,19 @@ class History:
 
     def notes(self) -> list[str]:
         search = self.search
+        standing = [point for point in self.points if not point.passed_over]
+        places = len(standing) if self._rung else search.budget
+        at = f" at {count(search.rungs[self._rung].steps, 'step')}" if search.rungs else ""
         if missing := self._statuses["missing"]:
             notes = [f"{missing:,} of {count(len(self.points), 'point')} missing"]
         elif not self.finished:
-            notes = [f"searching: {self.ended:,} of {count(search.budget, 'point')}"]
+            ended = sum(all(each.status != "pending" for each in point.records) for point in standing)
+            notes = [f"searching: {ended:,} of {count(places, 'point')}{at}"]
         elif self.chosen is None:
-            notes = [f"none of {count(self.ended, 'point')} has a score"]
+            notes = [f"none of {count(places, 'point')}{at} has a score"]
         else:
             notes = [f"best of {count(self.ended, 'point')} by {search.maximize[0]}"]
+            notes += [f"halved to {places:,}{at}"] * bool(at)
         if len(search.maximize) > 1 and self.front:
             notes.append(f"{len(self.front):,} on the Pareto front")
         notes += [

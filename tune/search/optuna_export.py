@@ -40,6 +40,11 @@ def _add_study(storage: RDBStorage, name: str, history: History) -> None:
         optuna.create_trial(
             state=_state(point),
             values=history.figures(point) or None,
+            intermediate_values={
+                rung.steps: figures[0]
+                for place, rung in enumerate(search.rungs)
+                if (figures := history.figures(point, place))
+            },
             params=parameters(space, point.values),
             distributions=shapes,
             user_attrs={
@@ -55,4 +60,6 @@ def _add_study(storage: RDBStorage, name: str, history: History) -> None:
 def _state(point: TriedPoint) -> TrialState:
     if point.score:
         return TrialState.COMPLETE
+    if point.status == "stopped":
+        return TrialState.PRUNED
     return TrialState.WAITING if point.status in ("pending", "missing") else TrialState.FAIL

@@ -43,3 +43,15 @@ def front(scores: Sequence[Score | None]) -> list[int]:
         if not any(other != mine and all(map(float.__ge__, other, mine)) for other in kept.values()):
             kept[number] = mine
     return list(kept)
+
+
+def promoted(scores: Sequence[Score | None], places: int) -> list[int]:
+    """The points that go on to the next rung: the Pareto front, then the front of the rest, and so on."""
+    if all(len(each) == 1 for each in scores if each):
+        return ranked(scores)[:places]
+    left, taken = list(scores), list[int]()
+    while len(taken) < places and (best := front(left)):
+        taken += best
+        for number in best:
+            left[number] = None
+    return taken[:places]

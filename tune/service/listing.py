@@ -66,6 +66,7 @@ def encode(sweep: "SweepResults", kind: str) -> bytes:
             for row in trials
         ]
         columns = {each.name: Column(each.heading, each.form) for each in sweep.shown} | settings
+        columns |= {"steps": Column("steps")}
         columns |= {"seed": Column("seed"), "cell": Column("cell"), "seconds": Column("seconds", ".1f")}
     else:
         records = list(_cells(sweep, to_rows(sweep.summary), trials))

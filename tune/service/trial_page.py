@@ -52,7 +52,7 @@ def trial(service: TheService, name: str, trial_id: str) -> Response:
         for entry in cell.trials
         if entry.trial_id == trial_id
     )
-    settings = cell.settings | (cell.search.points[entry.point or 0].settings if cell.search else {})
+    settings = cell.settings_of(entry)
     running = next((each for each in status.running if each.trial_id == trial_id), None)
     pin = None if running else manifest.results.get(trial_id)
     result = store.trial(trial_id).result(pin) if pin else None

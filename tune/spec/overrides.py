@@ -122,6 +122,7 @@ def _within(section: str, key: str) -> Place:
         if last in Range.model_fields and setting not in ("", *PARTS):
             return ("space", setting, last)
         return ("space", *_within("grid", key))
-    if section == "grid" and key.startswith("domains."):
-        return ("domains", key.removeprefix("domains."))
+    head, dot, rest = key.partition(".")
+    if dot and (section, head) in (("grid", "domains"), ("search", "halving")):
+        return (head, rest)
     return (dotted(key),) if key else ()

@@ -11,6 +11,7 @@ from seqml.errors import InputError
 from seqml.fields import Distinct, Settings, choices, validate
 from tune.records.metrics import BUILT_IN, is_fit_detail, metric, signed
 from tune.records.wording import count
+from tune.spec.halving import Halving, read_halving
 from tune.spec.space import Space, describe, read_dimension, size
 
 MAX_TRIALS = 100_000
@@ -63,6 +64,7 @@ class Search(Settings):
     seed: Seed = 0
     maximize: Annotated[tuple[str, ...], BeforeValidator(_objectives), Distinct] = ("val_acc",)
     final_seeds: Annotated[tuple[Seed, ...], Distinct] = ()
+    halving: Halving | None = None
 
     @property
     def budget(self) -> int:
@@ -86,7 +88,10 @@ class Search(Settings):
 
     def identity(self) -> str:
         """All that decides which points come, as opposed to how many."""
-        return json.dumps([describe(self.space), self.sampler, self.batch, self.seed, self.maximize])
+        halving = [self.halving.model_dump()] if self.halving else []
+        return json.dumps(
+            [describe(self.space), self.sampler, self.batch, self.seed, self.maximize, *halving]
+        )
 
 
 def read_search(section: dict[str, Any], where: str) -> dict[str, Any]:
@@ -95,8 +100,9 @@ def read_search(section: dict[str, Any], where: str) -> dict[str, Any]:
         key: read_dimension(key, given, f"{where}.space.{key}")
         for key, given in section.get("space", {}).items()
     }
+    halving = read_halving(section.get("halving", "none"), f"{where}.halving")
     try:
-        search = validate(Search, section | {"space": space}, f"{where}.")
+        search = validate(Search, section | {"space": space, "halving": halving}, f"{where}.")
     except InputError as error:
         unknown = section.keys() - Search.model_fields.keys()
         raise (

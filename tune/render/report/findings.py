@@ -121,12 +121,13 @@ def _choices(sweep: SweepResults) -> Iterator[str]:
     for number, history in sweep.histories.items():
         opening = f"The search for {sweep.cells[number].name}"
         if history.chosen is None:
-            yield f"{opening} has no point with a score."
+            yield f"{opening} has no point with a score{' at its full steps' * bool(history.search.rungs)}."
             continue
         point = history.points[history.chosen]
         values = label(None, {key: point.settings.get(key) for key in sorted(point.values)})
         verb = "chose" if history.finished else "is not finished, and so far favours"
         among = f"{count(history.ended, 'point')} by {printable(history.search.maximize[0])}"
+        among += ", with halving" * bool(history.search.rungs)
         yield f"{opening} {verb} {values}, the best of {among}."
 
 

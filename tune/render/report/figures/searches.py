@@ -10,7 +10,7 @@ from tune.analysis.sweep_results import SweepResults
 from tune.records.wording import count
 from tune.render.report.figures.lettering import Sheet
 from tune.render.report.figures.style import Drawing, left_out, panels, titled
-from tune.render.report.figures.ticks import Spaced
+from tune.render.report.figures.ticks import Spaced, evenly
 from tune.search.history import History
 
 MOST_SEARCHES, MOST_KEYS = 12, 12
@@ -23,35 +23,47 @@ POINTS: dict[str, Any] = {
     "color": "0.45",
     "markerfacecolor": "white",
 }
+UNSCORED = ("failed", "diverged", "unscored")
 CHOSEN: dict[str, Any] = {"linestyle": "", "marker": "*", "markersize": 12, "color": "#d55e00"}
 
 
 def draw(sweep: SweepResults) -> Iterator[Drawing]:
     every = {sweep.cells[n].name: history for n, history in sweep.histories.items()}
-    scored = {name: history for name, history in every.items() if history.front}
+    scored = {name: own for name, own in every.items() if any(point.scores[0] for point in own.points)}
     omitted = left_out((name for name in every if name not in scored), "with no scored point")
     keyed = {name: history for name, history in scored.items() if len(history.search.space) > 1}
     one_key = left_out((name for name in scored if name not in keyed), "with one searched key")
     importance = list(_importances(keyed, one_key + omitted)) if keyed else []
-    if scored:
-        figure, grid, limit = _grid(scored)
+    flat = " Too few points differ in score to tell the keys' importance." * bool(keyed and not importance)
+    if whole := {name: history for name, history in scored.items() if not history.search.rungs}:
+        figure, grid, limit = _grid(whole)
         for axes, history in grid:
             _history(figure, axes, history)
         caption = (
             "Each point's validation score, in the order proposed. The line is the best so far, the star the "
             "point reported, and a cross on the axis a point that ended without a score."
         )
-        if keyed and not importance:
-            caption += " Too few points differ in score to tell the keys' importance."
-        yield Drawing("search-history", "Search history", caption + limit + omitted, figure)
-    if several := {name: history for name, history in scored.items() if len(history.search.maximize) > 1}:
+        yield Drawing("search-history", "Search history", caption + flat + limit + omitted, figure)
+    if halved := {name: history for name, history in scored.items() if history.search.rungs}:
+        figure, grid, limit = _grid(halved)
+        for axes, history in grid:
+            _rungs(figure, axes, history)
+        caption = (
+            "Each point's validation score on the rungs that it reached. Only scores on one rung compete. "
+            "The star is the point reported, and a cross on the axis a point that ended without a score."
+        )
+        yield Drawing("search-rungs", "Successive halving", caption + flat + limit + omitted, figure)
+    fronts = {name: history for name, history in scored.items() if history.front}
+    if several := {name: history for name, history in fronts.items() if len(history.search.maximize) > 1}:
         figure, grid, limit = _grid(several)
         for axes, history in grid:
             _front(figure, axes, history)
         caption = (
             "The first two objectives. Filled squares are the Pareto front; the star is the point reported."
         )
-        limit += left_out((name for name in scored if name not in several), "with one objective")
+        caption += " With halving, it shows the last rung." * bool(halved.keys() & several.keys())
+        limit += left_out((name for name in fronts if name not in several), "with one objective")
+        limit += left_out((name for name in scored if name not in fronts), "with no score on the last rung")
         yield Drawing("pareto-front", "Pareto fronts", caption + limit + omitted, figure)
     yield from importance
 
@@ -80,7 +92,7 @@ def _importances(searches: dict[str, History], omitted: str) -> Iterator[Drawing
     figure, grid = panels(-(-len(shares) // columns), columns, 0.8 + 0.22 * keys)
     titles, few = [], False
     for axes, (name, own) in zip(grid, shares.items(), strict=False):
-        scored = sum(bool(point.score) for point in searches[name].points)
+        scored = sum(bool(point.scores[0]) for point in searches[name].points)
         weak = scored < ENOUGH_FOR_A_KEY * len(own)
         few |= weak
         titles.append(f"{count(scored, 'point')}{', too few' * weak}: {name}")
@@ -98,6 +110,8 @@ def _importances(searches: dict[str, History], omitted: str) -> Iterator[Drawing
         "Each key's share in what sets a search's best points apart from all that it tried, by Optuna's "
         "PED-ANOVA on the first objective."
     )
+    if any(searches[name].search.rungs for name in shares):
+        caption += " With halving it is that on the first rung, where every point ran."
     if few:
         caption += (
             " Hollow bars rest on too few points to mean much: that takes about "
@@ -113,12 +127,24 @@ def _history(figure: Sheet, axes: Axes, history: History) -> None:
     axes.plot(scores, **POINTS)
     if history.chosen is not None:
         axes.plot(history.chosen, scores[history.chosen], **CHOSEN)
-    unknown = "pending", "missing"
-    lost = [n for n, point in enumerate(history.points) if not point.score and point.status not in unknown]
+    lost = [n for n, point in enumerate(history.points) if point.status in UNSCORED]
     if lost:
         axes.plot(lost, [0] * len(lost), "kx", transform=axes.get_xaxis_transform(), clip_on=False)
     axes.set(xlabel="Point", ylabel=figure.fit(name, 1.4, lines=2))
     axes.xaxis.set_major_locator(Spaced(integer=True))
+
+
+def _rungs(figure: Sheet, axes: Axes, history: History) -> None:
+    rungs = history.search.rungs
+    for point in history.points:
+        scores = [(history.figures(point, rung) or [np.nan])[0] for rung in range(len(point.scores))]
+        axes.plot(scores, **POINTS | {"linestyle": "-", "linewidth": 0.7})
+    if history.chosen is not None:
+        axes.plot(len(rungs) - 1, history.figures(history.points[history.chosen])[:1] or np.nan, **CHOSEN)
+    if lost := [len(p.scores) - 1 for p in history.points if p.status in UNSCORED]:
+        axes.plot(lost, [0] * len(lost), "kx", transform=axes.get_xaxis_transform(), clip_on=False)
+    evenly(axes, [f"{rung.steps:,}" for rung in rungs], 0.65 * axes.bbox.width / figure.dpi)
+    axes.set(xlabel="Steps", ylabel=figure.fit(next(iter(history.objectives)), 1.4, lines=2))
 
 
 def _front(figure: Sheet, axes: Axes, history: History) -> None:
