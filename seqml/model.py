@@ -136,7 +136,7 @@ class Model(nn.Module):
             task, _ = self._classifier.tasks(Episodes(images[None, None], images[None, None, :1]))
             with torch.no_grad():
                 return self._classifier.embed(
-                    self._phi, self._classifier.layout.split(self._phi), task[:, 0]
+                    self._phi, self._classifier.layout.operands(self._phi), task[:, 0]
                 )[0]
 
     def _apply(self, change: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from seqml.config import ADDED, Config
-from seqml.fast import fast_gpu
+from seqml.fast import fast_gpu, is_gpu
 from seqml.rng import Streams
 
 Step = Callable[[], Tensor]
@@ -39,7 +39,7 @@ class GraphedStep:
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, step: Step) -> Tensor:
-        if self._streams.device.type != "cuda" or not fast_gpu():
+        if not (is_gpu(self._streams.device) and fast_gpu()):
             return step()
         with torch.cuda.device(self._streams.device):
             if self._eager < EAGER_STEPS:

@@ -64,7 +64,7 @@ class Learner(ABC):
         """Those of the episodes' head, by name. An inner loop can always take their gradient."""
         with torch.enable_grad():
             head = self.network.head(embedded.domain)
-            return self.network.head_layout.split(
+            return self.network.head_layout.operands(
                 head if head.requires_grad else head.detach().requires_grad_()
             )
 

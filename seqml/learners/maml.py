@@ -47,7 +47,7 @@ class Maml(Anil):
 
         def forward(x: Tensor, head: Tensor, trunk: Tensor | None = None) -> Tensor:
             x = x if trunk is None else network.backbone.features(x, norm, 1, trunk, gates)
-            w = network.head_layout.split(head)
+            w = network.head_layout.operands(head)
             return torch.addmm(w["linear.bias"], network.embed(x, 0, norm, 1, head), w["linear.kernel"].T)
 
         theta = [network.head(episode.domain)]

@@ -13,16 +13,15 @@ from torch import Tensor
 
 from seqml.config import TasksConfig
 from seqml.data.episodes import Episodes
-from seqml.fast import fast_gpu
+from seqml.fast import fast_gpu, is_gpu
 from seqml.fast.folding import fold, output_moments, patch_moments
 from seqml.fast.layers import conv, filters_last, pool_relu, stem
-from seqml.networks.layout import Layout, Shape, conv_layer, linear_layer
+from seqml.networks.layout import Layout, Shape, aligned, conv_layer, linear_layer
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
 from seqml.rng import Streams
 
 BN_EPSILON = 1e-3
-CPU_SEQUENCES_AT_ONCE = 1
 
 
 @dataclass(frozen=True)
@@ -102,16 +101,16 @@ class Classifier:
 
     def forward(self, weights: Tensor, task: Tasks) -> Tensor:
         """The logits, (sequences, images, ways), of one task of each sequence."""
-        w = self.layout.split(weights)
+        w = self.layout.operands(weights)
         return torch.baddbmm(w["linear.bias"][:, None], self.embed(weights, w, task), w["linear.kernel"].mT)
 
     def embed(self, weights: Tensor, w: dict[str, Tensor], task: Tasks) -> Tensor:
         """What the linear layer takes, (sequences, images, size). `w` is `weights` by name."""
         dtype = torch.bfloat16 if self.half else weights.dtype
         # Batch norm takes away a conv's bias, which is therefore left out and has a gradient of zero.
-        moments = output_moments(w["0.kernel"], task.mean, task.covariance)
+        moments = output_moments(w["0.kernel"], task.mean, aligned(task.covariance))
         kernel, bias = fold(w["0.kernel"], w["0.scale"], w["0.shift"], *moments, BN_EPSILON)
-        x = stem(task.images, filters_last(kernel, dtype), bias.flatten())
+        x = stem(aligned(task.images), filters_last(kernel, dtype), bias.flatten())
         for layer in range(1, self.depth):
             x = conv(x, filters_last(w[f"{layer}.kernel"], dtype))
             scale, shift = w[f"{layer}.scale"].flatten(), w[f"{layer}.shift"].flatten()
@@ -177,5 +176,5 @@ def _keras_default(rng: np.random.Generator, name: str, shape: Shape) -> NDArray
 
 def _groups(weights: Tensor) -> list[slice]:
     """The sequences that share a pass: all of them on a GPU, and one on a CPU, for the sake of its cache."""
-    size = len(weights) if fast_gpu() and not weights.is_cpu else CPU_SEQUENCES_AT_ONCE
+    size = len(weights) if fast_gpu() and is_gpu(weights.device) else 1
     return [slice(first, first + size) for first in range(0, len(weights), size)]

@@ -13,7 +13,8 @@ from seqml.backbones import options
 from seqml.config import DomainsConfig
 from seqml.fast.folding import fold, output_moments, patch_moments
 from seqml.fast.layers import conv, filters_last, in_chunks, pool_relu, stem
-from seqml.networks.layout import Layout, Shape, conv_layer
+from seqml.networks.alignment import align_layers
+from seqml.networks.layout import Layout, Shape, aligned, conv_layer
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
 from seqml.rng import Streams
@@ -42,7 +43,7 @@ class ConvTrunk(Trunk):
         with torch.device("meta"):
             module = options.conv(self.filters, self.depth, self.normalised)
         for path, view in zip(
-            dict(module.named_parameters()), self.views(self.weights.detach()).values(), strict=True
+            dict(module.named_parameters()), self.layout.split(self.weights.detach()).values(), strict=True
         ):
             layer, _, name = path.rpartition(".")
             setattr(module.get_submodule(layer), name, nn.Parameter(view))
@@ -50,6 +51,7 @@ class ConvTrunk(Trunk):
         norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
         for norm, stats in zip(norms, self.stats, strict=True):
             norm.running_mean, norm.running_var, norm.num_batches_tracked = stats[0], stats[1], None
+        align_layers(module)
         return module
 
     def statistics(self) -> list[Tensor]:
@@ -75,7 +77,7 @@ class ConvTrunk(Trunk):
         trunk: Tensor | None = None,
         gates: Tensor | None = None,
     ) -> Tensor:
-        w = self.views(trunk)
+        w = self.operands(trunk)
         dtype = torch.bfloat16 if self.half else images.dtype
         kernels = [filters_last(w[f"{layer}.kernel"], dtype) for layer in range(self.depth)]
 
@@ -83,7 +85,7 @@ class ConvTrunk(Trunk):
             bias = w[f"{layer}.bias"]
             if layer == 0:
                 kernel, bias = self._folded(x, w, norm, dtype) if self.normalised else (kernels[0], bias)
-                return stem(x[None], kernel, bias)
+                return stem(aligned(x)[None], kernel, bias)
             if self.normalised:
                 x = conv(x, kernels[layer], bias.to(dtype))
                 return pool_relu(batch_norm(x, w, layer, self.stats, layer, norm, 1))
@@ -134,12 +136,12 @@ def batch_norm(
     scale, shift = w[f"{layer}.scale"], w[f"{layer}.shift"]
     rows = slice(row, row + 1) if isinstance(row, int) else row
     # A copy, since autograd keeps these and a later pass may update the originals.
-    running = stats[rows].clone()
-    mean, variance = (None, None) if norm in (Norm.BATCH, Norm.TRANSDUCTIVE) else running[0]
+    running = [aligned(row) for row in stats[rows].clone()[0]]
+    mean, variance = (None, None) if norm in (Norm.BATCH, Norm.TRANSDUCTIVE) else running
     parts = [
         F.batch_norm(part, mean, variance, scale, shift, norm is not Norm.RUNNING, BN_MOMENTUM, BN_EPSILON)
-        for part in x.chunk(batches)
+        for part in map(aligned, x.chunk(batches))
     ]
     if norm is Norm.TRACK:
-        stats[rows] = running
+        stats[rows] = torch.stack(running)
     return torch.cat(parts) if batches > 1 else parts[0]

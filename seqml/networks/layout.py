@@ -9,10 +9,34 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from seqml.fast import is_gpu
+
 if TYPE_CHECKING:
     from torch import Tensor
 
 Shape = tuple[int, ...]
+ALIGNMENT = 16
+"""On a GPU, cuDNN's batch norm reads this many bytes at a time, and fails at any other address."""
+
+
+def misaligned(view: Tensor) -> bool:
+    return is_gpu(view.device) and bool(view.storage_offset() * view.itemsize % ALIGNMENT)
+
+
+def aligned(view: Tensor) -> Tensor:
+    """The view, or a copy of it at an address that every kernel accepts."""
+    if not misaligned(view):
+        return view
+    copy = view.clone()
+    if copy.requires_grad:
+        copy.register_hook(_align_second_derivative)
+    return copy
+
+
+def _align_second_derivative(gradient: Tensor | None) -> None:
+    """A part's gradient joins a flat vector, so its own gradient comes back as a view of one."""
+    if gradient is not None and gradient.requires_grad:
+        gradient.register_hook(lambda second: None if second is None else aligned(second))
 
 
 class Layout:
@@ -29,6 +53,10 @@ class Layout:
             name: part.view((*part.shape[:-1], *shape))
             for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
         }
+
+    def operands(self, vector: Tensor) -> dict[str, Tensor]:
+        """The same parts to compute with: a copy stands in for a view that a kernel could not read."""
+        return {name: aligned(part) for name, part in self.split(aligned(vector)).items()}
 
     def build(self, make: Callable[[str, Shape], NDArray[np.generic] | float]) -> NDArray[np.generic]:
         """A vector whose parts are `make(name, shape)`, broadcast to that shape."""

@@ -13,7 +13,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from seqml import global_rng
 from seqml.config import Config
 from seqml.errors import InputError
-from seqml.networks.layout import Layout
+from seqml.networks.alignment import align_layers
+from seqml.networks.layout import Layout, aligned
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
 from seqml.rng import Streams
@@ -33,6 +34,7 @@ class ModuleTrunk(Trunk):
         parts = [each.detach().flatten() for each in trained.values()]
         self.weights = (torch.cat(parts) if parts else streams.send([])).requires_grad_()
         self._adopt(list(trained.values()))
+        align_layers(module)
         self.frozen = not trained
         if batchwise and (self.frozen or getattr(config, "bn_eval", None) == "running"):
             raise InputError(
@@ -64,13 +66,13 @@ class ModuleTrunk(Trunk):
         if norm is Norm.TRANSDUCTIVE:
             for layer in modes:
                 layer.training = isinstance(layer, _BatchNorm)
-        tensors = self._held | self.views(trunk)
+        tensors = self._held | self.operands(trunk)
         if norm in (Norm.BATCH, Norm.TRANSDUCTIVE):
             tensors |= {name: tensors.get(name, own).clone() for name, own in module.named_buffers()}
         images = images.to(memory_format=self._order)
         parts = images.chunk(batches if self.normalised and norm is not Norm.RUNNING else 1)
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self._half):
-            found = [functional_call(module, tensors, (part,)).to(images.dtype) for part in parts]
+            found = [functional_call(module, tensors, (aligned(part),)).to(images.dtype) for part in parts]
         for layer, training in modes.items():
             vars(layer)["training"] = training
         return torch.cat(found) if len(found) > 1 else found[0]

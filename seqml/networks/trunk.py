@@ -68,8 +68,8 @@ class Trunk(ABC):
         for path, attributes in saved.items():
             vars(self.module.get_submodule(path)).update(attributes)
 
-    def views(self, trunk: Tensor | None) -> dict[str, Tensor]:
-        return self.layout.split(self.tied() if trunk is None else trunk)
+    def operands(self, trunk: Tensor | None) -> dict[str, Tensor]:
+        return self.layout.operands(self.tied() if trunk is None else trunk)
 
     def tied(self) -> Tensor:
         """`weights`, such that a gradient also reaches the module's parameters: either can be optimised."""

@@ -79,7 +79,7 @@ class TrunkHeads:
     ) -> Tensor:
         """The head's output for the trunk's, (n, size). `head` stands in for the domain's own weights."""
         head = self.head(domain) if head is None else head
-        w, dtype = self.head_layout.split(head), features.dtype
+        w, dtype = self.head_layout.operands(head), features.dtype
         if self.head_kind == "conv":
             x = conv(features, filters_last(w["conv.kernel"], dtype), w["conv.bias"].to(dtype))
             x = batch_norm(x, w, "conv", self.head_stats, 0 if self.shared_head else domain, norm, batches)

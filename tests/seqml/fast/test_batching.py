@@ -16,7 +16,7 @@ from tests.tiny import TASKS, close
 def test_sequences_that_advance_together_keep_their_own_statistics(dataset, monkeypatch):
     settings = TASKS | {"dataset": dataset, "meta_batch": 3, "eval_runs": 3}
     alone = tiny.finish(tiny.begin(settings))
-    monkeypatch.setattr(classifier, "CPU_SEQUENCES_AT_ONCE", 3)
+    monkeypatch.setattr(classifier, "is_gpu", lambda device: True)
     together = tiny.begin(settings)
     monkeypatch.setattr(together, "_runs_at_once", lambda: 2)
     close(tiny.finish(together).phi, alone.phi)
