@@ -44,6 +44,8 @@ class Sample:
     wall: float
     cpu: float
     peak_bytes: int
+    all_cpu: float
+    """With Ray's processes, the workers and their trials, ended ones too."""
 
 
 @dataclass
@@ -72,7 +74,8 @@ def sample(pid, ended):
     statuses = [Path(f"/proc/{process.pid}/status").read_text() for process in (command, driver)]
     peak = sum(1024 * int(status.split("VmHWM:")[1].split()[0]) for status in statuses)
     cpu = sum(sum(process.cpu_times()[:2]) for process in (command, driver))
-    return Sample(ended, time.perf_counter(), cpu, peak)
+    all_cpu = sum(sum(process.cpu_times()[:4]) for process in (command, *command.children(recursive=True)))
+    return Sample(ended, time.perf_counter(), cpu, peak, all_cpu)
 
 
 def run(folder, workers=2):
@@ -121,6 +124,7 @@ def overhead(root):
         yield "  after start-up", f"one ends every {1000 * timing.per_trial('wall'):.0f} ms; {own}"
         peak = timing.samples[-1].peak_bytes / 1e6
         yield "  the controller", f"{1000 * costs[-1]:.1f} ms of CPU a trial, {peak:.0f} MB at its peak"
+        yield "  all processes", f"{1000 * timing.per_trial('all_cpu'):.1f} ms of CPU a trial"
         yield "  again, all stored", f"{answer_seconds(folder):.1f} s"
     yield "Controller's cost a trial, 2,000 over 200", f"{costs[1] / costs[0]:.2f}x"
 

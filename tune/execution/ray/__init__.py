@@ -5,7 +5,7 @@ of its settings only once, on import. So it gets a process of its own, and the c
 
     the caller (relay)  <- socket ->  the driver (driver, scheduling)  <- Ray ->  actors (worker, attempt)
 
-An actor forks a process for each trial (trial_process).
+An actor forks the processes in which trials run (fork, trial_process).
 """
 
 from tune.execution.ray.relay import run

@@ -1,32 +1,27 @@
-"""One attempt at a trial, as its worker sees it: forks a process for it, listens, and ends that process."""
+"""One attempt at a trial, as its worker sees it: gives the job to a forked process, and listens."""
 
-import mmap
-import multiprocessing
-import os
 import signal
 import time
 from collections import deque
-from collections.abc import Mapping
-from contextlib import closing, suppress
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from contextlib import suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 from traceback import StackSummary
 from typing import Any
 
 from seqml.curve_points import Point
-from seqml.data.dataset import Dataset
-from seqml.result import Checkpoint
 from tune.execution.ray import trial_process
-from tune.execution.ray.capture import Capture
 from tune.execution.ray.channel import JobMessage
-from tune.execution.ray.stack import Stack
+from tune.execution.ray.fork import Fork
 from tune.execution.ray.stalls import StallDetector
 
 POLL_SECONDS = 0.2
 
 GRACE_SECONDS = 0.5
 """A dead child is reported this late. If its worker or node is dying too, Ray then names the cause."""
+
+SHORT_SECONDS = 2.0
+"""A new process costs some 40 ms, which only a trial this short feels. A longer one gives its memory back."""
 
 Report = tuple[Any, ...]
 """The name of a method of `Relay`, and its arguments after the job's number."""
@@ -40,16 +35,12 @@ class Attempt:
         self._notices: deque[Report] = deque()
         self._unsent: deque[Report] = deque(maxlen=1)
         self._points: deque[Point] = deque()
-        self._capture = Capture()
+        self._fork: Fork | None = None
         self._abandoned = False
-        self._pause = mmap.mmap(-1, 1)  # a flag that the forked process shares
 
     def pause(self) -> None:
-        """It saves itself after its current step, and ends."""
-        self._pause[0] = 1
-
-    def pausing(self) -> bool:
-        return bool(self._pause[0])
+        if self._fork:
+            self._fork.pause()
 
     def abandon(self) -> None:
         """If it still runs, its process is ended."""
@@ -61,41 +52,40 @@ class Attempt:
         news = [queue.popleft() for queue in queues for _ in range(len(queue))]
         if self._points and not finished:
             news.append(("logged", [self._points.popleft() for _ in range(len(self._points))]))
-        if output := self._capture.take():
+        if self._fork and (output := self._fork.capture.take()):
             news.append(("printed", output))
         return news
 
-    def run(self, message: JobMessage, datasets: Mapping[str, Dataset], last: Checkpoint | None) -> Report:
-        """How it ended. By then the trial's process has gone, with all that it started."""
-        context = multiprocessing.get_context("fork")
-        ours, theirs = context.Pipe(duplex=False)
-        with ours, theirs, closing(Stack()) as stack, closing(self._capture.open()) as capture:
-            process = context.Process(
-                target=trial_process.main,
-                args=(message, datasets, last, theirs, stack, capture, self.pausing),
-            )
-            process.start()
-            theirs.close()
-            try:
-                ending = self._listen(message, process, ours, stack)
-            finally:
-                _end(process)
-            if ending:
-                return ending
+    def run(self, message: JobMessage, fork: Fork) -> tuple[Report, Fork | None]:
+        """How it ended, and the process if that may take another job. Otherwise it has gone by then."""
+        self._fork, start = fork, time.monotonic()
+        try:
+            with suppress(ConnectionError):  # it has died already
+                fork.pipe.send(message)
+            ending = self._listen(message, fork)
+        except BaseException:
+            fork.end()
+            raise
+        short = time.monotonic() - start < SHORT_SECONDS
+        if ending and ending[0] == "finished" and message.shares_process and short:
+            fork.capture.read(final=True)
+            return ending, fork
+        frames = fork.end()
+        if not ending:
             time.sleep(GRACE_SECONDS)
-            return "lost", _traceback(stack.read(), _obituary(process.exitcode or 0))
+            ending = "lost", _traceback(frames, _obituary(fork.process.exitcode or 0))
+        return ending, None
 
-    def _listen(
-        self, message: JobMessage, process: BaseProcess, pipe: Connection, stack: Stack
-    ) -> Report | None:
+    def _listen(self, message: JobMessage, fork: Fork) -> Report | None:
         """None if the process dies."""
+        process, pipe, stack, capture = fork.process, fork.pipe, fork.stack, fork.capture
         assert process.pid
         start = time.monotonic()
         detector, fraction, has_stalled = StallDetector(start, message.stall_seconds), 0.0, False
         while not self._abandoned:
-            ready = wait([pipe, self._capture.fileno()], POLL_SECONDS)
-            if self._capture.fileno() in ready:
-                self._capture.read()
+            ready = wait([pipe, capture.fileno()], POLL_SECONDS)
+            if capture.fileno() in ready:
+                capture.read()
             if pipe in ready:
                 try:
                     kind, value = pipe.recv()
@@ -129,14 +119,6 @@ class Attempt:
                 self._notices.append(("stalled", stalled, _innermost(stack.ask(process.pid))))
             self.progress = "progressed", fraction, stalled
         return "lost", "It was abandoned"
-
-
-def _end(process: BaseProcess) -> None:
-    assert process.pid
-    process.kill()
-    with suppress(OSError):  # it had no group yet, or nobody is left in it
-        os.killpg(process.pid, signal.SIGKILL)
-    process.join()
 
 
 def _obituary(code: int) -> str:

@@ -16,18 +16,15 @@ UNBUFFERED = 2
 
 
 class Capture:
-    """A pipe, which `open` makes before the fork. One thread may `read` while another calls `take`."""
+    """A pipe, to be made before the fork. One thread may `read` while another calls `take`."""
 
     def __init__(self) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         self._unsent = Excerpt()
         self._lock = threading.Lock()
-
-    def open(self) -> "Capture":
         self._reader, self._writer = os.pipe()
         os.set_blocking(self._reader, False)
-        return self
 
     def fileno(self) -> int:
         return self._reader

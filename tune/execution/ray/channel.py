@@ -28,6 +28,8 @@ class JobMessage:
     checkpoint: Checkpoint | None
     time_limit: float | None
     stall_seconds: float
+    shares_process: bool
+    """Whether it leaves its process as it found it, and so may run in one with others that do."""
 
 
 @cache

@@ -162,7 +162,11 @@ class Relay:
         assets = {asset: self._number(asset) for asset in job.config.supplied.assets.values()}
         call = pickle.dumps((job.config, job.seed))
         every, limit = self._launch.checkpoint_seconds, self._resources.time_limit
-        return JobMessage(number, call, datasets, assets, self._allocation, every, last, limit, STALL_SECONDS)
+        # A GPU's libraries choose their kernels by the memory that is free, and remember their choices.
+        shares = not (job.config.draws_globally or assets or self._allocation.gpus)
+        return JobMessage(
+            number, call, datasets, assets, self._allocation, every, last, limit, STALL_SECONDS, shares
+        )
 
     def shared(self, number: int) -> Dataset | dict[str, np.ndarray]:
         """A data set or files as plain arrays, which are all that processes share without a copy."""

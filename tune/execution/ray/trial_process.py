@@ -1,4 +1,4 @@
-"""What runs in a trial's own process, which a worker forks. It never calls Ray."""
+"""What runs in the process that a worker forks for trials. It never calls Ray."""
 
 import faulthandler
 import fcntl
@@ -9,6 +9,7 @@ import pickle
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -63,13 +64,30 @@ def preload() -> None:
 
 
 def main(
-    message: JobMessage,
-    datasets: Mapping[str, Dataset],
-    last: Checkpoint | None,
+    datasets: Mapping[int, Dataset],
     pipe: Connection,
     stack: Stack,
     capture: Capture,
     pausing: Callable[[], bool],
+) -> None:
+    """Runs the jobs that come down the pipe, until the worker ends it."""
+    _end_with_parent()
+    faulthandler.disable()  # or enabling it again would not put its handlers back
+    for number in FATAL_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)  # Ray's handlers need threads that a fork does not copy
+    stack.offer()
+    capture.redirect()
+    _seed_afresh()
+    while True:
+        message = pipe.recv()
+        with warnings.catch_warnings():  # forgets which have been shown
+            _run(
+                message, {name: datasets[number] for name, number in message.datasets.items()}, pipe, pausing
+            )
+
+
+def _run(
+    message: JobMessage, datasets: Mapping[str, Dataset], pipe: Connection, pausing: Callable[[], bool]
 ) -> None:
     """Sends (kind, value) down the pipe. The last kind is "finished", "failed" or "paused"."""
     from seqml import trial
@@ -86,13 +104,6 @@ def main(
             send("paused", None)
             os._exit(0)
 
-    _end_with_parent()
-    faulthandler.disable()  # or enabling it again would not put its handlers back
-    for number in FATAL_SIGNALS:
-        signal.signal(number, signal.SIG_DFL)  # Ray's handlers need threads that a fork does not copy
-    stack.offer()
-    capture.redirect()
-    _seed_afresh()
     try:
         config, seed = pickle.loads(message.call)
         result = trial.run_trial(
@@ -103,7 +114,7 @@ def main(
             threads=message.allocation.threads,
             progress=lambda fraction: send("progressed", float(fraction)),
             checkpoints=trial.Checkpoints(
-                message.checkpoint_seconds, save, partial(send, "warned"), last, urgent=pausing
+                message.checkpoint_seconds, save, partial(send, "warned"), message.checkpoint, urgent=pausing
             ),
             logged=lambda points: send("logged", list(map(scalars, points))),
         )

@@ -1,4 +1,4 @@
-"""The Tune actor. It forks a process for one job after another, and reports on the job at every step.
+"""The Tune actor. It gives one job after another to a forked process, and reports on the job at every step.
 
 It loads torch, but never opens a job, computes or uses a GPU, so that every trial starts from the same state.
 """
@@ -7,7 +7,7 @@ import os
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -16,6 +16,7 @@ from tune.execution.openmp import limit_spinning
 from tune.execution.ray import trial_process
 from tune.execution.ray.attempt import Attempt, Report
 from tune.execution.ray.channel import JobMessage, installation
+from tune.execution.ray.fork import Fork
 from tune.execution.ray.imports import without_gc
 
 with without_gc():
@@ -50,13 +51,19 @@ class Worker(Trainable):
         self._installation = installation()
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._attempt = Attempt()
+        self._idle: Fork | None = None
+        """The process of the last trial, if it may take the next. Only `_thread` touches it."""
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         assignment = new_config["assignment"]
         self._attempt.abandon()
         self._attempt = attempt = Attempt()
-        self._ending: Future[Report] | None = assignment and self._thread.submit(_run, attempt, assignment)
+        self._ending: Future[Report] | None = None
+        if assignment:
+            self._ending = self._thread.submit(self._run, attempt, assignment)
+        else:
+            self._thread.submit(self._end_idle)
         return True
 
     def pause(self) -> None:
@@ -64,6 +71,7 @@ class Worker(Trainable):
 
     def cleanup(self) -> None:
         self._attempt.abandon()
+        self._thread.submit(self._end_idle)
         self._thread.shutdown()
 
     def step(self) -> dict[str, Any]:
@@ -82,14 +90,28 @@ class Worker(Trainable):
             return self._ending.result()
         return self._attempt.progress
 
+    def _run(self, attempt: Attempt, assignment: Assignment) -> Report:
+        message, shared = assignment.message, assignment.shared
+        if assignment.checkpoint:
+            message = replace(message, checkpoint=ray.get(assignment.checkpoint))
+        with ExitStack() as stack:
+            for asset, number in message.assets.items():
+                folder = TemporaryDirectory(prefix="seqml-", dir=os.environ.get("SEQML_SCRATCH"))
+                asset.arrive(Path(stack.enter_context(folder)), ray.get(shared[number]))
+            ending, self._idle = attempt.run(message, self._fork(message, shared))
+        return ending
 
-def _run(attempt: Attempt, assignment: Assignment) -> Report:
-    # The trial's process inherits the object store's mapping, so it reads the images where they lie.
-    message, shared = assignment.message, assignment.shared
-    datasets = {name: ray.get(shared[number]) for name, number in message.datasets.items()}
-    last = ray.get(assignment.checkpoint) if assignment.checkpoint else None
-    with ExitStack() as stack:
-        for asset, number in message.assets.items():
-            folder = TemporaryDirectory(prefix="seqml-", dir=os.environ.get("SEQML_SCRATCH"))
-            asset.arrive(Path(stack.enter_context(folder)), ray.get(shared[number]))
-        return attempt.run(message, datasets, last)
+    def _fork(self, message: JobMessage, shared: dict[int, ray.ObjectRef]) -> Fork:
+        """It inherits the object store's mapping, so it reads the images where they lie."""
+        idle = self._idle if message.shares_process else None
+        held = dict(idle.datasets) if idle else {}
+        lacking = {number: ray.get(shared[number]) for number in set(message.datasets.values()) - held.keys()}
+        if idle and not lacking and idle.process.is_alive():
+            return idle
+        self._end_idle()
+        return Fork(held | lacking)
+
+    def _end_idle(self) -> None:
+        if idle := self._idle:
+            self._idle = None
+            idle.end()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -55,9 +56,9 @@ def job(name, settings, datasets, seed=0):
     return Job(name, config, seed, {key: datasets[key] for key in config.datasets})
 
 
-def probe(name, action, *arguments, datasets=None):
-    """A job whose worker calls `action(trial, *arguments)` where it would train."""
-    return Job(name, Probe(resolve(TASKS), action, arguments), 0, datasets or NO_IMAGES)
+def probe(name, action, *arguments, datasets=None, built_in=False):
+    """A job whose worker calls `action(trial, *arguments)` where it would train, as a user's code does."""
+    return Job(name, Probe(resolve(TASKS), action, arguments, not built_in), 0, datasets or NO_IMAGES)
 
 
 @dataclass
@@ -65,6 +66,7 @@ class Probe:
     config: object
     action: object
     arguments: tuple
+    draws_globally: bool
 
     def __getattr__(self, name):
         return getattr(self.config, name)
@@ -80,7 +82,7 @@ def take_over(action, arguments):
     original = trial.run_trial
 
     def once(config, seed, datasets, **options):
-        start = time.time()
+        trial.run_trial, start = original, time.time()
         result = Result("", "done", {}, seed)
         seen = action({"datasets": datasets, "original": original, **options}, *arguments) or {}
         provenance = {"pid": os.getpid(), "worker": os.getppid(), "start": start, "end": time.time(), **seen}
@@ -161,6 +163,11 @@ def weigh(trial, size):
 def shout(trial):
     print("out")
     os.write(2, b"err\n")
+
+
+def caution(trial):
+    warnings.warn("take care", stacklevel=1)
+    return {"sum": trial["datasets"]["a"].splits and int(trial["datasets"]["a"].splits["val"].images.sum())}
 
 
 def babble(trial):

@@ -138,6 +138,9 @@ def story(tmp_path_factory):
         faulty,
         reader,
         *(probe(f"traces-{n}", probes.leave_traces) for n in range(4)),
+        *(probe(f"short-{n}", probes.caution, built_in=True) for n in range(6)),
+        *(probe(f"short-data-{n}", probes.caution, datasets=data, built_in=True) for n in range(4)),
+        *(probe(f"users-{n}", probes.look) for n in range(2)),
         *(probe(f"trains-{n}", probes.train, each, datasets=data) for n, each in enumerate([TASKS, DOMAINS])),
         amend_messages(stall_seconds=0.5),
         probe("stalls", probes.stall, folder),
@@ -150,7 +153,6 @@ def story(tmp_path_factory):
         0,
         probe("crashes", probes.crash, folder / "crashes"),
         *(job(f"warm-{n}", settings, data, seed=n) for n, settings in enumerate([TASKS, DOMAINS] * 2)),
-        0,
         *real,
         lambda: snapshots.append(snapshot()),
         *(probe(f"heavy-{n}", probes.weigh, WEIGHTS) for n in range(HEAVY_TRIALS)),
@@ -223,6 +225,19 @@ def test_a_trial_finds_nothing_of_those_before_it(story):
     assert len({draw for trial in trials for draw in trial["draws"]}) == 8
 
 
+def test_short_built_in_trials_share_processes_with_each_other_only(story):
+    short = {trial["pid"] for trial in seen(story, "short-")}
+    assert len(short) <= 7
+    assert short.isdisjoint(trial["pid"] for batch in ("traces-", "users-") for trial in seen(story, batch))
+
+
+def test_trials_that_share_a_process_have_their_own_data_and_output(story):
+    total = int(story.data["a"].splits["val"].images.sum())
+    assert [trial["sum"] for trial in seen(story, "short-data-")] == [total] * 4
+    outputs = [printed(story, name) for name in story.results if name.startswith("short-")]
+    assert [output.count("UserWarning: take care") for output in outputs] == [1] * 10
+
+
 def test_the_worker_has_loaded_all_that_a_built_in_trial_needs(story):
     assert [trial["loaded"] for trial in seen(story, "trains-")] == [set(), set()]
 
@@ -245,7 +260,7 @@ def test_a_stall_is_noted_once_and_reported_while_it_lasts(story):
 def test_the_time_limit_ends_a_trial_that_hangs_in_native_code_and_says_where(story):
     result = story.results["hangs"]
     assert (result.status, result.error) == ("failed", "it ran past resources.time_limit (2 s)")
-    assert re.findall(r", in (\w+)", result.traceback) == ["main", "once", "hang"]
+    assert re.findall(r", in (\w+)", result.traceback) == ["main", "_run", "once", "hang"]
     assert "in hang\n    ctypes.PyDLL(None).system(" in result.traceback
     assert story.limits == {TIME_LIMIT}
     assert story.queue.checkpoints["hangs"].state == b"state"
