@@ -27,10 +27,10 @@ from tune.storage.sweep_folder import SweepFolder
 POLL_SECONDS = 0.5
 
 
-def run_on_ray(queue: JobQueue, resources: Resources, launch: Launch) -> None:
+def run_on_ray(queue: JobQueue, resources: Resources, launch: Launch) -> int:
     from tune.execution.ray import run
 
-    run(queue, resources, launch)
+    return run(queue, resources, launch)
 
 
 def run_pending(

@@ -28,6 +28,8 @@ class Job:
     config: Config
     seed: int
     datasets: Mapping[str, Dataset]
+    pilot: bool = False
+    """Whether it is only to be timed, by `seqml.pilot`."""
 
 
 def _amount(value: float) -> float:

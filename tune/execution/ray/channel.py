@@ -20,7 +20,7 @@ class JobMessage:
 
     job: int
     call: bytes
-    """The pickled (config, seed). Only the trial's process opens it, and so loads a method's code."""
+    """The pickled (config, seed, pilot). Only the trial's process opens it, and so loads a method's code."""
     datasets: dict[str, int]
     assets: dict[Asset, int]
     allocation: Allocation

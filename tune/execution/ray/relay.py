@@ -42,8 +42,8 @@ UNKNOWN_CAUSE = "it crashed or was killed, as by a memory limit"
 SAME_EVERYWHERE = "Install the same seqml on every node, then run the same command again."
 
 
-def run(queue: JobQueue, resources: Resources, launch: Launch | None = None) -> None:
-    """Run the queue's jobs on Ray, until none remains and none is running.
+def run(queue: JobQueue, resources: Resources, launch: Launch | None = None) -> int:
+    """Run the queue's jobs on Ray, until none remains and none is running. Returns how many fit at once.
 
     InputError if the cluster cannot be joined or does not suit; RayError if Ray itself fails. These, and
     whatever the queue or a signal handler raises, come through once our processes and files are gone.
@@ -57,6 +57,7 @@ def run(queue: JobQueue, resources: Resources, launch: Launch | None = None) -> 
                 channel.send(getattr(relay, question)(*arguments))
     if relay.pausing() and relay.unfinished():
         raise pause.Paused
+    return relay.fitting
 
 
 @dataclass
@@ -81,6 +82,7 @@ class Relay:
         self._heard = time.monotonic()
         self._resources = resources
         self._allocation: Allocation
+        self.fitting = 0
         self._numbers = itertools.count()
         self._taken: dict[int, Taken] = {}
         self._retries = Retries()
@@ -97,7 +99,7 @@ class Relay:
 
     def places(self, cluster: str, nodes: list[Node]) -> tuple[int, int]:
         """How many workers to keep on the nodes that there are now, and how many to ask for."""
-        fitting = sum(map(self._allocation.places, nodes))
+        self.fitting = fitting = sum(map(self._allocation.places, nodes))
         places = self._fair_part(cluster, nodes, fitting) if self._launch.address else fitting
         if not fitting:
             if not self._waits:
@@ -160,10 +162,10 @@ class Relay:
         self._queue.progressed(job, taken.fraction)
         datasets = {name: self._number(dataset) for name, dataset in job.datasets.items()}
         assets = {asset: self._number(asset) for asset in job.config.supplied.assets.values()}
-        call = pickle.dumps((job.config, job.seed))
+        call = pickle.dumps((job.config, job.seed, job.pilot))
         every, limit = self._launch.checkpoint_seconds, self._resources.time_limit
         # A GPU's libraries choose their kernels by the memory that is free, and remember their choices.
-        shares = not (job.config.draws_globally or assets or self._allocation.gpus)
+        shares = not (job.config.draws_globally or assets or self._allocation.gpus or job.pilot)
         return JobMessage(
             number, call, datasets, assets, self._allocation, every, last, limit, STALL_SECONDS, shares
         )

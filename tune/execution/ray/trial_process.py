@@ -26,6 +26,7 @@ from tune.execution.ray.stack import Stack
 
 PRELOADED = (
     "seqml.trial",
+    "seqml.pilot",
     "seqml.networks.trunk_heads",
     "numpy.ctypeslib",
     "numpy.ma",
@@ -90,7 +91,7 @@ def _run(
     message: JobMessage, datasets: Mapping[str, Dataset], pipe: Connection, pausing: Callable[[], bool]
 ) -> None:
     """Sends (kind, value) down the pipe. The last kind is "finished", "failed" or "paused"."""
-    from seqml import trial
+    from seqml import pilot, trial
 
     def send(kind: str, value: object) -> None:
         pipe.send((kind, value))
@@ -105,8 +106,8 @@ def _run(
             os._exit(0)
 
     try:
-        config, seed = pickle.loads(message.call)
-        result = trial.run_trial(
+        config, seed, is_pilot = pickle.loads(message.call)
+        result = (pilot.run_pilot if is_pilot else trial.run_trial)(
             config,
             seed,
             datasets,
