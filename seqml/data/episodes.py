@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from seqml.data.resident import Resident
 from seqml.deferred import torch
 
 if TYPE_CHECKING:
@@ -86,6 +87,8 @@ class Sampler:
     channels: int
     device: torch.device
     dtype: torch.dtype
+    resident: Resident | None = field(default=None, kw_only=True)
+    """The trial's. Without one, the split stays on the device once it is there."""
 
     def indices(self, rng: np.random.Generator, count: int, disjoint: bool = False) -> NDArray[np.int64]:
         """(count, ways, shots + queries). With `disjoint`, no class is in two of the episodes.
@@ -106,13 +109,17 @@ class Sampler:
     def episodes(self, index: Tensor, domain: int = 0) -> Episodes:
         return self.divide(self.pixels(index), self.features(index), domain)
 
+    def needs(self) -> list[Tensor]:
+        """What it has on the device while it is used."""
+        return [self._stored]
+
     def features(self, index: Tensor) -> Tensor | None:
         """A frozen backbone's, (*index.shape, size), if there is one."""
         return None
 
     def pixels(self, index: Tensor) -> Tensor:
         """uint8, (*index.shape, H, W, channels as stored)."""
-        stored = self._stored
+        stored = self._resident.of(self._stored)
         pixels = stored.index_select(0, index.flatten() % len(stored))
         if self.rotate:
             source = self._turned.index_select(0, index.flatten() // len(stored))
@@ -145,7 +152,11 @@ class Sampler:
         with warnings.catch_warnings():
             # The array is shared and read-only. It is only ever gathered from.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return torch.from_numpy(self.split.images).to(self.device)
+            return torch.from_numpy(self.split.images)
+
+    @cached_property
+    def _resident(self) -> Resident:
+        return self.resident or Resident(self.device)
 
     @cached_property
     def _turned(self) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from seqml.config import Config
 from seqml.data.dataset import Dataset
 from seqml.data.episodes import TURNS, Episodes, Sampler
+from seqml.data.resident import Resident
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
 from seqml.rng import Streams
@@ -33,9 +34,12 @@ class FrozenSampler(Sampler):
     backbone: Trunk
     alive: Callable[[], None]
 
+    def needs(self) -> list[Tensor]:
+        return [*super().needs(), self._table[0]]
+
     @torch.no_grad()
     def features(self, index: Tensor) -> Tensor:
-        table, done = self._table
+        table, done = self._resident.of(self._table[0], written=True), self._table[1]
         for batch in {*(index.flatten() // FROZEN_AT_ONCE).tolist()} - done:
             own = torch.arange(batch * FROZEN_AT_ONCE, min((batch + 1) * FROZEN_AT_ONCE, len(table)))
             own = own.to(self.device)
@@ -47,7 +51,7 @@ class FrozenSampler(Sampler):
     @cached_property
     def _table(self) -> tuple[Tensor, set[int]]:
         count = len(self.split.images) * (TURNS if self.rotate else 1)
-        return torch.empty(count, *self.backbone.shape, dtype=self.dtype, device=self.device), set()
+        return torch.empty(count, *self.backbone.shape, dtype=self.dtype, device="cpu"), set()
 
 
 def make_sampler(
@@ -58,13 +62,16 @@ def make_sampler(
     streams: Streams,
     backbone: Trunk | None,
     alive: Callable[[], None],
+    resident: Resident | None = None,
 ) -> Sampler:
     """Augmented images never repeat, so nothing is kept of them."""
     shape = config.ways, config.shots, config.queries, config.rotates(dataset), channels
     augmented = part == "train" and config.flat().get("augment")
     if backbone and backbone.frozen and not augmented:
-        return FrozenSampler(dataset.splits[part], *shape, streams.device, streams.dtype, backbone, alive)
-    return Sampler(dataset.splits[part], *shape, streams.device, streams.dtype)
+        return FrozenSampler(
+            dataset.splits[part], *shape, streams.device, streams.dtype, backbone, alive, resident=resident
+        )
+    return Sampler(dataset.splits[part], *shape, streams.device, streams.dtype, resident=resident)
 
 
 def looked_up(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from seqml.deferred import torch
 from seqml.errors import InputError
+from seqml.fast import is_gpu
 from seqml.fields import Count
 from seqml.methods.base import Method, MethodOptions
 
@@ -39,6 +40,8 @@ class Memory:
         augment: Callable[[Episodes, str], Episodes],
     ) -> None:
         self._samplers, self._streams, self.size, self._augment = samplers, streams, size, augment
+        if is_gpu(streams.device) and size and len(samplers) > 1:
+            _ = self._stored  # Now, as each domain's split has to take its turn on the device.
 
     @cached_property
     def _stored(self) -> tuple[Tensor, Tensor | None]:
@@ -48,6 +51,8 @@ class Memory:
         """
         pixels, features = [], []
         for domain, sampler in enumerate(self._samplers[:-1]):
+            if sampler.resident:
+                sampler.resident.turn_to(("train", domain))
             index = self._streams.send(sampler.indices(self._streams.fresh("memory", domain), self.size))
             pixels.append(sampler.pixels(index).expand(-1, -1, -1, -1, -1, 3))
             features += [] if (known := sampler.features(index)) is None else [known]

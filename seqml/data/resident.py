@@ -1,0 +1,57 @@
+"""The data that a trial has on its GPU: only what the work at hand reads."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING
+
+from seqml.deferred import torch
+from seqml.fast import is_gpu
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+BOUNDARY = 512
+
+
+class Resident:
+    """Copies of the host's tensors, in one block that is taken at the start and used again and again.
+
+    What does not fit in the block gets memory of its own. A CPU reads the host's tensors where they are.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._work: Hashable = None
+        self._held: dict[int, tuple[Tensor, Tensor, bool]] = {}
+        self.reserve([])
+
+    def reserve(self, needs: Iterable[Iterable[Tensor]]) -> None:
+        """Take room for the largest of these sets of tensors, before any is asked for."""
+        sizes = [sum(map(_size, tensors)) for tensors in needs] if is_gpu(self.device) else []
+        self._block = self._free = torch.empty(max(sizes, default=0), dtype=torch.uint8, device=self.device)
+
+    def turn_to(self, work: Hashable) -> None:
+        """Let go of what other work read. A CUDA graph that was recorded before must not be replayed."""
+        if work == self._work:
+            return
+        for host, copy, written in self._held.values():
+            if written:
+                host.copy_(copy)
+        self._work, self._held, self._free = work, {}, self._block
+
+    def of(self, host: Tensor, written: bool = False) -> Tensor:
+        """Good until the work changes. What is `written` to it then goes back to the host."""
+        if not is_gpu(self.device):
+            return host
+        if id(host) not in self._held:
+            if _size(host) <= len(self._free):
+                room, self._free = self._free[: host.nbytes], self._free[_size(host) :]
+            else:
+                room = self._block.new_empty(host.nbytes)
+            self._held[id(host)] = host, room.view(host.dtype).view(host.shape).copy_(host), written
+        return self._held[id(host)][1]
+
+
+def _size(tensor: Tensor) -> int:
+    return -(-tensor.nbytes // BOUNDARY) * BOUNDARY
