@@ -34,11 +34,16 @@ seal: install
 	$(BIN)/python -m tests.golden.record
 
 # Needs no Ray. To use the environment of the python3 on your path: make gpu GPU_PYTHON=python3
+# A CUDA error spoils its process, so the default and the fast paths are tested apart. Every part runs.
 GPU_PYTHON ?= $(BIN)/python
 gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),install)
-	$(GPU_PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no GPU")'
-	$(GPU_PYTHON) -m pytest -m gpu tests/seqml/fast
-	SEQML_FAST_GPU=1 $(GPU_PYTHON) -m benchmarks.trials --device cuda --precision fp32 tf32
+	$(GPU_PYTHON) -c 'from seqml.devices import check_gpu; check_gpu()'
+	status=0; \
+	$(GPU_PYTHON) -m tune doctor || status=1; \
+	$(GPU_PYTHON) -m pytest -m gpu -k 'not fast-cuda' tests/seqml/fast/test_gpu.py || status=1; \
+	$(GPU_PYTHON) -m pytest -m gpu -k 'not default-cuda' tests/seqml/fast || status=1; \
+	$(GPU_PYTHON) -m benchmarks.trials --device cuda --precision fp32 tf32 || status=1; \
+	exit $$status
 
 lint: install
 	$(BIN)/ruff check .

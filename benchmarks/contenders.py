@@ -7,9 +7,11 @@ are random pixels in the published sets' sizes, and are in memory, on the device
 import importlib.util
 import random
 import sys
+import tempfile
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -83,6 +85,17 @@ def small_photos(build, device):
 def seqml_small(settings, device, precision):
     small = {"protocol": "domains", "image_size": 32, "meta_batch": 1}
     return seqml_run(small | settings, SMALL_PHOTOS, device, precision).advance
+
+
+def seqml_pretrained(device, precision):
+    """ResNet-18, with random weights."""
+    from transformers import ResNetConfig, ResNetModel
+
+    sizes = ResNetConfig(hidden_sizes=[64, 128, 256, 512], depths=[2] * 4, layer_type="basic")
+    with tempfile.TemporaryDirectory() as folder:
+        ResNetModel(sizes).save_pretrained(folder)
+        Path(folder, "preprocessor_config.json").write_text('{"do_normalize": false}')
+        return seqml_small({"backbone": {"name": "pretrained", "model": folder}}, device, precision)
 
 
 def autocast(step, device, precision):
@@ -214,14 +227,15 @@ def operations(channels, side, layers, backward):
 @dataclass(frozen=True)
 class Contender:
     build: object
-    operations: float
-    """In the convolutions of a whole unit of the work, as this contender does it."""
+    operations: float = 0
+    """In the convolutions of a whole unit of the work, as this contender does it; 0 if not counted."""
     share: float = 1.0
     """How much of a unit one call does."""
+    needs: str = "torch"
 
 
 def works():
-    """For each work, its contenders by name; a peer's name is that of its package."""
+    """For each work, its contenders by name."""
     task, batch = 50 * operations(1, 28, 4, True), 225 * operations(3, 84, 5, True)
     passes, image = 7 * LENGTH * SEQUENCES, operations(3, 84, 5, False)
     small = operations(3, 32, 5, True)
@@ -233,12 +247,12 @@ def works():
         "seqfomaml": {
             "seqml": Contender(seqml_seqfomaml, (passes - SEQUENCES) * task),
             "plain": Contender(plain_seqfomaml, passes * task),
-            "higher": Contender(higher_seqfomaml, passes * task),
+            "higher": Contender(higher_seqfomaml, passes * task, needs="higher"),
         },
         "protonet": {
             "seqml": Contender(seqml_protonet, batch),
             "plain": Contender(plain_protonet, batch),
-            "easyfsl": Contender(easyfsl_protonet, batch),
+            "easyfsl": Contender(easyfsl_protonet, batch, needs="easyfsl"),
         },
         "block-lr": {
             "seqml": Contender(seqml_block_lr, (1 + PAST) * batch),
@@ -247,17 +261,20 @@ def works():
         "resnet12": {
             "seqml": Contender(partial(seqml_small, bare | {"backbone": "resnet12"}), residual),
             "plain": Contender(partial(plain_protonet, **on_resnet), residual),
-            "easyfsl": Contender(partial(easyfsl_protonet, **on_resnet), residual),
+            "easyfsl": Contender(partial(easyfsl_protonet, **on_resnet), residual, needs="easyfsl"),
         },
         "maml": {
             "seqml": Contender(partial(seqml_small, {"learner": "maml"}), adapting),
             "plain": Contender(partial(maml_step, plain_maml_loss), adapting),
-            "higher": Contender(partial(maml_step, higher_maml_loss), adapting),
+            "higher": Contender(partial(maml_step, higher_maml_loss), adapting, needs="higher"),
         },
         "module": {
             "seqml": Contender(partial(seqml_small, bare | {"backbone": plain.conv5}), 75 * small),
             "plain": Contender(partial(plain_protonet, **on_module), 75 * small),
         },
+        "anil": {"seqml": Contender(partial(seqml_small, {"learner": "anil"}))},
+        "r2d2": {"seqml": Contender(partial(seqml_small, {"learner": "r2d2"}), 75 * small)},
+        "pretrained": {"seqml": Contender(seqml_pretrained, needs="transformers")},
         "evaluation": {
             "seqml": Contender(seqml_evaluation, CLASSES * IMAGES * image),
             "plain": Contender(plain_evaluation, EVAL_TASKS * 75 * image, PLAIN_EVAL_TASKS / EVAL_TASKS),

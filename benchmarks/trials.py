@@ -3,15 +3,18 @@
     python -m benchmarks.trials [WORK ...] [--device cuda] [--precision fp32 tf32 bf16] [--threads 1]
 
 Each contender has a process of its own, so that its memory is its own. They take turns, round after round.
+On a GPU, "seqml" is the default path and "fast" is seqml with SEQML_FAST_GPU=1.
 """
 
 import argparse
 import importlib.util
 import multiprocessing
+import os
 import platform
 import statistics
+import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -44,9 +47,17 @@ def peak_bytes(device):
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
+def entrants(work, device):
+    found = {name: each for name, each in works()[work].items() if importlib.util.find_spec(each.needs)}
+    if device == "cuda" and "seqml" in found:
+        return {"seqml": found["seqml"], "fast": found["seqml"]} | found
+    return found
+
+
 def serve(pipe, work, name, device, precision, threads):
+    os.environ["SEQML_FAST_GPU"] = str(int(name == "fast"))
     with torch_settings(threads, tf32=precision != "fp32"):
-        call = works()[work][name].build(device, precision)
+        call = entrants(work, device)[name].build(device, precision)
         pipe.send(None)
         pipe.recv()
         for _ in range(WARM_UP_CALLS[device]):
@@ -58,12 +69,8 @@ def serve(pipe, work, name, device, precision, threads):
 
 
 def race(work, options, precision):
-    """Each contender's times for a unit of the work, and its peak memory."""
-    contenders = {
-        name: contender
-        for name, contender in works()[work].items()
-        if name == "plain" or importlib.util.find_spec(name)
-    }
+    """Each contender's times for a unit of the work, and its peak memory. None if it failed."""
+    contenders = entrants(work, options.device)
     context, pipes = multiprocessing.get_context("spawn"), {}
     with ExitStack() as stack:
         for name in contenders:
@@ -75,15 +82,22 @@ def race(work, options, precision):
             stack.callback(process.kill)
 
         def turn(go_on):
-            return {name: pipe.send(go_on) or pipe.recv() for name, pipe in pipes.items()}
+            answers = {}
+            for name, pipe in pipes.items():
+                with suppress(EOFError, OSError):  # It has printed its error, and the others go on.
+                    answers[name] = pipe.send(go_on) or pipe.recv()
+            return answers
 
         for pipe in pipes.values():
-            pipe.recv()
+            with suppress(EOFError):
+                pipe.recv()
         turn(True)
         rounds = [turn(True) for _ in range(options.rounds)]
         peaks = turn(False)
     return {
         name: (contender, [own[name] / contender.share for own in rounds], peaks[name])
+        if name in peaks
+        else None
         for name, contender in contenders.items()
     }
 
@@ -98,6 +112,14 @@ def matrix_rate(device, precision, threads):
         return 2 * size**3 / min(seconds(product, device) for product in products * 3)
 
 
+def row(contender, times, peak, plain, rate):
+    median = statistics.median(times)
+    ratio = f"{statistics.median(plain[1]) / median:.2f}x" if plain else ""
+    share = f"{contender.operations / median / rate:.0%}" if contender.operations else ""
+    spread = (max(times) - min(times)) / median
+    return f"{1000 * median:11,.2f}{spread:8.0%}{ratio:>10}{peak / 1e9:9.2f}{share:>9}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"of {', '.join(works())}; by default all")
@@ -110,6 +132,7 @@ def main():
         parser.error(f"there is no work {min(unknown)!r}")
     machine = torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
     print(f"{machine}, {psutil.cpu_count()} CPUs, threads: {options.threads}, torch {torch.__version__}")
+    failed = False
     for precision in options.precision:
         rate = matrix_rate(options.device, precision, options.threads)
         print(f"\n{precision}: matrix products run at {rate / 1e9:,.0f} GFLOP/s")
@@ -118,14 +141,11 @@ def main():
         )
         for work in options.works or works():
             results = race(work, options, precision)
-            for name, (contender, times, peak) in results.items():
-                median = statistics.median(times)
-                print(
-                    f"{work:12}{name:9}{1000 * median:11,.2f}{(max(times) - min(times)) / median:8.0%}"
-                    f"{statistics.median(results['plain'][1]) / median:9.2f}x{peak / 1e9:9.2f}"
-                    f"{contender.operations / median / rate:9.0%}",
-                    flush=True,
-                )
+            for name, result in results.items():
+                figures = row(*result, results.get("plain"), rate) if result else f"{'failed':>11}"
+                print(f"{work:12}{name:9}{figures}", flush=True)
+            failed |= None in results.values()
+    sys.exit(int(failed))
 
 
 if __name__ == "__main__":

@@ -1,79 +1,154 @@
-"""Trials on a GPU against the same trials on a CPU."""
+"""Trials on a GPU, without the fast paths and with them, against the same trials on a CPU.
 
+A few of each test are also rehearsed on the CPU, and with REHEARSE=all, all of them.
+"""
+
+import gc
+import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
 
 from seqml.checkpoints import state as checkpoint
 from seqml.fast import cuda_graph
+from seqml.model import Model
 from seqml.registry import BUILT_IN
+from seqml.resolving import resolve
 from tests import tiny
-from tests.tiny import DOMAINS, TASKS, close
+from tests.seqml.fast.rehearsal import rehearsal
 
-pytestmark = pytest.mark.gpu
 OPTIONS = {"ewc": {"fisher_tasks": 2}, "ucb": {"samples": 2}, "mer": {"rounds": 2}, "hat": {"period": 5}}
 NETWORKS = {
     "protonet": {},
     "anil": {"learner": "anil"},
     "shared": {"trunk_norm": "shared_bn", "heads": "shared"},
 }
+BACKBONES = {
+    "conv": "conv",
+    "resnet12": tiny.RESNET,
+    "pretrained": {"name": "pretrained"},
+    "module": {"name": "small_net:build", "width": 5, "dropout": 0.0},
+    "frozen": tiny.RESNET | {"frozen": True},
+}
 STEPS = cuda_graph.EAGER_STEPS + 3
-TRIALS = {"tasks": TASKS | {"steps": STEPS}} | {
-    f"{method}-{name}": DOMAINS
-    | network
-    | {"steps": STEPS, "method": {"name": method, **OPTIONS.get(method, {})}}
+# With an odd number of weights, four sequences start at every offset from a 16-byte boundary.
+TASKS = tiny.TASKS | {"steps": STEPS, "meta_batch": 4, "eval_runs": 4, "length": 2, "filters": 8}
+DOMAINS = tiny.DOMAINS | {"steps": STEPS}
+REPLAY = DOMAINS | {"domains": ["a", "grey"], "method": {"name": "er", "replay_tasks": 1}, "filters": 5}
+
+METHODS = {
+    f"{method}-{name}": DOMAINS | network | {"method": {"name": method, **OPTIONS.get(method, {})}}
     for method in BUILT_IN["method"]
     for name, network in NETWORKS.items()
 }
-SOME = pytest.mark.parametrize("trial", ["tasks", "block-lr-protonet", "er-anil", "hat-shared"])
+PARTS = {f"tasks-{name}": tiny.on(backbone, TASKS) for name, backbone in BACKBONES.items()} | {
+    f"{learner}-{name}": tiny.on(
+        backbone, REPLAY | {"learner": learner} | ({"inner_steps": 1} if learner == "maml" else {})
+    )
+    for learner in BUILT_IN["learner"]
+    for name, backbone in BACKBONES.items()
+}
+LARGE = {"tasks-wide": TASKS | {"filters": 64, "ways": 5, "image_size": 28, "depth": 4, "inner_lr": 0.01}}
+AUGMENTED = {"augmented": REPLAY | {"augment": list(BUILT_IN["augment"])}}
+TRIALS = METHODS | PARTS | LARGE | AUGMENTED
+SOME = ["tasks-conv", "block-lr-protonet", "er-anil", "hat-shared", "maml-resnet12", "r2d2-frozen"]
 
 
-def same_weights(one, other, tolerance):
-    for name, weights in other.weights().items():
-        close(one.weights()[name], weights, tolerance)
+def cases(trials, rehearsed):
+    """Each trial on either path. `rehearsed` has such pairs."""
+    everything = [(trial, path) for trial in trials for path in ("default", "fast")]
+    rehearsed = everything if os.environ.get("REHEARSE") == "all" else rehearsed
+    return pytest.mark.parametrize(
+        ("trial", "path", "device"),
+        [pytest.param(*case, "cuda", marks=pytest.mark.gpu) for case in everything]
+        + [pytest.param(*case, "cpu", marks=pytest.mark.slow) for case in rehearsed],
+    )
 
 
-@pytest.mark.parametrize("trial", TRIALS)
-def test_replayed_in_double_precision_it_is_the_cpus_trial(trial):
-    gpu, cpu = (tiny.finish(tiny.begin(TRIALS[trial], device=device)) for device in ("cuda", "cpu"))
-    same_weights(gpu, cpu, 1e-7)
-    assert gpu.scores() == cpu.scores()
-    assert gpu.log.curves["loss"] == pytest.approx(cpu.log.curves["loss"])
-    assert gpu.streams.state() == cpu.streams.state()
+@pytest.fixture
+def settings(trial, request, examples):
+    if TRIALS[trial].get("backbone") != BACKBONES["pretrained"]:
+        return TRIALS[trial]
+    pytest.importorskip("transformers")
+    model = str(request.getfixturevalue("pretrained"))
+    return TRIALS[trial] | {"backbone": {"name": "pretrained", "model": model}}
 
 
-@SOME
-def test_without_the_fast_paths_it_is_the_cpus_trial(trial, monkeypatch):
-    monkeypatch.setenv("SEQML_FAST_GPU", "0")
-    gpu, cpu = (tiny.finish(tiny.begin(TRIALS[trial], device=device)) for device in ("cuda", "cpu"))
-    same_weights(gpu, cpu, 1e-7)
-    assert gpu.scores() == cpu.scores()
+@pytest.fixture
+def card(path, device, monkeypatch):
+    monkeypatch.setenv("SEQML_FAST_GPU", str(int(path == "fast")))
+
+    @contextmanager
+    def using():
+        with rehearsal() if device == "cpu" else nullcontext():
+            yield device
+
+    return using
 
 
-@SOME
+def same_trial(ours, theirs):
+    """A step moves a weight by 1e-3. A bias under batch norm moves by amplified rounding alone."""
+    for name, weights in theirs.weights().items():
+        tiny.close(ours.weights()[name], weights, 1e-7 if name.endswith("kernel") else 2e-5)
+    assert ours.scores() == theirs.scores()
+    assert ours.log.curves["loss"] == pytest.approx(theirs.log.curves["loss"])
+    assert ours.streams.state() == theirs.streams.state()
+
+
+def test_every_backbone_is_tried():
+    assert BACKBONES.keys() >= BUILT_IN["backbone"].keys()
+
+
+@cases(METHODS | PARTS, [("tasks-conv", "fast"), ("protonet-conv", "fast"), ("r2d2-frozen", "default")])
+def test_in_double_precision_it_is_the_cpus_trial(settings, card):
+    with card() as device:
+        run = tiny.finish(tiny.begin(settings, device=device))
+    same_trial(run, tiny.finish(tiny.begin(settings)))
+
+
+@cases([*PARTS, *LARGE, *AUGMENTED, *SOME[1:4]], [("protonet-module", "default")])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("tf32", 2e-2), ("bf16", 1e-1)])
-def test_the_fused_kernels_give_the_cpus_losses(trial, precision, tolerance):
+def test_in_each_precision_it_gives_the_cpus_losses(settings, card, precision, tolerance):
     # On a thread, as in a Ray worker.
-    with ThreadPoolExecutor() as pool:
-        gpu = pool.submit(tiny.result, TRIALS[trial] | {"precision": precision}, device="cuda").result()
-    assert gpu.curves["loss"] == pytest.approx(tiny.result(TRIALS[trial]).curves["loss"], rel=tolerance)
-    assert gpu.provenance["device"] == torch.cuda.get_device_name()
+    with card() as device, ThreadPoolExecutor() as pool:
+        result = pool.submit(tiny.result, settings | {"precision": precision}, device=device).result()
+    assert result.curves["loss"] == pytest.approx(tiny.result(settings).curves["loss"], rel=tolerance)
+    assert result.provenance["device"] == ("cpu" if device == "cpu" else torch.cuda.get_device_name())
 
 
-@SOME
-def test_a_replayed_run_resumes_from_a_checkpoint(trial):
-    broken, resumed, unbroken = (tiny.begin(TRIALS[trial], device="cuda") for _ in range(3))
-    for _ in range(STEPS - 1 if trial == "tasks" else 2 * STEPS):
-        broken.advance()
-    resumed.load(checkpoint.loads(checkpoint.dumps(broken.state()), "cuda"))
-    same_weights(tiny.finish(resumed), tiny.finish(unbroken), 1e-7)
+@cases(dict.fromkeys([*PARTS, *SOME]), [("protonet-conv", "fast")])
+def test_a_checkpoint_resumes_on_the_card_and_on_a_cpu(settings, card):
+    def resumed(device):
+        run = tiny.begin(settings, device=device)
+        run.load(checkpoint.loads(saved, device))
+        return tiny.finish(run)
+
+    with card() as device:
+        unbroken = tiny.begin(settings, device=device)
+        for _ in range(2 * STEPS if "domains" in settings else STEPS - 1):
+            unbroken.advance()
+        saved = checkpoint.dumps(unbroken.state(), device=device)
+        same_trial(resumed(device), tiny.finish(unbroken))
+    same_trial(resumed("cpu"), unbroken)
 
 
-@SOME
-def test_a_finished_trial_keeps_no_memory(trial):
+@cases(SOME, [("r2d2-frozen", "fast")])
+def test_a_trained_model_embeds_as_on_a_cpu(settings, card):
+    trained = resolve(settings), tiny.result(settings).weights, None
+    images = tiny.dataset("a", 17).splits["test"].images[:7]
+    with card() as device:
+        embedded = Model(*trained, device).embed(images)
+    tiny.close(embedded, Model(*trained, "cpu").embed(images), 1e-3)
+
+
+@cases(SOME, [])
+def test_a_finished_trial_keeps_no_memory(settings, card):
     held = []
-    for _ in range(3):
-        tiny.result(TRIALS[trial], device="cuda")
-        held.append(torch.cuda.memory_allocated())
+    with card() as device:
+        for _ in range(3):
+            tiny.result(settings, device=device)
+            gc.collect()
+            held.append(torch.cuda.memory_allocated())
     assert held[2] <= held[1]
