@@ -33,10 +33,10 @@ def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, thr
         "sources": dict(supplied.sources),
         "assets": {key: asset.digest for key, asset in supplied.assets.items()},
         "versions": dict(_versions(*LIBRARIES, *["transformers"] * (config.backbone == "pretrained"))),
-        "commit": _commit(),
-        "image": _image(),
+        "commit": commit(),
+        "image": image(),
         "platform": f"{platform.system()} {platform.machine()}",
-        "processor": _processor(),
+        "processor": processor(),
         "device": device,
         "threads": threads,
         "fast_gpu": fast_gpu(),
@@ -65,7 +65,7 @@ def resumed(now: dict[str, Any], before: dict[str, Any], fraction: float) -> dic
 
 
 @cache
-def _processor() -> str:
+def processor() -> str:
     """Torch picks its kernels by the processor, and they round differently."""
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
@@ -84,14 +84,14 @@ def _versions(*libraries: str) -> dict[str, str]:
 
 
 @cache
-def _image() -> str | None:
+def image() -> str | None:
     """The container image's identity, which docker/Dockerfile writes into the image's environment."""
     path = Path(sys.prefix, "seqml-image")
     return path.read_text().strip() if path.is_file() else None
 
 
 @cache
-def _commit() -> str | None:
+def commit() -> str | None:
     """The commit of the checkout that seqml runs from ("-dirty" if edited), or that pip installed it from."""
     root = Path(seqml.__file__).parent.parent
     with suppress(OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):

@@ -39,14 +39,16 @@ def conv(x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
 def pool_relu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     """relu(max_pool(x + bias))"""
     if fused := _fused(x):
-        return fused.PoolRelu.apply(x, bias)
+        with torch.cuda.device_of(x):  # Triton launches on the current card, wherever the tensors are.
+            return fused.PoolRelu.apply(x, bias)
     return _PoolRelu.apply(x, bias)
 
 
 def stem(images: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     """The first layer, relu(max_pool(conv(images) + bias)), for `images` (groups, n, channels, H, W)."""
     if (fused := _fused(kernel)) and not images.requires_grad:
-        return fused.Stem.apply(images, kernel, bias)
+        with torch.cuda.device_of(kernel):
+            return fused.Stem.apply(images, kernel, bias)
     x = images.permute(1, 3, 4, 0, 2).flatten(3).to(kernel.dtype).movedim(-1, 1)
     return in_chunks(lambda part: pool_relu(conv(part, kernel), bias), x, len(kernel))
 
@@ -83,7 +85,8 @@ class _PoolRelu(torch.autograd.Function):
 
 def _fused(like: Tensor) -> Any:
     """The module of GPU kernels, if they can serve this tensor."""
-    return like.is_cuda and like.dtype != torch.float64 and fast_gpu() and not _TWICE.get() and _gpu_kernels()
+    suits = like.dtype != torch.float64 and not _TWICE.get()
+    return like.is_cuda and suits and fast_gpu() and gpu_kernels(like.device)
 
 
 @contextmanager
@@ -97,8 +100,8 @@ def twice_differentiable(wanted: bool) -> Iterator[None]:
 
 
 @cache
-def _gpu_kernels() -> Any:
+def gpu_kernels(device: torch.device) -> Any:
     """Triton comes with torch's CUDA builds for Linux, but needs a C compiler and Python's headers."""
     headers = Path(sysconfig.get_path("include"), "Python.h")
     usable = find_spec("triton") and (shutil.which("gcc") or shutil.which("clang")) and headers.exists()
-    return usable and torch.cuda.get_device_capability() >= (8, 0) and import_module("seqml.fast.fused")
+    return usable and torch.cuda.get_device_capability(device) >= (8, 0) and import_module("seqml.fast.fused")

@@ -9,6 +9,7 @@ import typer
 import seqml
 from seqml.errors import InputError
 from tune.cli import data
+from tune.cli.doctor import doctor
 from tune.cli.flags import TakesSettings
 from tune.cli.remote import logs, stop, submit
 from tune.cli.results import report, status, table
@@ -29,6 +30,7 @@ app.command(cls=TakesSettings)(outliving_the_terminal()(expendable("stdout")(swe
 app.command()(outliving_the_terminal()(expendable("stdout")(resume)))
 for command in (status, train, rerun, table, report, presets, serve, submit, logs, stop):
     app.command(cls=TakesSettings if command in (train, submit) else None)(command)
+app.command()(doctor)
 app.add_typer(data.app, name="data")
 
 

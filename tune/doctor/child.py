@@ -1,0 +1,94 @@
+"""All that the doctor asks of torch, in a process that may crash: after a CUDA error, nothing works in it.
+
+The argument is JSON: a list of [function, its arguments]. Each answer is printed as a line of JSON.
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+from seqml.config import Config
+from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.devices import UnusableGpu, choose_device
+from seqml.fast.cuda_graph import EAGER_STEPS
+from seqml.fast.layers import gpu_kernels
+from seqml.resolving import resolve
+from seqml.torch_flags import torch_settings
+from seqml.trial import run_trial, start
+from tune.doctor.checks import ANSWER
+
+TIMED_SECONDS = 1.0
+
+
+def build() -> str:
+    cpu = f"{torch.__version__}, with {torch.backends.cpu.get_cpu_capability()} on this processor"
+    if not torch.backends.cuda.is_built():
+        return f"{cpu}; it is not built for CUDA"
+    kit = f"CUDA {torch.version.cuda}" if torch.version.cuda else f"HIP {torch.version.hip}"
+    return f"{cpu}; built for {kit} ({torch._C._cuda_getArchFlags()})"
+
+
+def cards() -> dict[str, str]:
+    """Each one's kind. Under a driver that is too old they are counted, and cannot be described."""
+    kinds = {f"cuda:{number}": "a GPU" for number in range(torch.cuda.device_count())}
+    for device in kinds if torch.cuda.is_available() else ():
+        card = torch.cuda.get_device_properties(device)
+        kinds[device] = f"{card.name}, {card.total_memory / 1e9:.0f} GB, capability {card.major}.{card.minor}"
+    return kinds
+
+
+def unusable(device: str) -> str | None:
+    try:
+        choose_device(device)
+    except UnusableGpu as error:
+        return error.reason
+    return None
+
+
+def fused(device: str) -> bool:
+    return bool(gpu_kernels(torch.device(device)))
+
+
+def losses(device: str, settings: dict[str, Any]) -> dict[str, Any]:
+    config = resolve(settings)
+    result = run_trial(config, 0, _noisy_pictures(config), device=device)
+    if result.status != "done":
+        raise ArithmeticError(result.error)
+    return {"losses": result.curves["loss"], "accuracy": result.metrics["acc"]}
+
+
+def step_seconds(device: str, settings: dict[str, Any]) -> float:
+    config = resolve(settings | {"steps": 10**6})
+    with torch_settings(1, tf32=False):
+        run = start(config, 0, _noisy_pictures(config), device)
+        for _ in range(EAGER_STEPS + 1):
+            run.advance()
+        run.log.total.item()
+        began, steps = time.perf_counter(), 0
+        while time.perf_counter() - began < TIMED_SECONDS:
+            run.advance()
+            steps += 1
+        run.log.total.item()  # It waits for the device.
+    return (time.perf_counter() - began) / steps
+
+
+def _noisy_pictures(config: Config) -> dict[str, Dataset]:
+    """A random picture for each class, with other noise in each copy."""
+    rng, classes, count = np.random.default_rng(0), 2 * config.ways, config.shots + config.queries
+    shape = config.image_size, config.image_size, 1 if config.protocol == "tasks" else 3
+
+    def split() -> Split:
+        pixels = rng.integers(0, 96, (classes, 1, *shape)) + rng.integers(0, 160, (classes, count, *shape))
+        images = pixels.astype(np.uint8).reshape(-1, *shape)
+        return Split(images, (count,) * classes, tuple(map(str, range(classes))))
+
+    return {name: Dataset(name, name, {part: split() for part in SPLITS}) for name in config.datasets}
+
+
+if __name__ == "__main__":
+    for name, *arguments in json.loads(sys.argv[1]):
+        print(ANSWER + json.dumps(globals()[name](*arguments)), flush=True)
