@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from seqml.config import Config, MetaConfig, TasksConfig
+from seqml.config import SHAPE, Config, MetaConfig, TasksConfig
 from seqml.data.dataset import SPLITS, Dataset
 from seqml.data.episodes import TURNS
 from seqml.data.options import advice
@@ -14,7 +14,6 @@ _TRIED: set[str] = set()
 
 
 def check_data(config: Config, datasets: Mapping[str, Dataset]) -> None:
-    needed = config.shots + config.queries
     trained = getattr(config, "domains", config.datasets if isinstance(config, MetaConfig) else ())
     for name in getattr(config, "unseen", ()):
         if seen := [own for own in trained if datasets[own].fingerprint == datasets[name].fingerprint]:
@@ -30,10 +29,12 @@ def check_data(config: Config, datasets: Mapping[str, Dataset]) -> None:
                 datasets[name],
                 len(split.counts) * (TURNS if config.rotates(datasets[name]) else 1),
             )
-            fewest = min(split.counts)
+            _, shots, queries = config.shape(part).values()
+            fewest, needed = min(split.counts), shots + queries
             if fewest < needed:
                 raise InputError(
-                    f"shots + queries is {needed} ({config.shots} + {config.queries}), but class "
+                    f"{_key(config, part, 'shots')} + {_key(config, part, 'queries')} is {needed} "
+                    f"({shots} + {queries}), but class "
                     f"{split.classes[split.counts.index(fewest)]!r} in {where} has only {fewest} images"
                     f"{_dropping(name, split.counts, needed)}"
                 )
@@ -53,6 +54,11 @@ def check_parts(config: Config) -> None:
             _TRIED.add(key)
 
 
+def _key(config: Config, part: str, key: str) -> str:
+    """The key that a user has to change."""
+    return key if config.shape(part)[key] == getattr(config, key) else SHAPE[key]
+
+
 def _dropping(name: str, counts: Sequence[int], needed: int) -> str:
     """Advice, where most classes are large enough."""
     few = 2 * sum(count < needed for count in counts) < len(counts)
@@ -70,10 +76,11 @@ def _dividing(dataset: Dataset, ways: int) -> str:
 
 
 def _check_classes(config: Config, part: str, dataset: Dataset, classes: int) -> None:
-    where = f"the {part} split of {dataset.name}"
-    if classes < config.ways:
+    where, ways = f"the {part} split of {dataset.name}", config.shape(part)["ways"]
+    if classes < ways:
         raise InputError(
-            f"ways is {config.ways}, but {where} has only {classes} classes{_dividing(dataset, config.ways)}"
+            f"{_key(config, part, 'ways')} is {ways}, but {where} has only {classes} classes"
+            f"{_dividing(dataset, max(config.ways, config.eval_ways))}"
         )
     if isinstance(config, TasksConfig) and config.disjoint_classes:
         key = "length" if part == "train" else "eval_length"

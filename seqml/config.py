@@ -29,6 +29,7 @@ Name = Annotated[
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
 ]
 Names = Annotated[tuple[Name, ...], Field(max_length=10_000), BeforeValidator(_as_list)]
+Ways = Annotated[int, Field(ge=2, le=MOST_SIZE)]
 Side = Annotated[int, Field(ge=2, le=1024)]
 Filters = Annotated[int, Field(ge=1, le=2**15)]
 Depth = Annotated[int, Field(ge=1, le=10)]
@@ -40,7 +41,9 @@ ADDED = {
     **{"backbone": "conv", "augment": [], "schedule": "constant", "weight_decay": 0.0},
     **{"unseen": [], "forward": False},
 }
-"""The keys that the first release lacked, each with the value that it ran as."""
+"""The keys that the first release lacked, each with the value that it ran as. `added` gives the rest."""
+SHAPE = {"ways": "eval_ways", "shots": "eval_shots", "queries": "eval_queries"}
+"""The keys of a training episode's shape, and those of an evaluation episode's, which default to them."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Supplied:
 
 
 class Common(Settings):
-    ways: Annotated[int, Field(ge=2, le=MOST_SIZE)] = 5
+    ways: Ways = 5
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
     backbone: str = "conv"
     part_options: SkipValidation[Mapping[str, Options]] = Field(default={}, exclude=True)
@@ -77,7 +80,8 @@ class Common(Settings):
     def of(cls, flat: Mapping[str, Any], supplied: Supplied) -> Self:
         """From settings whose names have their standard spelling, and whose code and files are found."""
         values = cls.defaults(flat, supplied.code) | {key: flat[key] for key in cls.keys(flat) & flat.keys()}
-        config = validate(cls, values | {"supplied": supplied})
+        shape = {own: values.get(key, cls.model_fields[key].default) for key, own in SHAPE.items()}
+        config = validate(cls, shape | values | {"supplied": supplied})
         given = {**flat, **supplied.files("path")}
         options = {}
         for part in config.parts:
@@ -157,7 +161,7 @@ class Common(Settings):
         """The settings that differ from their defaults, and those that decide what the defaults are."""
         flat = self.flat()
         defaults = {name: own.default for name, own in type(self).model_fields.items()}
-        defaults |= ADDED | self.defaults(flat, self.code)
+        defaults |= added(flat) | self.defaults(flat, self.code)
         for part, options in self.part_options.items():
             kind = type(options)
             own = {
@@ -168,6 +172,10 @@ class Common(Settings):
             }
         deciding = ("protocol", "init", "learner", "method")
         return {key: value for key, value in flat.items() if key in deciding or value != defaults[key]}
+
+    def shape(self, split: str) -> dict[str, int]:
+        """The ways, shots and queries of a split's episodes."""
+        return {key: getattr(self, key if split == "train" else own) for key, own in SHAPE.items()}
 
     def _check_side(self, image_size: int, depth: int, poolings: int) -> None:
         if self.backbone == "conv" and image_size < 2**poolings:
@@ -194,6 +202,9 @@ class TasksConfig(Common):
     disjoint_classes: bool = False
     eval_length: Size = 100
     eval_runs: Count = 20
+    eval_ways: Ways
+    eval_shots: Size
+    eval_queries: Size
 
     @property
     def datasets(self) -> tuple[str, ...]:
@@ -209,6 +220,8 @@ class TasksConfig(Common):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         self._check_side(self.image_size, self.depth, self.depth)
+        if self.eval_ways != self.ways:
+            raise ValueError(f"eval_ways: the last layer has {self.ways} ways, so it must equal `ways`")
         return self
 
 
@@ -256,6 +269,9 @@ class DomainsConfig(Common):
     weight_decay: NonNegative = 0.0
     augment: Annotated[Names, Distinct] = ()
     eval_tasks: Count = 750
+    eval_ways: Ways
+    eval_shots: Size
+    eval_queries: Size
     method: str = "sequential"
 
     def __getattr__(self, name: str) -> Any:
@@ -284,6 +300,10 @@ class DomainsConfig(Common):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         self._check_side(self.image_size, self.depth, self.depth + (self.heads != "none"))
+        if self.eval_ways != self.ways and self.definition("learner").fixed_ways:
+            raise ValueError(
+                f"eval_ways: the last layer of {self.learner} has {self.ways} ways, so it must equal `ways`"
+            )
         return self
 
 
@@ -299,10 +319,15 @@ def config_class(flat: Mapping[str, Any]) -> type[Config]:
     raise InputError(f"protocol: should be 'tasks' or 'domains'; got {protocol!r:.80}")
 
 
+def added(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Every key that the first release lacked, with its default beside these settings."""
+    return ADDED | {own: settings[key] for key, own in SHAPE.items() if key in settings}
+
+
 def with_added(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Stored settings, with the keys that seqml has gained since."""
     fields = config_class(settings).model_fields
     return {
         **settings,
-        **{key: value for key, value in ADDED.items() if key in fields and key not in settings},
+        **{key: value for key, value in added(settings).items() if key in fields and key not in settings},
     }

@@ -34,18 +34,19 @@ def _check(what: str, size: int, source: str, limit: int) -> None:
 
 
 def _sizes(config: Config) -> Iterator[tuple[str, int, str]]:
-    images = config.ways * (config.shots + config.queries)
-    pixels = images * config.image_size**2
+    pixels = config.ways * (config.shots + config.queries) * config.image_size**2
+    scored = config.eval_ways * (config.eval_shots + config.eval_queries)
     if config.protocol == "tasks":
-        yield from _tasks_sizes(config, pixels)
+        yield from _tasks_sizes(config, scored, pixels)
     else:
-        yield from _domains_sizes(config, images, pixels)
+        yield from _domains_sizes(config, scored, pixels)
 
 
-def _tasks_sizes(config: TasksConfig, pixels: int) -> Iterator[tuple[str, int, str]]:
+def _tasks_sizes(config: TasksConfig, scored: int, pixels: int) -> Iterator[tuple[str, int, str]]:
     tasks = getattr(config, "meta_batch", 0) * getattr(config, "length", 0)
     yield "pixels of one step", tasks * pixels, f"meta_batch x length x {PIXELS}"
-    yield "pixels of one evaluation sequence", config.eval_length * pixels, f"eval_length x {PIXELS}"
+    sequence = config.eval_length * scored * config.image_size**2
+    yield "pixels of one evaluation sequence", sequence, f"eval_length x {PIXELS}"
     yield (
         "entries of the score matrices",
         config.eval_runs * config.eval_length**2,
@@ -53,9 +54,9 @@ def _tasks_sizes(config: TasksConfig, pixels: int) -> Iterator[tuple[str, int, s
     )
 
 
-def _domains_sizes(config: DomainsConfig, images: int, pixels: int) -> Iterator[tuple[str, int, str]]:
+def _domains_sizes(config: DomainsConfig, scored: int, pixels: int) -> Iterator[tuple[str, int, str]]:
     yield "pixels of one step", config.meta_batch * pixels, f"meta_batch x {PIXELS}"
-    yield "images of a domain's evaluation", config.eval_tasks * images, f"eval_tasks x {IMAGES}"
+    yield "images of a domain's evaluation", config.eval_tasks * scored, f"eval_tasks x {IMAGES}"
     if isinstance(config.options, MemoryOptions):
         episodes = config.options.memory_tasks * (len(config.domains) - 1)
         yield "pixels of the memory", episodes * pixels, f"method.memory_tasks x past domains x {PIXELS}"

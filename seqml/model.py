@@ -115,13 +115,13 @@ class Model(nn.Module):
         for index in drawn:
             pixels = sampler.pixels(host.send(index)).expand(-1, -1, -1, -1, 3)
             support, query = (
-                x.flatten(0, 1).numpy() for x in pixels.split([config.shots, config.queries], 1)
+                x.flatten(0, 1).numpy() for x in pixels.split([sampler.shots, sampler.queries], 1)
             )
             yield (
                 support,
-                np.arange(config.ways).repeat(config.shots),
+                np.arange(sampler.ways).repeat(sampler.shots),
                 query,
-                np.arange(config.ways).repeat(config.queries),
+                np.arange(sampler.ways).repeat(sampler.queries),
             )
 
     def forward(self, images: Tensor) -> Tensor:

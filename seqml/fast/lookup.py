@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -65,7 +66,7 @@ def make_sampler(
     resident: Resident | None = None,
 ) -> Sampler:
     """Augmented images never repeat, so nothing is kept of them."""
-    shape = config.ways, config.shots, config.queries, config.rotates(dataset), channels
+    shape: Any = *config.shape(part).values(), config.rotates(dataset), channels
     augmented = part == "train" and config.flat().get("augment")
     if backbone and backbone.frozen and not augmented:
         return FrozenSampler(

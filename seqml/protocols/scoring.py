@@ -26,7 +26,8 @@ def accuracy(
     learner: Learner, sampler: Sampler, part: str, head: int, gates: Tensor | None, alive: Callable[[], None]
 ) -> float:
     """In percent. Each episode is normalised apart."""
-    scorer, config, network = learner.scorer(), learner.config, learner.network
+    config, network = learner.config, learner.network
+    scorer = learner.scorer().shaped(**config.shape(part))
     # The stages before the first that takes a batch's statistics treat an image alike in every episode.
     stages = [partial(network.backbone.features, norm=Norm.RUNNING, gates=gates)]
     if learner.adapts_trunk and not network.backbone.frozen:
@@ -44,4 +45,4 @@ def accuracy(
         alive()
     if right.isnan():
         raise Diverged(f"predictions on {part} episodes were not finite")
-    return 100 * right.item() / (config.eval_tasks * config.ways * config.queries)
+    return 100 * right.item() / (config.eval_tasks * config.eval_ways * config.eval_queries)

@@ -64,11 +64,11 @@ class TasksRun:
     def fraction(self) -> float:
         config = self.config
         # In forward passes of one image a class; a pass with gradients costs about three.
-        adapting = 3 * config.inner_steps * config.shots
-        run = config.eval_length * (adapting + config.queries * (config.eval_length + 1) / 2)
+        adapting, length = 3 * config.inner_steps, config.eval_length
+        run = length * (adapting * config.eval_shots + config.eval_queries * (length + 1) / 2)
         step = 0
         if isinstance(config, MetaConfig):
-            step = config.meta_batch * config.length * (adapting + 6 * config.queries)
+            step = config.meta_batch * config.length * (adapting * config.shots + 6 * config.queries)
         done = step * self.steps_done + run * sum(map(len, self.right.values()))
         return done / (step * self.steps + run * len(self._scored) * config.eval_runs)
 
@@ -85,7 +85,7 @@ class TasksRun:
 
     def _runs_at_once(self) -> int:
         config = self.config
-        values = config.ways * (config.shots + config.queries) * config.image_size**2
+        values = config.ways * (config.eval_shots + config.eval_queries) * config.image_size**2
         return (
             1
             if self.phi.is_cpu or self.network.backbone
@@ -135,7 +135,7 @@ class TasksRun:
 
     def scores(self) -> dict[str, Any]:
         def matrix(right: Tensor, runs: int) -> list[list[float]]:
-            percent = 100 * right.double() / (runs * self.config.ways * self.config.queries)
+            percent = 100 * right.double() / (runs * self.config.ways * self.config.eval_queries)
             return [row[: t + 1] for t, row in enumerate(percent.tolist())]
 
         def curves(matrix: metrics.Matrix) -> dict[str, Any]:

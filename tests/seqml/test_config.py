@@ -17,21 +17,23 @@ def test_defaults_are_pinned():
     # A trial's id leaves the defaults out, so changing one would give stored results another meaning.
     common = {"ways": 5, "precision": "fp32", "filters": 64, "depth": 4, "queries": 10, "lr": 1e-3}
     common |= {"backbone": "conv", "augment": [], "schedule": "constant", "weight_decay": 0}
+    common |= {"eval_ways": 5, "eval_queries": 10}
     assert resolve({}).flat() == common | {
         "protocol": "tasks", "init": "meta", "dataset": "omniglot", "shots": 10, "image_size": 28,
         "rotations": False, "inner_steps": 5, "inner_lr": 0.01, "disjoint_classes": False, "eval_length": 100,
         "eval_runs": 20, "length": 10, "objective": "both", "steps": 10_000, "meta_batch": 5,
+        "eval_shots": 10,
     }  # fmt: skip
     protonet = common | {
         "protocol": "domains", "domains": ["miniimagenet", "cifar-fs", "omniglot", "aircraft", "cub"],
         "learner": "protonet", "shots": 5, "image_size": 84, "rotations": True, "heads": "per_domain",
         "trunk_norm": "none", "bn_eval": "running", "steps": 8000, "meta_batch": 3, "eval_tasks": 750,
-        "method": "sequential", "unseen": [], "forward": False,
+        "method": "sequential", "unseen": [], "forward": False, "eval_shots": 5,
     }  # fmt: skip
     assert resolve(DOMAINS).flat() == protonet
     assert resolve(DOMAINS | {"learner": "anil"}).flat() == protonet | {
         "learner": "anil", "queries": 15, "filters": 48, "depth": 3, "bn_eval": "batch", "inner_steps": 5,
-        "inner_lr": 0.01, "first_order": False,
+        "inner_lr": 0.01, "first_order": False, "eval_queries": 15,
     }  # fmt: skip
     assert resolve(DOMAINS | {"learner": "maml"}).flat() == protonet | {
         "learner": "maml", "bn_eval": "batch", "inner_steps": 5, "inner_lr": 0.01, "first_order": False,

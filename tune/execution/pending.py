@@ -188,6 +188,7 @@ class Pending:
             baseline=file.baseline,
             cells=cells,
             data=plan.data(),
+            keep=file.keep,
             results=dict(sorted(pins.items())),
         )
 

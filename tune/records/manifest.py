@@ -18,7 +18,11 @@ PROBLEM_KEYS = (
     *("protocol", "dataset", "domains", "ways", "shots", "queries", "rotations", "disjoint_classes"),
     *("eval_length", "eval_runs", "eval_tasks"),
 )
-"""They set the test that a cell faces. The order of `domains` does not count."""
+"""They set the test that a cell faces. The shape is evaluation's, and the order of `domains` is ignored."""
+
+
+Keep = Literal["stages", "final", "none"]
+"""Which weights stay in the store: those after each domain too, the final ones, or none."""
 
 
 class TrialEntry(BaseModel):
@@ -110,6 +114,7 @@ class Manifest(BaseModel):
     cells: list[CellEntry]
     data: dict[str, DataEntry] = {}
     """By name. The first release recorded none."""
+    keep: Keep = "stages"
     results: dict[str, str] = {}
     """The pins: for each trial that has ended, the checksum of the result that the sweep reports."""
 

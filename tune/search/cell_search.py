@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import InstanceOf
 
-from seqml.config import ADDED, Config
+from seqml.config import Config, added
 from seqml.errors import InputError
 from tune.planning.cells import Cell
 from tune.records.jobs import Job
@@ -36,9 +36,8 @@ class Point(PointEntry):
 
 def search_id(cell: Cell, search: Search) -> str:
     """A key that seqml has gained changes no id, while it has its default."""
-    probes = [
-        dict(item for item in probe.flat().items() if item not in ADDED.items()) for probe in cell.probes
-    ]
+    flats = [probe.flat() for probe in cell.probes]
+    probes = [dict(item for item in flat.items() if item not in added(flat).items()) for flat in flats]
     described = json.dumps([search.identity(), probes], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]
 

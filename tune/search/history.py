@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
+from seqml.config import SHAPE
 from tune.records.manifest import PROBLEM_KEYS, CellEntry, SearchEntry, TrialEntry
 from tune.records.metrics import signed
 from tune.records.results import StoredResult
@@ -153,7 +154,10 @@ class History:
             notes.append(f"only the start of a grid of {whole:,}")
         if self._final:
             notes.append("reported on final seeds")
-        problem = (*PROBLEM_KEYS, *["unseen"] * ("val_unseen_acc" in self.objectives))
+        held = [key for key, own in SHAPE.items() if own in self._cell.settings]
+        problem = ({*PROBLEM_KEYS, *SHAPE.values()} - {*held}) | {
+            *["unseen"] * ("val_unseen_acc" in self.objectives)
+        }
         if keys := [key for key in search.space if key in problem]:
             notes.append("search changes the problem: " + ", ".join(keys))
         if search.skipped:

@@ -12,7 +12,7 @@ from tune.spec.origin import Place
 from tune.spec.space import Range
 from tune.spec.yaml_text import parse
 
-SECTIONS = ("name", "trial", "grid", "variants", "seeds", "baseline", "search", "resources")
+SECTIONS = ("name", "trial", "grid", "variants", "seeds", "baseline", "search", "resources", "keep")
 _SETTINGS = {"seed", *INNER_LOOP, *DomainsConfig.model_fields, *MetaConfig.model_fields}
 
 

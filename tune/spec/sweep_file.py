@@ -15,7 +15,7 @@ from seqml.keys import flatten
 from tune import presets
 from tune.records.errors import SweepError
 from tune.records.jobs import Resources
-from tune.records.manifest import check_name
+from tune.records.manifest import Keep, check_name
 from tune.records.wording import printable
 from tune.spec.grid import Grid, read_grid
 from tune.spec.origin import Origin, Place, at
@@ -40,6 +40,10 @@ def _listed(seeds: Any) -> Any:
 
 class _Seeds(Settings):
     seeds: Annotated[list[Seed], BeforeValidator(_listed), Distinct]
+
+
+class _Keep(Settings):
+    keep: Keep
 
 
 class _Factor(Settings):
@@ -69,6 +73,7 @@ class SweepFile:
     seeds: Sequence[int]
     baseline: dict[str, Any]
     resources: Resources
+    keep: Keep
     document: dict[str, Any]
     """The file after its overrides, which runs the same sweep."""
     overridden: list[Place]
@@ -167,6 +172,7 @@ def _checked(
         seeds=seeds,
         baseline=document.get("baseline", {}),
         resources=validate(Resources, document.get("resources", {}), "resources."),
+        keep=validate(_Keep, {"keep": document.get("keep", "stages")}).keep,
         document={"name": name, **document},
         overridden=overridden,
         lookup=Lookup(folder),
