@@ -87,7 +87,7 @@ def merge(versions: Sequence[Version]) -> tuple[Manifest, dict[str, StoredResult
         cell.entry.trials = []
         cell.entry.settings[SWEEP] = ", ".join(source.name for source in cell.sources)
         for trial, result in cell.trials.values():
-            handle = result.trial_id + result.checksum.encode().hex()
+            handle = result.trial_id + (result.checksum or result.status).encode().hex()
             having = ", ".join(each.name for each in cell.sources if trial.trial_id in each.results)
             cell.entry.trials.append(
                 MergedTrial.model_validate(vars(trial) | {"trial_id": handle, SWEEP: having})
@@ -251,4 +251,4 @@ def _ended(result: StoredResult) -> bool:
 
 
 def _worth(result: StoredResult) -> tuple[bool, ...]:
-    return _ended(result), result.status == "failed", result.damaged
+    return _ended(result), result.status == "failed", result.status == "missing"
