@@ -16,10 +16,12 @@ def deal(claims: Sequence[Claim], cpus: float, gpus: float) -> list[int]:
     """How many workers each claim gets, by dominant resource fairness. Ties go to the earlier claim.
 
     The next worker always goes to the sweep whose largest share of the CPUs or of the GPUs is smallest.
+    While any claim is urgent, no other gets a GPU: the parts of one card have to come free together.
     """
     dealt = [0] * len(claims)
     free_cpus, free_gpus = cpus + ROUNDING, gpus + ROUNDING
-    queue = [(0.0, number) for number in range(len(claims))]
+    urgent = any(claim.urgent for claim in claims)
+    queue = [(0.0, n) for n, claim in enumerate(claims) if claim.urgent or not (urgent and claim.gpus)]
     while queue:
         _, number = heapq.heappop(queue)
         claim = claims[number]

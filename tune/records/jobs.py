@@ -110,6 +110,8 @@ class Claim:
     """With `cpus`, what one worker takes."""
     workers: int
     """How many it would use if it had the cluster to itself."""
+    urgent: bool = False
+    """Whether a trial waits for a larger share of a GPU, which it gets only if others give theirs up."""
 
 
 class JobQueue(Protocol):

@@ -39,3 +39,9 @@ def test_nothing_is_overbooked_and_nothing_that_fits_is_withheld():
             assert workers == claim.workers or (
                 workers < claim.workers and (claim.cpus > cpus or claim.gpus > gpus)
             )
+
+
+def test_while_a_trial_waits_for_a_larger_share_other_sweeps_get_no_gpu():
+    older, on_cpus = Claim("c", 1, 0.25, 8), Claim("c", 1, 0, 8)
+    assert deal([older, Claim("c", 1, 1, 1)], 8, 1) == [4, 0]
+    assert deal([older, Claim("c", 1, 1, 1, urgent=True), on_cpus], 8, 2) == [0, 1, 7]

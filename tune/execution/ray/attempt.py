@@ -105,7 +105,7 @@ class Attempt:
                         return kind, trial_process.Sealed(value)
                     case "paused":
                         return (kind,)
-                    case "failed":
+                    case "failed" | "crowded" | "unusable":
                         return kind, *value
             elif not process.is_alive() and not pipe.poll():  # its own children may keep the pipe open
                 return None

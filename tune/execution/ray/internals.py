@@ -36,6 +36,7 @@ PRIVATE_NAMES = {
     "ray.tune.experiment:Trial.__init__": ["relative_logdir", "storage", "temporary_state"],
     "ray.tune.experiment.trial:_TemporaryTrialState.__init__": ["ray_actor"],
     "ray.tune.registry": ["_internal_kv_initialized"],
+    "ray.tune.utils.object_cache:_ObjectCache": ["increase_max"],
     "ray.tune.utils.object_cache:_ObjectCache.__init__": ["_may_keep_one"],
 }
 """Members of a module or class, and the arguments or attributes that a function's code names."""
@@ -155,9 +156,14 @@ def forget_ended_trials(wrapper: Any) -> None:
     ended.clear()
 
 
-def keep_freed_actor(wrapper: Any, keep: bool) -> None:
-    """Tune holds on to one actor that has no next trial, and so to a place that another sweep could use."""
-    wrapper._tune_controller._actor_cache._may_keep_one = keep
+def keep_freed_actors(wrapper: Any, trial: Any, more: int) -> None:
+    """Change how many actors like this trial's Tune keeps for trials to come.
+
+    By itself it keeps one, which holds a place that another sweep could use, but none if it awaits others.
+    """
+    cache = wrapper._tune_controller._actor_cache
+    cache._may_keep_one = False
+    cache.increase_max(trial.placement_group_factory, more)
 
 
 def actor(trial: Any) -> Any:

@@ -22,6 +22,7 @@ from tune.execution.ray.driver_process import driver_process, last_line
 from tune.execution.ray.resources import Allocation, Node, allot
 from tune.execution.ray.retries import ATTEMPTS, Retries
 from tune.execution.ray.stalls import STALL_SECONDS
+from tune.execution.ray.unusable import UnusableGpus
 from tune.records.errors import RayError
 from tune.records.excerpt import Excerpt
 from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
@@ -65,6 +66,8 @@ class Taken:
     """A job that the queue has given and not yet heard the end of."""
 
     job: Job
+    share: Allocation
+    """That of its latest attempt."""
     started: float = 0.0
     """When it would have started, had it run without a break."""
     fraction: float = 0.0
@@ -86,6 +89,7 @@ class Relay:
         self._numbers = itertools.count()
         self._taken: dict[int, Taken] = {}
         self._retries = Retries()
+        self._unusable = UnusableGpus(launch)
         self._shared: list[Dataset | Asset] = []
 
     def allocation(self, nodes: list[Node]) -> Allocation:
@@ -94,14 +98,22 @@ class Relay:
         except InputError as error:
             if self._launch.address and not self._waits:
                 raise InputError(f"{error} If nodes will be added, use --wait-for-nodes.") from None
+            if self._resources.gpus and not any(node.get("GPU") for node in nodes):
+                raise InputError(f"{error} A GPU counts only if torch is a GPU build.") from None
             raise
         return self._allocation
 
+    def share(self) -> Allocation:
+        """What a worker must have to be given a job now."""
+        return replace(self._allocation, gpus=self._retries.larger_share or self._allocation.gpus)
+
     def places(self, cluster: str, nodes: list[Node]) -> tuple[int, int]:
         """How many workers to keep on the nodes that there are now, and how many to ask for."""
-        self.fitting = fitting = sum(map(self._allocation.places, nodes))
+        self.fitting = sum(map(self._allocation.places, nodes))
+        fitting = sum(map(self.share().places, nodes))
         places = self._fair_part(cluster, nodes, fitting) if self._launch.address else fitting
         if not fitting:
+            self._unusable.no_node_fits()
             if not self._waits:
                 advice = " If nodes will come back, use --wait-for-nodes." if self._launch.address else ""
                 raise RayError(f"Ray has lost every node that has {self._allocation} for a trial.{advice}")
@@ -110,6 +122,8 @@ class Relay:
             self._queue.note("Waiting for its turn: earlier sweeps fill the cluster")
         elif self._launch.address and time.monotonic() - self._heard > PATIENCE_SECONDS:
             self._queue.note("Waiting for a worker: other jobs may be using the cluster's CPUs or GPUs")
+        if larger := self._retries.larger_share:
+            return places, min(places, self._retries.promised(larger))
         return places, places + SPARE_PLACES * self._launch.wait_for_nodes
 
     def installation(self) -> str:
@@ -149,13 +163,13 @@ class Relay:
 
     def take(self) -> JobMessage | None:
         """A job for a worker that is ready now."""
-        self._heard = time.monotonic()
+        self._heard, share = time.monotonic(), self.share()
         number = None if self.pausing() else self._next()
         if number is None:
             return None
         self._retries.started(number)
         taken = self._taken[number]
-        job = taken.job
+        job, taken.share = taken.job, share
         last = self._queue.checkpoint(job)
         taken.started = time.monotonic() - (last.seconds if last else 0.0)
         taken.fraction = last.fraction if last else 0.0
@@ -165,10 +179,8 @@ class Relay:
         call = pickle.dumps((job.config, job.seed, job.pilot))
         every, limit = self._launch.checkpoint_seconds, self._resources.time_limit
         # A GPU's libraries choose their kernels by the memory that is free, and remember their choices.
-        shares = not (job.config.draws_globally or assets or self._allocation.gpus or job.pilot)
-        return JobMessage(
-            number, call, datasets, assets, self._allocation, every, last, limit, STALL_SECONDS, shares
-        )
+        shares = not (job.config.draws_globally or assets or share.gpus or job.pilot)
+        return JobMessage(number, call, datasets, assets, share, every, last, limit, STALL_SECONDS, shares)
 
     def shared(self, number: int) -> Dataset | dict[str, np.ndarray]:
         """A data set or files as plain arrays, which are all that processes share without a copy."""
@@ -203,6 +215,7 @@ class Relay:
             )
 
     def saved(self, number: int, checkpoint: Checkpoint) -> None:
+        self._unusable.some_work = True
         self._retries.saved(number)
         self._queue.saved(self._taken[number].job, checkpoint)
 
@@ -217,6 +230,7 @@ class Relay:
         self._note(f"{method} runs without checkpoints, and starts afresh if it is interrupted: {reason}")
 
     def finished(self, number: int, result: Result) -> None:
+        self._unusable.some_work = True
         self._retries.ended(number)
         error = result.error and clipped(result.error, LONGEST_LINE)
         traceback = result.traceback and clipped(result.traceback, LONGEST_TRACEBACK)
@@ -249,11 +263,26 @@ class Relay:
         else:
             self.failed(number, f"its worker died {ATTEMPTS} times: {cause}", report)
 
+    def crowded(self, number: int) -> None:
+        """The job has found no room on a card that it shares."""
+        taken = self._taken[number]
+        share = self._retries.crowded(number, taken.share.gpus)
+        larger = "a whole GPU" if share == 1 else f"{share:g} of a GPU"
+        self._queue.lost(taken.job, f"its GPU ran out of memory. It will go on with {larger}")
+
+    def unusable(self, number: int, card: str, reason: str) -> None:
+        """The job has not begun, since torch cannot compute on its card. The driver avoids that node."""
+        self._queue.note(self._unusable.found(card, reason))
+        self._retries.put_back(number)
+        self._queue.lost(self._taken[number].job, f"torch cannot use {card}")
+
     def _note(self, text: str) -> None:
         self._queue.note(clipped(text, LONGEST_LINE))
 
     def _fair_part(self, cluster: str, nodes: list[Node], fitting: int) -> int:
-        own = Claim(cluster, self._allocation.cpus, self._allocation.gpus, min(fitting, self.demand()))
+        share, larger = self.share(), self._retries.larger_share
+        workers = min(fitting, self._retries.promised(larger) if larger else self.demand())
+        own = Claim(cluster, share.cpus, share.gpus, workers, urgent=bool(larger and workers))
         claims = self._queue.claim(own)
         dealt = deal(claims, *(sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")))
         return next(workers for claim, workers in zip(claims, dealt, strict=True) if claim is own)
@@ -263,7 +292,7 @@ class Relay:
             return number
         if self._retries.admits_new and self._queue.remaining() and (job := self._queue.take()):
             number = next(self._numbers)
-            self._taken[number] = Taken(job)
+            self._taken[number] = Taken(job, self.share())
             return number
         return self._retries.last()
 

@@ -1,4 +1,4 @@
-"""Which job whose worker has died runs again, and when."""
+"""Which job whose attempt was cut short runs again, when, and with how much of a GPU."""
 
 from collections import Counter, deque
 
@@ -13,7 +13,8 @@ class Retries:
     """Jobs are numbers here.
 
     Short of memory, Ray kills the newest worker, which need not be the greedy one. So a job never fails for
-    lack of memory while others run: its last attempt waits until it can run alone.
+    lack of memory while others run: its last attempt waits until it can run alone. Likewise on a card that
+    is full: the job's share of it doubles, and it goes before all others.
     """
 
     def __init__(self) -> None:
@@ -22,6 +23,7 @@ class Retries:
         self._again: deque[int] = deque()
         self._aside: deque[int] = deque()
         self._loners: set[int] = set()
+        self._shares: dict[int, float] = {}
         self._draining = False
 
     @property
@@ -32,9 +34,21 @@ class Retries:
     def admits_new(self) -> bool:
         return not self._draining and self._running.isdisjoint(self._loners)
 
+    @property
+    def larger_share(self) -> float:
+        """The most of a GPU that a waiting job has been promised, or 0. No job starts with any other."""
+        return max(map(self._share, [*self._again, *self._aside]), default=0)
+
+    def promised(self, share: float) -> int:
+        """How many jobs, running or not, have this share."""
+        return list(self._shares.values()).count(share)
+
     def first(self) -> int | None:
         """A job that goes before any new one."""
-        return self._again.popleft() if self._again else None
+        job = max(self._again, key=self._share, default=None)
+        if job is not None:
+            self._again.remove(job)
+        return job
 
     def last(self) -> int | None:
         """A job to run when no other can start."""
@@ -53,6 +67,7 @@ class Retries:
         del self._deaths[job]
         self._running.discard(job)
         self._loners.discard(job)
+        self._shares.pop(job, None)
 
     def died(self, job: int, *, for_memory: bool) -> bool:
         """Whether it will run again."""
@@ -62,9 +77,23 @@ class Retries:
             self._loners.add(job)
         elif self._deaths[job] >= ATTEMPTS:
             return False
-        (self._aside if job in self._loners else self._again).append(job)
-        self._draining |= len(self._aside) >= MOST_SET_ASIDE
+        self.put_back(job)
         return True
+
+    def crowded(self, job: int, share: float) -> float:
+        """It has found no room with this share of a card. Gives its next: above a half, that is the whole."""
+        self._shares[job] = 2 * share if share <= 0.25 else 1
+        self.put_back(job)
+        return self._shares[job]
+
+    def put_back(self, job: int) -> None:
+        self._running.discard(job)
+        (self._aside if job in self._loners else self._again).append(job)
+        # No job is left aside for long with a larger share, which every other would get meanwhile.
+        self._draining |= len(self._aside) >= MOST_SET_ASIDE or any(map(self._share, self._aside))
 
     def runs_alone(self, job: int) -> bool:
         return job in self._loners
+
+    def _share(self, job: int) -> float:
+        return self._shares.get(job, 0)

@@ -4,11 +4,16 @@ Left alone, Tune ends an actor that has no next trial, and gives the trial of an
 starting to a warm one, which leaves short trials with a single worker. So an actor without a job runs a
 *standby* trial, which only says "ready". Every actor starts with one, and a job is taken from the
 controller only when a ready actor can begin it at once.
+
+An actor keeps the placement that it started with. When another is wanted, for a larger share of a GPU or
+away from a node whose GPU is of no use, each actor ends with its job, and so makes room for a new one.
 """
 
 import os
 import time
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +25,7 @@ from ray.tune.search import Searcher
 
 from tune.execution.ray import internals
 from tune.execution.ray.channel import Channel, JobMessage
-from tune.execution.ray.resources import Node
+from tune.execution.ray.resources import Allocation, Node
 from tune.execution.ray.worker import Assignment, Worker
 
 GATHER_SECONDS = 3.0
@@ -35,13 +40,28 @@ RECOUNT_SECONDS = 2.0
 IDLE_SECONDS = 0.2
 
 
-def live_nodes() -> list[Node]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+def live_nodes(avoided: Collection[str] = ()) -> list[Node]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"] and node["NodeID"] not in avoided]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What an actor reserves, and the ids of the nodes that it must not be on."""
+
+    allocation: Allocation
+    avoided: frozenset[str] = frozenset()
+
+    @cached_property
+    def group(self) -> ray_tune.PlacementGroupFactory:
+        selector = {"ray.io/node-id": f"!in({','.join(sorted(self.avoided))})"}
+        return ray_tune.PlacementGroupFactory(
+            [{"CPU": self.allocation.cpus, "GPU": self.allocation.gpus}],
+            bundle_label_selector=[selector] if self.avoided else None,
+        )
 
 
 def fit(channel: Channel, folder: Path) -> None:
     """Run the controller's jobs. It is the controller that ends this process."""
-    allocation = channel.ask("allocation", live_nodes())
     os.environ.update(
         TUNE_MAX_PENDING_TRIALS_PG=str(10**9),  # the dispatcher sets the limit, which changes with the nodes
         TUNE_GLOBAL_CHECKPOINT_S=str(10**9),  # Tune's own record is never read
@@ -51,9 +71,7 @@ def fit(channel: Channel, folder: Path) -> None:
     internals.leave_nothing_on_the_cluster(folder / "work")
     dispatcher = Dispatcher(channel)
     ray_tune.Tuner(
-        ray_tune.with_resources(
-            Worker, ray_tune.PlacementGroupFactory([{"CPU": allocation.cpus, "GPU": allocation.gpus}])
-        ),
+        Worker,
         tune_config=ray_tune.TuneConfig(
             search_alg=JobSearcher(dispatcher),
             scheduler=JobScheduler(dispatcher),
@@ -76,11 +94,14 @@ class Dispatcher:
         self._ask = channel.ask
         self._installation = channel.ask("installation")
         self._cluster = ray.get_runtime_context().gcs_address
+        self._wanted = Placement(channel.ask("allocation", live_nodes()))
+        self._avoided: frozenset[str] = frozenset()
         self._places = self._requests = 0
         self._next_count = 0.0
         self._live: dict[str, JobMessage | None] = {}
+        self.placements: dict[str, Placement] = {}
         self._starting: set[str] = set()
-        self._successors: list[JobMessage | None] = []
+        self._successors: list[tuple[JobMessage | None, Placement]] = []
         self._shared: dict[int, ray.ObjectRef] = {}
         self._gather_until: float | None = None
         self._failed_starts = 0
@@ -102,15 +123,15 @@ class Dispatcher:
         if time.monotonic() >= self._next_count:
             self._count_places()
         if self._successors:
-            message = self._successors.pop()
-        elif len(self._live) < self._requests and len(self._live) < self._ask("demand"):
-            message = None
+            message, placement = self._successors.pop()
+        elif (peers := len(self._peers())) < self._requests and peers < self._ask("demand"):
+            message, placement = None, self._wanted
             self._starting.add(trial)
         else:
             if not self._live:
                 time.sleep(IDLE_SECONDS)  # with no actor to wait for, Tune's loop would spin
             return None
-        self._live[trial] = message
+        self._live[trial], self.placements[trial] = message, placement
         return {"assignment": message and self._assignment(message)}
 
     def heard(self, trial: str, result: dict[str, Any]) -> bool:
@@ -123,24 +144,25 @@ class Dispatcher:
                 goes_on = self._ask(kind, message.job, *values)
             if kind == "progressed" and goes_on:
                 return False
+            if kind == "unusable":
+                self._avoided |= {result["node"]}
         elif self._gathering(trial):
             return False
-        ready = len(self._live) - len(self._starting)
-        if ready > self._places:
+        if self._wanted != Placement(self._ask("share"), self._avoided) or self._ready() > self._places:
             self._count_places()  # a node may have joined
-        if ready > self._places:
-            del self._live[trial]  # its place goes to another sweep
-            return True
-        if successor := self._ask("take"):
-            self._successors.append(successor)
-        elif ready <= self._ask("demand"):
-            if not message:
-                return False
-            self._successors.append(None)
-        del self._live[trial]
+        # Otherwise its place goes to another kind of actor, or to another sweep.
+        if self.placements[trial] == self._wanted and self._ready() <= self._places:
+            if successor := self._ask("take"):
+                self._successors.append((successor, self._wanted))
+            elif self._ready() <= self._ask("demand"):
+                if not message:
+                    return False
+                self._successors.append((None, self._wanted))
+        del self._live[trial], self.placements[trial]
         return True
 
     def died(self, trial: str, report: str) -> None:
+        self.placements.pop(trial, None)
         if message := self._live.pop(trial, None):
             self._ask("lost", message.job, report)
         elif trial in self._starting:
@@ -150,8 +172,16 @@ class Dispatcher:
             self._ask("failed_to_start", report, hopeless and self._live.keys() <= self._starting)
 
     def _count_places(self) -> None:
-        self._places, self._requests = self._ask("places", self._cluster, live_nodes())
+        self._wanted = Placement(self._ask("share"), self._avoided)
+        self._places, self._requests = self._ask("places", self._cluster, live_nodes(self._avoided))
         self._next_count = time.monotonic() + RECOUNT_SECONDS
+
+    def _peers(self) -> set[str]:
+        """The trials whose actors are of the kind that is wanted now."""
+        return {trial for trial, placement in self.placements.items() if placement == self._wanted}
+
+    def _ready(self) -> int:
+        return len(self._peers() - self._starting)
 
     def _gathering(self, ready: str) -> bool:
         if ready in self._starting:
@@ -195,8 +225,12 @@ class JobScheduler(FIFOScheduler):
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__()
         self._dispatcher = dispatcher
+        self._kept = 0
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        trial.update_resources(self._dispatcher.placements[trial.trial_id].group)
+        internals.keep_freed_actors(tune_controller, trial, -self._kept)  # the successor, if any, comes first
+        self._kept = 0
         internals.share_one_folder(trial)
         internals.forget_ended_trials(tune_controller)
 
@@ -205,7 +239,8 @@ class JobScheduler(FIFOScheduler):
             if self._dispatcher.pausing:
                 internals.actor(trial).pause.remote()
             return self.CONTINUE
-        internals.keep_freed_actor(tune_controller, self._dispatcher.has_successor)
+        self._kept = int(self._dispatcher.has_successor)
+        internals.keep_freed_actors(tune_controller, trial, self._kept)
         return self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import socket
 import sys
 import traceback
 import warnings
@@ -18,6 +19,7 @@ from typing import Any
 
 from seqml.curve_points import scalars
 from seqml.data.dataset import Dataset
+from seqml.devices import UnusableGpu, gpu_is_full
 from seqml.result import Checkpoint
 from tune.execution.blame import one_line
 from tune.execution.ray.capture import Capture
@@ -90,7 +92,7 @@ def main(
 def _run(
     message: JobMessage, datasets: Mapping[str, Dataset], pipe: Connection, pausing: Callable[[], bool]
 ) -> None:
-    """Sends (kind, value) down the pipe. The last kind is "finished", "failed" or "paused"."""
+    """Sends (kind, value) down the pipe. The last kind is "finished", "paused" or one of `_failure`'s."""
     from seqml import pilot, trial
 
     def send(kind: str, value: object) -> None:
@@ -121,7 +123,17 @@ def _run(
         )
         send_pickled("finished", result)
     except BaseException as error:
-        send("failed", (one_line(error), "".join(traceback.format_exception(error))))
+        send(*_failure(error, message.allocation.gpus))
+
+
+def _failure(error: BaseException, gpus: float) -> tuple[str, tuple[str, ...]]:
+    """A card that is full beside other trials, or of no use to any, is not this trial's fault."""
+    if 0 < gpus < 1 and gpu_is_full(error):
+        return "crowded", ()
+    if gpus and isinstance(error, UnusableGpu):
+        card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+        return "unusable", (f"GPU {card} of {socket.gethostname()}", error.reason)
+    return "failed", (one_line(error), "".join(traceback.format_exception(error)))
 
 
 def _end_with_parent() -> None:

@@ -48,7 +48,7 @@ class Worker(Trainable):
         limit_spinning()
         with without_gc():
             trial_process.preload()
-        self._installation = installation()
+        self._whereabouts = {"installation": installation(), "node": ray.get_runtime_context().get_node_id()}
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._attempt = Attempt()
         self._idle: Fork | None = None
@@ -77,7 +77,7 @@ class Worker(Trainable):
     def step(self) -> dict[str, Any]:
         last = self._report()
         news = self._attempt.news(finished=last[0] == "finished")
-        return {"reports": [*news, last], "installation": self._installation}
+        return {"reports": [*news, last], **self._whereabouts}
 
     def _setup_logdir(self) -> None:
         """Tune would make a folder on each node, and leave it there."""

@@ -103,8 +103,32 @@ def meet(trial, folder, count=2):
 
 
 def share_a_node(trial, folder, count):
+    if os.environ["NODE"] == "v100":
+        return train_on_a_v100(trial)
     meet(trial, folder, count)
     return look(trial) | locate_images(trial) | {"card": os.environ["CUDA_VISIBLE_DEVICES"]}
+
+
+def train_on_a_v100(trial):
+    from tests import cards
+
+    cards.install(cards.v100)
+    trial["original"](resolve(TASKS), 0, trial["datasets"], device=trial["device"])
+
+
+def fill_the_card(trial, log, times):
+    """Save a checkpoint and run out of memory so many times. Then hold the card for a while."""
+    import torch
+
+    from tests import cards
+
+    with log.open("a") as file:
+        file.write("x")
+    if len(log.read_text()) <= times:
+        trial["checkpoints"].save(Checkpoint(log.read_bytes(), 0.5, 1.0, {}))
+        raise torch.OutOfMemoryError(cards.FULL)
+    time.sleep(1)
+    return {"card": os.environ["CUDA_VISIBLE_DEVICES"], "from": trial["checkpoints"].last}
 
 
 def look(trial):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests import cards
 from tests.seqml.data import makers
 from tests.tune.cluster import cluster_with_head
 from tests.tune.execution.ray import probes
@@ -114,28 +115,62 @@ def test_a_gpu_that_no_node_has_is_refused_at_once(head):
     assert re.search(r"asks for 1 CPU and 0.5 GPUs.* 1 CPU and 0 GPUs.* use --wait-for-nodes", done.err)
 
 
-def test_a_sweep_waits_for_a_node_then_packs_its_gpus_and_keeps_one_copy_of_the_data(
-    head, tmp_path, monkeypatch
-):
+@pytest.fixture(scope="module")
+def gpus(head, tmp_path_factory):
+    """A sweep waits for nodes. The first has a card that torch cannot use, and the second two good ones."""
+    folder = tmp_path_factory.mktemp("gpus")
+    coming = [("v100", 1, 1), ("gpus", 16, 2)]
+
     class Autoscaled(ScriptedQueue):
         def note(self, text):
-            if not self.notes:
-                nodes.enter_context(head.cluster.node("gpus", 16, 2))
+            if coming and (not self.notes or "no more trials" in text):
+                nodes.enter_context(head.cluster.node(*coming.pop(0)))
             super().note(text)
 
-    for name, value in head.cluster.membership.items():
-        monkeypatch.setenv(name, value)
-    data = probes.mapped_datasets(tmp_path)
-    queue = Autoscaled(*(probe(str(n), probes.share_a_node, tmp_path, 4, datasets=data) for n in range(12)))
-    with ExitStack() as nodes:
+    data = probes.mapped_datasets(folder)
+    queue = Autoscaled(
+        *(probe(f"small-{n}", probes.share_a_node, folder, 4, datasets=data) for n in range(12)),
+        probe("large", probes.fill_the_card, folder / "large", 1),
+        probe("huge", probes.fill_the_card, folder / "huge", 99),
+        *(probe(f"later-{n}", probes.fill_the_card, folder / "later", 0) for n in range(6)),
+    )
+    with ExitStack() as nodes, pytest.MonkeyPatch.context() as patch:
+        for name, value in head.cluster.membership.items():
+            patch.setenv(name, value)
         run(queue, Resources(gpus=0.5), Launch(address=head.cluster.address, wait_for_nodes=True))
-    assert queue.notes[0] == "Waiting for a node that has 1 CPU and 0.5 GPUs for a trial"
-    assert [result.status for result in queue.results.values()] == ["done"] * 12
-    trials = [result.provenance for result in queue.results.values()]
+    return SimpleNamespace(notes=queue.notes, results=queue.results, folder=folder)
+
+
+def test_a_sweep_waits_for_a_node_then_packs_its_gpus_and_keeps_one_copy_of_the_data(gpus):
+    assert gpus.notes[0] == "Waiting for a node that has 1 CPU and 0.5 GPUs for a trial"
+    trials = [gpus.results[f"small-{n}"].provenance for n in range(12)]
     assert Counter({trial["worker"]: trial["card"] for trial in trials}.values()) == {"0": 2, "1": 2}
     assert {trial["device"] for trial in trials} == {"cuda"}
     [(file, _)] = {trial["place"] for trial in trials}
     assert "plasma" in file
+
+
+def test_a_node_whose_card_torch_cannot_use_is_named_and_left_out_and_fails_no_trial(gpus):
+    [note] = [note for note in gpus.notes if "no more trials" in note]
+    assert f"GPU 0 of {socket.gethostname()}: {cards.NO_KERNEL} {cards.CAPABILITY}" in note
+    assert "resources.gpus=0" in note
+    assert sum("torch cannot use" in note for note in gpus.notes) == 2
+    assert [name for name, result in gpus.results.items() if result.status != "done"] == ["huge"]
+    assert len(gpus.results) == 20
+
+
+def test_a_trial_that_finds_its_card_full_goes_on_from_its_checkpoint_with_a_card_to_itself(gpus):
+    assert "large: its GPU ran out of memory. It will go on with a whole GPU" in gpus.notes
+    large = gpus.results["large"].provenance
+    assert large["from"].state == b"x"
+    others = [each.provenance for name, each in gpus.results.items() if name not in ("large", "huge")]
+    beside = [other for other in others if other["start"] < large["end"] and large["start"] < other["end"]]
+    assert large["card"] not in {other["card"] for other in beside}
+
+
+def test_a_trial_that_does_not_fit_a_whole_card_fails_in_torchs_words(gpus):
+    assert gpus.results["huge"].error == f"OutOfMemoryError: {cards.FULL}"
+    assert (gpus.folder / "huge").read_text() == "xx"
 
 
 @pytest.mark.parametrize(
