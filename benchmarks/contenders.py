@@ -89,8 +89,9 @@ def seqml_small(settings, device, precision):
 
 def seqml_pretrained(device, precision):
     """ResNet-18, with random weights."""
-    from transformers import ResNetConfig, ResNetModel
+    from transformers import ResNetConfig, ResNetModel, logging
 
+    logging.disable_progress_bar()
     sizes = ResNetConfig(hidden_sizes=[64, 128, 256, 512], depths=[2] * 4, layer_type="basic")
     with tempfile.TemporaryDirectory() as folder:
         ResNetModel(sizes).save_pretrained(folder)

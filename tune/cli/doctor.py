@@ -23,7 +23,7 @@ def doctor(out: Out = DEFAULT_OUT, data: Data = None) -> None:
     for finding in findings():
         _say(finding.subject, finding.text)
         faults += [finding.subject] * finding.fault
-    _say("Verdict", f"trials are not to be trusted on {', '.join(faults)}" if faults else "trials work here")
+    _say("Verdict", f"these checks failed: {', '.join(faults)}" if faults else "trials work here")
     raise typer.Exit(1 if faults else 0)
 
 

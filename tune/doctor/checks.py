@@ -44,17 +44,17 @@ class Finding:
 
 
 def findings() -> Iterator[Finding]:
-    described, error = _ask({"build": ["build"], "cards": ["cards"]} | _trials("cpu"))
+    described, error = _ask({"build": ["build"], "cards": ["cards"]})
     cards: dict[str, str] = described.get("cards", {})
     if "build" in described:
         yield Finding("torch", described["build"])
-    if "cards" in described:
-        listed = "\n".join(f"{device}: {kind}" for device, kind in cards.items())
-        yield Finding("Cards", listed or "torch sees none, so trials run on the CPU")
+    listed = "\n".join(f"{device}: {kind}" for device, kind in cards.items())
+    yield Finding("Cards", error or listed or "torch sees none, so trials run on the CPU", bool(error))
+    cpu, error = _ask(_trials("cpu"))
     yield Finding("cpu", error or f"ok: {len(TRIALS)} tiny trials ran", bool(error))
     first_of_kind = {kind: device for device, kind in reversed(cards.items())}
     for device in sorted(first_of_kind.values()):
-        yield from _card(device, described)
+        yield from _card(device, cpu)
 
 
 def _card(device: str, cpu: dict[str, Any]) -> Iterator[Finding]:

@@ -3,7 +3,6 @@
 A few of each test are also rehearsed on the CPU, and with REHEARSE=all, all of them.
 """
 
-import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -149,6 +148,5 @@ def test_a_finished_trial_keeps_no_memory(settings, card):
     with card() as device:
         for _ in range(3):
             tiny.result(settings, device=device)
-            gc.collect()
             held.append(torch.cuda.memory_allocated())
     assert held[2] <= held[1]

@@ -16,11 +16,11 @@ ABSENT = ("ray", "optuna", "pandas", "matplotlib", "pooch", "ruamel", "tensorboa
 @pytest.fixture
 def machine(monkeypatch):
     """What a card answers on the default and the fast path. An answer that is an error ends its process."""
-    given = {False: {"start": None}, True: {"start": True}, "asked": []}
+    given = {False: {"start": None}, True: {"start": True}, "host": {}, "asked": []}
 
     def ask(questions, fast=False):
-        own = {} if "build" in questions else given[fast]
-        given["asked"] += [questions["start"][1]] if own else []
+        own = given[fast] if "start" in questions else given["host"]
+        given["asked"] += questions.get("start", [])[1:]
         usual = {"build": "2.11", "cards": CARDS} | dict.fromkeys(checks.TIMED, 0.01 if fast else 0.03)
         answers = {}
         for name in questions:
@@ -50,7 +50,7 @@ def test_each_kind_of_card_is_checked_once(machine, cli):
         (False, {"start": "the driver is too old"}, "0", 1, "resources.gpus=0"),
         (False, {"maml": OSError("misaligned address")}, "0", 1, "maml: misaligned address"),
         (True, {"maml": OSError("no compiler")}, "0", 0, "leave SEQML_FAST_GPU unset"),
-        (True, {"maml": OSError("no compiler")}, "1", 1, "not to be trusted on cuda:0 fast, cuda:2 fast"),
+        (True, {"maml": OSError("no compiler")}, "1", 1, "failed: cuda:0 fast, cuda:2 fast"),
         (True, {"Protonet": 0.04}, "1", 0, "right here, but not always faster"),
         (True, {"start": False}, "1", 0, "without the fused kernels"),
     ],
@@ -63,6 +63,12 @@ def test_the_exit_code_is_about_the_paths_in_use(
     done = cli("doctor")
     assert (done.code, text in done.out) == (code, True)
     assert "cuda:2" in machine["asked"]
+
+
+def test_the_cpu_is_checked_though_the_driver_crashes(machine, cli):
+    machine["host"]["cards"] = OSError("Segmentation fault")
+    done = cli("doctor")
+    assert (done.code, "ok: 5 tiny trials ran" in done.out, "failed: Cards" in done.out) == (1, True, True)
 
 
 def test_no_secret_is_shown_and_a_broken_fact_is_passed_over(machine, cli, monkeypatch, out):
