@@ -212,3 +212,14 @@ def test_without_its_trials_those_that_had_ended_are_missing(out, name):
     ended = tune.load(name).trials["status"] != "pending"
     shutil.rmtree(out / "trials")
     assert tune.load(name).trials["status"].tolist() == ["missing" if each else "pending" for each in ended]
+
+
+def test_gc_takes_nothing_that_it_reports_and_an_export_has_its_tables(cli, out):
+    before, tables = trial_files(out), tune.load("methods")
+    assert cli("export", "methods", "copy").code == cli("gc", "--yes").code == 0
+    assert [path.parts[-3:] for path in before.keys() - trial_files(out).keys()] == [
+        ("superseded", "1", "result.json")
+    ]
+    for store in (out, Path("copy")):
+        assert tune.load("methods", store).trials.equals(tables.trials)
+        assert list(store.glob("methods/*/anchor.py"))

@@ -9,6 +9,7 @@ import typer
 import seqml
 from seqml.errors import InputError
 from tune.cli import data
+from tune.cli.disk import export, gc, remove
 from tune.cli.doctor import doctor
 from tune.cli.flags import TakesSettings
 from tune.cli.remote import logs, stop, submit
@@ -30,7 +31,8 @@ app.command(cls=TakesSettings)(outliving_the_terminal()(expendable("stdout")(swe
 app.command()(outliving_the_terminal()(expendable("stdout")(resume)))
 for command in (status, train, rerun, table, report, presets, serve, submit, logs, stop):
     app.command(cls=TakesSettings if command in (train, submit) else None)(command)
-app.command()(doctor)
+for plain in (gc, remove, export, doctor):
+    app.command()(plain)
 app.add_typer(data.app, name="data")
 
 

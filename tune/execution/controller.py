@@ -2,18 +2,24 @@
 
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
+from seqml.errors import InputError
 from tune.analysis.sweep_results import SweepResults, tabulate
 from tune.execution.pending import Pending
+from tune.execution.reserving import reserve_from_now, reserve_what_is_left
 from tune.execution.trial_queue import run_pending
 from tune.execution.whereabouts import record_whereabouts
 from tune.monitoring.progress import Progress
 from tune.planning.plan import Plan
 from tune.records.jobs import Job, Launch
+from tune.records.manifest import Manifest
 from tune.records.results import StoredResult
+from tune.records.wording import printable
 from tune.render.exports import write_csv_files
 from tune.render.report.writing import write_report
+from tune.storage.collection import collect_stages
+from tune.storage.reservations import store_lock
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 
@@ -47,18 +53,12 @@ class Recorder:
 def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
     """Bring the store up to the plan. The tables and the report are written however the run ends."""
     folder = store.sweep(plan.file.name)
-    pending = Pending(plan, store, launch.stale)
-    pending.refuse_stale()
-    with folder.locked():
-        if pending.wanted:
-            store.check_writable()
-        manifest, earlier = pending.manifest(), pending.earlier
-        if pending.replaces or not (
-            earlier and earlier.cells == manifest.cells and folder.is_of(plan.file.document)
-        ):
-            folder.archive(earlier)
-        folder.begin(plan.file.document, manifest, earlier)
-        record_whereabouts(plan, store)
+    with ExitStack() as running:
+        with store_lock(store, waiting=lambda: print("Waiting for seqml gc to end", file=sys.stderr)):
+            pending = Pending(plan, store, launch.stale)
+            pending.refuse_stale()
+            running.enter_context(folder.locked())
+            manifest = _begin(pending, store, folder)
         sweep = None
         try:
             try:
@@ -71,6 +71,8 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
                     folder.update(manifest := pending.manifest())
                 sweep = tabulate(store, folder, manifest, pending.results)
                 write_csv_files(sweep)
+                reserve_what_is_left(pending, folder)
+            _remove_stages(store, manifest)
             write_report(sweep, unless_current=True)
         except BaseException as stop:
             # The service, whose runs are the patient ones, draws a report when it is asked for one.
@@ -78,6 +80,29 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
                 _report_so_far(sweep, stop)
             raise
     return sweep
+
+
+def _begin(pending: Pending, store: Store, folder: SweepFolder) -> Manifest:
+    plan = pending.plan
+    if pending.wanted:
+        store.check_writable()
+    manifest, earlier = pending.manifest(), pending.earlier
+    if pending.replaces or not (
+        earlier and earlier.cells == manifest.cells and folder.is_of(plan.file.document)
+    ):
+        folder.archive(earlier)
+    folder.begin(plan.file.document, manifest, earlier)
+    record_whereabouts(plan, store)
+    reserve_from_now(pending, store, folder)
+    return manifest
+
+
+def _remove_stages(store: Store, manifest: Manifest) -> None:
+    try:
+        if manifest.keep != "stages":
+            collect_stages(store, manifest.results)
+    except InputError as error:
+        print(printable(f"The sweep's stages stay until `seqml gc` can run: {error}"), file=sys.stderr)
 
 
 def _report_so_far(sweep: SweepResults, stop: BaseException) -> None:

@@ -1,7 +1,7 @@
 """What the store has of a plan, and so which jobs are left."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -47,6 +47,8 @@ class Pending:
         """Whether a finished result that the sweep has reported gives way to another."""
         self.cancelled: frozenset[int] = frozenset()
         """The numbers of the cells whose trials are not to run."""
+        self.reserve: Callable[[Job], None] = lambda job: None
+        """Told of a further trial before the store is asked for it."""
         self._store = store
         self._numbers = {id(cell): number for number, cell in enumerate(plan.cells)}
         self._askers: defaultdict[str, list[int]] = defaultdict(list)
@@ -215,6 +217,7 @@ class Pending:
             return
         self._asked[job.trial_id] = cell, values
         self.jobs[job.trial_id] = job
+        self.reserve(job)
         folder, pin = self._store.trial(job.trial_id), self._pins.get(job.trial_id)
         found = look_up(folder, job, pin, accept_stale=self._policy != "rerun")
         if pin and not (found.result and found.result.checksum == pin):

@@ -22,15 +22,15 @@ if TYPE_CHECKING:
 
 
 def find(store: Store, given: str) -> ResultFile:
-    """The stored result whose id is, or begins with, `given`."""
+    """The latest result of the trial whose id is, or begins with, `given`."""
     check_trial_id(given)
-    found = sorted(path.parent.name for path in store.trials.glob(f"{given}*/result.json"))
+    found = sorted(path.name for path in store.trials.glob(f"{given}*") if any(path.rglob("result.json")))
     if not found:
         raise InputError(f"There is no result of a trial {given} in {store.trials}.")
     if len(found) > 1:
         raise InputError(f"{given} begins the ids of {count(len(found), 'trial')}: {', '.join(found[:5])}")
-    stored = ResultFile.read(store.trials / found[0], found[0])
-    if stored is None:
+    folder = store.trial(found[0])
+    if folder.latest_is_unreadable() or (stored := next(folder.results(), None)) is None:
         raise InputError(f"The result in {store.trials / found[0]} is damaged. Run its sweep again.")
     return stored
 
@@ -78,8 +78,14 @@ def load_model(
     if stored.status != "done":
         raise InputError(f"Trial {stored.trial_id} has {stored.status}, and so has no model: {stored.error}")
     if (weights := stored.attachment("weights.safetensors")) is None:
+        why = (
+            "`seqml gc` and `seqml export` leave them out under `keep: none`, and a copy of a store may"
+            if "weights.safetensors" in stored.sizes
+            else "its sweep had `keep: none`"
+        )
         raise InputError(
-            f"{stored.folder} has no weights.safetensors, as when a store is copied without them."
+            f"Trial {stored.trial_id} has no weights, since they were not kept: {why}. To get them, run the "
+            "sweep with `keep: final` and another --out."
         )
     flat = flatten(stored.config)
     settings = {

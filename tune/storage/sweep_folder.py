@@ -23,8 +23,9 @@ JOURNAL = "pins.log"
 """Pins that the manifest does not have yet. Rewriting that for each trial would be too slow."""
 WHEREABOUTS = "whereabouts.json"
 """Where its latest run found its data, files and code."""
+HOLDER = "holder.json"
 
-_DERIVED = (
+DERIVED = (
     *(f"{name}.csv" for name in ("trials", "summary", "points")),
     *(f"{name}.parquet" for name in ("summary", "points", "effects", "orders", "decay")),
     *("optuna.db", "report.html", "figures"),
@@ -61,7 +62,7 @@ class SweepFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the sweep's only controller."""
-        holder = self.path / "holder.json"
+        holder = self.path / HOLDER
         lock = files.try_lock(self.path)
         if lock is None:
             who = files.read(holder)
@@ -72,7 +73,7 @@ class SweepFolder:
             )
         try:
             me = {"pid": os.getpid(), "host": socket.gethostname(), "since": time.strftime("%F %T %Z")}
-            self.write(holder.name, files.encode(me))
+            self.write(holder.name, files.encode(me | {"reserves": True}))  # as older releases do not
             yield
         finally:
             with files.writing(self.path):
@@ -99,7 +100,7 @@ class SweepFolder:
             kept = files.next_folder(self.path / "history")
             for name, content in old.items():
                 files.write(kept / name, content or b"")
-            for name in _DERIVED:
+            for name in DERIVED:
                 if (self.path / name).exists():
                     (self.path / name).rename(kept / name)
 

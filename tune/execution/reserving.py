@@ -1,0 +1,34 @@
+"""Which paths of the store a sweep reserves, so that `seqml gc` leaves them."""
+
+from collections.abc import Iterable, Iterator
+
+from tune.execution.pending import Pending
+from tune.records.jobs import Job
+from tune.storage.reservations import reserve, reserve_only
+from tune.storage.store import Store
+from tune.storage.sweep_folder import SweepFolder
+
+
+def reserve_from_now(pending: Pending, store: Store, folder: SweepFolder) -> None:
+    """Under the store's lock, which has been held since `pending` began to look at results."""
+    reserve_only(folder, _paths(pending, pending.jobs.values()))
+    pending.reserve = lambda job: reserve(store, folder, _paths(pending, [job]))
+
+
+def reserve_what_is_left(pending: Pending, folder: SweepFolder) -> None:
+    """Once the manifest is written. A search that is not over may go on from any of its trials."""
+    searching = any(search.later() for search in pending.searches.values())
+    finished = {each.trial_id for each in pending.results.values() if each.status != "failed"}
+    left = [job for job in pending.jobs.values() if job.trial_id not in finished]
+    if not searching:
+        reserve_only(folder, _paths(pending, left))
+
+
+def _paths(pending: Pending, jobs: Iterable[Job]) -> Iterator[str]:
+    """A reserved trial keeps all that its stored results name, so only the others need more."""
+    for job in jobs:
+        yield f"trials/{job.trial_id}"
+        if (result := pending.results.get(job.trial_id)) is None or result.status == "failed":
+            supplied = job.config.supplied
+            yield from (f"methods/{code.digest}" for code in [supplied.code] if code)
+            yield from (f"files/{asset.digest}" for asset in supplied.assets.values())

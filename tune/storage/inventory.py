@@ -1,0 +1,93 @@
+"""Which files of a store are seqml's, and of what kind. A file of any other name is the user's."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from seqml.errors import InputError
+from tune.storage.store import Store
+from tune.storage.sweep_folder import DERIVED
+
+TOP = ("sweeps", "trials", "stages", "methods", "files")
+REMOVED = "sweeps/.removed"
+"""Where `seqml remove` puts a sweep, as N/NAME."""
+
+_HASH = "[0-9a-f]{16}"
+_TRIAL = f"trials/{_HASH}"
+_RESULT = rf"{_TRIAL}(?:/superseded/\d+)?"
+_LINE = "stages/[0-9a-f]+"
+_REMOVED = re.escape(REMOVED)
+_OF_A_SWEEP = (
+    *map(re.escape, DERIVED),
+    r"sweep\.yaml|(?:manifest|whereabouts|status|holder|submission|ending)\.json",
+    r"(?:pins|reserved|cancelled|ray)\.log|log\.txt|(?:status\.)?lock|figures/[^/]+\.(?:png|pdf)",
+    r"tensorboard/[^/]+/(?:events\.out\.tfevents\.[\d.]+\.seqml|result-\w+)",
+)
+_KINDS = [
+    (kind, re.compile(pattern), key)
+    for kind, pattern, key in (
+        ("results", rf"({_RESULT})/(?:result|scores|curves)\.json", "/result.json"),
+        ("weights", rf"({_RESULT})/weights\.safetensors", "/weights.safetensors"),
+        ("locks", f"({_TRIAL})/lock", "/"),
+        ("checkpoints", f"({_TRIAL})/checkpoint", "/"),
+        ("printed output", rf"({_TRIAL})/output\.txt", "/"),
+        ("leftovers", rf"({_TRIAL}/\.incoming)/.+", ""),
+        ("leftovers", r"(.+/\.[^/]+\.[0-9a-f]{32})", ""),
+        ("stages", rf"({_LINE}/\d+-[0-9a-f]+)(?:\.json)?", ""),
+        ("code copies", rf"(methods/{_HASH})/.+\.pyc?", ""),
+        ("files", f"(files/{_HASH})/[^/]+", ""),
+        ("removed sweeps", rf"({_REMOVED}/\d+/[^/]+)(?:/history/\d+)?/(?:{'|'.join(_OF_A_SWEEP)})", ""),
+    )
+]
+_FOLDERS = re.compile(
+    rf"{'|'.join(TOP)}|{_TRIAL}(/superseded(/\d+)?|/\.incoming(/superseded)?)?|{_LINE}"
+    rf"|methods/{_HASH}(/\w+)*|files/{_HASH}"
+    rf"|{_REMOVED}(/\d+(/[^/]+(/tensorboard(/[^/]+)?|(/history(/\d+)?)?(/figures)?))?)?"
+    r"|sweeps/[^./][^/]*(/history(/\d+)?)?(/figures)?"
+)
+_FIRST = ("result.json", "manifest.json")
+"""They say that the files beside them are there."""
+
+
+class Entry(NamedTuple):
+    path: str
+    """From the store's root."""
+    kind: str
+    """One of `_KINDS`, or "folder", or "link" for a link in the place of a folder."""
+    key: str
+    """The files of one result, stage or copy share it. trials/ID/ is what a trial has beside its results."""
+
+    @property
+    def owner(self) -> str:
+        """What a sweep would reserve it by."""
+        return "/".join(self.path.split("/", 2)[:2])
+
+
+def inventory(store: Store, folder: str) -> Iterator[Entry]:
+    """A folder's entries and then itself, in an order that is safe to remove them in. It follows no link."""
+    if not _FOLDERS.fullmatch(folder):
+        return
+    if (store.root / folder).is_symlink():
+        yield Entry(folder, "link", folder)
+        return
+    for each in sorted(listing(f"{store.root}/{folder}"), key=lambda each: each.name not in _FIRST):
+        path = f"{folder}/{each.name}"
+        if not each.is_file(follow_symlinks=False):
+            yield from inventory(store, path)
+            continue
+        for kind, pattern, key in _KINDS:
+            if found := pattern.fullmatch(path):
+                yield Entry(path, kind, found[1] + key)
+                break
+    yield Entry(folder, "folder", folder)
+
+
+def listing(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]]:
+    """Unlike `glob`, it does not take a folder that cannot be read for an empty one."""
+    try:
+        return list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}") from None
