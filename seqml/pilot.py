@@ -1,11 +1,12 @@
 """A pilot: a trial that takes only a few of each stage's steps and scores a few episodes, to time them."""
 
+import copy
 import json
 import resource
 import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from functools import partial
 from itertools import pairwise
 from statistics import median
@@ -13,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from seqml.checkpoints.saver import Checkpoints, Saver
 from seqml.config import Config
@@ -163,17 +163,21 @@ class Pilot:
         saver = Saver(run, self.device, Checkpoints(0, saved.append, lambda _: None), 0, {})
         return self._seconds(saver.save_if_due), sum(len(each.state) for each in saved)
 
+    @torch.no_grad()
     def _fill(self, samplers: list[FrozenSampler]) -> float:
         """The seconds of embedding one image. Then every table is made to look full, as it soon would be."""
         if not samplers:
             return 0.0
         first = samplers[0]
         index = torch.arange(min(FROZEN_AT_ONCE, len(first.split.images)), device=self.device)
-        seconds = self._warm(lambda: (first._table[1].clear(), first.features(index))) / len(index)
-        known = first.features(index)
+
+        def embed() -> torch.Tensor:
+            return first.backbone.features(first.images(first.pixels(index)), Norm.RUNNING)
+
+        seconds, known = self._warm(embed) / len(index), embed().cpu()
         for sampler in samplers:
             table, done = sampler._table
-            torch.index_select(known, 0, torch.arange(len(table), device=self.device) % len(known), out=table)
+            torch.index_select(known, 0, torch.arange(len(table)) % len(known), out=table)
             done.update(range(len(table) // FROZEN_AT_ONCE + 1))
         return seconds
 
@@ -210,9 +214,7 @@ class Pilot:
     def _scoring(self, run: DomainsRun) -> tuple[float, float]:
         """Images may be embedded once for all episodes, so repeating one episode tells the costs apart."""
         sampler, wanted = run.samplers["test"][0], run.config.eval_tasks
-        kind = _FrozenRepeating if isinstance(sampler, FrozenSampler) else _Repeating
-        repeating = kind(*(getattr(sampler, field.name) for field in fields(sampler)))
-        vars(repeating).update(vars(sampler))
+        repeating = _repeating(sampler)
 
         def seconds(sampler: Sampler, episodes: int) -> float:
             learner = run.learner.shaped(eval_tasks=episodes)
@@ -249,13 +251,11 @@ class Pilot:
         return (drawing + length * learning + length * (length + 1) / 2 * scoring) / runs
 
 
-class _Repeating(Sampler):
-    def indices(self, rng: np.random.Generator, count: int, disjoint: bool = False) -> NDArray[np.int64]:
-        return super().indices(rng, count, disjoint)[:1].repeat(count, 0)
-
-
-class _FrozenRepeating(_Repeating, FrozenSampler):
-    pass
+def _repeating(sampler: Sampler) -> Sampler:
+    """One whose episodes are all the same."""
+    other = copy.copy(sampler)
+    vars(other)["indices"] = lambda rng, count: sampler.indices(rng, count)[:1].repeat(count, 0)
+    return other
 
 
 def _load(sampler: Sampler) -> None:

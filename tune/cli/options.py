@@ -28,6 +28,9 @@ Overrides = Annotated[
 NewName = Annotated[str | None, typer.Option(metavar="TEXT", help="Store it under this name.")]
 Stale = Annotated[StaleChoice | None, typer.Option(help="What to do with results of other seqml code.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check it and list its cells. Run nothing.")]
+Estimate = Annotated[
+    bool, typer.Option("--estimate", help="Time a few steps, and print the time, memory and disk it needs.")
+]
 Address = Annotated[
     str | None, typer.Option(metavar="HOST:PORT|auto", help="Run the trials on this Ray cluster.")
 ]

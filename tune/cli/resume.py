@@ -13,6 +13,7 @@ from tune.cli.options import (
     CheckpointSeconds,
     Data,
     DryRun,
+    Estimate,
     Out,
     Server,
     Stale,
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from tune.records.jobs import Launch
     from tune.storage.store import Store
 
-LOCAL_OPTIONS = ("dry_run", "address", "wait_for_nodes", "checkpoint_seconds", "data")
+LOCAL_OPTIONS = ("dry_run", "estimate", "address", "wait_for_nodes", "checkpoint_seconds", "data")
 UNRECORDED = (
     "The store does not say where on this machine the sweep was run. If it has code, files or data of its "
     "own, resume it from the folder that has them, and give --data as you did then."
@@ -38,6 +39,7 @@ def resume(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="A stored or submitted sweep.")],
     dry_run: DryRun = False,
+    estimate: Estimate = False,
     stale: Stale = None,
     address: Address = None,
     wait_for_nodes: WaitForNodes = False,
@@ -56,7 +58,7 @@ def resume(
         with interruptible("Interrupted."):
             print(announce(client, client.resume(name, stale=stale), "resumed"))
         return
-    with interruptible(INTERRUPTED):
+    with interruptible("Interrupted." if estimate else INTERRUPTED):
         from tune.monitoring.heartbeat import read_heartbeat
         from tune.records.jobs import Launch
         from tune.storage.cancelled import cancelled_cells, take_up_cells
@@ -64,15 +66,22 @@ def resume(
 
         launch, store = Launch(stale, address, wait_for_nodes, checkpoint_seconds), Store(out)
         folder = store.sweep(name)
-        if not dry_run and cancelled_cells(folder) and read_heartbeat(folder) is not None:
+        if not (dry_run or estimate) and cancelled_cells(folder) and read_heartbeat(folder) is not None:
             take_up_cells(folder)
             print(printable(f"{name}: already running, and takes up its cancelled cells"))
         else:
-            _run(store, name, launch, data and data.expanduser().absolute(), typed(context, "data"), dry_run)
+            data = data and data.expanduser().absolute()
+            _run(store, name, launch, data, typed(context, "data"), dry_run, estimate)
 
 
 def _run(
-    store: "Store", name: str, launch: "Launch", data: Path | None, insists: bool, dry_run: bool
+    store: "Store",
+    name: str,
+    launch: "Launch",
+    data: Path | None,
+    insists: bool,
+    dry_run: bool,
+    estimate: bool,
 ) -> None:
     """`data` replaces the data folder of the last run if the user `insists`, or if that has gone."""
     from seqml.assets import Lookup
@@ -97,9 +106,10 @@ def _run(
     where = recorded or Whereabouts(working=Path.cwd())
     with where.entered():
         try:
-            plan = make_plan(replace(file, lookup=Lookup(where.beside)), data or "", download=not dry_run)
+            file = replace(file, lookup=Lookup(where.beside))
+            plan = make_plan(file, data or "", download=not (dry_run or estimate))
         except InputError as error:
             if recorded:
                 raise
             raise InputError(f"{error}\n{UNRECORDED}") from None
-        carry_out(plan, store, launch, dry_run)
+        carry_out(plan, store, launch, dry_run, estimate)

@@ -12,6 +12,7 @@ from tune.cli.options import (
     CheckpointSeconds,
     Data,
     DryRun,
+    Estimate,
     NewName,
     Out,
     Overrides,
@@ -35,6 +36,7 @@ def sweep(
     overrides: Overrides = None,
     name: NewName = None,
     dry_run: DryRun = False,
+    estimate: Estimate = False,
     stale: Stale = None,
     address: Address = None,
     wait_for_nodes: WaitForNodes = False,
@@ -43,23 +45,28 @@ def sweep(
     data: Data = None,
 ) -> None:
     """Run the trials of a sweep that are not stored yet, and print its table."""
-    with interruptible(INTERRUPTED):
+    with interruptible("Interrupted." if estimate else INTERRUPTED):
         from tune.planning.plan import make_plan
         from tune.records.jobs import Launch
         from tune.spec.sweep_file import open_sweep
         from tune.storage.store import Store
 
         launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds)
-        plan = make_plan(open_sweep(source, overrides or (), name), data, download=not dry_run)
-        carry_out(plan, Store(out), launch, dry_run)
+        plan = make_plan(open_sweep(source, overrides or (), name), data, download=not (dry_run or estimate))
+        carry_out(plan, Store(out), launch, dry_run, estimate)
 
 
-def carry_out(plan: "Plan", store: "Store", launch: "Launch", dry_run: bool) -> None:
+def carry_out(plan: "Plan", store: "Store", launch: "Launch", dry_run: bool, estimate: bool) -> None:
     from tune.execution.dry_run import describe
 
     if dry_run:
         print(*describe(plan, store, launch.stale), sep="\n")
-    elif not _run(plan, store, launch):
+    if estimate:
+        from tune.execution.estimate import print_estimate
+
+        if not print_estimate(plan, store, launch):
+            raise typer.Exit(1)
+    elif not dry_run and not _run(plan, store, launch):
         raise typer.Exit(1)
 
 
