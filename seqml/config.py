@@ -14,7 +14,7 @@ from seqml.errors import InputError
 from seqml.fields import MOST_SIZE, Count, Distinct, NonNegative, Options, Positive, Settings, Size, validate
 from seqml.keys import INNER_LOOP, PARTS, dotted
 from seqml.registry import definition, options_class
-from seqml.user_code import UserCode
+from seqml.user_code import Program, UserCode
 
 
 def _as_list(value: Any) -> Any:
@@ -57,6 +57,8 @@ class Supplied:
     """For each key that names a file, that file."""
     spellings: Mapping[str, Any] = field(default_factory=dict)
     """How the settings gave each of those."""
+    programs: Mapping[str, Program] = field(default_factory=dict)
+    """For each key of `sources`, what its code does."""
 
     def files(self, attribute: str) -> dict[str, Any]:
         """Those keys, with the `path` or the `digest` of each file in place of its spelling."""
@@ -121,6 +123,11 @@ class Common(Settings):
     def draws_globally(self) -> bool:
         """Whether anything in it may draw from the global generators, as dropout does."""
         return bool(self.code) or self.backbone != "conv"
+
+    @property
+    def steps_draw_globally(self) -> bool:
+        """The same, leaving the method aside."""
+        return bool(self.supplied.sources.keys() - {"method"}) or self.backbone != "conv"
 
     def definition(self, part: str) -> Any:
         """The part's class or function."""

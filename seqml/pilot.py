@@ -6,6 +6,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from itertools import pairwise
@@ -15,21 +16,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from seqml.checkpoints.saver import Checkpoints, Saver
+from seqml.checkpoints.packer import Packer
 from seqml.config import Config
 from seqml.data.dataset import Dataset
 from seqml.data.episodes import Sampler
 from seqml.devices import choose_device
+from seqml.errors import Unsavable
 from seqml.fast.cuda_graph import EAGER_STEPS
 from seqml.fast.lookup import EPISODES_AT_ONCE, FROZEN_AT_ONCE, FrozenSampler
 from seqml.networks.norm import Norm
-from seqml.protocols.curves import reported
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Diverged
 from seqml.protocols.scoring import accuracy, evaluation_episodes
 from seqml.protocols.seqfomaml import adapt
 from seqml.protocols.tasks import TasksRun, evaluation_sequence
-from seqml.result import Checkpoint, Result
+from seqml.result import Result
 from seqml.timing import StageTiming, Timing, data_bytes
 from seqml.torch_flags import torch_settings
 from seqml.trial import apart, start
@@ -159,9 +160,10 @@ class Pilot:
 
     def _checkpoint(self, run: DomainsRun | TasksRun) -> tuple[float, int]:
         """Its seconds and bytes. A run whose state cannot be saved has none."""
-        saved: list[Checkpoint] = []
-        saver = Saver(run, self.device, Checkpoints(0, saved.append, lambda _: None), 0, {})
-        return self._seconds(saver.save_if_due), sum(len(each.state) for each in saved)
+        packer, began, size = Packer(run, self.device), self.now(), 0
+        with suppress(Unsavable):
+            size = len(packer.pack(run.state(), generators=run.config.draws_globally))
+        return self.now() - began, size
 
     @torch.no_grad()
     def _fill(self, samplers: list[FrozenSampler]) -> float:
@@ -203,7 +205,7 @@ class Pilot:
                 run.advance()
 
         each, warm_up = self._steps(step, steps, STEP_SECONDS / len(run.stages), before)
-        point = reported(method.report()) if steps else {}
+        point = {k: v for k, v in run._log_point().items() if k != "domain"} if steps else {}
         saving, size = self._checkpoint(run)
         self._beats = []
         ending = self._seconds(end)

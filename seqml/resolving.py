@@ -29,7 +29,8 @@ def resolve_cell(settings: Mapping[str, Any], lookup: Lookup | None = None) -> t
     code = UserCode.joined(codes.values())
     assets, spellings = _assets(kind, flat, code, lookup)
     sources = {key: own.digest for key, own in codes.items()}
-    config = kind.of(flat, Supplied(code, sources, assets, spellings))
+    programs = {key: own.program(_modules(flat[key])) for key, own in codes.items()}
+    config = kind.of(flat, Supplied(code, sources, assets, spellings, programs))
     if isinstance(config, DomainsConfig) and not config.ordered:
         config = config.model_copy(update={"domains": tuple(sorted(config.domains, key=_order))})
     check_sizes(config)
@@ -74,6 +75,10 @@ def _named(key: str, given: Any, folder: Path | None) -> tuple[Any, UserCode | N
         found.append(find(key, each if isinstance(each, str) else name_of(each), folder))
     names = [name for name, _ in found]
     return names if key == "augment" else names[0], UserCode.joined(code for _, code in found if code)
+
+
+def _modules(names: str | list[str]) -> list[str]:
+    return [name.partition(":")[0] for name in ([names] if isinstance(names, str) else names) if ":" in name]
 
 
 def _assets(

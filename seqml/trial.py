@@ -10,7 +10,9 @@ import safetensors.torch
 import torch
 
 from seqml import global_rng, metrics, torch_flags
+from seqml.checkpoints.packer import Packer
 from seqml.checkpoints.saver import Checkpoints, Saver
+from seqml.checkpoints.sharing import Sharing, setup_of
 from seqml.config import Config, TasksConfig
 from seqml.curve_points import Point, points
 from seqml.data.dataset import Dataset
@@ -24,6 +26,7 @@ from seqml.provenance import provenance, resumed
 from seqml.registry import used_once
 from seqml.result import Result
 from seqml.rng import Streams
+from seqml.stages import stages
 from seqml.torch_flags import torch_settings
 
 
@@ -54,7 +57,6 @@ def run_trial(
         trial_id=trial_id(config, seed, datasets),
         config=config.nested(),
         seed=seed,
-        provenance=origin,
     )
     fraction = last.fraction if last else 0.0
 
@@ -64,11 +66,15 @@ def run_trial(
 
     with apart(config, seed, place) as config, torch_settings(threads, tf32=config.precision != "fp32"):
         run = start(config, seed, datasets, place, alive=alive)
-        saver = Saver(run, place, checkpoints, began, origin) if checkpoints else None
+        saver, sharing = None, None
+        if checkpoints:
+            packer, own = Packer(run, place), stages(config, seed, datasets)
+            sharing = Sharing(run, packer, own, setup_of(origin), checkpoints.offer, checkpoints.share)
+            saver = Saver(run, packer, sharing, checkpoints, began, origin)
         told = 0
         try:
             while not run.finished:
-                run.advance()
+                (sharing or run).advance()
                 if logged and (length := len(run.log.curves.get("step", ()))) > told:
                     logged(list(points(run.log.curves, told)))
                     told = length
@@ -80,6 +86,7 @@ def run_trial(
             return result(
                 status="diverged",
                 error=str(error),
+                provenance=_with_stages(origin, sharing),
                 curves=run.log.curves,
                 seconds=time.perf_counter() - began,
             )
@@ -90,6 +97,7 @@ def run_trial(
         }
     return result(
         status="done",
+        provenance=_with_stages(origin, sharing),
         metrics=_metrics(config, scores) | figures,
         scores=scores,
         curves=run.log.curves,
@@ -131,6 +139,12 @@ def start(
     if isinstance(config, TasksConfig):
         return TasksRun(config, datasets, streams, alive)
     return DomainsRun(config, datasets, streams, alive)
+
+
+def _with_stages(origin: dict[str, Any], sharing: Sharing | None) -> dict[str, Any]:
+    return (
+        origin | {"stages": sharing.names, "reused": sharing.reused} if sharing and sharing.names else origin
+    )
 
 
 def _metrics(config: Config, scores: Mapping[str, Any]) -> dict[str, float | None]:

@@ -33,6 +33,14 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Program:
+    """What a part's code does, whatever its comments, its layout and the names of its own `modules`."""
+
+    text: str
+    modules: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class UserCode:
     sources: tuple[Source, ...]
 
@@ -40,6 +48,12 @@ class UserCode:
     def digest(self) -> str:
         texts = {source.name: source.text for source in self.sources}
         return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()[:16]
+
+    def program(self, modules: Sequence[str]) -> Program:
+        """`modules` are those that the settings name. The names of the others stand in import statements."""
+        logic = {source.name: _logic(source) for source in self.sources}
+        others = [f"# {name}\n{text}" for name, text in logic.items() if name not in modules]
+        return Program("\n#\n".join([*(logic[name] for name in modules), *others]), tuple(modules))
 
     @staticmethod
     def joined(parts: "Iterable[UserCode]") -> "UserCode | None":
@@ -159,6 +173,16 @@ def _imports(source: Source) -> list[str]:
                 base = resolve_name("." * node.level + (node.module or ""), package)
                 names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
     return names
+
+
+@cache
+def _logic(source: Source) -> str:
+    tree = ast.parse(source.text)
+    for node in ast.walk(tree):
+        scope = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+        if scope and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
+            del node.body[0]  # type: ignore[attr-defined]
+    return ast.unparse(tree)
 
 
 class _Importer(MetaPathFinder, Loader):

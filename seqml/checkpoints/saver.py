@@ -2,18 +2,16 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-
-from seqml import global_rng
-from seqml.checkpoints import state as checkpoint
-from seqml.checkpoints.module_state import ModuleState
+from seqml.checkpoints.packer import Packer
+from seqml.checkpoints.sharing import Sharing
 from seqml.errors import Unsavable
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Run
 from seqml.result import Checkpoint
+from seqml.stages import Offer, SavedStage
 
 
 @dataclass(frozen=True)
@@ -27,23 +25,28 @@ class Checkpoints:
     last: Checkpoint | None = None
     urgent: Callable[[], bool] = lambda: False
     """Asked after each step: whether to save now."""
+    offer: Offer = field(default_factory=Offer)
+    share: Callable[[SavedStage], None] = lambda _: None
+    """Given each stage that the offer wants, and then the accuracies at its end."""
 
 
 class Saver:
     """Takes a run that has just been started, and brings it to the last checkpoint, if there is one."""
 
     def __init__(
-        self, run: Run, device: torch.device, checkpoints: Checkpoints, began: float, origin: dict[str, Any]
+        self,
+        run: Run,
+        packer: Packer,
+        sharing: Sharing,
+        checkpoints: Checkpoints,
+        began: float,
+        origin: dict[str, Any],
     ) -> None:
-        self._run, self._device, self._checkpoints = run, device, checkpoints
+        self._run, self._packer, self._sharing, self._checkpoints = run, packer, sharing, checkpoints
         self._began, self._origin = began, origin
-        self._module_state = None
-        self._live: dict[str, Any] = {"the learner": run.learner} if isinstance(run, DomainsRun) else {}
-        if isinstance(run, DomainsRun) and run.config.code:
-            self._module_state = ModuleState(run.method, run.config.code)
-            self._live = run.live()
         if checkpoints.last:
-            self._load(checkpoints.last.state)
+            run.load(state := packer.unpack(checkpoints.last.state))
+            sharing.load(state.get("sharing"))
         self._saved_at, self._saved_stage = time.perf_counter(), self._stage()
         self._warned = False
 
@@ -53,7 +56,8 @@ class Saver:
         if not (due or self._checkpoints.urgent()) or run.finished:
             return
         try:
-            state = self._dump()
+            whole = run.state() | {"sharing": self._sharing.state()}
+            state = self._packer.pack(whole, generators=run.config.draws_globally)
         except Unsavable as error:
             if not self._warned:
                 self._warned = True
@@ -61,24 +65,6 @@ class Saver:
         else:
             self._checkpoints.save(Checkpoint(state, run.fraction, now - self._began, self._origin))
         self._saved_at, self._saved_stage = time.perf_counter(), self._stage()
-
-    def _dump(self) -> bytes:
-        state = self._run.state()
-        if self._run.config.draws_globally:
-            state |= {"generators": global_rng.state(self._device)}
-        if not self._module_state:
-            return checkpoint.dumps(state, device=self._device, named=self._live)
-        self._module_state.check()
-        return checkpoint.dumps(state, unshared=True, device=self._device, named=self._named())
-
-    def _named(self) -> dict[str, Any]:
-        return (self._module_state.named if self._module_state else {}) | self._live
-
-    def _load(self, saved: bytes) -> None:
-        state = checkpoint.loads(saved, self._device, self._named())
-        self._run.load(state)
-        if "generators" in state:
-            global_rng.load(state["generators"], self._device)
 
     def _stage(self) -> int:
         return self._run.stages_done if isinstance(self._run, DomainsRun) else 0

@@ -1,7 +1,8 @@
 """A run's state as bytes: a safetensors file, one of whose tensors is JSON that refers to the others."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -25,16 +26,18 @@ def dumps(
     unshared: bool = False,
     device: torch.device | str = "cpu",
     named: Mapping[str, Any] | None = None,
+    modules: Sequence[str] = (),
 ) -> bytes:
     """`state` is tensors, NumPy values, numbers, strings and None, in lists, tuples and dicts.
 
     It may also hold the objects that `objects.py` allows. A tensor or object that occurs twice comes back as
     one, and any other part as a copy of its own. `unshared` refuses a state in which that would cut a tie. A
     part that is one of `named` is saved by its name, and comes back as what has that name then. Unless
-    `device`, the trial's, is the host, a tensor on the host comes back there.
+    `device`, the trial's, is the host, a tensor on the host comes back there. `modules` are saved by their
+    places in that list, so that their files may be renamed.
     """
     try:
-        encoder = _Encoder(torch.device(device), named or {})
+        encoder = _Encoder(torch.device(device), named or {}, modules)
         tree = bytearray(json.dumps(encoder.encode(state, "", 0)).encode())
         if unshared:
             _refuse_ties(encoder.changeable)
@@ -46,10 +49,10 @@ def dumps(
 
 
 class _Encoder:
-    def __init__(self, device: torch.device, named: Mapping[str, Any]) -> None:
-        self._device = device
+    def __init__(self, device: torch.device, named: Mapping[str, Any], modules: Sequence[str]) -> None:
+        self._device, self._modules = device, modules
         self._names = {
-            id(value): name
+            id(value): self._unspelt(name)
             for name, value in named.items()
             if isinstance(value, CHANGEABLE | objects.Restorable | Learner)
         }
@@ -92,13 +95,22 @@ class _Encoder:
         if described := objects.describe(value, within=self._objects > 0):
             form, content = described
             self._objects += 1
-            encoded = {"object": form, "content": inner(content, "")}
+            encoded = {
+                "object": {k: self._unspelt(v) for k, v in form.items()},
+                "content": inner(content, ""),
+            }
             self._objects -= 1
             return encoded
         raise Unsavable(
             f"{where} is a {type(value).__name__}, which cannot be checkpointed. Keep state to tensors, "
             "arrays, modules, optimisers, numbers and strings, in lists, tuples and dicts."
         )
+
+    def _unspelt(self, name: str) -> str:
+        for number, module in enumerate(self._modules):
+            if name.startswith((f"{module}.", f"{module}:")):
+                return f"<{number}>{name.removeprefix(module)}"
+        return name
 
     def _keep(self, kind: str, content: Tensor, form: dict[str, Any]) -> dict[str, Any]:
         key = str(len(self.tensors))
@@ -119,8 +131,17 @@ def _refuse_ties(parts: list[tuple[Any, str]]) -> None:
             )
 
 
-def loads(saved: bytes, device: torch.device | str, named: Mapping[str, Any] | None = None) -> Any:
+def loads(
+    saved: bytes,
+    device: torch.device | str,
+    named: Mapping[str, Any] | None = None,
+    modules: Sequence[str] = (),
+) -> Any:
+    """`modules` are today's names of those that `dumps` was given."""
     tensors = safetensors.torch.load(saved)
+
+    def spelt(name: str) -> str:
+        return re.sub(r"^<(\d+)>", lambda number: modules[int(number[1])], name)
 
     seen: list[Any] = []
 
@@ -136,9 +157,9 @@ def loads(saved: bytes, device: torch.device | str, named: Mapping[str, Any] | N
             case {"again": number}:
                 return seen[number]
             case {"object": form, "content": content}:
-                return objects.restore(form, lambda: decode(content), seen)
+                return objects.restore({k: spelt(v) for k, v in form.items()}, lambda: decode(content), seen)
             case {"named": name}:
-                return (named or {})[name]
+                return (named or {})[spelt(name)]
             case {"dict": items}:
                 return {decode(key): decode(item) for key, item in items}
             case {"tuple": items}:

@@ -1,6 +1,6 @@
 """A decoded data set: one uint8 array per split."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,3 +51,8 @@ class Dataset:
         dropped = [f"classes with too few images are dropped: {', '.join(self.dropped[:10])}{more}"]
         own = [f"its split is not the published one of {self.published}"]
         return [*own * self.own_split, *dropped * bool(self.dropped), *self.notes]
+
+
+def scored(datasets: Iterable[Dataset]) -> dict[str, str]:
+    """The prefix of each split's scores. Validation figures need every data set to have such classes."""
+    return {"test": ""} | ({"val": "val_"} if all(dataset.validates for dataset in datasets) else {})

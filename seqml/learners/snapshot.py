@@ -24,6 +24,11 @@ class Snapshot(Sequence["Tensor"]):
         self.domain, self._learner = domain, learner
         self._tensors = [tensor.clone() for tensor in learner.network.tensors()]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """It may come from a trial that begins alike, and has more or fewer domains."""
+        vars(self).update(state)
+        self._tensors = self._learner.network.fitted(self._tensors)
+
     def __getitem__(self, index: Any) -> Any:
         return self._tensors[index]
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class AGEM(Method):
+    shares_beginnings = plain_first_domain = True
+
     class Options(MemoryOptions):
         replay_tasks: Size = 3
 

@@ -51,6 +51,12 @@ class Method:
     Options: ClassVar[type[MethodOptions]] = MethodOptions
     ordered: ClassVar[bool] = True
     """False for a method that sees all domains at once: it has one stage, and the order does not apply."""
+    shares_beginnings: ClassVar[bool] = False
+    """True if it never looks at later domains, their heads or their number. No subclass inherits it."""
+    plain_first_domain: ClassVar[bool] = False
+    """True to have `sequential`'s steps on the first domain, in place of its own. Nor is this inherited."""
+    counts_domains: ClassVar[bool] = False
+    """With `shares_beginnings`: the number of domains does matter to it."""
 
     def __init__(self, context: Context) -> None:
         self.context = context

@@ -20,6 +20,8 @@ EPISODES_PER_DOMAIN = 3
 
 
 class BlockLR(Method):
+    shares_beginnings = plain_first_domain = True
+
     class Options(MemoryOptions):
         blocks: Size = 4
         hyper_lr: NonNegative

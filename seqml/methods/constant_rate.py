@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class ConstantRate(Method):
+    shares_beginnings = plain_first_domain = True
+
     class Options(MethodOptions):
         rate: NonNegative = 1e-4
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class DER(Method):
+    shares_beginnings = plain_first_domain = True
+
     class Options(MemoryOptions):
         replay_tasks: Size = 3
         logit_weight: NonNegative = 0.1

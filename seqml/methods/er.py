@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class ER(Method):
+    shares_beginnings = plain_first_domain = True
+
     class Options(MemoryOptions):
         replay_tasks: Size = 3
         replay_weight: NonNegative = 1.0

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class EWC(Method):
+    shares_beginnings = plain_first_domain = True
+
     class Options(MethodOptions):
         strength: NonNegative = 100.0
         fisher_tasks: Count = 200

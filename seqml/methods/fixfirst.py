@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class FixFirst(Method):
+    shares_beginnings = plain_first_domain = True
+
     def steps(self) -> int:
         return self.config.steps if self.domain == 0 else 0
 

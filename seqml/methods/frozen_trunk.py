@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class FrozenTrunk(Method):
+    shares_beginnings = plain_first_domain = True
+
     def step(self) -> Tensor:
         if self.domain == 0:
             return super().step()

@@ -21,6 +21,8 @@ COSH_LIMIT = 50
 
 
 class HAT(Method):
+    shares_beginnings = True
+
     class Options(MethodOptions):
         s_max: Annotated[float, Field(ge=1)] = 400.0
         sparsity: NonNegative = 0.75

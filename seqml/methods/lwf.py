@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class LwF(Method):
+    shares_beginnings = plain_first_domain = True
+
     class Options(MethodOptions):
         distil_weight: NonNegative = 1.0
         temperature: Positive = 2.0

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class MER(Method):
+    shares_beginnings = True
+
     class Options(MemoryOptions):
         beta: NonNegative = 0.03
         gamma: NonNegative = 1.0

@@ -22,6 +22,9 @@ PRIOR = ((0.25, 1.0), (0.75, math.exp(-6)))
 class UCB(Method):
     """Each trunk weight is Normal(mu, softplus(rho)^2). The network's trunk holds mu, which scoring uses."""
 
+    shares_beginnings = True
+    counts_domains = True  # Its first draws follow those of all the heads.
+
     class Options(MethodOptions):
         samples: Size = 10
         rate_scale: NonNegative = 1.0

@@ -97,6 +97,20 @@ class TrunkHeads:
         """Everything that training changes, to be changed in place."""
         return [tensor.detach() for tensor in (*self.trained(), *self.backbone.statistics(), self.head_stats)]
 
+    def count_heads(self, tensors: list[Tensor]) -> int:
+        """In the `tensors()` of this network for any number of domains."""
+        return len(tensors) - len(self.tensors()) + len(self.heads)
+
+    def fitted(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Such tensors without the heads that this one lacks, and with copies of those that they lack."""
+        theirs, ours = self.count_heads(tensors), len(self.heads)
+        heads = [
+            *tensors[1 : 1 + min(theirs, ours)],
+            *(head.detach().clone() for head in self.heads[theirs:]),
+        ]
+        head_stats = torch.cat([tensors[-1][:ours], self.head_stats[theirs:]])
+        return [tensors[0], *heads, *tensors[1 + theirs : -1], head_stats]
+
     def holding(self, tensors: list[Tensor]) -> Self:
         """The same network with copies of `tensors()`."""
         other, count = copy.copy(self), len(self.heads)

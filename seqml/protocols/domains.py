@@ -1,15 +1,19 @@
 """`protocol: domains`: train on one domain after another, and after each, score all domains so far."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from seqml import global_rng
 from seqml.augment import augmented
+from seqml.checkpoints.state import dumps
 from seqml.config import DomainsConfig
-from seqml.data.dataset import SPLITS, Dataset
+from seqml.data.dataset import SPLITS, Dataset, scored
 from seqml.data.episodes import Sampler
 from seqml.errors import InputError
 from seqml.fast.cuda_graph import GraphedStep, can_replay
@@ -17,11 +21,16 @@ from seqml.fast.lookup import make_sampler
 from seqml.learners.base import Learner
 from seqml.methods.base import Context, Method
 from seqml.methods.memory import Memory
+from seqml.methods.sequential import Sequential
 from seqml.networks.conv import CHANNELS
 from seqml.protocols.curves import final_figures, reported
-from seqml.protocols.run import TrainingLog, scored
+from seqml.protocols.run import Position, TrainingLog
 from seqml.protocols.scoring import accuracy
 from seqml.rng import Streams
+from seqml.stages import Score, rows, starts_plainly
+
+PLAIN_STREAMS = ("episodes", "augment episodes")
+"""All that plain training draws from."""
 
 
 class DomainsRun:
@@ -45,17 +54,24 @@ class DomainsRun:
         self.samplers = {part: [sampler(name, part) for name in config.datasets] for part in SPLITS}
         training, augment = self.samplers["train"][: len(config.domains)], partial(augmented, config, streams)
         memory = Memory(training, streams, getattr(config.options, "memory_tasks", 0), augment)
-        self.method: Method = config.definition("method")(
-            Context(config, self.learner, training, memory, streams, alive, augment)
-        )
+        context = Context(config, self.learner, training, memory, streams, alive, augment)
+        self._sequential = Sequential(context) if starts_plainly(config) else None
+        self._users = "method" in config.supplied.sources
         self.log = TrainingLog(self.network.trunk)
+        self.log.losses = [] if self._sequential else None
+        self.known: dict[int, dict[Score, float]] = defaultdict(dict)
+        """For each stage, the accuracies that have been taken at its end, by this trial or another."""
+        self.around_scoring: Callable[[], AbstractContextManager[None]] = nullcontext
         self._forward = config.forward and config.ordered
         names = ["matrix", *["forward_matrix"] * self._forward, *["unseen"] * bool(config.unseen)]
         self.matrices: dict[str, list[Any]] = {p + name: [] for name in names for p in self._scored.values()}
         last = len(config.domains) - 1
         self.stages = range(0 if config.ordered else last, last + 1)
-        self._replayed, self._first_sum = can_replay(config), self.network.trunk.detach().sum()
-        self._begin_stage()
+        with self._network_left_alone() if self._sequential and self._users else nullcontext():
+            self.method: Method = config.definition("method")(context)
+            self._replayed, self._first_sum = can_replay(config), self.network.trunk.detach().sum()
+            self._begin_stage()
+        self._initialised = streams.state()["init"]
 
     @property
     def stages_done(self) -> int:
@@ -67,19 +83,30 @@ class DomainsRun:
 
     @property
     def fraction(self) -> float:
-        within = 0 if self.finished else self.method.steps_done / (self.method.steps() + 1)
+        within = 0 if self.finished else self.method.steps_done / (self._trainer().steps() + 1)
         return (self.stages_done + within) / len(self.stages)
 
+    @property
+    def position(self) -> Position | None:
+        if self.finished or (self._forward and not self.matrices["forward_matrix"]):
+            return None
+        steps = self.method.steps_done
+        return Position(self.stages_done, steps, steps >= self._trainer().steps())
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is in a first domain that is trained as by `sequential`."""
+        return bool(self._sequential) and not self.stages_done
+
     def advance(self) -> None:
-        method, count = self.method, len(self.config.domains)
+        method, trainer = self.method, self._trainer()
         if self._forward and not self.matrices["forward_matrix"]:
-            self._score("forward_matrix", range(count), lambda _: (0, None))
-        elif method.steps_done < method.steps():
-            loss = self._graphed(method.step) if self._replayed else method.step()
+            with self.around_scoring():
+                self._score({"forward_matrix": range(len(self.config.domains))}, {}, lambda _: (0, None))
+        elif method.steps_done < trainer.steps():
+            loss = self._graphed(trainer.step) if self._replayed else trainer.step()
             method.steps_done += 1
-            # A module's buffers may hold infinities on purpose.
-            watched = self.network.tensors() if self.config.backbone == "conv" else self.network.trained()
-            self.log.add(loss, method.steps_done, method.steps(), watched, self._log_point)
+            self.log.add(loss, method.steps_done, self._trainer().steps(), self.watched(), self._log_point)
         else:
             self._end_stage()
 
@@ -87,10 +114,45 @@ class DomainsRun:
         head, gates = scoring or self.method.scoring(domain)
         return accuracy(self.learner, self.samplers[part][domain], part, head, gates, self._alive)
 
-    def _score(self, name: str, domains: range, scoring: Callable[[int], tuple[int, Tensor | None]]) -> None:
-        for part, prefix in self._scored.items():
-            row = [self.accuracy(part, domain, scoring(domain)) for domain in domains]
-            self.matrices[prefix + name] += row if name == "unseen" else [row]
+    def _trainer(self) -> Method:
+        if not (self._sequential and self.plain):
+            return self.method
+        self._sequential.steps_done, self._sequential.moments = self.method.steps_done, self.method.moments
+        return self._sequential
+
+    @contextmanager
+    def _network_left_alone(self) -> Iterator[None]:
+        """A plain first domain is the same for every method, whatever that has done to set itself up."""
+
+        def described() -> bytes:
+            return dumps([self._plain_state(), [each.requires_grad for each in self._leaves()]])
+
+        before = described()
+        with global_rng.kept(self.streams.device) if self.config.steps_draw_globally else nullcontext():
+            yield
+        if described() != before:
+            raise InputError(
+                f"method: {self.config.method} declares plain_first_domain, but its setup() or "
+                "begin_domain() changes the network, or takes shared episodes. Remove the declaration."
+            )
+
+    def _score(
+        self,
+        positions: Mapping[str, range],
+        known: dict[Score, float],
+        scoring: Callable[[int], tuple[int, Tensor | None]],
+    ) -> None:
+        for name, domains in positions.items():
+            for part, prefix in self._scored.items():
+                for domain in (domain for domain in domains if (part, domain) not in known):
+                    known[part, domain] = self.accuracy(part, domain, scoring(domain))
+                row = [known[part, domain] for domain in domains]
+                self.matrices[prefix + name] += row if name == "unseen" else [row]
+
+    def _score_stage(self) -> None:
+        """A domain that was not trained on has no head of its own, and takes the latest."""
+        latest, known = self.stages[self.stages_done], self.known[self.stages_done]
+        self._score(rows(self.config, latest), known, lambda domain: self.method.scoring(min(domain, latest)))
 
     def _begin_stage(self) -> None:
         method = self.method
@@ -99,7 +161,7 @@ class DomainsRun:
         self._graphed = GraphedStep(self.streams)
 
     def _end_stage(self) -> None:
-        method, config, count = self.method, self.config, len(self.config.domains)
+        method, config = self.method, self.config
         wanted = config.schedule != "constant" or config.weight_decay
         if wanted and not method.context.scheduled and not self.network.trunk.sum().equal(self._first_sum):
             raise InputError(
@@ -107,19 +169,16 @@ class DomainsRun:
                 "have not applied. Use descend(), or apply schedule() and config.weight_decay yourself."
             )
         method.end_domain()
-        self._score("matrix", range(method.domain + 1), method.scoring)
-        # A domain that was not trained on has no head of its own, and takes the latest.
-        if self._forward and not self.finished:
-            self._score(
-                "forward_matrix", range(method.domain + 1, count), lambda _: method.scoring(method.domain)
-            )
+        self.log.losses = None
+        with self.around_scoring():
+            self._score_stage()
         if not self.finished:
             self._begin_stage()
-        elif config.unseen:
-            self._score("unseen", range(count, len(config.datasets)), lambda _: method.scoring(method.domain))
 
     def _log_point(self) -> dict[str, Any]:
-        return {"domain": self.method.domain, **reported(self.method.report())}
+        """A user's method has nothing to report of steps that are not its own."""
+        report = {} if self.plain and self._users else reported(self.method.report())
+        return {"domain": self.method.domain, **report}
 
     def scores(self) -> dict[str, Any]:
         return dict(self.matrices)
@@ -174,6 +233,45 @@ class DomainsRun:
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
         self._graphed = GraphedStep(self.streams)
+
+    def watched(self) -> list[Tensor]:
+        """A module's buffers may hold infinities on purpose."""
+        return self.network.tensors() if self.config.backbone == "conv" else self.network.trained()
+
+    def stage_state(self) -> dict[str, Any]:
+        if self.plain:
+            own = {"moments": self.method.moments, "scheduled": self.method.context.scheduled}
+            return self._plain_state() | own | {"losses": self.log.losses}
+        state = self.state()
+        del state["matrices"]
+        if not self._users:  # The next domain resets them, and no built-in method reads them before.
+            state["method"]["moments"] = {}
+        if state["streams"]["init"] == self._initialised:  # Each further head has moved it.
+            del state["streams"]["init"]
+        return state
+
+    def load_stage(self, number: int, state: dict[str, Any]) -> None:
+        while self.stages_done < number:
+            self._score_stage()
+        own, theirs = self.state(), self.network.count_heads(state["network"])
+        state = state | {"network": self.network.fitted(state["network"])}
+        if "losses" in state:
+            self.load(own | state | {"streams": own["streams"] | state["streams"]})
+            self.method.moments, self.method.steps_done = state["moments"], sum(map(len, state["losses"]))
+            self.log.replay(state["losses"], self.config.steps, self._log_point)
+            return
+        ours, saved = len(self.network.heads), state["gradients"]
+        gradients = (
+            saved[: 1 + min(theirs, ours)] + own["gradients"][1 + theirs : 1 + ours] + saved[1 + theirs :]
+        )
+        self.load(
+            own | state | {"gradients": gradients, "streams": {"init": self._initialised} | state["streams"]}
+        )
+
+    def _plain_state(self) -> dict[str, Any]:
+        streams = {name: at for name, at in self.streams.state().items() if name in PLAIN_STREAMS}
+        attributes = self.network.backbone.attributes()
+        return {"network": self.network.tensors(), "attributes": attributes, "streams": streams}
 
     def _leaves(self) -> list[Tensor]:
         return [*self.network.trained(), *self.network.backbone.parameters]

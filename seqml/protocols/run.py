@@ -1,24 +1,25 @@
 """What the protocols share: a run that advances in small pieces, and its training log."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from seqml.config import Config
-from seqml.data.dataset import Dataset
 from seqml.data.episodes import labels
 from seqml.protocols.curves import append
 
 
-def scored(datasets: Iterable[Dataset]) -> dict[str, str]:
-    """The prefix of each split's scores. Validation figures need every data set to have such classes."""
-    return {"test": ""} | ({"val": "val_"} if all(dataset.validates for dataset in datasets) else {})
-
-
 class Diverged(Exception):
     """A loss, a weight or a prediction is no longer finite."""
+
+
+class Position(NamedTuple):
+    stage: int
+    steps: int
+    trained: bool
+    """Whether the stage has had all its steps."""
 
 
 class Run(Protocol):
@@ -50,6 +51,19 @@ class Run(Protocol):
 
     def load(self, state: dict[str, Any]) -> None: ...
 
+    @property
+    def position(self) -> Position | None:
+        """None outside the stages of its training."""
+
+    def watched(self) -> list[Tensor]:
+        """The tensors that must stay finite."""
+
+    def stage_state(self) -> dict[str, Any]:
+        """What another trial needs, to go on from this position."""
+
+    def load_stage(self, number: int, state: dict[str, Any]) -> None:
+        """Move on to that state of the stage of this number. The scores of all earlier ones are known."""
+
 
 class TrainingLog:
     """Mean losses over short windows. Only a window's end reads the device, and looks for divergence."""
@@ -58,6 +72,8 @@ class TrainingLog:
         self.total = like.new_zeros(())
         self.count = 0
         self.curves: dict[str, list[Any]] = {}
+        self.losses: list[Tensor] | None = None
+        """Each step's, while they are kept. A trial with other `steps` has other windows to make of them."""
 
     def add(
         self,
@@ -70,6 +86,8 @@ class TrainingLog:
         """Note the loss of the `step`-th of `steps`; at a window's end, log `point()` beside the mean."""
         self.total += loss.detach()
         self.count += 1
+        if self.losses is not None:
+            self.losses.append(loss.detach().reshape(1).clone())
         if step < steps and self.count < min(max(steps // 100, 5), 50):
             return
         where = point()
@@ -79,6 +97,16 @@ class TrainingLog:
         append(self.curves, {"step": step, "loss": (self.total / self.count).item()} | where)
         self.total.zero_()
         self.count = 0
+        self.losses = self.losses and [torch.cat(self.losses)]
+
+    def replay(self, losses: list[Tensor], steps: int, point: Callable[[], dict[str, Any]]) -> int:
+        """Begin anew with another log's `losses`, and say how many they are."""
+        self.count, self.curves, self.losses, each = 0, {}, None, torch.cat(losses)
+        self.total.zero_()
+        for step, loss in enumerate(each, 1):
+            self.add(loss, step, steps, (), point)
+        self.losses = [each]
+        return len(each)
 
 
 def correct(logits: Tensor) -> Tensor:

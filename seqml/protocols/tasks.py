@@ -12,18 +12,19 @@ from seqml import metrics
 from seqml.adam import adam_direction, rate_factor
 from seqml.augment import augmented
 from seqml.config import MetaConfig, TasksConfig
-from seqml.data.dataset import Dataset
+from seqml.data.dataset import Dataset, scored
 from seqml.data.episodes import Sampler
+from seqml.fast import fast_gpu
 from seqml.fast.cuda_graph import GraphedStep, can_replay
 from seqml.fast.lookup import make_sampler
 from seqml.networks.classifier import make_classifier
 from seqml.networks.norm import Norm
-from seqml.protocols.run import Diverged, TrainingLog, correct, scored
+from seqml.protocols.run import Diverged, Position, TrainingLog, correct
 from seqml.protocols.seqfomaml import adapt, meta_gradient
 from seqml.rng import Streams, generator
 
-GPU_VALUES = 2**28
-"""Evaluation runs advance together on a GPU, as many as have about this many pixels and activations."""
+GPU_RUNS, GPU_VALUES = 4, 2**27
+"""On a GPU's fast path, so many evaluation runs may advance together, in so many pixels and activations."""
 
 
 def evaluation_sequence(config: TasksConfig, sampler: Sampler, part: str, run: int) -> NDArray[np.int64]:
@@ -51,6 +52,7 @@ class TasksRun:
         self.steps_done = 0
         self.moments: dict[str, Tensor] = {}
         self.log = TrainingLog(self.phi)
+        self.log.losses = []
         self.right: dict[str, list[Tensor]] = {part: [] for part in self._scored}
         """For each evaluation run so far, how many queries of task i were right after task t."""
         self._replayed = can_replay(config)
@@ -72,12 +74,17 @@ class TasksRun:
         done = step * self.steps_done + run * sum(map(len, self.right.values()))
         return done / (step * self.steps + run * len(self._scored) * config.eval_runs)
 
+    @property
+    def position(self) -> Position | None:
+        training = self.steps and not any(self.right.values())
+        return Position(0, self.steps_done, self.steps_done == self.steps) if training else None
+
     def advance(self) -> None:
         self.network.norm = Norm.TRACK if self.steps_done < self.steps else Norm.TRANSDUCTIVE
         if self.steps_done < self.steps:
             loss = self._graphed(self.step) if self._replayed else self.step()
             self.steps_done += 1
-            self.log.add(loss, self.steps_done, self.steps, [self.phi], dict)
+            self.log.add(loss, self.steps_done, self.steps, self.watched(), dict)
             return
         part = next(part for part, runs in self.right.items() if len(runs) < self.config.eval_runs)
         first = len(self.right[part])
@@ -86,11 +93,9 @@ class TasksRun:
     def _runs_at_once(self) -> int:
         config = self.config
         values = config.ways * (config.eval_shots + config.eval_queries) * config.image_size**2
-        return (
-            1
-            if self.phi.is_cpu or self.network.backbone
-            else max(1, GPU_VALUES // (values * (config.eval_length + config.filters)))
-        )
+        if self.phi.is_cpu or self.network.backbone or not fast_gpu():
+            return 1
+        return min(GPU_RUNS, max(1, GPU_VALUES // (values * (config.eval_length + config.filters))))
 
     def step(self) -> Tensor:
         config, sampler = self.config, self.samplers["train"]
@@ -171,3 +176,14 @@ class TasksRun:
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
         self._graphed = GraphedStep(self.streams)
+
+    def watched(self) -> list[Tensor]:
+        return [self.phi]
+
+    def stage_state(self) -> dict[str, Any]:
+        own = {name: value for name, value in self.state().items() if name not in ("right", "log")}
+        return own | {"losses": self.log.losses}
+
+    def load_stage(self, number: int, state: dict[str, Any]) -> None:
+        self.load(self.state() | state)
+        self.log.replay(state["losses"], self.steps, dict)

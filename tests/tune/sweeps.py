@@ -108,5 +108,12 @@ def run_here(queue, resources, launch):
 
     while job := queue.take():
         save = partial(queue.saved, job)
-        checkpoints = Checkpoints(launch.checkpoint_seconds, save, queue.note, queue.checkpoint(job))
+        checkpoints = Checkpoints(
+            launch.checkpoint_seconds,
+            save,
+            queue.note,
+            queue.checkpoint(job),
+            offer=queue.offer(job),
+            share=partial(queue.staged, job),
+        )
         queue.finished(job, run_trial(job.config, job.seed, job.datasets, checkpoints=checkpoints))

@@ -68,7 +68,7 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
                 absent.append(name)
             elif old != content and not (name == WEIGHTS and _within(old, content)):
                 differences.append(f"{name} differs")
-    origin = dict(stored.provenance)
+    origin = {key: value for key, value in stored.provenance.items() if key not in ("stages", "reused")}
     breaks = origin.pop("resumed", [])
     provenance = list(_differences(origin, {key: result.provenance.get(key) for key in origin}))
     for part in breaks:

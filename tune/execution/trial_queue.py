@@ -4,6 +4,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 
 from filelock import BaseFileLock
 
@@ -11,6 +13,8 @@ from seqml.curve_points import Point
 from seqml.errors import InputError
 from seqml.result import Checkpoint, Result
 from seqml.revisions import why_stale
+from seqml.stages import Offer, SavedStage
+from tune.execution.beginnings import Beginnings
 from tune.execution.fail_fast import FailFast
 from tune.execution.pending import Pending
 from tune.monitoring.heartbeat import Heartbeat
@@ -21,6 +25,7 @@ from tune.records.excerpt import Excerpt
 from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
 from tune.records.results import StoredResult
 from tune.storage.cancelled import cancelled_cells, take_up_cells
+from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 
@@ -85,7 +90,8 @@ class TrialQueue:
     ) -> None:
         self._pending = pending
         self._record = ended
-        self._waiting = deque(pending.release())
+        self._beginnings = Beginnings(StageFiles(store), pending.plan.file.keep)
+        self._waiting = deque(self._released())
         self._store = store
         self._folder = store.sweep(pending.plan.file.name)
         self._progress = progress
@@ -131,6 +137,7 @@ class TrialQueue:
         if not self._claim_first():
             return None
         job = self._waiting.popleft()
+        self._beginnings.started(job, searching=bool(self._pending.later()))
         self._running[job.trial_id] = job
         return job
 
@@ -145,6 +152,12 @@ class TrialQueue:
         if checkpoint:
             self.note(f"Trial {job.trial_id} goes on from its checkpoint, at {checkpoint.fraction:.0%}")
         return checkpoint
+
+    def offer(self, job: Job) -> Offer:
+        return self._beginnings.offer(job)
+
+    def staged(self, job: Job, stage: SavedStage) -> None:
+        self._beginnings.saved(job, stage)
 
     def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
         self._progress.advanced(job, fraction, stalled)
@@ -186,13 +199,19 @@ class TrialQueue:
         self._store.save_supplied(job.config.supplied)
         # A failure keeps the work that led up to it. A checkpoint that led nowhere may be its cause.
         keep = result.status == "failed" and job.trial_id in self._checkpointed
+        if self._pending.plan.file.keep == "none":
+            result = replace(result, weights=None)
         record = self._store.trial(job.trial_id).save(result, keep_checkpoint=keep)
         self._let_go(job)
         self._ended(job, record)
         if sample := self._fail_fast.ended(job, record, self._running.values(), self._waiting):
             self._waiting = deque(dict.fromkeys([*sample, *self._waiting]))
 
+    def _released(self) -> list[Job]:
+        return self._beginnings.add(self._pending.release())
+
     def _let_go(self, job: Job) -> None:
+        self._beginnings.stopped(job)
         self._checkpointed.discard(job.trial_id)
         self._printing.discard(job.trial_id)
         self._locks.pop(job.trial_id).release()
@@ -206,7 +225,7 @@ class TrialQueue:
             self._progress.say(f"Cell {cell} is {'cancelled' if cell in cells else 'taken up again'}")
         self._pending.cancel(cells)
         self._pending.take_back(self._waiting)
-        self._waiting = deque(self._pending.release())
+        self._waiting = deque(self._released())
         for trial_id in self._locks.keys() - self._running.keys():
             self._locks.pop(trial_id).release()
 
@@ -215,20 +234,27 @@ class TrialQueue:
         self._progress.finished(job, record, elsewhere=elsewhere)
         self._record(job, record)
         self._tensorboard.ended(job, record)
-        self._waiting.extend(self._pending.release())
+        self._beginnings.ended(job)
+        self._waiting.extend(self._released())
 
     def _claim_first(self) -> bool:
         """Bring a job that is ours to run to the front of the queue, if there is one."""
         self._follow_cancellations()
+        busy = 0  # at the back of the queue, since other sweeps run them
         for _ in range(len(self._waiting)):
-            if not self._waiting:  # the rest has been cancelled meanwhile
+            # The rest may have been cancelled meanwhile, or be waiting for what is being trained.
+            position = self._beginnings.choose(islice(self._waiting, max(0, len(self._waiting) - busy)))
+            if position is None:
                 break
-            job = self._waiting[0]
+            job = self._waiting[position]
+            del self._waiting[position]
+            self._waiting.appendleft(job)
             if job.trial_id in self._locks:
                 return True
             lock = self._store.trial(job.trial_id).lock()
             if lock is None:
                 self._waiting.rotate(-1)
+                busy += 1
                 continue
             self._locks[job.trial_id] = lock
             found = self._pending.look_again(job)

@@ -13,6 +13,7 @@ from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.fields import Settings
 from seqml.result import Checkpoint, Result
+from seqml.stages import Offer, SavedStage
 from tune.records.excerpt import Excerpt
 
 UNITS = 10_000
@@ -125,6 +126,12 @@ class JobQueue(Protocol):
 
     def checkpoint(self, job: Job) -> Checkpoint | None:
         """What the job goes on from, if anything. Asked each time that a worker is given it."""
+
+    def offer(self, job: Job) -> Offer:
+        """The stages that the job may start from, and those to save. Asked along with `checkpoint`."""
+
+    def staged(self, job: Job, stage: SavedStage) -> None:
+        """The job's worker has sent a stage, or the accuracies at its end."""
 
     def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
         """This share of the job is done: said when a worker starts on it, then about once a second.

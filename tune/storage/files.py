@@ -29,14 +29,15 @@ def writing(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def write(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, never a part."""
+def write(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Readers see the old file or the new one, never a part. If `durable`, that holds after a power cut."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         with partial.open("wb") as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

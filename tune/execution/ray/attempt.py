@@ -97,6 +97,8 @@ class Attempt:
                         detector.beat(time.monotonic())
                     case "saved":
                         self._unsent.append((kind, trial_process.Sealed(value)))
+                    case "staged":
+                        self._notices.append((kind, trial_process.Sealed(value)))
                     case "logged":
                         self._points.extend(value)
                     case "warned":

@@ -11,6 +11,7 @@ from typing import Any
 from seqml.assets import Asset
 from seqml.identity import code_hash
 from seqml.result import Checkpoint
+from seqml.stages import Offer
 from tune.execution.ray.resources import Allocation
 
 
@@ -30,6 +31,7 @@ class JobMessage:
     stall_seconds: float
     shares_process: bool
     """Whether it leaves its process as it found it, and so may run in one with others that do."""
+    offer: Offer
 
 
 @cache

@@ -14,6 +14,7 @@ from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.provenance import provenance
 from seqml.result import Checkpoint, Result
+from seqml.stages import Offer, SavedStage
 from tune.execution import pause
 from tune.execution.blame import blamed
 from tune.execution.fair_share import deal
@@ -180,7 +181,10 @@ class Relay:
         every, limit = self._launch.checkpoint_seconds, self._resources.time_limit
         # A GPU's libraries choose their kernels by the memory that is free, and remember their choices.
         shares = not (job.config.draws_globally or assets or share.gpus or job.pilot)
-        return JobMessage(number, call, datasets, assets, share, every, last, limit, STALL_SECONDS, shares)
+        offer = Offer() if job.pilot else self._queue.offer(job)
+        return JobMessage(
+            number, call, datasets, assets, share, every, last, limit, STALL_SECONDS, shares, offer
+        )
 
     def shared(self, number: int) -> Dataset | dict[str, np.ndarray]:
         """A data set or files as plain arrays, which are all that processes share without a copy."""
@@ -218,6 +222,9 @@ class Relay:
         self._unusable.some_work = True
         self._retries.saved(number)
         self._queue.saved(self._taken[number].job, checkpoint)
+
+    def staged(self, number: int, stage: SavedStage) -> None:
+        self._queue.staged(self._taken[number].job, stage)
 
     def printed(self, number: int, output: Excerpt) -> None:
         self._queue.printed(self._taken[number].job, output)

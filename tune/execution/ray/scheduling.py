@@ -23,6 +23,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from seqml.stages import Offer
 from tune.execution.ray import internals
 from tune.execution.ray.channel import Channel, JobMessage
 from tune.execution.ray.resources import Allocation, Node
@@ -195,11 +196,11 @@ class Dispatcher:
         numbers = {*message.datasets.values(), *message.assets.values()}
         for number in numbers - self._shared.keys():
             self._shared[number] = ray.put(self._ask("shared", number))
-        # Tune sends a trial's config back with every report, so the checkpoint stays out of it.
-        checkpoint = ray.put(message.checkpoint) if message.checkpoint else None
-        return Assignment(
-            replace(message, checkpoint=None), {n: self._shared[n] for n in numbers}, checkpoint
-        )
+        # Tune sends a trial's config back with every report, so saved states stay out of it.
+        shared = {n: self._shared[n] for n in numbers}
+        if not (message.checkpoint or message.offer.stored):
+            return Assignment(message, shared, None)
+        return Assignment(replace(message, checkpoint=None, offer=Offer()), shared, ray.put(message))
 
 
 class JobSearcher(Searcher):

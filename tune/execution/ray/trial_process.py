@@ -117,7 +117,13 @@ def _run(
             threads=message.allocation.threads,
             progress=lambda fraction: send("progressed", float(fraction)),
             checkpoints=trial.Checkpoints(
-                message.checkpoint_seconds, save, partial(send, "warned"), message.checkpoint, urgent=pausing
+                message.checkpoint_seconds,
+                save,
+                partial(send, "warned"),
+                message.checkpoint,
+                urgent=pausing,
+                offer=message.offer,
+                share=partial(send_pickled, "staged"),
             ),
             logged=lambda points: send("logged", list(map(scalars, points))),
         )

@@ -7,7 +7,7 @@ import os
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -29,11 +29,12 @@ STANDBY_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Assignment:
-    """A job, with its data, files and checkpoint in the object store, as one value of a Tune config."""
+    """A job, with its data, files and saved states in the object store, as one value of a Tune config."""
 
     message: JobMessage
     shared: dict[int, ray.ObjectRef]
-    checkpoint: ray.ObjectRef | None
+    whole: ray.ObjectRef | None
+    """The message with its checkpoint and stages, if it has any."""
 
     def __deepcopy__(self, memo: object) -> Self:
         """Tune copies configs freely, and a copied reference no longer knows who owns its object."""
@@ -92,8 +93,8 @@ class Worker(Trainable):
 
     def _run(self, attempt: Attempt, assignment: Assignment) -> Report:
         message, shared = assignment.message, assignment.shared
-        if assignment.checkpoint:
-            message = replace(message, checkpoint=ray.get(assignment.checkpoint))
+        if assignment.whole:
+            message = ray.get(assignment.whole)
         with ExitStack() as stack:
             for asset, number in message.assets.items():
                 folder = TemporaryDirectory(prefix="seqml-", dir=os.environ.get("SEQML_SCRATCH"))

@@ -20,6 +20,7 @@ import psutil
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.resolving import resolve
 from seqml.result import Checkpoint, Result
+from seqml.stages import Offer
 from tests.tune.processes import alive, eventually
 from tune.records.jobs import Job
 
@@ -314,6 +315,9 @@ class ScriptedQueue:
 
     def checkpoint(self, job):
         return self.checkpoints.get(job.trial_id)
+
+    def offer(self, job):
+        return Offer()
 
     def saved(self, job, checkpoint):
         self.checkpoints[job.trial_id] = checkpoint

@@ -1,0 +1,155 @@
+"""A trial's training in stages, each under a hash of all that decides it, so that trials can share them.
+
+A stage ends with a domain's last step, before `end_domain`, or with the last meta-step of `tasks`.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from seqml.config import SHAPE, Config, DomainsConfig, MetaConfig
+from seqml.corrections import revision
+from seqml.data.dataset import Dataset, scored
+from seqml.identity import data_key, digest, identifying
+from seqml.revisions import revisions
+from seqml.seal import edits
+
+EVALUATION = ("eval_tasks", "eval_length", "eval_runs", *SHAPE.values(), "unseen", "forward")
+"""The keys that decide no training."""
+
+Place = tuple[str, int]
+"""A line, and a number of steps."""
+Score = tuple[str, int]
+"""A split, and a position among the trial's data sets."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    line: str
+    steps: int
+    extensible: bool = False
+    """Whether its line is the same for any `steps`, so that a shorter stage is its beginning."""
+    alike: str | None = None
+    """The built-in methods' line, which a user's method may start from, and never adds to."""
+    scores: Mapping[Score, str] = field(default_factory=dict)
+    """The accuracies that are taken at its end, each with a hash of what decides it beside the stage."""
+
+    @property
+    def place(self) -> Place:
+        return self.line, self.steps
+
+    @property
+    def lines(self) -> tuple[str, ...]:
+        return (self.line, self.alike) if self.alike else (self.line,)
+
+    def begins_with(self, line: str, steps: int) -> bool:
+        return line in self.lines and (steps == self.steps or (self.extensible and steps < self.steps))
+
+
+@dataclass(frozen=True)
+class SavedStage:
+    """What is known of a stage on one kind of machine, on its way to or from the store."""
+
+    line: str
+    steps: int
+    setup: str
+    state: bytes | None = field(default=None, repr=False)
+    scores: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.line}/{self.steps}-{self.setup}"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The stored stages that a trial may start from, and the places at which it is to save further ones."""
+
+    stored: Sequence[SavedStage] = ()
+    wanted: Collection[Place] = ()
+
+
+def declares(config: DomainsConfig, name: str) -> bool:
+    """A subclass may do what its base does not, so it inherits no declaration."""
+    return vars(config.definition("method")).get(name) is True
+
+
+def starts_plainly(config: DomainsConfig) -> bool:
+    return config.ordered and declares(config, "plain_first_domain")
+
+
+def rows(config: DomainsConfig, domain: int) -> dict[str, range]:
+    """The positions of the data sets that are scored after this domain, by the name of their scores."""
+    count = len(config.domains)
+    found = {"matrix": range(domain + 1)}
+    if domain < count - 1 and config.forward:
+        found["forward_matrix"] = range(domain + 1, count)
+    if domain == count - 1 and config.unseen:
+        found["unseen"] = range(count, len(config.datasets))
+    return found
+
+
+def stages(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> list[Stage]:
+    if not isinstance(config, MetaConfig | DomainsConfig):
+        return []
+    data = [data_key(config, datasets[name]) for name in config.datasets]
+    settings = _training(config, data) | {"seed": seed}
+    extensible = config.schedule == "constant"
+    if isinstance(config, MetaConfig):
+        line = _without(settings, lambda key: key == "steps" and extensible)
+        return [Stage(digest([line, data]), config.steps, extensible)]
+    count, programs = len(config.domains), config.supplied.programs
+    own = programs.get("learner")
+    curious = own and re.search(r"\.(domains|datasets|method|steps)\b|config\.options", own.text)
+    # A user's learner may draw each head's weights from a global generator.
+    settings |= {"count": count} if own or declares(config, "counts_domains") else {}
+    foresees = curious or not declares(config, "shares_beginnings")
+    scorer = settings if "method" in programs else None
+    found = []
+    for domain in range(0 if config.ordered else count - 1, count):
+        scores = {
+            (part, n): digest(
+                [scorer, part, data[n], min(n, domain + 1), config.eval_tasks, config.shape(part)]
+            )
+            for positions in rows(config, domain).values()
+            for part in scored(datasets.values())
+            for n in positions
+        }
+        if domain == 0 and starts_plainly(config) and not curious:
+            plain = _without(
+                settings, lambda key: key.startswith("method") or (key == "steps" and extensible)
+            )
+            line = digest([plain, data[0], revision("method sequential")])
+            users = digest([line, programs["method"].text]) if "method" in programs else None
+            found.append(Stage(users or line, config.steps, extensible, users and line, scores))
+        else:
+            line = digest([settings, data[: count if foresees else domain + 1], domain])
+            found.append(Stage(line, config.steps, scores=scores))
+    return found
+
+
+def _training(config: Config, data: list[Any]) -> dict[str, Any]:
+    """What decides its training, but for the seed and the domains. A user's code counts by what it does."""
+    programs, settings = config.supplied.programs, identifying(config)
+    settings = _without(settings, lambda key: key in EVALUATION or key.endswith(" source"))
+    for key, program in programs.items():
+        settings[key] = [re.sub(r"^.*:", ":", name) for name in _listed(settings[key])], program.text
+    text = "\n".join(programs[key].text for key in ("learner", "method") if key in programs)
+    if text and isinstance(config, DomainsConfig):
+        # Code that names an evaluation key may train by it. A module's `forward` is called, and is no key.
+        settings |= {key: getattr(config, key) for key in ("eval_tasks", *SHAPE.values()) if key in text}
+        settings |= (
+            {"unseen": data[len(config.domains) :]} if re.search(r"\.(unseen|datasets)\b", text) else {}
+        )
+        settings |= {"forward": config.forward} if re.search(r"\.forward\b(?!\()", text) else {}
+    corrected = {f"{part} revision": number for part, number in revisions(config).items() if number > 1}
+    return settings | corrected | {"edits": edits()}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _without(settings: Mapping[str, Any], unwanted: Callable[[str], bool]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if not unwanted(key)}
