@@ -92,14 +92,14 @@ class Lab:
         for path in set(self.steering.glob("hold-*")) - wanted:
             path.unlink()
 
-    def held(self, process, count):
+    def held(self, process, count, at=HELD_AT):
         """Wait until that many trials are held, with their latest checkpoints stored. Says where each is."""
 
         def ready():
             assert process.poll() is None, process.said()
             saved = [self.store.trial(path.parent.name).checkpoint() for path in self.checkpoints()]
             fractions = [checkpoint.fraction for checkpoint in saved if checkpoint]
-            return len(self.log("held")) >= count and fractions.count(HELD_AT) >= count
+            return len(self.log("held")) >= count and fractions.count(at) >= count
 
         eventually(ready)
         return {step["seed"]: step for step in self.log("held")}

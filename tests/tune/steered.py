@@ -59,3 +59,7 @@ class Steered(ER):
                 time.sleep(0.05)
         with (folder / "steps").open("a") as log:
             log.write(json.dumps(step) + "\n")
+
+
+class Sharing(Steered):
+    shares_beginnings = True

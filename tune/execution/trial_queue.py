@@ -30,6 +30,10 @@ from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 
 POLL_SECONDS = 0.5
+OTHER_SETUP = (
+    "Some stored training is not reused. It comes from another processor, card, number of threads or "
+    "release of torch, and would give other figures."
+)
 
 
 def run_on_ray(queue: JobQueue, resources: Resources, launch: Launch) -> int:
@@ -98,6 +102,7 @@ class TrialQueue:
         self._heartbeat = heartbeat
         self._tensorboard = tensorboard
         self._printing: set[str] = set()
+        self._setups: dict[str, set[str]] = {}
         self._locks: dict[str, BaseFileLock] = {}
         self._running: dict[str, Job] = {}
         self._checkpointed: set[str] = set()
@@ -154,7 +159,10 @@ class TrialQueue:
         return checkpoint
 
     def offer(self, job: Job) -> Offer:
-        return self._beginnings.offer(job)
+        offer = self._beginnings.offer(job)
+        if offer.stored:
+            self._setups[job.trial_id] = {each.setup for each in offer.stored}
+        return offer
 
     def staged(self, job: Job, stage: SavedStage) -> None:
         self._beginnings.saved(job, stage)
@@ -203,7 +211,10 @@ class TrialQueue:
             result = replace(result, weights=None)
         record = self._store.trial(job.trial_id).save(result, keep_checkpoint=keep)
         self._let_go(job)
-        self._ended(job, record)
+        own = {name.rpartition("-")[2] for name in result.provenance.get("stages", ())}
+        if (offered := self._setups.pop(job.trial_id, None)) and own and own.isdisjoint(offered):
+            self.note(OTHER_SETUP)
+        self._ended(job, record, reused=bool(result.provenance.get("reused")))
         if sample := self._fail_fast.ended(job, record, self._running.values(), self._waiting):
             self._waiting = deque(dict.fromkeys([*sample, *self._waiting]))
 
@@ -229,9 +240,11 @@ class TrialQueue:
         for trial_id in self._locks.keys() - self._running.keys():
             self._locks.pop(trial_id).release()
 
-    def _ended(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
+    def _ended(
+        self, job: Job, record: StoredResult, *, elsewhere: bool = False, reused: bool = False
+    ) -> None:
         self._follow_cancellations()
-        self._progress.finished(job, record, elsewhere=elsewhere)
+        self._progress.finished(job, record, elsewhere=elsewhere, reused=reused)
         self._record(job, record)
         self._tensorboard.ended(job, record)
         self._beginnings.ended(job)

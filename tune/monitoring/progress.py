@@ -74,12 +74,15 @@ class Progress:
     def dropped(self, job: Job) -> None:
         self._running.pop(job.trial_id, None)
 
-    def finished(self, job: Job, record: StoredResult, *, elsewhere: bool = False) -> None:
+    def finished(
+        self, job: Job, record: StoredResult, *, elsewhere: bool = False, reused: bool = False
+    ) -> None:
         if trial := self._running.pop(job.trial_id, None):
             self._work += 1 - trial["fraction"]
         self._ended += 1
         name = self._workload.name(job)
         notes = ["by another sweep" if elsewhere else duration(record.seconds or 0)]
+        notes += ["from stored training"] * reused
         if not self._live.is_started and self._ended < self._total and (left := self._left()):
             notes.append(left)
         line = f"[{self._ended}/{self._total}] {record.status} {name} ({', '.join(notes)})"
