@@ -39,7 +39,7 @@ CONV_KEYS = {"filters", "depth", "trunk_norm"}
 """They apply to `backbone: conv` alone."""
 ADDED = {
     **{"backbone": "conv", "augment": [], "schedule": "constant", "weight_decay": 0.0},
-    **{"unseen": [], "forward": False},
+    **{"unseen": [], "forward": False, "score_every": 1},
 }
 """The keys that the first release lacked, each with the value that it ran as. `added` gives the rest."""
 SHAPE = {"ways": "eval_ways", "shots": "eval_shots", "queries": "eval_queries"}
@@ -259,6 +259,7 @@ class DomainsConfig(Common):
     )
     unseen: Annotated[Names, Distinct] = ()
     forward: bool = False
+    score_every: Size = 1
     learner: str = "protonet"
     shots: Size = 5
     queries: Size = 10

@@ -1,7 +1,7 @@
 """ACC, BWT, forgetting, forward transfer and tau, as pure functions of an accuracy matrix.
 
 `matrix[t][i]`, for i <= t, is the accuracy in percent on task or domain i after learning t. Joint training
-has the final row alone. What is undefined is None.
+has the final row alone. What is undefined is None, as are the entries that `score_every` leaves out.
 """
 
 from collections.abc import Mapping, Sequence
@@ -51,7 +51,7 @@ def learning_acc(matrix: Matrix) -> float | None:
 
 def forgetting(matrix: Matrix) -> float | None:
     """Mean fall of the earlier tasks' accuracy from its best before the last stage: lower is better."""
-    if len(matrix) < 2:
+    if len(matrix) < 2 or any(None in row for row in matrix):
         return None
     return fmean(max(row[i] for row in matrix[i:-1]) - matrix[-1][i] for i in range(len(matrix) - 1))
 

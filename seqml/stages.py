@@ -15,13 +15,15 @@ from seqml.identity import data_key, digest, identifying
 from seqml.revisions import revisions
 from seqml.seal import edits
 
-EVALUATION = ("eval_tasks", "eval_length", "eval_runs", *SHAPE.values(), "unseen", "forward")
+EVALUATION = ("eval_tasks", "eval_length", "eval_runs", *SHAPE.values(), "unseen", "forward", "score_every")
 """The keys that decide no training."""
 
 Place = tuple[str, int]
 """A line, and a number of steps."""
 Score = tuple[str, int]
 """A split, and a position among the trial's data sets."""
+Row = Sequence[int | None]
+"""Such positions, with None for one that is not scored."""
 
 
 @dataclass(frozen=True)
@@ -79,15 +81,16 @@ def starts_plainly(config: DomainsConfig) -> bool:
     return config.ordered and declares(config, "plain_first_domain")
 
 
-def rows(config: DomainsConfig, domain: int) -> dict[str, range]:
-    """The positions of the data sets that are scored after this domain, by the name of their scores."""
+def rows(config: DomainsConfig, domain: int) -> dict[str, Row]:
+    """The scores that are taken after this domain. BWT and FWT need its own and the next domain's."""
     count = len(config.domains)
+    whole = domain == count - 1 or (domain + 1) % config.score_every == 0
     found = {"matrix": range(domain + 1)}
     if domain < count - 1 and config.forward:
         found["forward_matrix"] = range(domain + 1, count)
     if domain == count - 1 and config.unseen:
         found["unseen"] = range(count, len(config.datasets))
-    return found
+    return {name: [n if whole or n - domain in (0, 1) else None for n in row] for name, row in found.items()}
 
 
 def stages(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> list[Stage]:
@@ -115,6 +118,7 @@ def stages(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> list[S
             for positions in rows(config, domain).values()
             for part in scored(datasets.values())
             for n in positions
+            if n is not None
         }
         if domain == 0 and starts_plainly(config) and not curious:
             plain = _without(
@@ -138,7 +142,9 @@ def _training(config: Config, data: list[Any]) -> dict[str, Any]:
     text = "\n".join(programs[key].text for key in ("learner", "method") if key in programs)
     if text and isinstance(config, DomainsConfig):
         # Code that names an evaluation key may train by it. A module's `forward` is called, and is no key.
-        settings |= {key: getattr(config, key) for key in ("eval_tasks", *SHAPE.values()) if key in text}
+        settings |= {
+            key: getattr(config, key) for key in ("eval_tasks", "score_every", *SHAPE.values()) if key in text
+        }
         settings |= (
             {"unseen": data[len(config.domains) :]} if re.search(r"\.(unseen|datasets)\b", text) else {}
         )

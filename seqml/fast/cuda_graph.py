@@ -10,6 +10,7 @@ from torch import Tensor
 from seqml.config import ADDED, Config
 from seqml.fast import fast_gpu, is_gpu
 from seqml.rng import Streams
+from seqml.stages import EVALUATION
 
 Step = Callable[[], Tensor]
 
@@ -20,7 +21,7 @@ EAGER_STEPS = 2
 def can_replay(config: Config) -> bool:
     """Only the papers' own parts are known to suit a graph. Other steps may depend on Python's state."""
     flat = config.flat()
-    changed = any(flat.get(key, value) != value for key, value in ADDED.items())
+    changed = any(flat.get(key, value) != value for key, value in ADDED.items() if key not in EVALUATION)
     return not (changed or config.code) and flat.get("learner") in (None, "protonet", "anil")
 
 

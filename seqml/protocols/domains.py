@@ -27,7 +27,7 @@ from seqml.protocols.curves import final_figures, reported
 from seqml.protocols.run import Position, TrainingLog
 from seqml.protocols.scoring import accuracy
 from seqml.rng import Streams
-from seqml.stages import Score, rows, starts_plainly
+from seqml.stages import Row, Score, rows, starts_plainly
 
 PLAIN_STREAMS = ("episodes", "augment episodes")
 """All that plain training draws from."""
@@ -138,15 +138,16 @@ class DomainsRun:
 
     def _score(
         self,
-        positions: Mapping[str, range],
+        positions: Mapping[str, Row],
         known: dict[Score, float],
         scoring: Callable[[int], tuple[int, Tensor | None]],
     ) -> None:
         for name, domains in positions.items():
             for part, prefix in self._scored.items():
-                for domain in (domain for domain in domains if (part, domain) not in known):
-                    known[part, domain] = self.accuracy(part, domain, scoring(domain))
-                row = [known[part, domain] for domain in domains]
+                for domain in domains:
+                    if domain is not None and (part, domain) not in known:
+                        known[part, domain] = self.accuracy(part, domain, scoring(domain))
+                row = [None if domain is None else known[part, domain] for domain in domains]
                 self.matrices[prefix + name] += row if name == "unseen" else [row]
 
     def _score_stage(self) -> None:

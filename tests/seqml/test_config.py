@@ -28,7 +28,7 @@ def test_defaults_are_pinned():
         "protocol": "domains", "domains": ["miniimagenet", "cifar-fs", "omniglot", "aircraft", "cub"],
         "learner": "protonet", "shots": 5, "image_size": 84, "rotations": True, "heads": "per_domain",
         "trunk_norm": "none", "bn_eval": "running", "steps": 8000, "meta_batch": 3, "eval_tasks": 750,
-        "method": "sequential", "unseen": [], "forward": False, "eval_shots": 5,
+        "method": "sequential", "unseen": [], "forward": False, "eval_shots": 5, "score_every": 1,
     }  # fmt: skip
     assert resolve(DOMAINS).flat() == protonet
     assert resolve(DOMAINS | {"learner": "anil"}).flat() == protonet | {

@@ -56,7 +56,7 @@ def beside(cell: CellResults) -> dict[str, Any]:
     for key, value in theirs.items():
         allowed = STRENGTHS if key == "method.strength" else [value]
         allowed = [value, defaults[key]] if key in SHAPE.values() and key in defaults else allowed
-        if settings.get(key) not in allowed and key not in ("unseen", "forward"):
+        if settings.get(key) not in allowed and key not in ("unseen", "forward", "score_every"):
             reasons[KINDS.get(key, "settings")].append(key)
     if any(record.origin.subsets for record in cell.done.values()):
         reasons["data"].append("subsets")

@@ -19,7 +19,11 @@ from tune.spec.space import Dimension, Range, Space, Values, corners
 
 MAX_TRIES = 256
 """How many combinations of the other keys' values are tried, before a value counts as invalid."""
-NEEDS = {"fwt": "It needs `forward: true`.", "unseen_acc": "It needs `unseen` domains."}
+NEEDS = {
+    "forgetting": "It needs a sequence, and `score_every: 1`.",
+    "fwt": "It needs `forward: true`.",
+    "unseen_acc": "It needs `unseen` domains.",
+}
 
 
 @dataclass(frozen=True)
@@ -137,6 +141,10 @@ def _has(config: Config, objective: str) -> bool:
     sequence = config.ordered and len(config.domains) > 1
     return {
         **dict.fromkeys(("acc", "worst_acc", *(OF_DOMAIN + name for name in config.domains)), True),
-        **{"learning_acc": config.ordered, "bwt": sequence, "forgetting": sequence},
+        **{
+            "learning_acc": config.ordered,
+            "bwt": sequence,
+            "forgetting": sequence and config.score_every == 1,
+        },
         **{"fwt": sequence and config.forward, "unseen_acc": bool(config.unseen)},
     }.get(wanted.name, False)

@@ -51,3 +51,12 @@ def test_the_training_shape_is_the_default_and_changes_no_id():
 def test_a_shape_that_cannot_be_scored_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
         check_data(config := resolve(settings), data_for(config))
+
+
+def test_scoring_every_third_stage_leaves_gaps_and_changes_no_figure_that_stays():
+    settings = DOMAINS | {"domains": ["a", "b", "c", "a", "d"], "steps": 1, "eval_tasks": 2, "forward": True}
+    whole, sparse = result(settings), result(settings | {"score_every": 3})
+    assert sparse.metrics == whole.metrics | {"forgetting": None, "val_forgetting": None}
+    assert sparse.scores["matrix"] == [
+        row if t in (2, 4) else [None] * t + row[-1:] for t, row in enumerate(whole.scores["matrix"])
+    ]
