@@ -38,6 +38,7 @@ def test_it_has_the_sweep_alone_and_nothing_of_this_machine(cli, out, tmp_path):
     assert (cli("resume", "a", "--out=new/copy").code, cli.runner.jobs) == (0, [])
 
 
+@pytest.mark.slow
 def test_its_model_is_the_originals(cli):
     cli.runner.trial = real
     [trial_id] = tune.sweep(named("a")).trials["trial_id"]

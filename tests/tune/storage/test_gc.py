@@ -13,12 +13,13 @@ import tune
 from seqml import InputError, revisions
 from seqml.result import Checkpoint
 from tests.tune.storage.disk import kills, named, staged, tree, with_own
-from tests.tune.sweeps import DOMAINS, scripted
+from tests.tune.sweeps import DOMAINS, TASKS, run_here, scripted, stored
 from tune.execution import pending
 from tune.service.submission_file import Submission
 from tune.storage import files
 from tune.storage.collection import collect, forget
 from tune.storage.reservations import store_lock
+from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 from tune.storage.stored_trial import find
 from tune.storage.trial_folder import TrialFolder
@@ -303,6 +304,7 @@ def test_it_may_run_at_any_moment_of_a_sweep(runner, out, monkeypatch, searches)
     assert len(runs) > 10 and not any(runs)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_loses_nothing_and_the_next_run_ends_the_work(runner, out):
     runner.trial = staged
     tune.sweep(named("a"))
@@ -319,3 +321,28 @@ def test_a_kill_at_any_moment_loses_nothing_and_the_next_run_ends_the_work(runne
         gc(copy)
         assert tree(copy) == tree(out)
     assert statuses("b", copies[0]) == ["done"] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keep", ["stages", "final"])
+def test_real_stages_outlast_gc_until_their_sweep_is_done_with_them(runner, out, monkeypatch, keep):
+    """It is interrupted after its first trial, whose beginning the second shares."""
+    longer = {"domains": [*DOMAINS["domains"], "synthetic-glyphs"]}
+    variants = {"two": DOMAINS, "three": DOMAINS | longer, "tasks": TASKS}
+    sweep, save, stage = named("a", {}, variants=variants, keep=keep), TrialFolder.save, StageFiles.save
+
+    def save_and_stop(*arguments, **options):
+        save(*arguments, **options)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", run_here)
+    monkeypatch.setattr(StageFiles, "save", lambda *arguments: (stage(*arguments), runs.append(gc())))
+    runs = []
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(TrialFolder, "save", save_and_stop)
+        tune.sweep(sweep)
+    runs.append(gc())
+    trials = tune.sweep(sweep).trials["trial_id"]
+    assert stored(out, trials[1])["provenance"]["reused"]
+    assert len(runs) > 2 and not any([*runs, gc()])
+    assert len(list(out.glob("stages/*"))) == (4 if keep == "stages" else 0)
