@@ -11,6 +11,8 @@ from seqml.fast import is_gpu
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from seqml.data.episodes import Sampler
+
 BOUNDARY = 512
 
 
@@ -26,9 +28,10 @@ class Resident:
         self._held: dict[int, tuple[Tensor, Tensor, bool]] = {}
         self.reserve([])
 
-    def reserve(self, needs: Iterable[Iterable[Tensor]]) -> None:
-        """Take room for the largest of these sets of tensors, before any is asked for."""
-        sizes = [sum(map(_size, tensors)) for tensors in needs] if is_gpu(self.device) else []
+    def reserve(self, groups: Iterable[Iterable[Sampler]]) -> None:
+        """Take room for the largest of these groups, whose samplers are used together, before any is used."""
+        groups = groups if is_gpu(self.device) else []
+        sizes = [sum(_size(each) for sampler in group for each in sampler.needs()) for group in groups]
         self._block = self._free = torch.empty(max(sizes, default=0), dtype=torch.uint8, device=self.device)
 
     def turn_to(self, work: Hashable) -> None:

@@ -15,6 +15,7 @@ from seqml.checkpoints.state import dumps
 from seqml.config import DomainsConfig
 from seqml.data.dataset import SPLITS, Dataset, scored
 from seqml.data.episodes import Sampler
+from seqml.data.resident import Resident
 from seqml.errors import InputError
 from seqml.fast.cuda_graph import GraphedStep, can_replay
 from seqml.fast.lookup import make_sampler
@@ -47,12 +48,19 @@ class DomainsRun:
         self.network = self.learner.network
         if config.code:
             _ = self.network.module  # A checkpoint may refer to its parameters.
+        self._resident, backbone = Resident(streams.device), self.network.backbone
 
         def sampler(name: str, part: str) -> Sampler:
-            return make_sampler(config, datasets[name], part, CHANNELS, streams, self.network.backbone, alive)
+            return make_sampler(
+                config, datasets[name], part, CHANNELS, streams, backbone, alive, self._resident
+            )
 
         self.samplers = {part: [sampler(name, part) for name in config.datasets] for part in SPLITS}
         training, augment = self.samplers["train"][: len(config.domains)], partial(augmented, config, streams)
+        alone = [[each] for part in self._scored for each in self.samplers[part]] + [
+            [one] for one in training
+        ]
+        self._resident.reserve(alone if config.ordered else [*alone, training])
         memory = Memory(training, streams, getattr(config.options, "memory_tasks", 0), augment)
         context = Context(config, self.learner, training, memory, streams, alive, augment)
         self._sequential = Sequential(context) if starts_plainly(config) else None
@@ -100,6 +108,7 @@ class DomainsRun:
 
     def advance(self) -> None:
         method, trainer = self.method, self._trainer()
+        self._resident.turn_to(("train", method.domain))
         if self._forward and not self.matrices["forward_matrix"]:
             with self.around_scoring():
                 self._score({"forward_matrix": range(len(self.config.domains))}, {}, lambda _: (0, None))
@@ -112,6 +121,8 @@ class DomainsRun:
 
     def accuracy(self, part: str, domain: int, scoring: tuple[int, Tensor | None] | None = None) -> float:
         head, gates = scoring or self.method.scoring(domain)
+        self._graphed = GraphedStep(self.streams)
+        self._resident.turn_to((part, domain))
         return accuracy(self.learner, self.samplers[part][domain], part, head, gates, self._alive)
 
     def _trainer(self) -> Method:
@@ -158,6 +169,7 @@ class DomainsRun:
     def _begin_stage(self) -> None:
         method = self.method
         method.domain, method.steps_done, method.moments = self.stages[self.stages_done], 0, {}
+        self._resident.turn_to(("train", method.domain))
         method.begin_domain()
         self._graphed = GraphedStep(self.streams)
 

@@ -14,7 +14,8 @@ from seqml.augment import augmented
 from seqml.config import MetaConfig, TasksConfig
 from seqml.data.dataset import Dataset, scored
 from seqml.data.episodes import Sampler
-from seqml.fast import fast_gpu
+from seqml.data.resident import Resident
+from seqml.fast import fast_gpu, is_gpu
 from seqml.fast.cuda_graph import GraphedStep, can_replay
 from seqml.fast.lookup import make_sampler
 from seqml.networks.classifier import make_classifier
@@ -43,12 +44,16 @@ class TasksRun:
         self._scored = scored(datasets[name] for name in config.datasets)
         dataset = datasets[config.dataset]
         self.network = network = make_classifier(config, dataset.splits["test"].images.shape[3], streams)
+        self._resident = resident = Resident(streams.device)
         self.samplers = {
-            part: make_sampler(config, dataset, part, network.channels, streams, network.backbone, alive)
+            part: make_sampler(
+                config, dataset, part, network.channels, streams, network.backbone, alive, resident
+            )
             for part in dataset.splits
         }
         self.phi = streams.send(self.network.initial(streams["init"]))
         self.steps = config.steps if isinstance(config, MetaConfig) else 0
+        resident.reserve([self.samplers[part]] for part in [*self._scored, *["train"] * bool(self.steps)])
         self.steps_done = 0
         self.moments: dict[str, Tensor] = {}
         self.log = TrainingLog(self.phi)
@@ -82,6 +87,7 @@ class TasksRun:
     def advance(self) -> None:
         self.network.norm = Norm.TRACK if self.steps_done < self.steps else Norm.TRANSDUCTIVE
         if self.steps_done < self.steps:
+            self._resident.turn_to("train")
             loss = self._graphed(self.step) if self._replayed else self.step()
             self.steps_done += 1
             self.log.add(loss, self.steps_done, self.steps, self.watched(), dict)
@@ -93,7 +99,7 @@ class TasksRun:
     def _runs_at_once(self) -> int:
         config = self.config
         values = config.ways * (config.eval_shots + config.eval_queries) * config.image_size**2
-        if self.phi.is_cpu or self.network.backbone or not fast_gpu():
+        if self.network.backbone or not (is_gpu(self.phi.device) and fast_gpu()):
             return 1
         return min(GPU_RUNS, max(1, GPU_VALUES // (values * (config.eval_length + config.filters))))
 
@@ -123,6 +129,8 @@ class TasksRun:
     def evaluate(self, part: str, runs: range) -> list[Tensor]:
         """Learn each run's tasks in turn, scoring all so far after each. All models get the same runs."""
         config, sampler, length = self.config, self.samplers[part], self.config.eval_length
+        self._graphed = GraphedStep(self.streams)
+        self._resident.turn_to(part)
         index = [evaluation_sequence(config, sampler, part, run) for run in runs]
         tasks = sampler.episodes(self.streams.send(index))
         support, query = self.network.tasks(tasks)
