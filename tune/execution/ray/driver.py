@@ -61,7 +61,7 @@ def _start_ray(folder: Path, home: str, *, jobs_api: bool) -> Any:
     return ray.init(
         address="local",
         num_cpus=_allowed_cpus(),
-        num_gpus=None if _torch_can_use_gpus() else 0,
+        num_gpus=_allowed_gpus() if _torch_can_use_gpus() else 0,
         include_dashboard=jobs_api,
         dashboard_port=0,
         log_to_driver=False,
@@ -75,6 +75,14 @@ def _allowed_cpus() -> int | None:
     if sys.platform == "linux" and (allowed := len(os.sched_getaffinity(0))) != os.cpu_count():
         return allowed
     return None
+
+
+def _allowed_gpus() -> int | None:
+    """Ray takes -1, which hides every card, for a card, and counts a card's MIG instances as one."""
+    cards = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()
+    if cards.startswith("-"):
+        return 0
+    return len(cards.split(",")) if cards.startswith("MIG-") else None
 
 
 def _torch_can_use_gpus() -> bool:

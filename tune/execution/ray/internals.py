@@ -25,6 +25,10 @@ PRIVATE_NAMES = {
     "ray.train._internal.storage": ["_get_ray_train_session_dir"],
     "ray.train._internal.storage:StorageContext.__init__": ["trial_dir_name"],
     "ray.tune:Trainable": ["_setup_logdir"],
+    "ray.tune.execution.insufficient_resources_manager:_InsufficientResourcesManager": [
+        "on_no_available_trials"
+    ],
+    "ray.tune.execution.tune_controller:TuneController._update_trial_queue": ["blocking"],
     "ray.tune.execution.tune_controller:TrialRunnerWrapper.__init__": ["_tune_controller"],
     "ray.tune.execution.tune_controller:TuneController.__init__": [
         "_actor_cache",
@@ -145,6 +149,19 @@ def survive_any_actor_failure() -> None:
         handle(self, tracked_actor_task, exception)
 
     RayActorManager._actor_task_failed = handle_any  # type: ignore[method-assign]
+
+
+def keep_the_loop_turning() -> None:
+    """With no trial, Tune waits ten minutes for one, and meanwhile frees nothing that its last actor held.
+
+    Its warning about resources, which nobody would read, then looks for a first trial and finds none.
+    """
+    from ray.tune.execution.insufficient_resources_manager import _InsufficientResourcesManager
+    from ray.tune.execution.tune_controller import TuneController
+
+    update = TuneController._update_trial_queue
+    TuneController._update_trial_queue = lambda self, blocking: update(self)  # type: ignore[method-assign, assignment, misc]
+    _InsufficientResourcesManager.on_no_available_trials = lambda self, all_trials: None  # type: ignore[method-assign]
 
 
 def forget_ended_trials(wrapper: Any) -> None:

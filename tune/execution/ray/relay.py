@@ -40,6 +40,8 @@ LONGEST_TRACEBACK = 20_000
 NO_MEMORY = "the machine ran out of memory"
 CAUSES = {"low on memory": NO_MEMORY, "node has died": "its node was lost"}
 UNKNOWN_CAUSE = "it crashed or was killed, as by a memory limit"
+KILLED = re.compile(r"signal 9\b|SIGKILL")
+"""How the kernel enforces a limit that Ray's monitor does not see, such as that of a SLURM job."""
 
 SAME_EVERYWHERE = "Install the same seqml on every node, then run the same command again."
 
@@ -264,7 +266,7 @@ class Relay:
     def lost(self, number: int, report: str) -> None:
         """The job's process or its worker has died; `report` is what is known of the cause."""
         cause = next((cause for sign, cause in CAUSES.items() if sign in report), UNKNOWN_CAUSE)
-        if self._retries.died(number, for_memory=cause == NO_MEMORY):
+        if self._retries.died(number, for_memory=cause == NO_MEMORY or bool(KILLED.search(report))):
             plan = ". It will run alone, when no other trial can" if self._retries.runs_alone(number) else ""
             self._queue.lost(self._taken[number].job, cause + plan)
         else:

@@ -69,6 +69,7 @@ def fit(channel: Channel, folder: Path) -> None:
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
     )
     internals.survive_any_actor_failure()
+    internals.keep_the_loop_turning()
     internals.leave_nothing_on_the_cluster(folder / "work")
     dispatcher = Dispatcher(channel)
     ray_tune.Tuner(

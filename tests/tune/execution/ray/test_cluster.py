@@ -5,8 +5,10 @@ import shutil
 import socket
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from tests import cards
@@ -113,6 +115,26 @@ def test_a_gpu_that_no_node_has_is_refused_at_once(head):
     done = head.lab.run("sweep", "gpu.yaml", "--address=auto", RAY_ADDRESS=head.cluster.address)
     assert done.code == 2
     assert re.search(r"asks for 1 CPU and 0.5 GPUs.* 1 CPU and 0 GPUs.* use --wait-for-nodes", done.err)
+
+
+def test_a_sweep_that_yields_its_last_place_frees_it(head, monkeypatch):
+    class Outranked(ScriptedQueue):
+        counts = 0
+
+        def claim(self, claim):
+            if not self.results:
+                return [claim]
+            self.counts += 1
+            self.freed = not psutil.pid_exists(self.results["first"].provenance["worker"])
+            if self.freed or self.counts > 20:
+                self.script.clear()
+            return [replace(claim, workers=1), claim]
+
+    for name, value in head.cluster.membership.items():
+        monkeypatch.setenv(name, value)
+    queue = Outranked(probe("first", probes.look), 3600, probe("never", probes.look))
+    run(queue, Resources(), Launch(address=head.cluster.address))
+    assert queue.freed
 
 
 @pytest.fixture(scope="module")

@@ -61,6 +61,17 @@ def test_no_call_names_an_address_beyond_loopback(program):
     assert "htons(53)" not in trace
 
 
+def test_what_a_worker_loads_before_it_forks_asks_nothing_of_cuda():
+    code = """
+import torch
+def refuse(): raise SystemExit("CUDA was asked")
+torch.cuda.is_available = torch.cuda.device_count = torch.cuda._lazy_init = refuse
+from tune.execution.ray.trial_process import preload
+preload()
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
 def test_a_caller_keeps_its_own_ray_and_hears_what_ours_lacks(monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", ONE_WORKER)
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:

@@ -1,6 +1,7 @@
 import pytest
 
 from seqml.errors import InputError
+from tune.execution.ray.driver import _allowed_gpus
 from tune.execution.ray.resources import Allocation, allot
 from tune.records.jobs import Resources
 
@@ -48,3 +49,11 @@ def test_a_share_must_fit_on_one_node():
 def test_a_trial_needs_a_share_of_something():
     with pytest.raises(InputError, match=r"resources\.cpus is 0"):
         allot(Resources(cpus=0), [LAPTOP])
+
+
+@pytest.mark.parametrize(
+    ("cards", "count"), [("-1", 0), ("MIG-a,MIG-b", 2), ("2,3", None), ("GPU-a", None), ("", None)]
+)
+def test_ray_counts_the_cards_unless_it_would_miscount(monkeypatch, cards, count):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", cards)
+    assert _allowed_gpus() == count

@@ -382,6 +382,12 @@ def test_a_job_that_kills_every_worker_fails(story):
     assert len((story.folder / "always").read_text()) == ATTEMPTS
 
 
+def test_a_job_that_is_killed_as_by_the_kernel_gets_its_last_attempt_alone_and_one_that_crashes_does_not(
+    story,
+):
+    assert [note.partition(":")[0] for note in story.queue.notes if "run alone" in note] == ["dies-always"]
+
+
 def test_a_crash_in_native_code_counts_as_a_death_and_leaves_a_traceback(story):
     result = story.results["crashes"]
     assert result.error == f"its worker died {ATTEMPTS} times: {relay.UNKNOWN_CAUSE}"
