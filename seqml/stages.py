@@ -100,8 +100,8 @@ def stages(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> list[S
     settings = _training(config, data) | {"seed": seed}
     extensible = config.schedule == "constant"
     if isinstance(config, MetaConfig):
-        line = _without(settings, lambda key: key == "steps" and extensible)
-        return [Stage(digest([line, data]), config.steps, extensible)]
+        settings = _without(settings, lambda key: key == "steps" and extensible)
+        return [Stage(digest([settings, data]), config.steps, extensible)]
     count, programs = len(config.domains), config.supplied.programs
     own = programs.get("learner")
     curious = own and re.search(r"\.(domains|datasets|method|steps)\b|config\.options", own.text)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -66,7 +65,8 @@ def make_sampler(
     resident: Resident | None = None,
 ) -> Sampler:
     """Augmented images never repeat, so nothing is kept of them."""
-    shape: Any = *config.shape(part).values(), config.rotates(dataset), channels
+    ways, shots, queries = config.shape(part).values()
+    shape = ways, shots, queries, config.rotates(dataset), channels
     augmented = part == "train" and config.flat().get("augment")
     if backbone and backbone.frozen and not augmented:
         return FrozenSampler(

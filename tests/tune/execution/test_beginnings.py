@@ -4,11 +4,13 @@ import os
 import signal
 from collections import Counter
 
+import psutil
 import pytest
 
 import tune
 from seqml.protocols.run import TrainingLog
 from tests.tune.lab import STEERED, Lab
+from tests.tune.processes import alive, eventually
 from tests.tune.sweeps import DOMAINS, TASKS, real, run_here, scripted, stored, sweep_of
 from tune.execution.rerun import compare
 from tune.storage.store import Store
@@ -107,7 +109,9 @@ def test_a_sweep_killed_after_a_shared_beginning_repeats_no_step_and_has_the_bit
     lab.hold(0)
     with lab.sweep() as process:
         lab.held(process, 1, at=(1 + 2 / 5) / 3)
+        children = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, signal.SIGKILL)
+    eventually(lambda: not alive(children))
     lab.hold()
     assert lab.run("sweep", "s.yaml").code == 0
     assert lab.steps() == Counter({(0, d, step): (1, 2, 2)[d] for d in range(3) for step in range(4)})
