@@ -131,6 +131,6 @@ def _remove(store: Store, entries: Iterable[Entry]) -> None:
         try:
             path.rmdir() if entry.kind == "folder" else path.unlink()
         except OSError as error:
-            # A folder that stays as it is may be another user's.
+            # A folder goes only if it is empty by now.
             if entry.kind != "folder" and error.errno != errno.ENOENT:
                 raise InputError(f"Cannot remove {path}: {error.strerror}") from None
