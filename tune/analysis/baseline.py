@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tune.analysis.cell_results import CellResults, caveats
-from tune.analysis.statistics import paired
-from tune.planning.matching import baselines_for
+from tune.analysis.cell_results import SWEEP, CellResults, caveats
+from tune.analysis.statistics import LATER_COLUMNS, in_families
+from tune.planning.matching import ORDER, baselines_for
+from tune.records.manifest import Manifest
 from tune.records.metrics import CORE
 
 FIGURES = ("diff", "low", "high", "p", "p_holm")
 BASELINE_INCOMPLETE = "baseline is incomplete"
+SEVERAL_KEYS = "several keys"
 
 
 def columns(metrics: Iterable[str]) -> dict[str, Any]:
@@ -21,12 +23,16 @@ def columns(metrics: Iterable[str]) -> dict[str, Any]:
     }
 
 
+def later_columns(metrics: Iterable[str]) -> dict[str, Any]:
+    return {f"{metric}_{part}": kind for metric in metrics for part, kind in LATER_COLUMNS.items()}
+
+
 COLUMNS: dict[str, Any] = {"baseline": str, "paired_n": "Int64", **columns(CORE), "caveats": str}
 
 
 def differences(
     cells: Sequence[CellResults],
-    selector: Mapping[str, Any],
+    manifest: Manifest,
     metrics: Iterable[str],
     own: Mapping[int, list[int]],
 ) -> list[dict[str, Any]]:
@@ -36,7 +42,7 @@ def differences(
     """
     rows: list[dict[str, Any]] = [{"acc_verdict": "baseline"} for _ in cells]
     pairs = []
-    for cell, matching in baselines_for(cells, selector).items():
+    for cell, matching in baselines_for(cells, manifest.baseline).items():
         row, found = rows[cell.number], [cells[number] for number in own.get(cell.number, ())] or matching
         if len(found) != 1:
             row["acc_verdict"] = "matches several baselines" if found else "matches no baseline"
@@ -47,13 +53,27 @@ def differences(
         }
         if cell.complete and found[0].complete:
             row |= {"acc_verdict": "no seeds in common", "caveats": caveats([(cell, found[0])])}
+            row["family"] = _question(cell, found[0])
             pairs.append((cell, found[0]))
+    questions = [(cell.protocol, rows[cell.number]["family"]) for cell, _ in pairs]
     for metric in metrics:
-        family = paired([(cell.scores(metric), other.scores(metric)) for cell, other in pairs])
-        for (cell, other), result in zip(pairs, family, strict=True):
+        scores = [(cell.scores(metric), other.scores(metric)) for cell, other in pairs]
+        results = in_families(scores, questions, manifest.margin_of(metric))
+        for (cell, other), result in zip(pairs, results, strict=True):
             if result:
-                figures = {f"{metric}_{part}": getattr(result, part) for part in (*FIGURES, "verdict")}
+                figures = {
+                    f"{metric}_{part}": getattr(result, part)
+                    for part in (*FIGURES, "verdict", *LATER_COLUMNS)
+                }
                 if metric == "unseen_acc":
                     figures[f"{metric}_caveats"] = caveats([(cell, other)], metric)
                 rows[cell.number] |= figures | {"paired_n": result.n}
     return rows
+
+
+def _question(cell: CellResults, other: CellResults) -> str:
+    """The key that they differ in. Comparisons that have no single key share one family."""
+    keys = {key for key, value in cell.swept.items() if other.swept.get(key, value) != value}
+    keys -= {ORDER} if "domains" in keys else set()
+    keys = keys - {SWEEP} or keys
+    return keys.pop() if len(keys) == 1 else SEVERAL_KEYS

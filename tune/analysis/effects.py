@@ -1,13 +1,13 @@
 """What each swept key does, between cells that are otherwise equal."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
 from tune.analysis.cell_results import CellResults, caveats
-from tune.analysis.statistics import BySeed, paired, tied
+from tune.analysis.statistics import LATER_COLUMNS, BySeed, in_families, tied
 from tune.planning.matching import ORDER, Matcher, values_of
 from tune.records.metrics import CORE, Metric
 from tune.records.wording import label, show
@@ -17,6 +17,7 @@ EFFECT_COLUMNS: dict[str, Any] = {
     **{"pairs": int, "n": int},
     **dict.fromkeys(("diff", "low", "high", "p", "p_holm", "least", "most"), float),
     **{"verdict": str, "caveats": str},
+    **LATER_COLUMNS,
 }
 ORDER_COLUMNS: dict[str, Any] = {
     **{"cells": str, "metric": str, "orders": int},
@@ -89,7 +90,10 @@ def having_metric(found: Mapping[Change, Pairs], metric: str) -> dict[Change, Pa
 
 
 def effects(
-    cells: Sequence[CellResults], reference: CellResults | None, metrics: Sequence[Metric]
+    cells: Sequence[CellResults],
+    reference: CellResults | None,
+    metrics: Sequence[Metric],
+    margin_of: Callable[[str], float | None],
 ) -> list[dict[str, Any]]:
     """A row for each change and metric. A seed's difference is its mean over the change's pairs."""
     found = changes(cells, reference)
@@ -101,7 +105,8 @@ def effects(
             for change, pairs in having.items()
         }
         family = [pooled(pairs) for pairs in scores.values()]
-        for (change, pairs), (seeds, _), result in zip(scores.items(), family, paired(family), strict=True):
+        results = in_families(family, [(change.protocol, change.key) for change in scores], margin_of(metric))
+        for (change, pairs), (seeds, _), result in zip(scores.items(), family, results, strict=True):
             if result:
                 each = [fmean(new[seed] - old[seed] for seed in seeds) for new, old in pairs]
                 rows[change].append(

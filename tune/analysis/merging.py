@@ -5,10 +5,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from seqml.config import SHAPE
 from tune.analysis.cell_results import HASH, SWEEP
 from tune.analysis.contents import Contents, contents, joined, respelt
 from tune.planning.matching import ORDER, SweptCell, baselines_for, values_of
-from tune.records.manifest import CellEntry, Manifest, TrialEntry
+from tune.records.manifest import CellEntry, Manifest, PrimaryEntry, TrialEntry
 from tune.records.results import StoredResult
 from tune.storage.cancelled import cancelled_cells
 from tune.storage.versions import Version
@@ -100,6 +101,8 @@ def merge(versions: Sequence[Version]) -> tuple[Manifest, dict[str, StoredResult
         name=" + ".join(source.name for source in sources),
         varied=[SWEEP, *varied],
         baseline=selector,
+        primary=_primary(sources),
+        margin=next((each.manifest.margin for each in sources if each.manifest.margin), {}),
         cells=[cell.entry for cell in cells],
     )
     overlap = Overlap(
@@ -162,7 +165,10 @@ def _varied(sources: Sequence[_Source], cells: Sequence[_Cell]) -> list[str]:
     own = _union(source.manifest.varied for source in sources)
     found = ["protocol"] * (len({cell.entry.settings["protocol"] for cell in cells}) > 1)
     for group in _by_protocol(cells):
-        for key in _differing(group):
+        as_trained = {
+            own for key, own in SHAPE.items() if all(_value(c, key) == _value(c, own) for c in group)
+        }
+        for key in (key for key in _differing(group) if key not in as_trained):
             # A default that follows a swept key, as `queries` follows `learner`, is not itself swept.
             whole = len(_values(group, key))
             within = [s for s in sources if len(_values([c for c in group if s in c.sources], key)) == whole]
@@ -196,6 +202,17 @@ def _own_baselines(sources: Iterable[_Source], selector: dict[str, Any]) -> dict
         for cell, baselines in baselines_for(cells, selector).items():
             if baselines:
                 found.setdefault(cell.number, [each.number for each in baselines])
+    return found
+
+
+def _primary(sources: Iterable[_Source]) -> list[PrimaryEntry]:
+    """Each keeps to the cells of its own sweep."""
+    found: list[PrimaryEntry] = []
+    for source in sources:
+        for each in source.manifest.primary:
+            pairs = [(source.places[one], source.places[other]) for one, other in each.pairs]
+            entry = each.model_copy(update={"cells": f"{SWEEP}={source.name} {each.cells}", "pairs": pairs})
+            found += [entry] * (not any(map(entry.repeats, found)))
     return found
 
 

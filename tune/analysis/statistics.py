@@ -1,21 +1,30 @@
-"""Paired t-tests over seeds, corrected for how many of them a table holds."""
+"""Paired t-tests over seeds, corrected for how many of them answer one question."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import fmean
+from typing import Any
 
 import numpy as np
+
+from seqml.metrics import Array
+from tune.analysis.power import seeds_needed
 
 LEVEL = 0.05
 LEAST_SEEDS = 3
 """Two seeds give an interval and a p-value, but both rest on one degree of freedom."""
 ROUNDING = 1e-9
 
-HIGHER, LOWER, UNCLEAR = "higher", "lower", "cannot tell"
+HIGHER, LOWER, EQUIVALENT, UNCLEAR = "higher", "lower", "equivalent", "cannot tell"
 FEW_SEEDS, CONSTANT = "too few seeds to tell", "same on every seed"
 
+LATER_COLUMNS: dict[str, Any] = {"family_size": "Int64", "p_equivalent": float, "seeds_needed": "Int64"}
+"""The parts of a `Difference` that stand last in a table, so that older columns keep their places."""
+
 BySeed = Mapping[int, float]
+Pair = tuple[BySeed, BySeed]
 
 
 @dataclass(frozen=True)
@@ -27,8 +36,13 @@ class Difference:
     low: float | None = None
     high: float | None = None
     p: float | None = None
+    std: float | None = None
     p_holm: float | None = None
     """The corrected p, which decides the verdict."""
+    family_size: int | None = None
+    p_equivalent: float | None = None
+    """Corrected too."""
+    seeds_needed: int | None = None
 
     @property
     def verdict(self) -> str:
@@ -36,53 +50,98 @@ class Difference:
             return FEW_SEEDS
         if self.p_holm is None:
             return CONSTANT
-        return UNCLEAR if self.p_holm >= LEVEL else HIGHER if self.diff > 0 else LOWER
+        if self.p_holm < LEVEL:
+            return HIGHER if self.diff > 0 else LOWER
+        return EQUIVALENT if self.p_equivalent is not None and self.p_equivalent < LEVEL else UNCLEAR
 
 
 def tied(one: float, other: float) -> bool:
     return abs(one - other) <= ROUNDING
 
 
-def simultaneous(picked: Sequence[tuple[BySeed, BySeed]], among: int) -> list[Difference | None]:
-    """As `paired`, for pairs that were picked from so many by their results.
+def simultaneous(picked: Sequence[Pair], among: int) -> list[Difference | None]:
+    """For pairs that were picked from so many by their results.
 
     Bonferroni's intervals hold for all the pairs at once, and so for any, however it was picked.
     """
     return [
         replace(each, p_holm=min(1.0, each.p * among)) if each and each.p is not None else each
-        for each in paired(picked, LEVEL / max(among, 1))
+        for each in _tests(picked, LEVEL / max(among, 1))
     ]
 
 
-def paired(family: Sequence[tuple[BySeed, BySeed]], level: float = LEVEL) -> list[Difference | None]:
+def in_families(
+    pairs: Sequence[Pair], questions: Sequence[Hashable], margin: float | None
+) -> list[Difference | None]:
+    """As `paired`, for each family of the pairs that answer one question."""
+    families = defaultdict(list)
+    for number, question in enumerate(questions):
+        families[question].append(number)
+    found: dict[int, Difference | None] = {}
+    for numbers in families.values():
+        found |= zip(numbers, paired([pairs[n] for n in numbers], [margin] * len(numbers)), strict=True)
+    return [found[number] for number in range(len(pairs))]
+
+
+def paired(
+    family: Sequence[Pair], margins: Sequence[float | None] = (), size: int = 0
+) -> list[Difference | None]:
     """For each pair, the first minus the second, on the seeds that both have; None if there are none.
 
-    The p-values are Holm-corrected. An interval is not corrected, and misses with probability `level`.
+    The p-values are Holm-corrected for `size` tests, by default for those that are made. Intervals are not.
     """
+    found = _tests(family, LEVEL)
+    alike = defaultdict(list)
+    for number, each in enumerate(found):
+        if each and each.p is not None:
+            alike[each.n, margins[number] if margins else None].append((number, each))
+    size = size or sum(map(len, alike.values()))
+    p_values, p_equivalent, needed = dict[int, float](), dict[int, float](), dict[int, int | None]()
+    for (n, margin), group in alike.items():
+        numbers = [number for number, _ in group]
+        diff, std, p = np.array([(each.diff, each.std, each.p) for _, each in group]).T
+        p_values |= zip(numbers, p, strict=True)
+        needed |= zip(numbers, seeds_needed(diff, std, n, LEVEL / size, margin), strict=True)
+        if margin:
+            p_equivalent |= zip(numbers, two_one_sided(diff, std, n, margin), strict=True)
+    p_values, p_equivalent = (
+        dict(zip(own, holm([*own.values(), *[1.0] * (size - len(own))]), strict=False))
+        for own in (p_values, p_equivalent)
+    )
+    for number, each in chain(*alike.values()):
+        each = replace(each, p_holm=p_values[number], p_equivalent=p_equivalent.get(number), family_size=size)
+        found[number] = replace(each, seeds_needed=needed[number]) if each.verdict == UNCLEAR else each
+    return found
+
+
+def _tests(pairs: Sequence[Pair], level: float) -> list[Difference | None]:
+    """Without any correction. An interval misses with probability `level`."""
     found: list[Difference | None] = []
     testable = defaultdict(list)
-    for number, (one, other) in enumerate(family):
-        rows = [(one[seed], other[seed]) for seed in one if seed in other]
-        changes = [a - b for a, b in rows]
-        found.append(Difference(len(rows), fmean(changes)) if rows else None)
+    for number, (one, other) in enumerate(pairs):
+        changes = [one[seed] - other[seed] for seed in one if seed in other]
+        found.append(Difference(len(changes), fmean(changes)) if changes else None)
         # Without any spread the t statistic is undefined.
-        if rows and max(changes) - min(changes) > ROUNDING:
-            testable[len(rows)].append((number, rows))
-    if not testable:
-        return found
-    from scipy.stats import ttest_rel
-
-    tested: dict[int, Difference] = {}
+        if changes and max(changes) - min(changes) > ROUNDING:
+            testable[len(changes)].append((number, changes))
     for n, group in testable.items():
-        numbers, values = zip(*group, strict=True)
-        a, b = np.array(values).transpose(2, 0, 1)
-        test = ttest_rel(a, b, axis=1)
-        columns = np.array([(a - b).mean(1), *test.confidence_interval(1 - level), test.pvalue])
-        tested |= {at: Difference(n, *row) for at, row in zip(numbers, columns.T.tolist(), strict=True)}
-    corrected = holm([each.p or 0.0 for each in tested.values()])
-    for (number, difference), p in zip(tested.items(), corrected, strict=True):
-        found[number] = replace(difference, p_holm=p)
+        from scipy.special import stdtr, stdtrit
+
+        values = np.array([changes for _, changes in group])
+        diff, std = values.mean(1), values.std(1, ddof=1)
+        half = stdtrit(n - 1, 1 - level / 2) * std / n**0.5
+        columns = np.array([diff, diff - half, diff + half, 2 * stdtr(n - 1, -abs(diff) / std * n**0.5), std])
+        for (number, _), row in zip(group, columns.T.tolist(), strict=True):
+            found[number] = Difference(n, *row)
     return found
+
+
+def two_one_sided(diff: Array, std: Array, n: int, margin: float) -> Array:
+    """Schuirmann's p for "the difference is the margin or more, either way": that of the nearer end."""
+    from scipy.special import stdtr
+
+    p: Array = stdtr(n - 1, (abs(diff) - margin) / std * n**0.5)
+    return p
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import pandas as pd
 
 from seqml.errors import InputError
-from tune.analysis import baseline, decay, effects, published
+from tune.analysis import baseline, decay, effects, primary, published
 from tune.analysis.cell_results import SWEEP, CellResults, data_names
 from tune.analysis.changes import version_table
 from tune.analysis.decay import POOLED
@@ -92,8 +92,13 @@ class SweepResults:
     @cached_property
     def effects(self) -> pd.DataFrame:
         reference = next(iter(baselines_in(self.cells, self.manifest.baseline)), None)
-        rows = effects.effects(self.cells, reference, self.chosen or self.metrics)
+        rows = effects.effects(self.cells, reference, self.chosen or self.metrics, self.manifest.margin_of)
         return to_frame(_core_first(rows), effects.EFFECT_COLUMNS)
+
+    @cached_property
+    def primary(self) -> pd.DataFrame:
+        """All of them, whatever metrics are chosen, since they are corrected together."""
+        return to_frame(list(primary.comparisons(self.cells, self.manifest)), primary.COLUMNS)
 
     @cached_property
     def orders(self) -> pd.DataFrame:
@@ -191,7 +196,7 @@ def _tabulate(
     metrics = metrics_among(figures)
     names = [each.name for each in metrics]
     further = [name for each in metrics for name in (each.name, each.validation) if name not in FIGURES]
-    compared = _add_comparisons(reported_cells, summary, manifest.baseline, names, overlap)
+    compared = _add_comparisons(reported_cells, summary, manifest, names, overlap)
     searched = {"cell": int, "point": "Int64"} if histories else {}
     trial_types = {
         **{"trial_id": str, "variant": str, "seed": int, "status": str},
@@ -209,6 +214,7 @@ def _tabulate(
         **compared,
         **dict.fromkeys(average_columns(further), float),
         **baseline.columns(name for name in names if manifest.baseline and name not in CORE),
+        **({"family": str, **baseline.later_columns(names)} if manifest.baseline else {}),
     }
     objectives = {name: float for history in histories.values() for name in history.objectives}
     point_types = {
@@ -328,16 +334,16 @@ def _mark_best(cells: list[CellResults], summary: list[Row]) -> None:
 def _add_comparisons(
     cells: list[CellResults],
     summary: list[Row],
-    selector: Mapping[str, Any],
+    manifest: Manifest,
     metrics: list[str],
     overlap: Overlap,
 ) -> dict[str, Any]:
     """With the baseline and with the published figures. Returns the columns that the sweep has a use for."""
-    if selector:
-        differences = baseline.differences(cells, selector, metrics, overlap.baselines)
+    if manifest.baseline:
+        differences = baseline.differences(cells, manifest, metrics, overlap.baselines)
         for row, difference in zip(summary, differences, strict=True):
             row |= difference
     theirs = [published.beside(cell) for cell in cells]
     for row, figures in zip(summary, theirs, strict=True):
         row |= figures
-    return (baseline.COLUMNS if selector else {}) | (published.COLUMNS if any(theirs) else {})
+    return (baseline.COLUMNS if manifest.baseline else {}) | (published.COLUMNS if any(theirs) else {})

@@ -31,6 +31,11 @@ class Tables:
         return self._sweep.effects
 
     @property
+    def primary(self) -> pd.DataFrame:
+        """The comparisons that the sweep file names as its primary ones."""
+        return self._sweep.primary
+
+    @property
     def orders(self) -> pd.DataFrame:
         """Each method's spread across the orders of its domains."""
         return self._sweep.orders

@@ -35,6 +35,9 @@ def table(
     points: Annotated[
         bool, typer.Option("--points", help="Every point of its searches, in place of the summary.")
     ] = False,
+    primary: Annotated[
+        bool, typer.Option("--primary", help="The comparisons named under `primary`.")
+    ] = False,
     effects: Annotated[bool, typer.Option("--effects", help="What each swept key does.")] = False,
     orders: Annotated[bool, typer.Option("--orders", help="The spread across domain orders.")] = False,
     decay: Annotated[bool, typer.Option("--decay", help="The decay fits, with bootstrap intervals.")] = False,
@@ -52,7 +55,8 @@ def table(
     from rich.console import Console
 
     flags = {"points": points or form is Format.optuna, "effects": effects, "orders": orders, "decay": decay}
-    view, *others = [name for name, given in (flags | {"versions": versions}).items() if given] or ["summary"]
+    flags |= {"primary": primary, "versions": versions}
+    view, *others = [name for name, given in flags.items() if given] or ["summary"]
     if others:
         raise InputError(f"Choose one table: the {view}, or the {others[0]}.")
     file = {"parquet": f"{view}.parquet", "optuna": "optuna.db"}.get(form or "")

@@ -188,6 +188,8 @@ class Pending:
             name=file.name,
             varied=plan.varied,
             baseline=file.baseline,
+            primary=plan.primary,
+            margin=file.margin,
             cells=cells,
             data=plan.data(),
             keep=file.keep,

@@ -52,7 +52,7 @@ def fit(search: Search, recipe: Recipe) -> Fitted:
             others = (value for value in options[key] if value is not anchor[key])
             probes += [_valid(recipe, options | {key: [v]}, anchor | {key: v})[1] for v in others]
     space = {key: space[key] for key in search.space if key in space}
-    maximize = tuple(name for name in search.maximize if all(_has(probe, name) for probe in probes))
+    maximize = tuple(name for name in search.maximize if all(has_metric(probe, name) for probe in probes))
     if space and not maximize:
         raise InputError(f"search.maximize: {lacking('this cell has no', search.maximize)} Add val_acc.")
     if space and search.halving:
@@ -131,7 +131,7 @@ def lacking(who: str, objectives: Sequence[str]) -> str:
     return f"{who} {' or '.join(names)}. {advice}".rstrip()
 
 
-def _has(config: Config, objective: str) -> bool:
+def has_metric(config: Config, objective: str) -> bool:
     wanted = metric(signed(objective)[0])
     if not isinstance(config, DomainsConfig):
         least = {"acc": 1, "learning_acc": 1, "worst_acc": 1, "bwt": 2, "forgetting": 2, "tau": 3}

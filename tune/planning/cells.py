@@ -131,8 +131,9 @@ def expand(file: SweepFile) -> tuple[list[Cell], list[str]]:
     varied = dict.fromkeys(
         key for key, place in used if place[0] != "trial" and not key.startswith("search.")
     )
-    with file.origin.locating():
-        _check_baseline(file, list(cells.values()), list(varied))
+    if file.baseline:
+        with file.origin.locating():
+            check_baseline(as_swept(cells.values(), list(varied)), file.baseline)
     return list(cells.values()), list(varied)
 
 
@@ -272,18 +273,16 @@ def _check_objectives(file: SweepFile, cells: Iterable[Cell]) -> None:
             )
 
 
-def _check_baseline(file: SweepFile, cells: list[Cell], varied: list[str]) -> None:
-    if file.baseline:
-        swept = [
-            SweptCell(
-                n,
-                c.variants,
-                [*c.axes],
-                c.settings(),
-                varied,
-                c.search.space if c.search else (),
-                c.config.ordered,
-            )
-            for n, c in enumerate(cells)
-        ]
-        check_baseline(swept, file.baseline)
+def as_swept(cells: Iterable[Cell], varied: list[str]) -> list[SweptCell]:
+    return [
+        SweptCell(
+            n,
+            c.variants,
+            [*c.axes],
+            c.settings(),
+            varied,
+            c.search.space if c.search else (),
+            c.config.ordered,
+        )
+        for n, c in enumerate(cells)
+    ]

@@ -133,19 +133,26 @@ def baselines_for(cells: Sequence[C], selector: Mapping[str, Any]) -> dict[C, li
     return {cell: match(cell) for cell in cells if cell not in baselines}
 
 
-def check_baseline(cells: Sequence[C], selector: Mapping[str, Any]) -> None:
+def check_selector(cells: Sequence[C], selector: Mapping[str, Any], where: str) -> None:
     known = dict.fromkeys(["variant", *(key for cell in cells for key in cell.settings)])
     for key in selector:
         if key not in known:
-            with at("baseline", key):
-                raise InputError(f"baseline: no cell has the key {key!r}. {choices(key, known)}")
+            with at(where, key):
+                raise InputError(f"{where}: no cell has the key {key!r}. {choices(key, known)}")
     if not baselines_in(cells, selector):
-        raise InputError(f"baseline: no cell has {label(None, dict(selector))}")
+        raise InputError(f"{where}: no cell has {label(None, dict(selector))}")
+
+
+def check_baseline(
+    cells: Sequence[C], selector: Mapping[str, Any], where: str = "baseline", of: Collection[C] | None = None
+) -> None:
+    """`of` has the cells that are measured from it, if not all are."""
+    check_selector(cells, selector, where)
     for cell, found in baselines_for(cells, selector).items():
         # Joint training stands beside every order, and naming one would mislead for all other cells.
-        if len(found) > 1 and (keys := list(values_of(found))) != [ORDER]:
+        if len(found) > 1 and (of is None or cell in of) and (keys := list(values_of(found))) != [ORDER]:
             missing = ", ".join("domains" if key == ORDER else key for key in keys) or "variant"
             raise InputError(
-                f"baseline: it is ambiguous for the cell {cell.name}, which matches both {found[0].name} "
-                f"and {found[1].name}. Add {missing} to the baseline."
+                f"{where}: it is ambiguous for the cell {cell.name}, which matches both {found[0].name} "
+                f"and {found[1].name}. Add {missing} to {'the baseline' if of is None else where}."
             )

@@ -14,8 +14,9 @@ from seqml.data.synthetic import SYNTHETIC
 from seqml.errors import InputError
 from seqml.identity import trial_id
 from tune.planning.cells import Cell, expand
+from tune.planning.comparisons import plan_comparisons
 from tune.records.jobs import Job
-from tune.records.manifest import DataEntry
+from tune.records.manifest import DataEntry, PrimaryEntry
 from tune.spec.sweep_file import SweepFile
 
 
@@ -50,6 +51,7 @@ class Plan:
     absent: dict[str, str]
     """The data sets that a plan made without downloading still lacks, and a line on each."""
     make_jobs: JobMaker
+    primary: list[PrimaryEntry]
 
     @property
     def downloads(self) -> list[str]:
@@ -75,6 +77,7 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
     """Check every cell. Whatever can be checked without a download is checked before one starts."""
     data = os.environ.get("SEQML_DATA") if data is None else data
     cells, varied = expand(file)
+    primary = plan_comparisons(file, cells, varied)
     absent = {}
     for name, user in {name: cell for cell in cells for name in cell.datasets()}.items():
         try:
@@ -104,4 +107,6 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
     trials = [check(cell) if absent.keys().isdisjoint(cell.datasets()) else None for cell in cells]
     if download:
         trials = [check(cell) if jobs is None else jobs for cell, jobs in zip(cells, trials, strict=True)]
-    return Plan(file, cells, varied, [jobs or [] for jobs in trials], {} if download else absent, make_jobs)
+    return Plan(
+        file, cells, varied, [jobs or [] for jobs in trials], {} if download else absent, make_jobs, primary
+    )

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from seqml.config import with_added
 from seqml.errors import InputError
+from tune.records.metrics import metric
 from tune.records.wording import printable
 
 MAX_NAME_BYTES = 200
@@ -106,17 +107,36 @@ class DataEntry(BaseModel):
     cautions: list[str]
 
 
+class PrimaryEntry(BaseModel):
+    cells: str
+    against: str
+    metric: str
+    pairs: Annotated[list[tuple[int, int]], Field(min_length=1)]
+    """The numbers of a cell and of the one that it is measured from."""
+
+    def repeats(self, other: Self) -> bool:
+        return self.metric == other.metric and {*map(frozenset, self.pairs)} == {*map(frozenset, other.pairs)}
+
+
 class Manifest(BaseModel):
     name: str
     varied: list[str]
     """The keys that get a column in the tables."""
     baseline: dict[str, Any]
+    primary: list[PrimaryEntry] = []
+    margin: float | dict[str, float] = {}
     cells: list[CellEntry]
     data: dict[str, DataEntry] = {}
     """By name. The first release recorded none."""
     keep: Keep = "stages"
     results: dict[str, str] = {}
     """The pins: for each trial that has ended, the checksum of the result that the sweep reports."""
+
+    def margin_of(self, name: str) -> float | None:
+        """A single margin is in points, which are not the unit of tau or of a method's own figure."""
+        if isinstance(self.margin, dict):
+            return self.margin.get(name)
+        return None if name == "tau" or metric(name).own else self.margin
 
     def trial_ids(self) -> list[str]:
         return list(dict.fromkeys(trial.trial_id for cell in self.cells for trial in cell.trials))

@@ -12,17 +12,39 @@ import pandas as pd
 from seqml.metrics import FASTEST_TAU, MEASURABLE_LENGTHS
 from tune.analysis.decay import RESAMPLES
 from tune.analysis.frames import Row
+from tune.analysis.power import CHANCE, SEEDS
 from tune.analysis.published import CREDIT, REASONS, reasons_in, reasons_text
-from tune.analysis.statistics import LEAST_SEEDS
+from tune.analysis.statistics import HIGHER, LATER_COLUMNS, LEAST_SEEDS, LEVEL, LOWER, UNCLEAR
 from tune.analysis.sweep_results import SweepResults
 from tune.records.metrics import Metric, metric
-from tune.records.wording import label, p_text, printable, spread, tau_text
+from tune.records.wording import count, label, p_text, printable, spread, tau_text
 from tune.render.table import Table, from_columns
 
 TEST = (
-    "Paired t-test over n seeds. The interval is not corrected; p is Holm-corrected over the table's "
-    f"comparisons of that metric, and decides the verdict at 0.05, given {LEAST_SEEDS} seeds or more."
+    "Paired t-test over n seeds. The interval is not corrected; p is, and decides the verdict at 0.05, "
+    f"given {LEAST_SEEDS} seeds or more."
 )
+NEEDED = (
+    f"A new run with “n needed” fresh seeds has about an {CHANCE:.0%} chance of a verdict. That is a rough "
+    "guess, and too hopeful if the difference is luck or was picked for its size."
+)
+
+
+def beside_summary(sweep: SweepResults) -> list[Table]:
+    return [*primary(sweep), *differences(sweep), *published(sweep)]
+
+
+def primary(sweep: SweepResults) -> Iterator[Table]:
+    if rows := sweep.primary.to_dict("records"):
+        columns = [
+            _words(rows, "cells"),
+            _words(rows, "against"),
+            ("metric", "l", [metric(row["metric"]).heading for row in rows]),
+            _figures(rows, "pairs", lambda row: str(row["pairs"]) * any(each["pairs"] > 1 for each in rows)),
+            *_test(rows),
+        ]
+        family = f"p is Holm-corrected within the {count(len(rows), 'primary comparison')} alone."
+        yield from_columns("Primary comparisons", columns, _caption(sweep, rows, family))
 
 
 def differences(sweep: SweepResults) -> Iterator[Table]:
@@ -33,9 +55,13 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
     for each in sweep.shown:
         own = [_difference(row, each, first=each == sweep.shown[0]) for row in rows]
         if own := [row for row in own if _text(row["verdict"]) not in ("", "baseline")]:
-            columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several, *_test(own)]
+            columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several]
+            keys = {_text(row["family"]) for row in own} - {""}
+            columns += [*[_words(own, "key", "family")] * (len(keys) > 1), *_test(own)]
             title = f"{each.heading} minus the baseline's ({label(None, sweep.manifest.baseline)})"
-            caption = [TEST, *["Each seed has its own fit."] * (each.name == "tau"), *_direction(each)]
+            caption = _caption(sweep, own, _by_key(own, "family")) + ["Each seed has its own fit."] * (
+                each.name == "tau"
+            )
             if overruled := printable(", ".join(sweep.overlap.overruled)):
                 caption.append(
                     f"The baseline is the first that a sweep names, in place of that of {overruled}."
@@ -45,15 +71,39 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
 
 def _difference(row: Row, each: Metric, *, first: bool) -> Row:
     """Why a cell is not compared at all stands in its verdict on ACC, and is shown in the first table."""
-    own = {part: row[f"{each.name}_{part}"] for part in ("diff", "low", "high", "p_holm", "verdict")}
+    parts = "diff", "low", "high", "p_holm", "verdict", *LATER_COLUMNS
+    own = {part: row[f"{each.name}_{part}"] for part in parts}
     if pd.isna(row["acc_diff"]):
         own["verdict"] = row["acc_verdict"] if first else None
     caveats = row.get(f"{each.name}_caveats", row["caveats"])
     return row | own | {"metric": each.name, "n": row["paired_n"], "caveats": caveats}
 
 
-def _direction(each: Metric) -> list[str]:
-    return [f"Lower {each.heading} is better."] * (each.direction < 0)
+def _by_key(rows: Sequence[Row], column: str) -> str:
+    sizes = dict.fromkeys(
+        f"{row['family_size']:,} of {_text(row[column])}" for row in rows if pd.notna(row["family_size"])
+    )
+    listed = f": {', '.join(sizes)}" * bool(sizes)
+    return f"p is Holm-corrected within the comparisons of one key on one metric{listed}."
+
+
+def _caption(sweep: SweepResults, rows: Sequence[Row], family: str) -> list[str]:
+    """`family` says what p is corrected for."""
+    metrics = dict.fromkeys(metric(row["metric"]) for row in rows)
+    margins = [
+        f"±{own:g} of {each.heading}" for each in metrics if (own := sweep.manifest.margin_of(each.name))
+    ]
+    equivalence = (
+        f"“p equiv.” is of two one-sided tests that the difference lies within {' or '.join(margins)}, "
+        "and is corrected likewise."
+    )
+    return [
+        TEST,
+        family,
+        *[equivalence] * any(pd.notna(row["p_equivalent"]) for row in rows),
+        *[NEEDED] * any(_text(row["verdict"]) == UNCLEAR for row in rows),
+        *(f"Lower {each.heading} is better." for each in metrics if each.direction < 0),
+    ]
 
 
 def effects_add_nothing(sweep: SweepResults) -> bool:
@@ -84,7 +134,8 @@ def effects(sweep: SweepResults) -> Iterator[Table]:
             )
             if any(_text(row["given"]).startswith("but ") for row in own):
                 caption += " After “but” is what differs from the first row of that change."
-            yield from_columns(f"Effects on {each.heading}", columns, [caption, TEST, *_direction(each)])
+            notes = _caption(sweep, own, _by_key(own, "key"))
+            yield from_columns(f"Effects on {each.heading}", columns, [caption, *notes])
 
 
 def _given_once(rows: Sequence[Row]) -> Iterator[Row]:
@@ -182,10 +233,22 @@ def _test(rows: Sequence[Row]) -> list[tuple[str, str, list[str]]]:
         ),
         _figures(rows, "95% interval", lambda row: _range(row, "low", "high")),
         _figures(rows, "p", lambda row: p_text(row["p_holm"])),
+        _figures(rows, "p equiv.", lambda row: p_text(row["p_equivalent"])),
         _figures(rows, "n", lambda row: _text(row["n"])),
-        _words(rows, "verdict"),
+        ("verdict", "l", [verdict_text(row) for row in rows]),
+        _figures(rows, "n needed", needed_text),
         _words(rows, "caveats"),
     ]
+
+
+def verdict_text(row: Row) -> str:
+    """A difference can be clear and yet smaller than the margin."""
+    small = _text(row["verdict"]) in (HIGHER, LOWER) and row["p_equivalent"] < LEVEL
+    return _text(row["verdict"]) + ", within margin" * small
+
+
+def needed_text(row: Row) -> str:
+    return (_text(row["seeds_needed"]) or f"> {SEEDS[-1]}") * (_text(row["verdict"]) == UNCLEAR)
 
 
 def _words(rows: Sequence[Row], heading: str, column: str | None = None) -> tuple[str, str, list[str]]:

@@ -1,4 +1,4 @@
-"""The tables that `seqml table` offers: the summary, points, effects, orders, decay and versions."""
+"""The tables that `seqml table` offers, in each of its formats."""
 
 import io
 import json
@@ -24,6 +24,7 @@ from tune.render.terminal import print_tables
 
 LACKING = {
     "points": "has no search, and so no points",
+    "primary": "names no comparison under `primary`",
     "effects": "has no two complete cells that differ in one key alone",
     "orders": "has no complete cells that differ in their order of domains alone",
     "decay": "has no finished trial of protocol tasks",
@@ -52,6 +53,7 @@ def _with_chosen(sweep: SweepResults, view: str, found: pd.DataFrame) -> pd.Data
     theirs = [
         *average_columns(name for each in others.values() for name in (each.name, each.validation)),
         *baseline.columns(others),
+        *baseline.later_columns(others),
         *(f"published_{name}{part}" for name in others if name in ("acc", "bwt") for part in ("", "_std")),
         *(POOLED if "tau" in others else ()),
     ]
@@ -62,6 +64,8 @@ def tables_of(sweep: SweepResults, view: str) -> list[Table]:
     match view:
         case "points":
             return [plain_table(block) for block in point_blocks(sweep)]
+        case "primary":
+            return list(comparisons.primary(sweep))
         case "effects":
             return list(comparisons.effects(sweep))
         case "orders":
@@ -70,7 +74,7 @@ def tables_of(sweep: SweepResults, view: str) -> list[Table]:
             return list(comparisons.decay(sweep, sweep.decay.to_dict("records")))
         case "versions":
             return [_versions(sweep)]
-    return [*summary_tables(sweep), *comparisons.differences(sweep), *comparisons.published(sweep)]
+    return [*summary_tables(sweep), *comparisons.beside_summary(sweep)]
 
 
 def _versions(sweep: SweepResults) -> Table:
@@ -132,7 +136,7 @@ def show(
     """In a terminal each cell has a row of its own. Only a `local` reader can use a command on the store."""
     if view == "summary":
         tables = [plain_table(block, footnotes=True) for block in blocks(sweep)]
-        tables += [*comparisons.differences(sweep), *comparisons.published(sweep)]
+        tables += comparisons.beside_summary(sweep)
     elif view == "points":
         tables = [plain_table(block, footnotes=True) for block in point_blocks(sweep)]
     else:

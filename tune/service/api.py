@@ -35,7 +35,7 @@ Stale = Annotated[
     Literal["reuse", "rerun"] | None, Query(description="What to do with results of other seqml code.")
 ]
 Sweeps = Annotated[list[str], Query(max_length=MAX_SWEEPS, description="Once for each sweep.")]
-View = Literal["summary", "points", "effects", "orders", "decay", "versions"]
+View = Literal["summary", "points", "primary", "effects", "orders", "decay", "versions"]
 Form = Annotated[
     Literal["json", "csv", "parquet", "md", "latex", "text", "optuna"],
     Query(alias="format", description="json is a list of rows; optuna holds the searches."),

@@ -129,7 +129,7 @@ class Client:
         return Receipt.model_validate_json(answer.content)
 
     def table(self, name: Names, view: str = "summary", *, metrics: Metrics = None) -> "pd.DataFrame":
-        """The summary, or the points, effects, orders, decay or versions, as `tune.load` would give it."""
+        """The summary, or another view of `seqml table`, as `tune.load` would give it."""
         return _frame(self.export(name, view, "parquet", metrics=metrics))
 
     def trials(self, name: Names) -> "pd.DataFrame":

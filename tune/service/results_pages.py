@@ -59,7 +59,7 @@ async def rows(
 async def export(
     service: TheService,
     name: str,
-    view: Literal["summary", "points", "effects", "orders", "decay"] = "summary",
+    view: Literal["summary", "points", "primary", "effects", "orders", "decay"] = "summary",
     form: Annotated[Literal["latex", "md", "csv"], Query(alias="format")] = "latex",
     metrics: str = "",
 ) -> Response:

@@ -12,7 +12,10 @@ from tune.spec.origin import Place
 from tune.spec.space import Range
 from tune.spec.yaml_text import parse
 
-SECTIONS = ("name", "trial", "grid", "variants", "seeds", "baseline", "search", "resources", "keep")
+SECTIONS = (
+    *("name", "trial", "grid", "variants", "seeds", "baseline", "primary", "margin"),
+    *("search", "resources", "keep"),
+)
 _SETTINGS = {"seed", *INNER_LOOP, *DomainsConfig.model_fields, *MetaConfig.model_fields}
 
 

@@ -17,6 +17,7 @@ from tune.records.errors import SweepError
 from tune.records.jobs import Resources
 from tune.records.manifest import Keep, check_name
 from tune.records.wording import printable
+from tune.spec.comparisons import Primary, read_margin, read_primary
 from tune.spec.grid import Grid, read_grid
 from tune.spec.origin import Origin, Place, at
 from tune.spec.overrides import SECTIONS, apply, read_edit, split
@@ -72,6 +73,8 @@ class SweepFile:
     """A file without variants has one, nameless and empty."""
     seeds: Sequence[int]
     baseline: dict[str, Any]
+    primary: list[Primary]
+    margin: float | dict[str, float]
     resources: Resources
     keep: Keep
     document: dict[str, Any]
@@ -171,6 +174,8 @@ def _checked(
         variants=variants,
         seeds=seeds,
         baseline=document.get("baseline", {}),
+        primary=read_primary(document.get("primary", []), document.get("baseline", {})),
+        margin=read_margin(document.get("margin", {})),
         resources=validate(Resources, document.get("resources", {}), "resources."),
         keep=validate(_Keep, {"keep": document.get("keep", "stages")}).keep,
         document={"name": name, **document},

@@ -27,7 +27,7 @@ HOLDER = "holder.json"
 
 DERIVED = (
     *(f"{name}.csv" for name in ("trials", "summary", "points")),
-    *(f"{name}.parquet" for name in ("summary", "points", "effects", "orders", "decay")),
+    *(f"{name}.parquet" for name in ("summary", "points", "primary", "effects", "orders", "decay")),
     *("optuna.db", "report.html", "figures"),
 )
 

@@ -13,6 +13,7 @@ from tune.analysis.frames import Row
 from tune.analysis.leaders import Contender, Ranking, rankings
 from tune.analysis.statistics import (
     CONSTANT,
+    EQUIVALENT,
     FEW_SEEDS,
     HIGHER,
     LEAST_SEEDS,
@@ -22,14 +23,17 @@ from tune.analysis.statistics import (
     tied,
 )
 from tune.analysis.sweep_results import SweepResults
+from tune.records import metrics
 from tune.records.metrics import Metric
 from tune.records.wording import count, label, p_text, printable, show, spread
+from tune.render.comparisons import needed_text, verdict_text
 
 MOST_NAMED, MOST_SENTENCES = 5, 12
 EQUAL = "equal on every seed"
 
 
 def findings(sweep: SweepResults) -> Iterator[str]:
+    yield from _at_most([_primary(row) for row in sweep.primary.to_dict("records")], "primary comparison")
     yield from _at_most([_leader(each) for each in rankings(sweep.cells)], "problem")
     yield from _at_most(sorted(_choices(sweep)), "searched cell")
     yield from _against_baseline(sweep)
@@ -61,6 +65,24 @@ def cautions(sweep: SweepResults) -> Iterator[str]:
         yield "Some of the data is generated, and its figures say nothing about real images."
     if "incomparable" in sweep.summary and (unlike := sweep.summary["incomparable"].count()):
         yield f"The published figures cannot be compared with {count(unlike, 'cell')}, whose settings differ."
+
+
+def _primary(row: Row) -> str:
+    own = metrics.metric(row["metric"])
+    opening = printable(f"Primary comparison, {row['cells']} against {row['against']} in {own.heading}")
+    if pd.isna(row["diff"]):
+        return f"{opening}: {row['verdict']}."
+    details = [row["caveats"]] * pd.notna(row["caveats"])
+    if pd.notna(row["p_holm"]) and row["n"] >= LEAST_SEEDS:
+        corrected = f", corrected for {row['family_size']} primary comparisons" * (row["family_size"] > 1)
+        details.insert(0, _p(row["p_holm"]) + corrected)
+    brackets = f" ({'; '.join(details)})" * bool(details)
+    advice = f" A new run would need roughly {needed_text(row)} seeds." * (row["verdict"] == UNCLEAR)
+    return f"{opening}: {row['diff']:+z{own.form}}{brackets}, {verdict_text(row)}.{advice}"
+
+
+def _p(p: float) -> str:
+    return f"p {'' if p < 0.001 else '= '}{p_text(p)}"
 
 
 def _leader(ranking: Ranking) -> str:
@@ -103,8 +125,9 @@ def _test(found: Difference, form: str, family: int, but: str | None) -> str:
     details = []
     if found.p_holm is not None and found.n >= LEAST_SEEDS:
         picked = f", both corrected for picking from {count(family, 'comparison')}" * (family > 1)
-        p = p_text(found.p_holm) if found.p_holm < 0.001 else f"= {p_text(found.p_holm)}"
-        details.append(f"95% interval {found.low:z{form}} to {found.high:z{form}} and p {p}{picked}")
+        details.append(
+            f"95% interval {found.low:z{form}} to {found.high:z{form}} and {_p(found.p_holm)}{picked}"
+        )
     details += filter(None, [but])
     verdict = {
         HIGHER: "clearly above zero",
@@ -135,6 +158,7 @@ def _against_baseline(sweep: SweepResults) -> Iterator[str]:
     if "baseline" not in sweep.summary:
         return
     baseline = label(None, dict(sorted(sweep.manifest.baseline.items())))
+    apart = ", corrected for each key apart" * (sweep.summary["family"].nunique() > 1)
     stranded = sweep.summary["baseline"][sweep.summary["acc_verdict"].isin([BASELINE_INCOMPLETE])]
     if len(stranded):
         yield (
@@ -156,10 +180,12 @@ def _against_baseline(sweep: SweepResults) -> Iterator[str]:
         ]
         counts = Counter(verdict for verdict, *_ in rows)
         parts += [
-            f"{own} for {count(counts[own], 'cell')}" for own in (EQUAL, UNCLEAR, FEW_SEEDS) if counts[own]
+            f"{own} for {count(counts[own], 'cell')}"
+            for own in (EQUAL, EQUIVALENT, UNCLEAR, FEW_SEEDS)
+            if counts[own]
         ]
         if parts:
-            yield f"{each.heading} against the baseline ({baseline}): {'; '.join(parts)}."
+            yield f"{each.heading} against the baseline ({baseline}){apart}: {'; '.join(parts)}."
 
 
 def _verdict(row: Row, metric: str) -> str:

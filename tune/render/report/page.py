@@ -66,6 +66,7 @@ def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
     searches = [plain_table(block) for block in point_blocks(sweep) if block.lines]
     hidden = len(searches) - MOST_SEARCHES
     yield from cut(summary_tables(sweep))
+    yield from cut(comparisons.primary(sweep))
     yield from cut((replace(t, title=f"Further metrics, {t.title}") for t in further), "--metrics", "all")
     yield from cut(comparisons.decay(sweep, fits), "--decay", more=unfitted.strip())
     yield from cut(comparisons.differences(sweep))

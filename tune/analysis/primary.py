@@ -1,0 +1,35 @@
+"""The comparisons that a sweep file names as its primary ones."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tune.analysis.cell_results import CellResults, caveats
+from tune.analysis.effects import pooled
+from tune.analysis.frames import Row
+from tune.analysis.statistics import LATER_COLUMNS, paired
+from tune.records.manifest import Manifest
+
+COLUMNS: dict[str, Any] = {
+    **{"cells": str, "against": str, "metric": str, "pairs": int, "n": "Int64"},
+    **dict.fromkeys(("diff", "low", "high", "p", "p_holm"), float),
+    **{"verdict": str, "caveats": str},
+    **LATER_COLUMNS,
+}
+
+
+def comparisons(cells: Sequence[CellResults], manifest: Manifest) -> Iterator[Row]:
+    """They are one family. One that cannot be tested still counts, so that a failure helps no other."""
+    rows, family = [], []
+    for each in manifest.primary:
+        pairs = [(cells[one], cells[other]) for one, other in each.pairs]
+        scores = [(one.scores(each.metric), other.scores(each.metric)) for one, other in pairs]
+        complete = all(cell.complete for pair in pairs for cell in pair)
+        lack = "no seeds in common" if all(map(all, scores)) else "metric is undefined"
+        family.append(pooled(scores) if complete else ({}, {}))
+        rows.append(
+            {"cells": each.cells, "against": each.against, "metric": each.metric, "pairs": len(pairs)}
+            | {"verdict": lack if complete else "incomplete", "caveats": caveats(pairs, each.metric)}
+        )
+    margins = [manifest.margin_of(each.metric) for each in manifest.primary]
+    for row, result in zip(rows, paired(family, margins, size=len(family)), strict=True):
+        yield row | vars(result) | {"verdict": result.verdict} if result else row

@@ -1,0 +1,74 @@
+"""A sweep file's `primary` and `margin`. Planning checks them against the cells."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from seqml.errors import InputError
+from seqml.fields import Settings, choices, validate
+from seqml.keys import flatten
+from tune.records.metrics import BUILT_IN, metric
+from tune.spec.origin import at
+
+MAX_PRIMARY = 100
+EXAMPLE = "{method: er, against: {method: sequential}, metric: acc}"
+
+
+@dataclass(frozen=True)
+class Primary:
+    """Both sides select cells as `baseline` does."""
+
+    cells: dict[str, Any]
+    against: dict[str, Any]
+    metric: str
+
+
+class _Margin(Settings):
+    margin: Annotated[float, Field(gt=0, le=1e6)]
+
+
+def read_primary(section: Any, baseline: dict[str, Any]) -> list[Primary]:
+    """A single comparison counts as a list of one."""
+    entries = section if isinstance(section, list) else [section]
+    if len(entries) > MAX_PRIMARY:
+        raise InputError(f"primary: has {len(entries):,} comparisons, and the limit is {MAX_PRIMARY}")
+    with at("primary"):
+        return [_primary(entry, baseline) for entry in entries]
+
+
+def _primary(entry: Any, baseline: dict[str, Any]) -> Primary:
+    if isinstance(entry, dict):
+        cells = dict(entry)
+        against, name = cells.pop("against", baseline), cells.pop("metric", "acc")
+        if cells and isinstance(against, dict):
+            if not against:
+                raise InputError(
+                    f"primary: without a baseline, a comparison needs `against`, as in {EXAMPLE}"
+                )
+            sides = flatten(cells, "primary."), flatten(against, "primary.against.")
+            return Primary(*sides, _metric(name, "primary"))
+    raise InputError(f"primary: a comparison should look like {EXAMPLE}; got {entry!r:.80}")
+
+
+def read_margin(section: Any) -> float | dict[str, float]:
+    """In points for every accuracy, or for each of some metrics in its own unit."""
+    if not isinstance(section, dict):
+        return validate(_Margin, {"margin": section}).margin
+    with at("margin"):
+        return {
+            _metric(name, "margin"): validate(_Margin, {"margin": value}).margin
+            for name, value in section.items()
+        }
+
+
+def _metric(name: Any, where: str) -> str:
+    if not isinstance(name, str) or metric(name).name != name:
+        raise no_such_metric(str(name), where)
+    return name
+
+
+def no_such_metric(name: str, where: str) -> InputError:
+    return InputError(
+        f"{where}: the cells have no metric {name!r:.80}. {choices(name.lower(), [*BUILT_IN, 'acc.DOMAIN'])}"
+    )
