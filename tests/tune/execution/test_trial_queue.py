@@ -147,7 +147,7 @@ def test_a_folder_without_write_permission_is_refused_before_any_trial(out):
         pytest.skip("root can write anywhere")
     done = subprocess.run([*prefix, *SEQML, "sweep", "s.yaml"], capture_output=True, text=True, timeout=300)
     assert done.returncode == 2
-    assert done.stderr.startswith(f"error: Cannot write to {out}/sweeps/s: Permission denied")
+    assert done.stderr.startswith(f"error: Cannot write to {out}: Permission denied")
 
 
 @pytest.mark.parametrize(
