@@ -12,7 +12,7 @@ import tune
 from seqml.errors import InputError
 from seqml.result import Checkpoint
 from seqml.seal import edits
-from tests.tune.lab import Lab, cut_short, once_each
+from tests.tune.lab import PLACES, Lab, cut_short, once_each
 from tests.tune.processes import SEQML
 from tests.tune.sweeps import scripted, sweep_of
 from tune.execution.fail_fast import FEWEST
@@ -129,7 +129,7 @@ def test_a_sweep_fills_the_disk_with_a_checkpoint_and_then_finishes_with_a_seed_
     (lab.steering / "steps").unlink()
     lab.write(seeds=5)
     lab.sweep_here()
-    assert lab.steps() == once_each([3, 4])
+    assert lab.steps() == once_each([3], PLACES[4:]) + once_each([4])  # its first domain's stage was written
     lab.assert_equal_to_an_unbroken_run()
 
 
