@@ -6,7 +6,6 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from itertools import pairwise
@@ -17,6 +16,7 @@ import numpy as np
 import torch
 
 from seqml.checkpoints.packer import Packer
+from seqml.checkpoints.sharing import setup_of
 from seqml.config import Config
 from seqml.data.dataset import Dataset
 from seqml.data.episodes import Sampler
@@ -30,6 +30,7 @@ from seqml.protocols.run import Diverged
 from seqml.protocols.scoring import accuracy, evaluation_episodes
 from seqml.protocols.seqfomaml import adapt
 from seqml.protocols.tasks import TasksRun, evaluation_sequence
+from seqml.provenance import provenance
 from seqml.result import Result
 from seqml.timing import StageTiming, Timing, data_bytes
 from seqml.torch_flags import torch_settings
@@ -86,7 +87,7 @@ class Pilot:
         ]
         samplers = [sampler for sampler in samplers if sampler.split.classes]
         for sampler in samplers:
-            _load(sampler)
+            sampler.split.images.reshape(-1)[::PAGE].sum()  # a whole trial brings all of it into memory
         setup = self.now()
         frozen = self._fill([sampler for sampler in samplers if isinstance(sampler, FrozenSampler)])
         if isinstance(run, DomainsRun):
@@ -96,11 +97,13 @@ class Pilot:
             stages, episode, image, count = [self._meta_training(run)], self._sequence(run), 0.0, 1
         # The weights name each domain's head, which a method may not know before it has been there.
         whole = isinstance(run, TasksRun) or run.finished
-        weights = sum(each.nbytes for each in run.weights().values()) if whole else stages[-1].state_bytes
+        weights = sum(each.nbytes for each in run.weights().values()) if whole else stages[-1].stage_bytes
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         on_gpu = self.device.type == "cuda"
+        name = torch.cuda.get_device_name(self.device) if on_gpu else "cpu"
         return Timing(
-            device=torch.cuda.get_device_name(self.device) if on_gpu else "cpu",
+            device=name,
+            machine=setup_of(provenance(config, datasets, name, torch.get_num_threads())),
             setup=setup,
             stages=stages + stages[-1:] * (count - len(stages)),
             timed_stages=len(stages),
@@ -158,12 +161,14 @@ class Pilot:
         spent, done = self._repeated(step, seconds, steps - cold)
         return spent / done, max(0.0, first - cold * spent / done)
 
-    def _checkpoint(self, run: DomainsRun | TasksRun) -> tuple[float, int]:
-        """Its seconds and bytes. A run whose state cannot be saved has none."""
-        packer, began, size = Packer(run, self.device), self.now(), 0
-        with suppress(Unsavable):
-            size = len(packer.pack(run.state(), generators=run.config.draws_globally))
-        return self.now() - began, size
+    def _saving(self, run: DomainsRun | TasksRun) -> tuple[float, int, int]:
+        """The seconds and bytes of a checkpoint, and the bytes of a stage. All are 0 if it is unsavable."""
+        pack, began = partial(Packer(run, self.device).pack, generators=run.config.draws_globally), self.now()
+        try:
+            checkpoint = len(pack(run.state()))
+            return self.now() - began, checkpoint, len(pack(run.stage_state()))
+        except Unsavable:
+            return 0.0, 0, 0
 
     @torch.no_grad()
     def _fill(self, samplers: list[FrozenSampler]) -> float:
@@ -206,17 +211,18 @@ class Pilot:
 
         each, warm_up = self._steps(step, steps, STEP_SECONDS / len(run.stages), before)
         point = {k: v for k, v in run._log_point().items() if k != "domain"} if steps else {}
-        saving, size = self._checkpoint(run)
+        saving = self._saving(run)
         self._beats = []
         ending = self._seconds(end)
         gaps, self._beats = [later - earlier for earlier, later in pairwise(self._beats)], None
         rest = warm_up + ending + (omitted * median(gaps) if gaps else 0.0)
-        return StageTiming(each, steps / run.config.steps, rest, saving, size, _point_bytes(point))
+        return StageTiming(each, steps / run.config.steps, rest, *saving, _point_bytes(point))
 
     def _scoring(self, run: DomainsRun) -> tuple[float, float]:
         """Images may be embedded once for all episodes, so repeating one episode tells the costs apart."""
         sampler, wanted = run.samplers["test"][0], run.config.eval_tasks
         repeating = _repeating(sampler)
+        run._resident.turn_to(("test", 0))
 
         def seconds(sampler: Sampler, episodes: int) -> float:
             learner = run.learner.shaped(eval_tasks=episodes)
@@ -236,12 +242,13 @@ class Pilot:
 
     def _meta_training(self, run: TasksRun) -> StageTiming:
         each, warm_up = self._steps(run.advance, run.steps, STEP_SECONDS, 0.0)
-        return StageTiming(each, 1.0, warm_up, *self._checkpoint(run), _point_bytes({}))
+        return StageTiming(each, 1.0, warm_up, *self._saving(run), _point_bytes({}))
 
     def _sequence(self, run: TasksRun) -> float:
         """A sequence learns each task once, and then scores all tasks so far."""
         config, network, sampler = run.config, run.network, run.samplers["test"]
         runs, length = min(run._runs_at_once(), config.eval_runs), config.eval_length
+        run._resident.turn_to("test")
         network.norm, began = Norm.TRANSDUCTIVE, self.now()
         index = [evaluation_sequence(config, sampler, "test", number) for number in range(runs)]
         support, query = network.tasks(sampler.episodes(run.streams.send(index)))
@@ -258,12 +265,6 @@ def _repeating(sampler: Sampler) -> Sampler:
     other = copy.copy(sampler)
     vars(other)["indices"] = lambda rng, count: sampler.indices(rng, count)[:1].repeat(count, 0)
     return other
-
-
-def _load(sampler: Sampler) -> None:
-    """Bring the whole split into memory, and to the device, as a whole trial does."""
-    sampler.split.images.reshape(-1)[::PAGE].sum()
-    sampler.pixels(torch.zeros(1, dtype=torch.int64, device=sampler.device))
 
 
 def _point_bytes(report: dict[str, Any]) -> int:

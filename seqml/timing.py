@@ -26,7 +26,8 @@ class StageTiming:
     """The seconds of the warm-up, and of the method's work at the stage's end."""
     saving: float
     """The seconds of one checkpoint."""
-    state_bytes: int
+    checkpoint_bytes: int
+    stage_bytes: int
     point_bytes: int
     """Of one point of the training curves."""
 
@@ -36,6 +37,8 @@ class Timing:
     """Times are in seconds, and sizes in bytes."""
 
     device: str
+    machine: str
+    """The `setup` of the stored stages that it can use."""
     setup: float
     stages: list[StageTiming]
     timed_stages: int

@@ -1,7 +1,10 @@
 """Estimates, on a clock that counts the images which pass through a network."""
 
+import json
 import os
+import re
 import signal
+import subprocess
 from dataclasses import asdict
 from types import SimpleNamespace
 
@@ -20,7 +23,8 @@ from seqml.result import Checkpoint, Result
 from seqml.timing import StageTiming, Timing, images_reached
 from seqml.trial import run_trial
 from tests import tiny
-from tests.tune.sweeps import DOMAINS, TASKS, scripted, sweep_of
+from tests.tune.processes import WITHOUT_A_REPORT
+from tests.tune.sweeps import DOMAINS, TASKS, run_here, scripted, sweep_of
 from tune.execution.estimate import costs, forecast, pilots
 from tune.execution.estimate.costs import trial_cost
 from tune.execution.pending import Pending
@@ -116,8 +120,8 @@ def workers(cli, monkeypatch):
         if not job.pilot:
             return scripted(job)
         count = len(job.config.domains) if job.config.protocol == "domains" else 1
-        stages = [StageTiming(job.config.filters, 1, 0, 0, 10**6, 0)] * count
-        timing = Timing("cpu", 0, stages, count, 0, 0, 0, 20, 10**9, 0, 10**5, False)
+        stages = [StageTiming(job.config.filters, 1, 0, 0, 10**6, 10**6, 0)] * count
+        timing = Timing("cpu", "abc", 0, stages, count, 0, 0, 0, 20, 10**9, 0, 10**5, False)
         return Result("", "done", {}, 0, scores=asdict(timing))
 
     def run(*arguments):
@@ -188,6 +192,44 @@ def test_stored_trials_and_checkpoints_are_taken_off(cli, workers, out):
     assert {path: path.stat().st_mtime_ns for path in out.rglob("*")} == before
 
 
+def test_a_stage_that_trials_share_counts_once_in_time_and_on_disk(workers):
+    workers.places, grid = 1, {"domains": {"permutations": SYNTHETIC[:3]}}
+    found = {keep: foreseen(sweep_of(SLOW, grid=grid, keep=keep)) for keep in ("stages", "final", "none")}
+    assert {(each.work, each.saved) for each in found.values()} == {((3 + 6 + 6) * 50, 3 * 50)}
+    megabytes = [each.disk_bytes / 1e6 for each in found.values()]
+    assert megabytes == pytest.approx([15 + 0.6, 3 + 0.6, 3], abs=0.35)
+    assert megabytes[1] - megabytes[2] == pytest.approx(0.6)
+
+
+def test_a_trial_waits_for_a_beginning_only_if_it_has_no_training_of_its_own(workers):
+    found = foreseen(sweep_of(SLOW, grid={"eval_tasks": [2, 3]}))
+    assert (found.seconds, found.work) == (100, 100)
+    found = foreseen(sweep_of(SLOW, grid={"method": ["er", "ewc"]}))
+    assert (found.seconds, found.work) == (100, 200)
+    found = foreseen(sweep_of(SLOW, grid={"method": ["er", "ewc"]}, seeds=2))
+    assert (found.seconds, found.work) == (150, 300)
+
+
+def test_stages_that_a_real_run_has_stored_are_taken_off(cli, clock, monkeypatch):
+    def pilots_here(queue, *_):
+        while job := queue.take():
+            queue.finished(job, pilot.run_pilot(job.config, job.seed, job.datasets))
+        return 1
+
+    def spent(sweep):
+        monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", pilots_here)
+        foretold = foreseen(sweep).work
+        monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", run_here)
+        began = clock.now
+        assert cli("sweep", sweep).code == 0
+        assert foretold == pytest.approx(clock.now - began, rel=0.05)
+        return foretold
+
+    assert spent(sweep_of(TASKS | {"steps": 4})) == pytest.approx(spent(sweep_of(TASKS | {"steps": 8})))
+    first = spent(sweep_of(DOMAINS | {"steps": 6}))
+    assert spent(sweep_of(DOMAINS | {"steps": 6, "unseen": SYNTHETIC[2]})) < first / 3
+
+
 def test_a_search_waits_for_its_batches_and_its_later_points_count_as_the_dearest(workers):
     workers.places = 50
     search = {"sampler": "nsga2", "trials": 6, "batch": 2, "space": {"lr": {"low": 0.1, "high": 0.9}}}
@@ -248,3 +290,25 @@ def test_ctrl_c_ends_it_quietly(cli, workers, out):
     workers.trial = lambda job: os.kill(os.getpid(), signal.SIGINT)
     run = cli("sweep", sweep_of(), "--estimate")
     assert (run.code, run.err, out.exists()) == (130, "Interrupted.\n", False)
+
+
+@pytest.mark.ray
+@pytest.mark.slow
+def test_pilots_run_on_a_real_ray_with_a_users_method(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import seqml\n"
+        "class Large(seqml.Method):\n"
+        "    def end_domain(self): b'x' * (800_000_000 * self.domain)\n"
+        "class Broken(seqml.Method):\n"
+        "    def end_domain(self): raise ValueError('no')\n"
+    )
+    sweep = sweep_of(grid={"method": ["mine:Large", "mine:Broken", "er"]}, resources={"gpus": 0}, seeds=2)
+    (tmp_path / "s.yaml").write_text(json.dumps(sweep))
+    command = [*WITHOUT_A_REPORT, "sweep", "s.yaml", "--estimate"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert run.returncode == 1, run.stderr
+    memory = {name: size for size, name in re.findall(r"[\d.]+ ([MG]B)  method=(\S+)", run.stdout)}
+    assert memory == {"mine:Large": "GB", "er": "MB"}
+    assert re.search(r"^Time: +about .* on [1-4] workers? \(cpu\)$", run.stdout, re.MULTILINE)
+    assert "Left out: 2 trials like method=mine:Broken, whose pilot failed: mine.py:5" in run.stdout
+    assert not (tmp_path / "runs").exists()

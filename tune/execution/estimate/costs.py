@@ -1,9 +1,10 @@
 """What one trial costs, stage by stage, from the timing of a pilot of its shape."""
 
-from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from seqml.config import DomainsConfig
+from seqml.data.dataset import scored
+from seqml.stages import Stage, stages
 from seqml.timing import Timing, data_bytes, images_reached
 from tune.records.jobs import Job
 
@@ -11,20 +12,17 @@ OVERHEAD_SECONDS = 0.04
 """Handing a trial to a worker, and storing its result."""
 SMALL_FILES_BYTES = 22_000
 """A trial's folders and result.json, and what its files lose by taking whole blocks of the disk."""
+STAGE_FILES_BYTES = 10_000
 SCORE_BYTES = 14
 
 
 @dataclass(frozen=True)
 class StageCost:
-    """Stages with the same `line` and `steps` are the same training."""
-
-    line: str
-    steps: int
-    extensible: bool
+    stage: Stage
     training: float
     rest: float
-    scores: dict[Hashable, float]
-    """The seconds of each accuracy that is taken there."""
+    scores: dict[str, float]
+    """The seconds of each accuracy that is taken there, by its hash."""
     state_bytes: int
 
 
@@ -33,10 +31,12 @@ class TrialCost:
     fixed: float
     """The seconds that no stored stage saves."""
     stages: list[StageCost]
+    machine: str
     memory: int
     data_bytes: int
     record_bytes: int
     weight_bytes: int
+    checkpoint_bytes: int
 
     @property
     def seconds(self) -> float:
@@ -45,51 +45,36 @@ class TrialCost:
 
 
 def trial_cost(job: Job, timing: Timing, checkpoint_seconds: float) -> TrialCost:
-    config, steps = job.config, getattr(job.config, "steps", 0)
-    stages, curve_bytes, scored = [], 0, set()
-    for number, (timed, scores) in enumerate(zip(timing.stages, _scores(job), strict=True)):
-        taken = round(timed.share * steps)
-        training = taken * timed.step
-        training += timed.saving * min(taken, training / max(checkpoint_seconds, 1e-9))
-        seconds: dict[Hashable, float] = dict(enumerate(_scoring(job, timing, *score) for score in scores))
-        stages.append(
-            StageCost(
-                f"{job.trial_id}/{number}",
-                steps,
-                False,
-                training,
-                timed.rest + timed.saving,
-                seconds,
-                timed.state_bytes,
-            )
-        )
-        curve_bytes += timed.point_bytes * -(-taken // min(max(taken // 100, 5), 50))
-        scored |= {*scores}
-    numbers = sum(len(stage.scores) for stage in stages)
-    if not isinstance(config, DomainsConfig):
-        numbers *= config.eval_length * (config.eval_length // 2 + 2 * config.eval_runs + 4)
+    config, costs, curve_bytes = job.config, [], 0
+    for stage, timed in zip(stages(config, job.seed, job.datasets), timing.stages, strict=False):
+        steps = round(timed.share * stage.steps)
+        training = steps * timed.step
+        training += timed.saving * min(steps, training / max(checkpoint_seconds, 1e-9))
+        scores = {
+            name: _scoring(job, timing, config.datasets[position], part)
+            for (part, position), name in stage.scores.items()
+        }
+        curve_bytes += timed.point_bytes * -(-steps // min(max(steps // 100, 5), 50))
+        size = STAGE_FILES_BYTES + timed.stage_bytes + curve_bytes // 2
+        costs.append(StageCost(stage, training, timed.rest + 2 * timed.saving, scores, size))
+    parts = scored(job.datasets.values())
+    if isinstance(config, DomainsConfig):
+        numbers = sum(len(cost.scores) for cost in costs)
+        unshared = config.domains * (config.forward and config.ordered)
+    else:
+        numbers = len(parts) * config.eval_length * (config.eval_length // 2 + 2 * config.eval_runs + 4)
+        unshared = config.datasets
+    scoring = sum(_scoring(job, timing, name, part) for name in unshared for part in parts)
     return TrialCost(
-        fixed=OVERHEAD_SECONDS + timing.setup + timing.frozen * _embedded(job, timing, scored),
-        stages=stages,
+        fixed=OVERHEAD_SECONDS + timing.setup + scoring + timing.frozen * _embedded(job, timing),
+        stages=costs,
+        machine=timing.machine,
         memory=timing.memory + data_bytes(job.datasets),
         data_bytes=data_bytes(job.datasets),
         record_bytes=SMALL_FILES_BYTES + curve_bytes + SCORE_BYTES * numbers,
         weight_bytes=timing.weight_bytes,
+        checkpoint_bytes=max(each.checkpoint_bytes for each in timing.stages),
     )
-
-
-def _scores(job: Job) -> Iterator[list[tuple[str, str]]]:
-    """For each stage, the data sets and splits that are scored at its end."""
-    config = job.config
-    parts = ["test", "val"] if all(each.validates for each in job.datasets.values()) else ["test"]
-    if not isinstance(config, DomainsConfig):
-        yield [(config.dataset, part) for part in parts]
-        return
-    count = len(config.domains)
-    for stage in range(1 if config.ordered else count, count + 1):
-        names = config.datasets if stage == count else config.domains[: count if config.forward else stage]
-        names += config.domains * (config.forward and config.ordered and stage == 1)
-        yield [(name, part) for name in names for part in parts]
 
 
 def _scoring(job: Job, timing: Timing, name: str, part: str) -> float:
@@ -99,13 +84,13 @@ def _scoring(job: Job, timing: Timing, name: str, part: str) -> float:
     return config.eval_tasks * timing.episode + _reached(job, name, part, config.eval_tasks) * timing.image
 
 
-def _embedded(job: Job, timing: Timing, scored: set[tuple[str, str]]) -> float:
+def _embedded(job: Job, timing: Timing) -> float:
     """How many images a frozen backbone embeds and keeps. Augmented ones are part of each step."""
     if not timing.frozen:
         return 0
     flat = job.config.flat()
     episodes = flat.get("eval_tasks") or flat["eval_runs"] * flat["eval_length"]
-    draws = dict.fromkeys(scored, episodes)
+    draws = {(name, part): episodes for name in job.datasets for part in scored(job.datasets.values())}
     if "steps" in flat and not flat["augment"]:
         share = max(stage.share for stage in timing.stages)
         episodes = round(share * flat["steps"]) * flat["meta_batch"] * flat.get("length", 1)

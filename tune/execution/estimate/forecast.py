@@ -14,6 +14,7 @@ from tune.execution.estimate.schedule import Queued, Stock, play
 from tune.execution.estimate.workload import Trial, shapes_of, workload
 from tune.execution.pending import Pending
 from tune.records.jobs import Job, Launch
+from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 
 PLANNING_SECONDS, REPORT_SECONDS, REPORT_BYTES = 1.0, 4.0, 600_000
@@ -58,11 +59,13 @@ def forecast(pending: Pending, store: Store, launch: Launch, say: Callable[[str]
             queued.append(Queued(own, trial.search, trial.wave, _checkpointed(store, trial.job)))
         elif not shape.fault:
             guessed += 1
-    makespan, each = play(queued, places, Stock())
+    counted, keep = [trial.cost for trial in queued], pending.plan.file.keep
+    stock = Stock(counted, StageFiles(store))
+    makespan, each = play(queued, places, stock)
     scale = 1 + guessed / max(1, len(queued))
-    counted = [trial.cost for trial in queued]
+    stored = stock.new_bytes(only_shared=keep != "stages")
+    stored += sum(own.record_bytes + own.weight_bytes * (keep != "none") for own in counted)
     makespan *= 1 + guessed / max(1, len(queued), places)
-    states = sorted(max(stage.state_bytes for stage in own.stages) for own in counted)
     return Forecast(
         shapes=shapes,
         costs=costs,
@@ -72,8 +75,8 @@ def forecast(pending: Pending, store: Store, launch: Launch, say: Callable[[str]
         seconds=PLANNING_SECONDS + queue.start_up + makespan + REPORT_SECONDS,
         work=scale * sum(each),
         saved=scale * (sum(own.seconds for own in counted) - sum(each)),
-        disk_bytes=REPORT_BYTES + _file_bytes(trials, store) + round(scale * _stored_bytes(counted)),
-        checkpoint_bytes=sum(states[-places:]),
+        disk_bytes=REPORT_BYTES + _file_bytes(trials, store) + round(scale * stored),
+        checkpoint_bytes=sum(sorted(own.checkpoint_bytes for own in counted)[-places:]),
     )
 
 
@@ -102,10 +105,6 @@ def _checkpointed(store: Store, job: Job) -> float:
         if checkpoint := store.trial(job.trial_id).checkpoint():
             return checkpoint.fraction
     return 0.0
-
-
-def _stored_bytes(costs: list[TrialCost]) -> int:
-    return sum(cost.record_bytes + cost.weight_bytes for cost in costs)
 
 
 def _file_bytes(trials: list[Trial], store: Store) -> int:
