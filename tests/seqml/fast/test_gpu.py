@@ -49,7 +49,10 @@ PARTS = {f"tasks-{name}": tiny.on(backbone, TASKS) for name, backbone in BACKBON
     for learner in BUILT_IN["learner"]
     for name, backbone in BACKBONES.items()
 }
-LARGE = {"tasks-wide": TASKS | {"filters": 64, "ways": 5, "image_size": 28, "depth": 4, "inner_lr": 0.01}}
+# The papers' network, for the kernels that cuDNN picks at that size. At the usual `lr`, Adam turns a
+# rounding error in its convolutions into 0.5% of the loss within these steps.
+PAPERS = {"filters": 64, "ways": 5, "image_size": 28, "depth": 4, "inner_lr": 0.01}
+LARGE = {"tasks-wide": TASKS | PAPERS | {"lr": 1e-7, "eval_length": 1}}
 AUGMENTED = {"augmented": REPLAY | {"augment": list(BUILT_IN["augment"])}}
 TRIALS = METHODS | PARTS | LARGE | AUGMENTED
 SOME = ["tasks-conv", "block-lr-protonet", "er-anil", "hat-shared", "maml-resnet12", "r2d2-frozen"]
