@@ -76,6 +76,7 @@ def test_the_advised_seeds_decide_a_real_difference_and_find_none_that_is_not_th
     assert following(rng, 1000, true=0)[1] < 0.072
 
 
+@pytest.mark.slow
 def test_a_family_is_one_key_and_one_metric(noisy, cli):
     variants = {"base": {}, "methods": {"grid": {"method": ["er", "agem"]}}, "fast": {"lr": 0.2}}
     variants |= {"both": {"method": "er", "lr": 0.2}, "others": {"method": "agem", "shots": 2}}
@@ -119,6 +120,7 @@ def test_a_primary_comparison_that_fails_still_counts(noisy, runner):
     assert found["p_holm"][0] == pytest.approx(2 * found["p"][0])
 
 
+@pytest.mark.slow
 def test_a_margin_reaches_every_table(noisy, cli):
     sweep = sweep_of(grid=GRID, baseline={"method": "sequential"}, primary=PRIMARY, seeds=5)
     assert "equivalent" not in tune.sweep(sweep).summary["bwt_verdict"].dropna().tolist()

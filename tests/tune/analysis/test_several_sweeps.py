@@ -86,6 +86,7 @@ def test_a_result_fills_in_for_a_failure(runner, names):
     assert tune.load("broken").summary["n"][0] == 1
 
 
+@pytest.mark.slow
 def test_an_edited_method_beside_its_earlier_version(cli, runner):
     Path("mine.py").write_text(MINE)
     sections = {"grid": {"method": ["sequential", "mine:Mine"]}, **AGAINST}
@@ -125,6 +126,7 @@ def test_a_file_counts_by_its_content_and_not_its_name():
     assert tables.summary[["sweep", "n"]].to_numpy().tolist() == [["a, b", 2], ["c", 1]]
 
 
+@pytest.mark.slow
 def test_data_counts_by_its_content_and_other_data_is_another_problem():
     write_images(Path("data"))
     folder = next(path for path in sorted(Path("data").iterdir()) if path.is_dir())
@@ -184,6 +186,7 @@ def test_a_default_that_follows_a_swept_key_is_no_column_unless_a_sweep_departs_
     assert keys(tune.load(["learners", "more"])) == ["sweep", "learner", "queries"]
 
 
+@pytest.mark.slow
 def test_every_view_and_format_of_both_protocols_orders_and_searches(cli, out, runner):
     runner.trial = lambda job: scripted(job, [[50 + job.seed], [40, 50 + 1000 * job.config.lr]])
     search = {"space": {"lr": [0.001, 0.002, 0.003]}, "sampler": "grid"}
