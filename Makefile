@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-lowest seal lint gpu
+.PHONY: install demo test test-slow test-lowest seal lint gpu slurm kuberay
 
 install: .venv/installed
 
@@ -44,6 +44,11 @@ gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),install)
 	$(GPU_PYTHON) -m pytest -m gpu -k 'not default-cuda' tests/seqml/fast || status=1; \
 	$(GPU_PYTHON) -m benchmarks.trials --device cuda --precision fp32 tf32 || status=1; \
 	exit $$status
+
+# The shipped job files, in a private network. They need root, iproute2 and strace, and slurm needs slurm-wlm.
+# To check the RayJob against its schema too: make kuberay KUBERAY=/a/checkout/of/kuberay
+slurm kuberay: install
+	$(BIN)/python -m tests.clusters.network $(BIN)/python -m pytest -v tests/clusters/check_$@.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -30,6 +30,8 @@ RUN pip install --no-cache-dir -c /opt/seqml/constraints.txt '/src[hdf5,pretrain
     && install -d -m 1777 /home/seqml /runs \
     && install -d -m 0700 -o seqml /home/seqml/.ray \
     && mkdir /data
+# Without this file in its HOME, a Ray head asks cloud metadata services where it runs.
+RUN echo '{}' > /home/seqml/ray_bootstrap_config.yaml && chown seqml /home/seqml/ray_bootstrap_config.yaml
 
 USER 10001
 # USER is for `docker run --user`, whose id has no name here.

@@ -56,11 +56,11 @@ def alive(processes):
     return living
 
 
-def eventually(condition, seconds=300):
+def eventually(condition, seconds=300, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 

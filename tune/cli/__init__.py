@@ -9,6 +9,7 @@ import typer
 import seqml
 from seqml.errors import InputError
 from tune.cli import data
+from tune.cli.cluster import cluster
 from tune.cli.disk import export, gc, remove
 from tune.cli.doctor import doctor
 from tune.cli.flags import TakesSettings
@@ -33,6 +34,7 @@ for command in (status, train, rerun, table, report, presets, serve, submit, log
     app.command(cls=TakesSettings if command in (train, submit) else None)(command)
 for plain in (gc, remove, export, doctor):
     app.command()(plain)
+app.command()(cluster)
 app.add_typer(data.app, name="data")
 
 

@@ -20,3 +20,10 @@ def path(name: str) -> Path:
     if name not in names():
         raise InputError(f"There is no preset {name!r}. {choices(name, names())}")
     return _FOLDER / f"{name}.yaml"
+
+
+def job_file(scheduler: str) -> Path:
+    files = {file.stem: file for file in sorted((_FOLDER / "cluster").iterdir())}
+    if scheduler not in files:
+        raise InputError(f"There is no job file for {scheduler!r}. {choices(scheduler, list(files))}")
+    return files[scheduler]

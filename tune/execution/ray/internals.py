@@ -18,7 +18,7 @@ TESTED = "2.61"
 PRIVATE_NAMES = {
     "ray:init": ["_temp_dir"],
     "ray._private.node:Node": ["start_api_server", "start_log_monitor", "start_monitor"],
-    "ray._private.ray_constants": ["PROCESS_TYPE_DASHBOARD", "PROCESS_TYPE_RAYLET"],
+    "ray._private.ray_constants": ["PROCESS_TYPE_DASHBOARD", "PROCESS_TYPE_RAYLET", "RAY_START_HOOK"],
     "ray._private.services": ["find_node_ids", "get_ray_address_from_environment", "start_ray_process"],
     "ray._private.services:start_raylet": ["--dashboard_agent_command={}", "dashboard_agent_listen_port"],
     "ray.air.execution._internal:RayActorManager": ["_actor_task_failed"],
@@ -107,6 +107,12 @@ def omit_idle_services(*, jobs_api: bool) -> None:
 
     services.start_ray_process = start_smaller  # type: ignore[assignment]
     services.start_raylet = start_on_any_port
+
+
+def start_hook(parameters: Any, head: bool) -> None:
+    """The SLURM script's RAY_START_HOOK. No flag keeps `ray start` from serving ray:// on a fixed port."""
+    omit_idle_services(jobs_api=False)
+    parameters.ray_client_server_port = None
 
 
 def resolve_address(address: str) -> str:
