@@ -37,7 +37,7 @@ seal: install
 # A CUDA error spoils its process, so the default and the fast paths are tested apart. Every part runs.
 GPU_PYTHON ?= $(BIN)/python
 gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),install)
-	$(GPU_PYTHON) -c 'from seqml.devices import check_gpu; check_gpu()'
+	$(GPU_PYTHON) -c 'import sys, seqml.devices; sys.tracebacklimit = 0; seqml.devices.check_gpu()'
 	status=0; \
 	$(GPU_PYTHON) -m tune doctor || status=1; \
 	$(GPU_PYTHON) -m pytest -m gpu -k 'not fast-cuda' tests/seqml/fast/test_gpu.py || status=1; \
