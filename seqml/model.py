@@ -164,6 +164,8 @@ class Model(nn.Module):
                 self._classifier = classifier = make_classifier(config, self._channels, streams)
                 self._phi = streams.send(np.zeros((1, sum(classifier.layout.sizes))))
                 own, trunk = classifier.named_tensors(self._phi[0]), classifier.backbone
+        prefix = f"domain{self.domain}."
+        saved = saved | {k.removeprefix(prefix): v for k, v in saved.items() if k.startswith(prefix)}
         for name in own.keys() & saved.keys() - {"trunk.attributes"}:
             own[name].detach().copy_(saved[name])
         if trunk and not isinstance(config, DomainsConfig):

@@ -45,6 +45,7 @@ BUILT_IN = {
         "frozen-trunk": "methods.frozen_trunk:FrozenTrunk",
         "constant-rate": "methods.constant_rate:ConstantRate",
         "joint-equal": "methods.joint:JointEqual",
+        "independent": "methods.independent:Independent",
         "lwf": "methods.lwf:LwF",
         "der": "methods.der:DER",
     },

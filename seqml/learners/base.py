@@ -154,11 +154,10 @@ class Learner(ABC):
     def _features(
         self, batch: Episodes, norm: Norm, batches: int, trunk: Tensor | None, gates: Tensor | None
     ) -> Episodes:
-        if gates is None and (known := batch.known_features()) is not None:
-            return known
-        return through(
-            batch, lambda images: self.network.backbone.features(images, norm, batches, trunk, gates)
-        )
+        backbone, known = self.network.backbone, batch.known_features() if gates is None else None
+        found = known or through(batch, lambda x: backbone.features(x, norm, batches, trunk, gates))
+        backbone.passes.add(len(batch) * (batch.support.shape[1] + batch.query.shape[1]), found.query)
+        return found
 
 
 def through(batch: Episodes, layers: Callable[[Tensor], Tensor]) -> Episodes:

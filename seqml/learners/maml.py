@@ -46,7 +46,9 @@ class Maml(Anil):
         second_order = torch.is_grad_enabled() and not options.first_order
 
         def forward(x: Tensor, head: Tensor, trunk: Tensor | None = None) -> Tensor:
-            x = x if trunk is None else network.backbone.features(x, norm, 1, trunk, gates)
+            if trunk is not None:
+                x = network.backbone.features(x, norm, 1, trunk, gates)
+                network.backbone.passes.add(len(x), x)
             w = network.head_layout.operands(head)
             return torch.addmm(w["linear.bias"], network.embed(x, 0, norm, 1, head), w["linear.kernel"].T)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from seqml.adam import adam_direction, rate_factor
@@ -39,6 +39,8 @@ class Context:
     augment: Callable[[Episodes, str], Episodes]
     scheduled: bool = False
     """Whether the schedule and the decay have reached the trunk, or the method has asked for the schedule."""
+    revisited: set[int] = field(default_factory=set)
+    """The domains that the method has sampled out of their turn."""
 
 
 class Method:
@@ -98,6 +100,10 @@ class Method:
         """Whose head scores `domain`, and the gates, (depth, filters), on the trunk's outputs, if any."""
         return domain, None
 
+    def scored_by(self, domain: int) -> Snapshot | None:
+        """The snapshot that scores `domain`, now and as a stored model, in place of the present network."""
+        return None
+
     def report(self) -> dict[str, Tensor]:
         """Values to log beside the loss in the training curves. A key may be left out at any point."""
         return {}
@@ -149,6 +155,7 @@ class Method:
             self.context.alive()
         domain = self.domain if domain is None else domain
         sampler = self.context.samplers[domain]
+        self.context.revisited |= {domain % len(self.context.samplers)} - {self.domain}
         index = self.draw(lambda rng: sampler.indices(rng, count or self.config.meta_batch), stream)
         return self.context.augment(sampler.episodes(index, domain), stream)
 

@@ -71,7 +71,7 @@ class ModuleTrunk(Trunk):
             tensors |= {name: tensors.get(name, own).clone() for name, own in module.named_buffers()}
         images = images.to(memory_format=self._order)
         parts = images.chunk(batches if self.normalised and norm is not Norm.RUNNING else 1)
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self._half):
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=self._half), self.passes.unwatched():
             found = [functional_call(module, tensors, (aligned(part),)).to(images.dtype) for part in parts]
         for layer, training in modes.items():
             vars(layer)["training"] = training
@@ -88,7 +88,7 @@ class ModuleTrunk(Trunk):
 
     def named_tensors(self) -> dict[str, Tensor]:
         """Under "attributes", its layers' plain numbers are JSON."""
-        named, numbers = self.layout.split(self.weights) | self._others(), {}
+        named, numbers = self.layout.split(self.weights) | self._others() | self._held, {}
         for path, own in self.attributes(copied=False).items():
             named |= {f"{path}.{name}".lstrip("."): v for name, v in own.items() if isinstance(v, Tensor)}
             numbers[path] = {

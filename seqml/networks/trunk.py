@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from seqml.networks.layout import Layout
 from seqml.networks.norm import Norm
+from seqml.networks.passes import Passes
 
 
 class Trunk(ABC):
@@ -53,6 +54,11 @@ class Trunk(ABC):
 
     @abstractmethod
     def named_tensors(self) -> dict[str, Tensor]: ...
+
+    @cached_property
+    def passes(self) -> Passes:
+        """Shared with the copies that `holding` makes afterwards."""
+        return Passes(self.weights.device)
 
     def attributes(self, *, copied: bool = True) -> dict[str, dict[str, Any]]:
         """What its module's layers keep outside their buffers, such as DropBlock's count of batches."""

@@ -24,6 +24,7 @@ from seqml.methods.base import Context, Method
 from seqml.methods.memory import Memory
 from seqml.methods.sequential import Sequential
 from seqml.networks.conv import CHANNELS
+from seqml.protocols.costs import Costs
 from seqml.protocols.curves import final_figures, reported
 from seqml.protocols.run import Position, TrainingLog
 from seqml.protocols.scoring import accuracy
@@ -75,10 +76,16 @@ class DomainsRun:
         self.matrices: dict[str, list[Any]] = {p + name: [] for name in names for p in self._scored.values()}
         last = len(config.domains) - 1
         self.stages = range(0 if config.ordered else last, last + 1)
-        with self._network_left_alone() if self._sequential and self._users else nullcontext():
+        self._passes = backbone.passes
+        self._watching = self._passes.watching if self._users else nullcontext
+        with (
+            self._network_left_alone() if self._sequential and self._users else nullcontext(),
+            self._watching(),
+        ):
             self.method: Method = config.definition("method")(context)
             self._replayed, self._first_sum = can_replay(config), self.network.trunk.detach().sum()
             self._begin_stage()
+        self._costs = Costs(self.method)
         self._initialised = streams.state()["init"]
 
     @property
@@ -113,17 +120,23 @@ class DomainsRun:
             with self.around_scoring():
                 self._score({"forward_matrix": range(len(self.config.domains))}, {}, lambda _: (0, None))
         elif method.steps_done < trainer.steps():
-            loss = self._graphed(trainer.step) if self._replayed else trainer.step()
+            with self._watching():
+                loss = self._graphed(trainer.step) if self._replayed else trainer.step()
             method.steps_done += 1
             self.log.add(loss, method.steps_done, self._trainer().steps(), self.watched(), self._log_point)
         else:
-            self._end_stage()
+            with self._watching():
+                self._end_stage()
 
     def accuracy(self, part: str, domain: int, scoring: tuple[int, Tensor | None] | None = None) -> float:
         head, gates = scoring or self.method.scoring(domain)
         self._graphed = GraphedStep(self.streams)
         self._resident.turn_to((part, domain))
-        return accuracy(self.learner, self.samplers[part][domain], part, head, gates, self._alive)
+        # Before any training, and for a domain that was not trained on, the latest domain stands in.
+        snapshot = self.method.scored_by(min(domain, self.method.domain))
+        learner = self.learner if snapshot is None else snapshot.scorer()
+        with self._passes.uncounted():
+            return accuracy(learner, self.samplers[part][domain], part, head, gates, self._alive)
 
     def _trainer(self) -> Method:
         if not (self._sequential and self.plain):
@@ -157,7 +170,8 @@ class DomainsRun:
             for part, prefix in self._scored.items():
                 for domain in domains:
                     if domain is not None and (part, domain) not in known:
-                        known[part, domain] = self.accuracy(part, domain, scoring(domain))
+                        with self._passes.uncounted():  # A user's `scoring` may make passes too.
+                            known[part, domain] = self.accuracy(part, domain, scoring(domain))
                 row = [None if domain is None else known[part, domain] for domain in domains]
                 self.matrices[prefix + name] += row if name == "unseen" else [row]
 
@@ -198,7 +212,8 @@ class DomainsRun:
 
     def figures(self) -> dict[str, float | None]:
         """By the class's function: a method may have an attribute of that name."""
-        return final_figures(type(self.method).metrics(self.method))
+        costs = self._costs.figures()
+        return final_figures(type(self.method).metrics(self.method)) | costs
 
     def weights(self) -> dict[str, Tensor]:
         """With `heads`, the head that scores each domain, if for some domain that is not its own."""
@@ -209,8 +224,23 @@ class DomainsRun:
         if list(heads) != list(range(len(heads))):
             named["heads"] = self.streams.send([int(head) for head in heads])
         named |= {f"gates{domain}": own for domain, own in enumerate(gates) if own is not None}
+        for domain, head in enumerate(heads):
+            named |= {f"domain{domain}.{name}": own for name, own in self._in_place_of(domain, head).items()}
         own = {name: value for name, value in vars(self.method).items() if name != "moments"}
         return named | dict(_tensors_in(own, "method"))
+
+    def _in_place_of(self, domain: int, head: int) -> dict[str, Tensor]:
+        """If a snapshot scores the domain, what differs from the final network in its trunk and that head."""
+        if (snapshot := self.method.scored_by(domain)) is None:
+            return {}
+        final, used = (
+            self.network.named_tensors(),
+            ("trunk.", f"head{0 if self.network.shared_head else int(head)}."),
+        )
+        own = snapshot.scorer().network.named_tensors()
+        return {
+            name: each for name, each in own.items() if name.startswith(used) and not each.equal(final[name])
+        }
 
     def state(self) -> dict[str, Any]:
         return {
@@ -219,6 +249,7 @@ class DomainsRun:
             "gradients": [(weights.requires_grad, weights.grad) for weights in self._leaves()],
             "method": {name: value for name, value in vars(self.method).items() if name != "context"},
             "scheduled": self.method.context.scheduled,
+            "costs": self._costs.state(),
             "matrices": self.matrices,
             "log": vars(self.log),
             "streams": self.streams.state(),
@@ -240,6 +271,7 @@ class DomainsRun:
             weights.requires_grad_(trained).grad = gradient
         context = self.method.context
         context.scheduled = state.get("scheduled", False)
+        self._costs.load(state.get("costs"))
         vars(self.method).clear()
         vars(self.method).update({"context": context, **state["method"]})
         self.matrices = state["matrices"]
@@ -254,7 +286,11 @@ class DomainsRun:
     def stage_state(self) -> dict[str, Any]:
         if self.plain:
             own = {"moments": self.method.moments, "scheduled": self.method.context.scheduled}
-            return self._plain_state() | own | {"losses": self.log.losses}
+            return (
+                self._plain_state()
+                | own
+                | {"losses": self.log.losses, "costs": self._costs.state(plain=True)}
+            )
         state = self.state()
         del state["matrices"]
         if not self._users:  # The next domain resets them, and no built-in method reads them before.
@@ -267,7 +303,7 @@ class DomainsRun:
         while self.stages_done < number:
             self._score_stage()
         own, theirs = self.state(), self.network.count_heads(state["network"])
-        state = state | {"network": self.network.fitted(state["network"])}
+        state = {"costs": None} | state | {"network": self.network.fitted(state["network"])}
         if "losses" in state:
             self.load(own | state | {"streams": own["streams"] | state["streams"]})
             self.method.moments, self.method.steps_done = state["moments"], sum(map(len, state["losses"]))

@@ -19,7 +19,7 @@ from tune.analysis.merging import Overlap, merge
 from tune.analysis.statistics import tied
 from tune.planning.matching import baselines_in
 from tune.records.manifest import CellEntry, Manifest, check_names
-from tune.records.metrics import CORE, Metric, metrics_among, names_in
+from tune.records.metrics import CORE, Metric, metrics_among, names_in, tested
 from tune.records.results import IF_MISSING, StoredResult, mixed
 from tune.records.wording import count, printable
 from tune.search.history import History
@@ -92,7 +92,9 @@ class SweepResults:
     @cached_property
     def effects(self) -> pd.DataFrame:
         reference = next(iter(baselines_in(self.cells, self.manifest.baseline)), None)
-        rows = effects.effects(self.cells, reference, self.chosen or self.metrics, self.manifest.margin_of)
+        rows = effects.effects(
+            self.cells, reference, tested(self.chosen or self.metrics), self.manifest.margin_of
+        )
         return to_frame(_core_first(rows), effects.EFFECT_COLUMNS)
 
     @cached_property
@@ -102,7 +104,7 @@ class SweepResults:
 
     @cached_property
     def orders(self) -> pd.DataFrame:
-        rows = effects.order_spreads(self.cells, self.chosen or self.metrics)
+        rows = effects.order_spreads(self.cells, tested(self.chosen or self.metrics))
         return to_frame(_core_first(rows), effects.ORDER_COLUMNS)
 
     @cached_property
@@ -194,7 +196,7 @@ def _tabulate(
     decay.add_decays(reported_cells, summary)
     _mark_best(reported_cells, summary)
     metrics = metrics_among(figures)
-    names = [each.name for each in metrics]
+    names = [each.name for each in tested(metrics)]
     further = [name for each in metrics for name in (each.name, each.validation) if name not in FIGURES]
     compared = _add_comparisons(reported_cells, summary, manifest, names, overlap)
     searched = {"cell": int, "point": "Int64"} if histories else {}

@@ -23,6 +23,7 @@ from tune.cli.options import DEFAULT_OUT, Data, Out
 from tune.cli.signals import interruptible
 from tune.execution.blame import blamed, one_line
 from tune.records.excerpt import harmless
+from tune.records.metrics import metric
 from tune.records.wording import QUIET_SECONDS, duration, printable, tau_text
 from tune.render.table import Entry, Table
 from tune.render.terminal import print_tables
@@ -173,7 +174,9 @@ def _metrics(result: Result) -> Table:
         ):
             # A method's own figure may be of any size, and belongs to neither set of classes.
             paired = f"val_{key}" in metrics
-            shown = [_figure(metrics.get(s + key)) for s in splits] if paired else [_own(metrics[key]), ""]
+            shown = (
+                [_figure(metrics.get(s + key)) for s in splits] if paired else [_own(key, metrics[key]), ""]
+            )
             rows += [[printable(key), *shown]] * any(shown)
     return _table("", ["metric"], ["test", "validation"], rows)
 
@@ -182,8 +185,8 @@ def _is_validation(key: str, metrics: Mapping[str, float | None]) -> bool:
     return key.startswith("val_") and key.removeprefix("val_") in metrics
 
 
-def _own(value: float | None) -> str:
-    return "" if value is None else f"{value:.4g}"
+def _own(key: str, value: float | None) -> str:
+    return "" if value is None else format(value, metric(key).form)
 
 
 def rerun(

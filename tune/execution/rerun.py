@@ -13,6 +13,7 @@ import seqml.data
 from seqml.checks import check_data
 from seqml.config import Config
 from seqml.result import Result
+from tune.records.metrics import COSTS
 from tune.storage import files
 from tune.storage.result_file import WEIGHTS, ResultFile, attachments
 
@@ -60,6 +61,8 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
     if stored.status == result.status:
         # The first release fitted tau by another solver. The curves that it was fitted to are compared.
         figures = [key for key in stored.metrics if stored.sha256 is not None or "tau" not in key]
+        # A trial that went on from an earlier release's checkpoint has no costs.
+        figures = [key for key in figures if key not in COSTS or stored.metrics[key] is not None]
         differences += _differences(
             {key: stored.metrics[key] for key in figures}, {key: result.metrics.get(key) for key in figures}
         )

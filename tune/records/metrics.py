@@ -21,6 +21,8 @@ class Metric:
     """1 if higher is better, and -1 if lower is. It is 0 for a method's own figure, which may be either."""
     shown: bool = False
     """Whether displayed tables have it unasked."""
+    cost: bool = False
+    """A count of what a trial used. It has no direction, and is never tested."""
 
     @property
     def own(self) -> bool:
@@ -29,7 +31,7 @@ class Metric:
     @property
     def form(self) -> str:
         """A method's own figure may be of any size."""
-        return ".4g" if self.own else ".2f"
+        return ",.0f" if self.cost else ".4g" if self.own else ".2f"
 
     @property
     def validation(self) -> str:
@@ -50,6 +52,14 @@ BUILT_IN = {
         Metric("unseen_acc", "unseen ACC", shown=True),
     )
 }
+COSTS = {
+    each.name: each
+    for each in (
+        Metric("cost.compute", "image passes", 0, cost=True),
+        Metric("cost.parameters", "parameters", 0, cost=True),
+        Metric("cost.memory", "remembered images", 0, cost=True),
+    )
+}
 
 
 def metric(name: str) -> Metric:
@@ -57,7 +67,7 @@ def metric(name: str) -> Metric:
     plain = name.removeprefix(VALIDATION)
     if plain.startswith(OF_DOMAIN):
         return Metric(plain, f"ACC on {printable(plain.removeprefix(OF_DOMAIN))}")
-    return BUILT_IN.get(plain) or Metric(name, name, 0, shown=True)
+    return BUILT_IN.get(plain) or COSTS.get(name) or Metric(name, name, 0, shown=True)
 
 
 def is_fit_detail(name: str) -> bool:
@@ -66,10 +76,11 @@ def is_fit_detail(name: str) -> bool:
 
 
 def metrics_among(figures: Iterable[str]) -> list[Metric]:
-    """The standard metrics and those of these figures: the built-in, the domains', then methods' own."""
+    """The standard metrics and those of these figures: the built-in, the domains', methods' own, costs."""
     found = dict.fromkeys(metric(name) for name in (*STANDARD, *figures) if not is_fit_detail(name))
     built_in = [each for each in BUILT_IN.values() if each in found]
-    return built_in + sorted((each for each in found if each not in built_in), key=lambda each: each.own)
+    others = sorted((each for each in found if each not in built_in and not each.cost), key=lambda m: m.own)
+    return built_in + others + [each for each in COSTS.values() if each in found]
 
 
 def signed(objective: str) -> tuple[str, int]:
@@ -81,3 +92,7 @@ def names_in(text: str, known: Iterable[str]) -> list[str]:
     """Split at commas, but for those within a known name: a domain's path may have one."""
     whole = [f"{re.escape(name)}(?= *(?:,|$))" for name in sorted(known, key=len, reverse=True)]
     return [name.rstrip() for name in re.findall("|".join([*whole, "[^, ][^,]*"]), text)]
+
+
+def tested(metrics: Iterable[Metric]) -> list[Metric]:
+    return [each for each in metrics if not each.cost]

@@ -106,12 +106,7 @@ def _point_line(history: History, number: int, further: Sequence[str]) -> Line:
 
 
 def _line(cell: CellEntry, row: Row, metrics: Sequence[Metric], axes: list[str]) -> Line:
-    texts = [
-        tau_text(row["tau"], row["tau_bound"])
-        if each.name == "tau"
-        else spread(row[f"{each.name}_mean"], row[f"{each.name}_std"], each.form)
-        for each in metrics
-    ]
+    texts = [_figure(row, each) for each in metrics]
     keys = {key: cell.settings.get(key) for key in axes if key != "protocol"}
     return Line(
         variant=cell.variant,
@@ -120,6 +115,13 @@ def _line(cell: CellEntry, row: Row, metrics: Sequence[Metric], axes: list[str])
         best=row["best"],
         notes="" if pd.isna(row["notes"]) else printable(row["notes"]),
     )
+
+
+def _figure(row: Row, each: Metric) -> str:
+    if each.name == "tau":
+        return tau_text(row["tau"], row["tau_bound"])
+    std = row[f"{each.name}_std"]
+    return spread(row[f"{each.name}_mean"], math.nan if each.cost and not std else std, each.form)
 
 
 def _share(done: int, seeds: int) -> str:

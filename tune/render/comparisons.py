@@ -16,7 +16,7 @@ from tune.analysis.power import CHANCE, SEEDS
 from tune.analysis.published import CREDIT, REASONS, reasons_in, reasons_text
 from tune.analysis.statistics import HIGHER, LATER_COLUMNS, LEAST_SEEDS, LEVEL, LOWER, UNCLEAR
 from tune.analysis.sweep_results import SweepResults
-from tune.records.metrics import Metric, metric
+from tune.records.metrics import Metric, metric, tested
 from tune.records.wording import count, label, p_text, printable, spread, tau_text
 from tune.render.table import Table, from_columns
 
@@ -52,8 +52,8 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
         return
     rows = [row | {"name": cell.name} for cell, row in zip(sweep.cells, sweep.rows, strict=True)]
     several = sweep.summary["baseline"].nunique() > 1
-    for each in sweep.shown:
-        own = [_difference(row, each, first=each == sweep.shown[0]) for row in rows]
+    for each in tested(sweep.shown):
+        own = [_difference(row, each, first=each == tested(sweep.shown)[0]) for row in rows]
         if own := [row for row in own if _text(row["verdict"]) not in ("", "baseline")]:
             columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several]
             keys = {_text(row["family"]) for row in own} - {""}
@@ -114,13 +114,13 @@ def effects_add_nothing(sweep: SweepResults) -> bool:
     return all(
         sorted(effects["diff"][effects["metric"] == each.name])
         == sorted(sweep.summary[f"{each.name}_diff"].dropna())
-        for each in sweep.shown
+        for each in tested(sweep.shown)
     )
 
 
 def effects(sweep: SweepResults) -> Iterator[Table]:
     rows = sweep.effects.to_dict("records")
-    for each in sweep.shown:
+    for each in tested(sweep.shown):
         if own := list(_given_once([row for row in rows if row["metric"] == each.name])):
             keys = ["protocol"] * (sweep.effects["protocol"].nunique() > 1) + ["key", "from", "to", "given"]
             columns = [

@@ -65,6 +65,8 @@ def read_margin(section: Any) -> float | dict[str, float]:
 def _metric(name: Any, where: str) -> str:
     if not isinstance(name, str) or metric(name).name != name:
         raise no_such_metric(str(name), where)
+    if metric(name).cost:
+        raise InputError(f"{where}: {name} is a count, which tables show and never test")
     return name
 
 

@@ -239,3 +239,15 @@ def test_a_diverged_beginning_is_not_saved(shelf):
     assert shelf.run(settings, marks=[4]).status == "diverged"
     assert shelf.run(settings | {"steps": 4}).error.endswith("by step 4")
     assert shelf.steps == 4
+
+
+def test_the_passes_of_a_methods_setup_are_its_own(shelf, tmp_path):
+    text = """
+        class Mine(seqml.Method):
+            plain_first_domain = True
+            def setup(self):
+                self.snapshot().logits(self.sample(1, domain=1, stream="method"))
+    """
+    plain = shelf.run(BASE).metrics
+    own = shelf.run(tiny.own_method(tmp_path, text) | BASE).metrics
+    assert (shelf.steps, own["cost.compute"] - plain["cost.compute"], own["cost.memory"]) == (4, 15, 56)

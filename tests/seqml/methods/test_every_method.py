@@ -96,6 +96,7 @@ def test_on_one_domain_it_is_ordinary_training(method, learner):
     ("method", "options", "network"),
     [
         ("fixfirst", {}, {}),
+        ("independent", {}, RELEASED),
         ("frozen-trunk", {}, {}),
         ("frozen-trunk", {}, {"trunk_norm": "shared_bn"}),
         ("hat", {"binarize": True, "period": 2}, {}),
@@ -125,6 +126,7 @@ def test_default_options_are_pinned(learner):
     assert {name: own.model_dump() for name, own in options.items()} == {
         "sequential": {},
         "joint": {},
+        "independent": {},
         "joint-equal": {},
         "fixfirst": {},
         "frozen-trunk": {},

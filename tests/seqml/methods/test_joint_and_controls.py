@@ -42,6 +42,22 @@ def test_joint_equal_is_joint_on_the_episodes_of_a_sequence():
     assert equal.streams.state()["episodes"] == tiny.finish(tiny.domains()).streams.state()["episodes"]
 
 
+@pytest.mark.parametrize("network", [{}, {"trunk_norm": "shared_bn", "heads": "shared"}])
+def test_independent_gives_each_domain_what_training_on_it_alone_gives(network):
+    settings = {"lr": 0.05, "eval_tasks": 20, **network}
+    run = tiny.finish(tiny.domains("independent", **settings))
+    for domain in range(3):
+        alone = tiny.domains(**settings)
+        for past in range(3 * domain):
+            alone.method.sample(domain=past // 3)
+        alone.method.domain = domain
+        for _ in range(3):
+            alone.method.step()
+        own = run.method.scored_by(domain) or run.network.tensors()
+        assert torch.equal(own[0], alone.network.trunk)
+        assert {row[domain] for row in run.scores()["matrix"][domain:]} == {alone.accuracy("test", domain)}
+
+
 def test_fixfirst_scores_every_domain_with_the_first_network():
     run, first = tiny.finish(tiny.domains("fixfirst")), tiny.reach(tiny.domains(), 1)
     assert tiny.same_network(run, first)

@@ -144,3 +144,33 @@ def test_a_figure_too_large_to_average_is_undefined(out, runner):
     runner.trial = huge
     tables = tune.sweep(METHODS)
     assert tables.trials["my_drift"].count() == 2 and tables.summary["my_drift_mean"].isna().all()
+
+
+def test_costs_are_shown_when_asked_and_never_ranked_or_tested(cli):
+    def counted(job):
+        result = trial(job)
+        if job.config.method != "ewc":  # as if it were of an earlier release
+            memory = 600.0 + 3 * job.seed if job.config.method == "er" else 0.0
+            result.metrics.update({"cost.memory": memory, "cost.compute": 1234567.0})
+        return result
+
+    cli.runner.trial = counted
+    cli("sweep", METHODS | {"grid": {"method": ["sequential", "er", "ewc"]}})
+    assert markdown(cli)[0] == ["method", "ACC", "BWT", r"my\_drift", "n"]
+    assert markdown(cli, "--metrics=cost.compute,cost.memory") == [
+        ["method", "image passes", "remembered images", "n"],
+        ["sequential", "1,234,567", "0", "3"],
+        ["er", "1,234,567", "603 ± 3", "3"],
+        ["ewc", "", "", "3"],
+    ]
+    tables = tune.load("s")
+    assert {name.rpartition("_")[2] for name in tables.summary if "cost." in name} == {"mean", "std"}
+    assert not tables.effects["metric"].str.startswith("cost.").any()
+    assert "image passes minus" not in cli("table", "s", "--metrics=all", "--format=latex").out
+    assert "Effects on ACC" in cli("table", "s", "--metrics=cost.memory,acc", "--effects").out
+    assert "1,234,567" in render(tables._sweep.choosing("all"), [], "")
+    assert (
+        "never test" in cli("sweep", METHODS | {"primary": [{"method": "er", "metric": "cost.memory"}]}).err
+    )
+    search = {"space": {"lr": [0.1]}, "maximize": "-cost.compute"}
+    assert "no such objective" in cli("sweep", sweep_of(search=search)).err

@@ -24,7 +24,7 @@ from tune.analysis.statistics import (
 )
 from tune.analysis.sweep_results import SweepResults
 from tune.records import metrics
-from tune.records.metrics import Metric
+from tune.records.metrics import Metric, tested
 from tune.records.wording import count, label, p_text, printable, show, spread
 from tune.render.comparisons import needed_text, verdict_text
 
@@ -165,7 +165,7 @@ def _against_baseline(sweep: SweepResults) -> Iterator[str]:
             f"The baseline is incomplete ({_some(sorted({*stranded}))}), which leaves "
             f"{count(len(stranded), 'complete cell')} without a comparison."
         )
-    for each in sweep.shown:
+    for each in tested(sweep.shown):
         metric = each.name
         rows = [
             (_verdict(row, metric), cell.name, row[f"{metric}_diff"], _caveats(row, metric))
@@ -203,7 +203,7 @@ def _effects(sweep: SweepResults) -> Iterator[str]:
     compared = "baseline" in sweep.summary and sweep.summary["acc_diff"].count()
     if not contrasts.changes or (compared and len(contrasts.keys) == 1):
         return
-    for each in sweep.shown:
+    for each in tested(sweep.shown):
         found = contrasts.of(each.name)
         if enough := [own for own in found if own.difference.n >= LEAST_SEEDS]:
             yield _effect(enough, each, len(found))
