@@ -145,3 +145,17 @@ def test_ewcs_strength_is_chosen_on_validation_classes(out, runner):
     summary = tune.sweep("domains-table3", overrides=small).summary
     ewc = summary[summary["method"] == "ewc"]
     assert ewc[["method.strength", "acc_mean"]].to_numpy().tolist() == [[50, 70], [50, 70]]
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("omniglot-protonet", [((60, 1, 5), (5, 1, 15)), ((60, 5, 5), (5, 5, 15))]),
+        ("omniglot-maml", [((5, 1, 1), (5, 1, 1))]),
+    ],
+)
+def test_the_omniglot_presets_have_their_authors_episodes_and_network(name, shapes):
+    configs = [cell.config for cell in cells(name)]
+    assert [tuple(tuple(c.shape(part).values()) for part in ("train", "test")) for c in configs] == shapes
+    assert {(c.depth, c.filters, c.image_size, c.rotations) for c in configs} == {(4, 64, 28, True)}
+    assert re.search(rf"^\| `{name}` \|.*\| {len(shapes)} \| {3 * len(shapes)} \|$", MANUAL, re.M)
