@@ -122,7 +122,7 @@ class Relay:
                 raise RayError(f"Ray has lost every node that has {self._allocation} for a trial.{advice}")
             self._queue.note(f"Waiting for a node that has {self._allocation} for a trial")
         elif not places:
-            self._queue.note("Waiting for its turn: earlier sweeps fill the cluster")
+            self._queue.note("Waiting for its turn: other sweeps fill the cluster")
         elif self._launch.address and time.monotonic() - self._heard > PATIENCE_SECONDS:
             self._queue.note("Waiting for a worker: other jobs may be using the cluster's CPUs or GPUs")
         if larger := self._retries.larger_share:
