@@ -90,7 +90,8 @@ def test_the_same_command_finishes_with_the_bits_of_an_unbroken_run(story):
 
 
 def test_no_step_is_taken_twice_unless_its_record_was_damaged(story):
-    again = once_each([0, 1]) + once_each([7], PLACES[: PLACES.index((1, 2))])
+    """Stages spare a damaged result all its steps, and a damaged checkpoint its first domain."""
+    again = once_each([7], [(1, 0), (1, 1)])
     assert story.lab.steps() == once_each(range(11)) + again
     assert f"Trial {story.ids[7]} starts afresh, without its checkpoint: it is damaged" in story.said
 
