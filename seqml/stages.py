@@ -5,7 +5,7 @@ A stage ends with a domain's last step, before `end_domain`, or with the last me
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from seqml.config import SHAPE, Config, DomainsConfig, MetaConfig
@@ -33,7 +33,9 @@ class Stage:
     extensible: bool = False
     """Whether its line is the same for any `steps`, so that a shorter stage is its beginning."""
     alike: str | None = None
-    """The built-in methods' line, which a user's method may start from, and never adds to."""
+    """The built-in methods' line, which a user's method may start from, and never saves a state in."""
+    scorer: str | None = None
+    """With `alike`, a hash of what the method's `end_domain` and `scoring` may go by."""
     scores: Mapping[Score, str] = field(default_factory=dict)
     """The accuracies that are taken at its end, each with a hash of what decides it beside the stage."""
 
@@ -94,6 +96,28 @@ def rows(config: DomainsConfig, domain: int) -> dict[str, Row]:
 
 
 def stages(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> list[Stage]:
+    found = trainings(config, seed, datasets)
+    if not isinstance(config, DomainsConfig):
+        return found
+    data = [data_key(config, datasets[name]) for name in config.datasets]
+
+    def scores(stage: Stage, domain: int) -> dict[Score, str]:
+        return {
+            (part, n): digest(
+                [stage.scorer, part, data[n], min(n, domain + 1), config.eval_tasks, config.shape(part)]
+            )
+            for positions in rows(config, domain).values()
+            for part in scored(datasets.values())
+            for n in positions
+            if n is not None
+        }
+
+    first = len(config.domains) - len(found)
+    return [replace(stage, scores=scores(stage, domain)) for domain, stage in enumerate(found, first)]
+
+
+def trainings(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> list[Stage]:
+    """The stages without their `scores`, whose number grows with the square of the domains'."""
     if not isinstance(config, MetaConfig | DomainsConfig):
         return []
     data = [data_key(config, datasets[name]) for name in config.datasets]
@@ -108,28 +132,18 @@ def stages(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> list[S
     # A user's learner may draw each head's weights from a global generator.
     settings |= {"count": count} if own or declares(config, "counts_domains") else {}
     foresees = curious or not declares(config, "shares_beginnings")
-    scorer = settings if "method" in programs else None
-    found = []
+    common, found = digest(settings), []
     for domain in range(0 if config.ordered else count - 1, count):
-        scores = {
-            (part, n): digest(
-                [scorer, part, data[n], min(n, domain + 1), config.eval_tasks, config.shape(part)]
-            )
-            for positions in rows(config, domain).values()
-            for part in scored(datasets.values())
-            for n in positions
-            if n is not None
-        }
-        if domain == 0 and starts_plainly(config) and not curious:
-            plain = _without(
-                settings, lambda key: key.startswith("method") or (key == "steps" and extensible)
-            )
-            line = digest([plain, data[0], revision("method sequential")])
-            users = digest([line, programs["method"].text]) if "method" in programs else None
-            found.append(Stage(users or line, config.steps, extensible, users and line, scores))
+        line = digest([common, data[: count if foresees else domain + 1], domain])
+        if domain > 0 or curious or not starts_plainly(config):
+            found.append(Stage(line, config.steps))
+            continue
+        plain = _without(settings, lambda key: key.startswith("method") or (key == "steps" and extensible))
+        ours = digest([plain, data[0], revision("method sequential")])
+        if "method" in programs:
+            found.append(Stage(digest([ours, programs["method"].text]), config.steps, extensible, ours, line))
         else:
-            line = digest([settings, data[: count if foresees else domain + 1], domain])
-            found.append(Stage(line, config.steps, scores=scores))
+            found.append(Stage(ours, config.steps, extensible))
     return found
 
 

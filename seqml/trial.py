@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from seqml import global_rng, metrics, torch_flags
 from seqml.checkpoints.packer import Packer
 from seqml.checkpoints.saver import Checkpoints, Saver
-from seqml.checkpoints.sharing import Sharing, setup_of
+from seqml.checkpoints.sharing import Sharing, UnusableStage, setup_of
 from seqml.config import Config, TasksConfig
 from seqml.curve_points import Point, points
 from seqml.data.dataset import Dataset
@@ -26,7 +27,7 @@ from seqml.provenance import provenance, resumed
 from seqml.registry import used_once
 from seqml.result import Result
 from seqml.rng import Streams
-from seqml.stages import stages
+from seqml.stages import Offer, stages
 from seqml.torch_flags import torch_settings
 
 
@@ -46,6 +47,22 @@ def run_trial(
     `progress` gets the share of the work done after each step, and again, unchanged, during long work.
     `logged` gets the new points of the training curves, at first with those that a checkpoint brought.
     """
+    attempt = partial(_attempt, config, seed, datasets, device, threads, progress, logged)
+    with suppress(UnusableStage):
+        return attempt(checkpoints)
+    return attempt(checkpoints and replace(checkpoints, offer=Offer()))
+
+
+def _attempt(
+    config: Config,
+    seed: int,
+    datasets: Mapping[str, Dataset],
+    device: str | None,
+    threads: int,
+    progress: Callable[[float], None] | None,
+    logged: Callable[[list[Point]], None] | None,
+    checkpoints: Checkpoints | None,
+) -> Result:
     began, place = time.perf_counter(), choose_device(device)
     name = torch.cuda.get_device_name(place) if place.type == "cuda" else place.type
     origin = provenance(config, datasets, name, threads)

@@ -1,4 +1,4 @@
-"""Watches the state that a user's code keeps outside a method's attributes.
+"""Watches the state that a user's code keeps outside a method's attributes and a backbone's tensors.
 
 No checkpoint holds it: a resumed trial has it as the import and `setup` left it. So a checkpoint is true only
 while that state is unchanged. Pickles serve to compare it, and are never loaded.
@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from seqml import torch_flags
 from seqml.checkpoints import arrays
@@ -31,14 +32,18 @@ _GLOBAL_GENERATORS = (
     torch.default_generator,
 )
 """A checkpoint holds these."""
+_OF_EVERY_LAYER = vars(nn.Module()).keys()
 
 
 class ModuleState:
-    """Made once the method is set up. `named` is what then stood outside it, by name."""
+    """Made once the run is set up. `named` is what then stood outside it, by name."""
 
-    def __init__(self, method: Method, code: UserCode) -> None:
-        self._method, self._code = method, code
+    def __init__(self, code: UserCode, backbone: nn.Module, method: Method | None = None) -> None:
+        self._code, self._backbone, self._method = code, backbone, method
         self._own = {source.name for source in code.sources}
+        self._saved = {
+            id(each) for each in (*_GLOBAL_GENERATORS, *backbone.modules(), *backbone.parameters())
+        }
         self.named = dict(self._places())
         self._digests = {name: self._digest(value) for name, value in self.named.items()}
         code.after_import(self._imported)
@@ -50,16 +55,35 @@ class ModuleState:
                 verb = "may have" if name in now and now[name] is None else "has"
                 raise Unsavable(
                     f"{name} {verb} changed since setup(), and cannot be checkpointed. "
-                    "Keep state in attributes of self."
+                    "Keep state in attributes of self, or a backbone's in its buffers."
                 )
 
     def _imported(self, module: ModuleType) -> None:
         self._digests |= {name: self._digest(value) for name, value in self._members(module, module.__name__)}
 
     def _places(self) -> Places:
-        method, network = self._method, self._method.network
         for module in self._code.imported():
             yield from self._members(module, module.__name__)
+        yield from self._of_backbone()
+        yield from self._around(self._method) if self._method else ()
+        yield from ((f"torch's {name}", position) for name, position in torch_flags.positions().items())
+
+    def _of_backbone(self) -> Places:
+        forms: list[Any] = [len(arrays.hooks(each)) for each in self._backbone.parameters()]
+        for path, layer in self._backbone.named_modules(prefix="backbone"):
+            forms += [
+                path,
+                id(layer),
+                *([*vars(layer)[name]] for name in _OF_EVERY_LAYER if name.endswith("hooks")),
+            ]
+            for name, value in vars(layer).items() if type(layer).__module__ in self._own else ():
+                plain = isinstance(value, int | float | torch.Tensor | torch.Size | None)
+                if not (plain or name in _OF_EVERY_LAYER):
+                    yield f"{path}.{name}", value
+        yield "a layer or hook of the backbone", forms
+
+    def _around(self, method: Method) -> Places:
+        network = method.network
         for kind in (*type(method).__mro__, *type(method.learner).__mro__):
             yield from self._members(kind, f"{kind.__module__}.{kind.__qualname__}")
             for name, slot in vars(kind).items():
@@ -72,7 +96,6 @@ class ModuleState:
             yield from ((f"{owner}.{name}", value) for name, value in vars(part).items() if name not in saved)
         forms = [(w.shape, w.dtype, w.is_leaf, vars(w), arrays.hooks(w)) for w in network.trained()]
         yield "a shape, type or hook of the network's weights", forms
-        yield from ((f"torch's {name}", position) for name, position in torch_flags.positions().items())
 
     def _members(self, owner: ModuleType | type, path: str) -> Places:
         """A module's or class's variables and functions, and those of the user's classes in it."""
@@ -88,7 +111,7 @@ class ModuleState:
         """None if there is no telling what it holds."""
         digest = hashlib.sha256()
         with suppress(Exception):
-            _Pickler(SimpleNamespace(write=digest.update), self._own).dump(value)
+            _Pickler(SimpleNamespace(write=digest.update), self._own, self._saved).dump(value)
             return digest.digest()
         return None
 
@@ -96,13 +119,12 @@ class ModuleState:
 class _Pickler(pickle.Pickler):
     """Looks inside the user's functions, and takes what has no state to show by its identity."""
 
-    def __init__(self, file: Any, own: set[str]) -> None:
+    def __init__(self, file: Any, own: set[str], saved: set[int]) -> None:
         super().__init__(file, protocol=4)
-        self._own = own
+        self._own, self._saved = own, saved
 
     def persistent_id(self, value: Any) -> int | None:
-        fixed = isinstance(value, type | ModuleType) or any(value is each for each in _GLOBAL_GENERATORS)
-        return id(value) if fixed else None
+        return id(value) if isinstance(value, type | ModuleType) or id(value) in self._saved else None
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, GeneratorType):
@@ -117,6 +139,8 @@ class _Pickler(pickle.Pickler):
         """The state that its pickle would leave out, if it has any."""
         if isinstance(value, torch.Tensor) and value.is_leaf and value.grad is not None:
             return value.detach(), value.grad
+        if isinstance(value, torch.Generator):
+            return value.get_state().numpy()
         if isinstance(value, staticmethod | classmethod):
             return value.__func__
         if isinstance(value, property):

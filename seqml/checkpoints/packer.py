@@ -4,12 +4,14 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
+from torch import nn
 
 from seqml import global_rng
 from seqml.checkpoints import state as checkpoint
 from seqml.checkpoints.module_state import ModuleState
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Run
+from seqml.protocols.tasks import TasksRun
 
 
 class Packer:
@@ -19,9 +21,13 @@ class Packer:
         self._device, self._module_state = device, None
         self._modules = [name for own in run.config.supplied.programs.values() for name in own.modules]
         self._named: dict[str, Any] = {"the learner": run.learner} if isinstance(run, DomainsRun) else {}
+        self._unshared = False
         if isinstance(run, DomainsRun) and run.config.code:
-            self._module_state = ModuleState(run.method, run.config.code)
-            self._named = self._module_state.named | run.live()
+            self._module_state = ModuleState(run.config.code, run.network.module, run.method)
+            self._named, self._unshared = self._module_state.named | run.live(), True
+        elif isinstance(run, TasksRun) and run.config.code:
+            backbone = run.network.backbone
+            self._module_state = ModuleState(run.config.code, backbone.module if backbone else nn.Module())
 
     def pack(self, state: dict[str, Any], *, generators: bool, forbidden: Collection[str] = ()) -> bytes:
         """Unsavable if it would not come back as it is, or refers to a `forbidden` one of `live()`."""
@@ -31,7 +37,7 @@ class Packer:
             self._module_state.check()
         named = {name: value for name, value in self._named.items() if name not in forbidden}
         return checkpoint.dumps(
-            state, unshared=bool(self._module_state), device=self._device, named=named, modules=self._modules
+            state, unshared=self._unshared, device=self._device, named=named, modules=self._modules
         )
 
     def unpack(self, saved: bytes) -> dict[str, Any]:

@@ -15,6 +15,10 @@ from seqml.protocols.run import Position, Run
 from seqml.stages import Offer, SavedStage, Stage, declares
 
 
+class UnusableStage(Exception):
+    """A stored stage does not fit a new run, as when a buffer has grown. The run may be half loaded."""
+
+
 def setup_of(origin: Mapping[str, Any]) -> str:
     """A hash of what decides a trial's rounding. A user's code may have flipped torch's switches."""
     switches, on_cpu = torch_flags.positions(), origin["device"] == "cpu"
@@ -95,7 +99,10 @@ class Sharing:
             ):
                 for passed in range(at.stage, number):
                     self._recall(passed)
-                self._run.load_stage(number, self._packer.unpack(saved.state or b""))
+                try:
+                    self._run.load_stage(number, self._packer.unpack(saved.state or b""))
+                except Exception as error:
+                    raise UnusableStage(saved.name) from error
                 self._wanted.discard((self._stages[number].line, saved.steps))
                 self.reused.append(saved.name)
                 self._note(saved)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import islice
 
-from seqml.stages import Offer, Place, SavedStage, Stage, stages
+from seqml.stages import Offer, Place, SavedStage, Stage, stages, trainings
 from tune.records.jobs import Job
 from tune.records.manifest import Keep
 from tune.storage.stage_files import StageFiles
@@ -28,7 +28,7 @@ class Beginnings:
 
     def add(self, jobs: list[Job]) -> list[Job]:
         for job in (job for job in jobs if job.trial_id not in self._stages):
-            self._stages[job.trial_id] = stages(job.config, job.seed, job.datasets)
+            self._stages[job.trial_id] = trainings(job.config, job.seed, job.datasets)
             self._count(job, 1)
         return jobs
 
@@ -37,18 +37,22 @@ class Beginnings:
 
         A job is held back, even from an idle worker, only if they will leave it no training at all.
         """
-        coming = set[Place]().union(*self._coming.values()) - self._in_vain
-        lines = {line for line, _ in coming}
+        coming = defaultdict(list)
+        for line, steps in set[Place]().union(*self._coming.values()) - self._in_vain:
+            coming[line].append(steps)
+
+        def is_begun(stage: Stage) -> bool:
+            return any(
+                stage.begins_with(line, steps) for line in stage.lines for steps in coming.get(line, ())
+            )
+
         fewest, best = None, None
         for number, job in enumerate(islice(waiting, LOOK_AHEAD)):
             own = self._stages[job.trial_id]
-            shared = [stage for stage in own if lines.intersection(stage.lines)]
-            repeated = sum(any(stage.begins_with(*place) for place in coming) for stage in shared)
-            if not repeated:
+            if not (repeated := sum(map(is_begun, own))):
                 return number
-            if not any((line, own[-1].steps) in coming for line in own[-1].lines) and (
-                not fewest or repeated < fewest
-            ):
+            held = any(own[-1].steps in coming.get(line, ()) for line in own[-1].lines)
+            if not held and (not fewest or repeated < fewest):
                 fewest, best = repeated, number
         return best
 
@@ -66,7 +70,8 @@ class Beginnings:
             coming |= {place for place in places if place[1] > stored}
 
     def offer(self, job: Job) -> Offer:
-        return Offer(self._files.for_trial(self._stages[job.trial_id]), self._wanted[job.trial_id])
+        own = stages(job.config, job.seed, job.datasets)
+        return Offer(self._files.for_trial(own), self._wanted[job.trial_id])
 
     def saved(self, job: Job, stage: SavedStage) -> None:
         self._files.save(stage, job.trial_id)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from seqml.stages import stages
+from seqml.stages import trainings
 from tune.execution.pending import Pending
 from tune.records.jobs import Job
 from tune.storage.reservations import reserve, reserve_only
@@ -33,5 +33,5 @@ def _paths(pending: Pending, jobs: Iterable[Job]) -> Iterator[str]:
             supplied = job.config.supplied
             yield from (f"methods/{code.digest}" for code in [supplied.code] if code)
             yield from (f"files/{asset.digest}" for asset in supplied.assets.values())
-            own = stages(job.config, job.seed, job.datasets)
+            own = trainings(job.config, job.seed, job.datasets)
             yield from (f"stages/{line}" for stage in own for line in stage.lines)

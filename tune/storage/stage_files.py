@@ -14,6 +14,9 @@ from seqml.stages import SavedStage, Stage
 from tune.storage import files
 from tune.storage.store import Store
 
+MOST_SCORES = 2000
+"""A file starts anew beyond this, as every point of a user's method may add to that of one first domain."""
+
 
 class StageFiles:
     def __init__(self, store: Store) -> None:
@@ -56,7 +59,9 @@ class StageFiles:
                 header = {"trial_id": trial_id, "stage": saved.name}
                 files.write(path, files.seal(header, saved.state), durable=False)
             if saved.scores:
-                record = files.encode_checked({"scores": self.scores(saved) | dict(saved.scores)})
+                earlier = self.scores(saved)
+                scores = (earlier if len(earlier) < MOST_SCORES else {}) | dict(saved.scores)
+                record = files.encode_checked({"scores": scores})
                 files.write(self._scores_path(saved), record, durable=False)
 
     def _read(self, stages: Sequence[Stage], listed: list[list[SavedStage]]) -> Iterator[SavedStage]:

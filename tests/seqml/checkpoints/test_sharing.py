@@ -10,12 +10,12 @@ from seqml.protocols import domains
 from seqml.protocols.run import TrainingLog
 from seqml.registry import BUILT_IN
 from seqml.resolving import resolve
-from seqml.stages import Offer, stages
+from seqml.stages import Offer, SavedStage, stages
 from seqml.trial import Checkpoints
 from tests import tiny
 from tests.seqml.checkpoints.test_resume import figures
 from tests.seqml.methods.test_every_method import QUICK
-from tune.storage.stage_files import StageFiles
+from tune.storage.stage_files import MOST_SCORES, StageFiles
 from tune.storage.store import Store
 
 BASE = tiny.DOMAINS | {"steps": 2, "eval_tasks": 2, "meta_batch": 1, "image_size": 9}
@@ -226,12 +226,74 @@ def test_code_that_would_give_other_figures_trains_again(shelf, tmp_path, declar
     assert shelf.check(settings | change) >= 4
 
 
+NET = """
+import numpy as np, torch
+RNG = np.random.default_rng(0)
+class Net(torch.nn.Sequential):
+    def __init__(self):
+        super().__init__(torch.nn.Flatten(), torch.nn.Linear(243, 4))
+        self.rng, self.parts = torch.Generator().manual_seed(0), [self[1], self[1].weight]
+        self.register_buffer("seen", torch.zeros(0))
+    def forward(self, x):
+        if self.training:
+            {}
+        return super().forward(x)
+def net():
+    return Net()
+"""
+
+
+@pytest.mark.parametrize("base", [tiny.TASKS | {"length": 1, "eval_runs": 1}, BASE | {"domains": ["a"]}])
+@pytest.mark.parametrize(
+    ("line", "steps"),
+    [
+        ("x, self.last = x * torch.rand(()), x.shape", 1),
+        ("x = x * RNG.random()", 3),
+        ("x = x * torch.rand((), generator=self.rng)", 3),
+        ("self.seen = torch.cat([self.seen, x.mean()[None]])", 3),
+    ],
+)
+def test_a_backbone_whose_state_no_stage_restores_trains_again(shelf, tmp_path, base, line, steps):
+    (tmp_path / "net.py").write_text(NET.format(line))
+    shelf.run(settings := tiny.on("net:net", base))
+    assert shelf.check(settings | {"steps": 3}) == steps
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "self.network.module.register_forward_hook(lambda layer, x, y: 2 * y)",
+        "from late import Late; self.late = Late()",
+    ],
+)
+def test_a_method_whose_state_no_stage_restores_trains_again(shelf, tmp_path, ending):
+    (tmp_path / "late.py").write_text("import torch\nclass Late(torch.nn.Identity): ...")
+    text = f"class Mine(seqml.Method):\n    shares_beginnings = True\n    def end_domain(self): {ending}"
+    settings = tiny.on(tiny.RESNET, tiny.own_method(tmp_path, text) | BASE)
+    shelf.run(settings | {"domains": ["a", "grey"]})
+    assert shelf.check(settings) >= 4
+
+
+def test_a_method_that_may_look_ahead_is_scored_again_on_a_plain_first_domain(shelf, tmp_path):
+    ending = "def end_domain(self): self.trunk.detach().div_(len(self.config.domains))"
+    text = f"class Mine(seqml.Method):\n    plain_first_domain = True\n    {ending}"
+    settings = tiny.own_method(tmp_path, text) | BASE
+    shelf.run(settings | {"domains": ["a"]})
+    assert (shelf.check(settings), shelf.scores) == (4, 12)
+
+
 @pytest.mark.parametrize(
     "setup", ["self.trunk.detach().mul_(2)", "self.sample()", "self.head.requires_grad_(False)"]
 )
 def test_a_first_domain_that_is_not_plain_is_refused(shelf, tmp_path, setup):
     with pytest.raises(InputError, match="declares plain_first_domain, but its setup"):
         shelf.run(mine(tmp_path, BOTH, setup))
+
+
+def test_the_accuracies_of_a_stage_do_not_pile_up_for_ever(shelf):
+    for names in "a", range(MOST_SCORES), "bc", "d":
+        shelf.files.save(saved := SavedStage("0", 1, "0", scores={str(name): 1.0 for name in names}), "0")
+    assert shelf.files.scores(saved).keys() == {*"bcd"}
 
 
 def test_a_diverged_beginning_is_not_saved(shelf):

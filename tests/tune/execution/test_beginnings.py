@@ -116,5 +116,6 @@ def test_a_sweep_killed_after_a_shared_beginning_repeats_no_step_and_has_the_bit
     assert lab.run("sweep", "s.yaml").code == 0
     assert lab.steps() == Counter({(0, d, step): (1, 2, 2)[d] for d in range(3) for step in range(4)})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tune.execution.beginnings.stages", lambda *_: [])
+        for name in "stages", "trainings":
+            patch.setattr(f"tune.execution.beginnings.{name}", lambda *_: [])
         lab.assert_equal_to_an_unbroken_run()
