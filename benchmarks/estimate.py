@@ -26,7 +26,7 @@ SWEEPS = {
         "seeds": 1,
     },
     "orders": {
-        "trial": DOMAINS | {"method": "agem", "image_size": 16, "depth": 2, "steps": 60, "eval_tasks": 200},
+        "trial": DOMAINS | {"method": "agem", "image_size": 16, "depth": 2, "steps": 40, "eval_tasks": 100},
         "grid": {"domains": {"permutations": ["cifar-fs", "omniglot", "cub", "gtsrb"]}},
         "seeds": 1,
     },

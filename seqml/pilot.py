@@ -189,7 +189,7 @@ class Pilot:
         return seconds
 
     def _domains(self, run: DomainsRun, omitted: int) -> tuple[list[StageTiming], float, float]:
-        run.accuracy = lambda *_: 0.0  # type: ignore[method-assign, assignment]
+        run.accuracy = lambda *_: 0.0  # type: ignore[method-assign]
         stages = [self._domain(run, omitted, 0.0)]
         episode, image = self._scoring(run)
         while not run.finished and self.now() < LONGEST_SECONDS:

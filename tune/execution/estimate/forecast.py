@@ -17,7 +17,7 @@ from tune.records.jobs import Job, Launch
 from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 
-PLANNING_SECONDS, REPORT_SECONDS, REPORT_BYTES = 1.0, 4.0, 600_000
+PLANNING_SECONDS, REPORT_SECONDS, REPORT_BYTES = 1.0, 4.0, 800_000
 """What a small sweep takes to plan, and for its tables and report. No pilot times these."""
 
 

@@ -9,6 +9,7 @@ from statistics import fmean
 from pydantic import TypeAdapter
 
 from seqml.result import Result
+from seqml.stages import Offer
 from seqml.timing import Timing
 from tune.records.jobs import Claim, Job
 from tune.records.wording import duration
@@ -110,7 +111,10 @@ class PilotQueue:
     def claim(self, claim: Claim) -> list[Claim]:
         return [claim]
 
+    def offer(self, job: Job) -> Offer:
+        return Offer()
+
     def _ignore(self, *_: object) -> None:
         """A pilot has no checkpoint to go on from, and nothing of it is kept."""
 
-    checkpoint = progressed = saved = printed = logged = _ignore
+    checkpoint = progressed = saved = staged = printed = logged = _ignore

@@ -14,7 +14,7 @@ from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.provenance import provenance
 from seqml.result import Checkpoint, Result
-from seqml.stages import Offer, SavedStage
+from seqml.stages import SavedStage
 from tune.execution import pause
 from tune.execution.blame import blamed
 from tune.execution.fair_share import deal
@@ -183,7 +183,7 @@ class Relay:
         every, limit = self._launch.checkpoint_seconds, self._resources.time_limit
         # A GPU's libraries choose their kernels by the memory that is free, and remember their choices.
         shares = not (job.config.draws_globally or assets or share.gpus or job.pilot)
-        offer = Offer() if job.pilot else self._queue.offer(job)
+        offer = self._queue.offer(job)
         return JobMessage(
             number, call, datasets, assets, share, every, last, limit, STALL_SECONDS, shares, offer
         )
