@@ -7,6 +7,7 @@ from seqml.config import SHAPE, Config, MetaConfig, TasksConfig
 from seqml.data.dataset import SPLITS, Dataset
 from seqml.data.episodes import TURNS
 from seqml.data.options import advice
+from seqml.data.slices import overlap
 from seqml.errors import InputError
 
 SHAPING = ("protocol", "backbone", "learner", "augment", "heads", "image_size", "ways", "shots", "queries")
@@ -16,7 +17,7 @@ _TRIED: set[str] = set()
 def check_data(config: Config, datasets: Mapping[str, Dataset]) -> None:
     trained = getattr(config, "domains", config.datasets if isinstance(config, MetaConfig) else ())
     for name in getattr(config, "unseen", ()):
-        if seen := [own for own in trained if datasets[own].fingerprint == datasets[name].fingerprint]:
+        if seen := [own for own in trained if overlap(datasets[own], datasets[name])]:
             raise InputError(f"unseen: {name} is trained on, as the domain {seen[0]}")
     for name in config.datasets:
         for part in SPLITS:
@@ -67,6 +68,8 @@ def _dropping(name: str, counts: Sequence[int], needed: int) -> str:
 
 def _dividing(dataset: Dataset, ways: int) -> str:
     """Advice, where the classes would do if they were divided otherwise."""
+    if dataset.cut_from:
+        return ". Cut it into fewer slices."
     total = sum(len(split.classes) for split in dataset.splits.values())
     share = max(ways, round(total / 5))
     split = [total - 2 * share, share, share] if total >= 3 * ways else [total - ways, 0, ways]

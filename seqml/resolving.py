@@ -104,7 +104,8 @@ def _assets(
 
 
 def _order(name: str) -> tuple[Any, ...]:
-    return sort_key(parse(name)[0]), name
+    base, options = parse(name)
+    return sort_key(base), options.slice or (), name
 
 
 def _is_path(annotation: Any) -> bool:

@@ -11,7 +11,8 @@ from seqml.data.dataset import Dataset
 from seqml.data.download import download
 from seqml.data.locate import Location, at_path, locate
 from seqml.data.objects import class_datasets, published_set, read_objects
-from seqml.data.options import parse
+from seqml.data.options import parse, unsliced
+from seqml.data.slices import sliced
 from seqml.data.source import Reading
 from seqml.data.synthetic import SYNTHETIC, synthetic_source
 from seqml.errors import InputError
@@ -24,10 +25,14 @@ def load(name: str, image_size: int, root: Root = None) -> Dataset:
     """The data set of this name or path, downloaded and decoded first if need be."""
     found = _find(name, root)
     if found is None:
-        return cached(name, synthetic_source(parse(name)[0]), image_size)
+        return sliced(name, cached(unsliced(name), synthetic_source(parse(name)[0]), image_size))
     if not isinstance(found, Location):
         return from_object(name, found, image_size)
     _download(found, root)
+    return sliced(name, _decoded(unsliced(name), found, image_size))
+
+
+def _decoded(name: str, found: Location, image_size: int) -> Dataset:
     try:
         dataset = cached(name, found.source(name), image_size)
         classes = [label for split in dataset.splits.values() for label in split.classes]
@@ -66,17 +71,20 @@ def pending_download(name: str, root: Root = None) -> str | None:
 
 def from_object(name: str, obj: object, image_size: int) -> Dataset:
     """A data set from a map-style or torchmeta dataset, or from a mapping with one for each split."""
-    base, options = parse(name)
+    (base, options), whole = parse(name), unsliced(name)
     if not isinstance(obj, Dataset):
-        dataset = uncached(name, Reading(read_objects(name, obj, options.label)), image_size)
-        return _marked(dataset, base if base in PUBLISHED else published_set(name, obj))
-    if str(options) and obj.name != name:
+        dataset = uncached(whole, Reading(read_objects(whole, obj, options.label)), image_size)
+        return sliced(name, _marked(dataset, base if base in PUBLISHED else published_set(whole, obj)))
+    asked = name if obj.cut_from else whole
+    if asked not in (base, obj.name):
         raise InputError(
             f"The data set {base} is already loaded. Give its options when you load it: {name!r}."
         )
     if (size := obj.splits["train"].images.shape[1]) != image_size:
         raise InputError(f"The data set {name} was loaded at {size} pixels, but image_size is {image_size}.")
-    return _marked(replace(obj, name=name), base)
+    if obj.cut_from:
+        return replace(obj, name=name)
+    return sliced(name, _marked(replace(obj, name=whole), base))
 
 
 def _find(name: str, root: Root) -> object:

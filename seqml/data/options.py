@@ -5,12 +5,27 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from seqml.errors import InputError
 from seqml.fields import Count, NonNegative, Settings, validate
+
+MOST_SLICES, MOST_NAMES = 1000, 50_000
+
+
+def _slice(given: Any) -> Any:
+    text = "/".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+    found = re.fullmatch(r"(\d{1,9}) */ *(\d{1,9})", text)
+    if not (found and 1 <= int(found[1]) <= int(found[2]) <= MOST_SLICES):
+        raise ValueError(f"should be such as 2/4, for the second of four slices, of {MOST_SLICES:,} at most")
+    return found.groups()
+
+
+class _Slices(Settings):
+    slices: Annotated[int, Field(ge=1, le=MOST_SLICES)]
 
 
 class DataOptions(Settings):
@@ -23,6 +38,8 @@ class DataOptions(Settings):
     """The column or array that holds the classes."""
     labels_per_split: bool = False
     """Whether one label means another class in each split, as when their numbers start again."""
+    slice: Annotated[tuple[int, int], BeforeValidator(_slice)] | None = None
+    """Which of how many equal parts of each split's classes, from 1."""
 
     @property
     def parts(self) -> tuple[float, ...] | None:
@@ -52,17 +69,53 @@ class DataOptions(Settings):
 
 
 def spelt(given: Any, key: str) -> Any:
-    """`given` with a name in place of each data set's mapping, at any depth."""
-    if isinstance(given, list | tuple):
-        return [spelt(each, key) for each in given]
-    if not isinstance(given, Mapping):
-        return given
-    if "name" not in given:
-        return {word: spelt(each, key) for word, each in given.items()}
+    """`given` with a name in place of each data set's mapping, at any depth. `slices` gives several names."""
+    made = 0
+
+    def visit(item: Any) -> Any:
+        nonlocal made
+        if isinstance(item, list | tuple):
+            found = [(isinstance(each, Mapping) and "slices" in each, visit(each)) for each in item]
+            return [name for several, own in found for name in (own if several else [own])]
+        if not isinstance(item, Mapping):
+            return item
+        if "name" not in item:
+            return {word: visit(each) for word, each in item.items()}
+        names = _names(item, key)
+        if (made := made + len(names)) > MOST_NAMES:
+            raise InputError(f"{key}: names more than {MOST_NAMES:,} data sets, which is the limit")
+        return names if "slices" in item else names[0]
+
+    return visit(given)
+
+
+def _names(given: Mapping[str, Any], key: str) -> list[str]:
     if not isinstance(given["name"], str | os.PathLike):
         raise InputError(f"{key}.name: should be one data set's name or path; got {given['name']!r:.80}")
-    options = validate(DataOptions, {k: v for k, v in given.items() if k != "name"}, f"{key}.")
-    return os.fspath(given["name"]) + (f"[{options}]" if str(options) else "")
+    base, own = os.fspath(given["name"]), {k: v for k, v in given.items() if k not in ("name", "slices")}
+    options = validate(DataOptions, own, f"{key}.")
+    if "slices" not in given:
+        return [_joined(base, options)]
+    if options.slice or key.endswith("dataset"):
+        raise InputError(f"{key}.slices: stands for a list of domains. For one of them, give `slice` alone.")
+    count = validate(_Slices, {"slices": given["slices"]}, f"{key}.").slices
+    return [_joined(base, options.model_copy(update={"slice": (n + 1, count)})) for n in range(count)]
+
+
+def _joined(base: str, options: DataOptions) -> str:
+    return f"{base}[{text}]" if (text := str(options)) else base
+
+
+def unsliced(name: str) -> str:
+    """The name of the data set that this is a slice of, or else the name as it is."""
+    base, options = parse(name)
+    return _joined(base, options.model_copy(update={"slice": None})) if options.slice else name
+
+
+def short_name(name: str) -> str:
+    """For a figure: without its folders, and with its slice as in `cub 2/4`."""
+    (base, others), own = parse(unsliced(name)), parse(name)[1].slice
+    return _joined(PurePath(base).name, others) + (f" {own[0]}/{own[1]}" if own else "")
 
 
 def parse(name: str) -> tuple[str, DataOptions]:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from seqml.data.options import unsliced
 from seqml.errors import InputError
 from tune.analysis import baseline, decay, effects, primary, published
 from tune.analysis.cell_results import SWEEP, CellResults, data_names
@@ -303,8 +304,8 @@ def _notes(cell: CellEntry, results: Results, sources: list[StoredResult], acros
         notes.append(f"damaged or missing: {count(damaged, 'result')} ({IF_MISSING})")
     within = mixed(sources)
     notes += [*within, *(f"{mark} across cells" for mark in across if mark not in within)]
-    if subsets := sorted({name for each in sources if each.status == "done" for name in each.origin.subsets}):
-        notes.append("data subset: " + ", ".join(subsets))
+    if subsets := {name for each in sources if each.status == "done" for name in each.origin.subsets}:
+        notes.append("data subset: " + ", ".join(sorted({*map(unsliced, subsets)})))
     if others := cell.variants[1:]:
         notes.append("also variant " + ", ".join(others))
     return notes

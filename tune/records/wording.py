@@ -1,10 +1,14 @@
 """Wording shared by messages and tables."""
 
+import itertools
 import math
+import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian words and of emoji
+_SLICE = re.compile(r"(.+[\[,]slice=)([0-9]{1,4})(/[0-9]+\])")
 
 QUIET_SECONDS = 60
 """Without a terminal, long trials report this often."""
@@ -36,12 +40,25 @@ def clipped(text: str, most: int) -> str:
 def show(value: Any) -> str:
     """A setting's value, as tables and messages give it."""
     if isinstance(value, list | tuple):
-        return " > ".join(map(show, value)) or "none"
+        return " > ".join(_with_slices_joined(map(show, value))) or "none"
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and float(short := f"{value:.12g}") == value:
         return short
     return str(value)  # every digit, so that numbers which differ never look alike
+
+
+def _with_slices_joined(names: Iterable[str]) -> Iterator[str]:
+    """Neighbouring slices share their set's name: `cub[slice=3>1>2/4]`, or in turn `cub[slice=1..3/4]`."""
+    parts = (found.groups() if (found := _SLICE.fullmatch(name)) else (name, "", "") for name in names)
+    for (head, tail), run in itertools.groupby(parts, lambda each: (each[0], each[2])):
+        numbers = [number for _, number, _ in run]
+        if not tail:
+            yield from [head] * len(numbers)
+        elif len(numbers) > 2 and all(int(b) == int(a) + 1 for a, b in itertools.pairwise(numbers)):
+            yield f"{head}{numbers[0]}..{numbers[-1]}{tail}"
+        else:
+            yield f"{head}{'>'.join(numbers)}{tail}"
 
 
 def ticks_for(numbers: list[float]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -9,21 +10,29 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from seqml.errors import InputError
-from seqml.fields import Distinct, Settings, validate
+from seqml.fields import Settings, validate
 from tune.spec.hydra import advice
 from tune.spec.origin import at
 
-MAX_PERMUTED = 20
+MAX_PERMUTED = 1000
+MOST_ORDERS = 10**18
+"""Far past what a sweep may ask for, and short of what `len` can return."""
 
 
 class Permutations(Settings):
-    permutations: Annotated[list[str], Field(min_length=1, max_length=MAX_PERMUTED), Distinct]
+    permutations: Annotated[list[str], Field(min_length=1, max_length=MAX_PERMUTED)]
     sample: Annotated[int, Field(strict=True, ge=1)] | None = None
+
+    @property
+    def possible(self) -> int:
+        """How many distinct orders there are. A domain may be listed more than once."""
+        alike = math.prod(map(math.factorial, Counter(self.permutations).values()))
+        return min(math.factorial(len(self.permutations)) // alike, MOST_ORDERS)
 
     @model_validator(mode="after")
     def _has_so_many(self) -> Self:
-        if (self.sample or 0) > (possible := math.factorial(len(self.permutations))):
-            raise ValueError(f"sample must be a whole number from 1 to {possible:,} (every order)")
+        if (self.sample or 0) > self.possible:
+            raise ValueError(f"sample must be a whole number from 1 to {self.possible:,} (every order)")
         return self
 
 
@@ -61,7 +70,7 @@ def read_grid(grid: dict[str, Any], *place: str) -> Grid:
 def read_axis(key: str, values: Any, where: str) -> list[Any] | Orders:
     if key == "domains" and isinstance(values, dict):
         given = validate(Permutations, values, f"{where}.")
-        return Orders(tuple(given.permutations), given.sample or math.factorial(len(given.permutations)))
+        return Orders(tuple(given.permutations), given.sample or given.possible)
     if isinstance(values, dict) and values.keys() >= {"low", "high"}:
         raise InputError(f"{where} needs a list of values. To search a range, move it to `search.space`.")
     if values is None or values == [] or isinstance(values, dict):

@@ -98,6 +98,13 @@ def test_a_sample_of_orders_is_fixed_and_grows_at_its_end():
     assert len(orders("abcdefghijklmnopqrst", sample=3)) == 3
 
 
+def test_orders_of_any_length_and_with_domains_that_come_back():
+    assert sorted(orders("aabb")) == sorted({"".join(each) for each in itertools.permutations("aabb")})
+    long = orders("abcdefghij" * 10, sample=3)
+    assert long[0] == "abcdefghij" * 10 and len({*long}) == 3
+    assert len({"".join(sorted(each)) for each in long}) == 1
+
+
 @pytest.mark.parametrize(
     "sweep",
     [
@@ -105,6 +112,7 @@ def test_a_sample_of_orders_is_fixed_and_grows_at_its_end():
         {"grid": {"steps": [1, 2]}, "seeds": 50_001},
         {"grid": {key: list(range(2, 1000)) for key in ("steps", "ways", "shots", "queries", "filters")}},
         {"trial": DOMAINS, "grid": {"domains": {"permutations": list("abcdefghijklmnopqrst")}}},
+        {"trial": DOMAINS, "grid": {"domains": {"permutations": [{"name": "a", "slices": 1000}]}}},
         {"variants": {f"v{n}": {"grid": {"steps": [1, 2]}} for n in range(101)}, "seeds": 500},
     ],
 )

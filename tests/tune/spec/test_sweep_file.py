@@ -69,7 +69,7 @@ def test_every_way_of_saving_a_file_means_the_same(read, content):
         ("grid:\n  lr: 0.1, 0.2\n", r"grid.lr: put a list in brackets"),
         ("grid: {domains: [a, b]}", "grid.domains needs a list of sequences"),
         ("grid: {domains: {permutation: [a, b]}}", "Did you mean 'permutations'"),
-        ("grid: {domains: {permutations: [a, a]}}", "twice"),
+        ("grid: {domains: {permutations: [a, a, b], sample: 4}}", "sample must be .* 1 to 3"),
         ("grid: {domains: {permutations: [a, b], sample: 3}}", "sample must be .* 1 to 2"),
         ("variants: [a, b]", "variants must be a mapping"),
         ('variants: {"a\\e[2J": {}}', "visible text"),

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from seqml.curve_points import PLACE, points, scalars
+from seqml.data.options import short_name
 from seqml.metrics import Array
 from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
@@ -104,7 +104,7 @@ def _domains(grid: Sequence[Axes], cells: list[CellResults]) -> str:
         axes.vlines(edges, 0, 1, "0.75", lw=0.7, zorder=0, transform=axes.get_xaxis_transform())
     each = f" ({steps.pop():,} steps each)" if len(steps) == 1 else " (each from its first step to its last)"
     grid[-1].set(xlabel=f"Domain in training{each}", xlim=(0.5, number + 0.5))
-    names = [PurePath(name).name for name in orders.pop()] if len(orders) == 1 else []
+    names = [short_name(name) for name in orders.pop()] if len(orders) == 1 else []
     if names and all(n.isascii() and n.isprintable() and inches(n, 8) < 5.4 / number for n in names):
         grid[-1].set_xticks(range(1, len(names) + 1), names, fontsize=8)
         names = []

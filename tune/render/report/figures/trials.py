@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from seqml.data.options import short_name
 from seqml.metrics import Array
 from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
@@ -111,7 +111,7 @@ def _label(figure: Sheet, axes: Axes, cell: CellResults, matrix: Array, middle: 
             axis.set_major_locator(Spaced(integer=True))
         return
     places = range(1, len(matrix) + 1)
-    names = [figure.fit(PurePath(name).name, 0.95, 7, 1) for name in cell.settings.get("domains", ())]
+    names = [figure.fit(short_name(name), 0.95, 7, 1) for name in cell.settings.get("domains", ())]
     axes.set_xticks(places)
     if cell.ordered:
         axes.set_yticks(places, [f"{name} {n}" for n, name in zip_longest(places, names, fillvalue="")])
