@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, Self
 
@@ -112,10 +112,10 @@ def unsliced(name: str) -> str:
     return _joined(base, options.model_copy(update={"slice": None})) if options.slice else name
 
 
-def short_name(name: str) -> str:
-    """For a figure: without its folders, and with its slice as in `cub 2/4`."""
+def short_name(name: str, fit: Callable[[str], str] = str) -> str:
+    """For a figure: without its folders, and with its slice as in `cub (2/4)`, which `fit` leaves whole."""
     (base, others), own = parse(unsliced(name)), parse(name)[1].slice
-    return _joined(PurePath(base).name, others) + (f" {own[0]}/{own[1]}" if own else "")
+    return fit(_joined(PurePath(base).name, others)) + (f" ({own[0]}/{own[1]})" if own else "")
 
 
 def parse(name: str) -> tuple[str, DataOptions]:

@@ -33,7 +33,7 @@ router = APIRouter(include_in_schema=False)
 @dataclass(frozen=True)
 class Matrix:
     columns: list[str]
-    rows: list[tuple[str, list[float]]]
+    rows: list[tuple[str, list[float | None]]]
     stride: int
     """Of a long sequence, only every so many tasks are shown."""
 
@@ -102,7 +102,7 @@ def _attachment(result: ResultFile | None, name: Attachment, faults: list[str]) 
     return found
 
 
-def _matrix(matrix: list[list[float]], domains: list[str] | None) -> Matrix:
+def _matrix(matrix: list[list[float | None]], domains: list[str] | None) -> Matrix:
     size = len(matrix[-1])
     names = [printable(each) for each in domains] if domains else [str(n + 1) for n in range(size)]
     stride = math.ceil(size / MOST_STAGES)

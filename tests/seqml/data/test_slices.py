@@ -79,8 +79,8 @@ def test_spellings():
     assert spelt([given, given], "grid.domains") == [names, names]
     assert spelt(given[1], "domains") == names[1:3]
     assert [*map(short_name, [*names[:2], "./d/e[split=3/1/1]"])] == [
-        "a 2/3",
-        "c[bits=9] 1/2",
+        "a (2/3)",
+        "c[bits=9] (1/2)",
         "e[split=3/1/1]",
     ]
 

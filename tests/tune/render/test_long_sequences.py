@@ -1,10 +1,13 @@
-"""Sequences of slices, in tables."""
+"""Sequences of slices, and matrices with gaps, in tables and figures."""
 
 import pytest
 
 import tune
-from tests.tune.sweeps import DOMAINS, scripted, sweep_of
+from tests.tune.sweeps import DOMAINS, real, scripted, sweep_of
+from tune.analysis.sweep_results import read_results
 from tune.records.wording import show
+from tune.render.report.figures import trials
+from tune.storage.store import Store
 
 
 @pytest.mark.parametrize(
@@ -30,3 +33,15 @@ def test_orders_of_slices_with_one_that_comes_back(out, runner):
     last = [3 - job.config.domains[::-1].index(again) for job in runner.jobs]
     assert summary[f"acc.{again}_mean"].tolist() == [10 * place for place in last]
     assert summary["best"].all()
+
+
+def test_scores_that_are_left_out_leave_gaps(cli, out):
+    cli.runner.trial = real
+    sweep = sweep_of(DOMAINS | {"domains": [{"name": "synthetic-shapes", "slices": 3}], "score_every": 3})
+    [second] = (line for line in cli("train", sweep).out.splitlines() if line.startswith("2 "))
+    assert len(second.split()) == 3
+    tune.sweep(sweep)
+    [drawing] = trials.draw(read_results(Store(out), "s"))
+    axes = drawing.figure.axes[0]
+    assert axes.images[0].get_array().mask.tolist() == [[False, True, True], [True, False, True], [False] * 3]
+    assert [each.get_text() for each in axes.get_yticklabels()][1].endswith("(2/3) 2")

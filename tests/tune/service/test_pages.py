@@ -9,6 +9,7 @@ import pytest
 import tune
 from tests.tune.service.serving import ODD
 from tests.tune.sweeps import DOMAINS, scripted, sweep_of
+from tune.analysis.sweep_results import read_results
 from tune.records.status import Counts, Running, Status
 from tune.service import editor, listing, results_pages, trial_page
 from tune.service.charts import BOTTOM, LEFT, RIGHT, TOP, charts
@@ -76,3 +77,16 @@ def test_a_curve_stays_within_its_chart_and_ends_at_its_last_value(values):
     assert chart.last == [value for value in values if value < 1e100][-1]
     assert 0 < len(chart.line) <= 600
     assert len({text for _, text in chart.y_ticks}) == len(chart.y_ticks) > 1
+
+
+def test_pages_of_a_rung_whose_matrix_has_gaps(front, out, runner):
+    runner.trial = lambda job: scripted(job, [[60.0], [None, 70.0], [40.0, 50.0, 80.0]])
+    trial = DOMAINS | {"domains": [{"name": "synthetic-shapes", "slices": 3}], "score_every": 3, "steps": 7}
+    search = {"space": {"lr": [0.1, 0.2]}, "sampler": "grid", "halving": {"min_steps": 5}}
+    first = tune.sweep(sweep_of(trial, search=search)).trials["trial_id"][0]
+    page = front.http.get(f"/sweeps/s/trials/{first}").text
+    assert re.findall(r"<td[^>]*>([\d.]*)</td>", page)[:6] == ["60.0", "", "70.0", "40.0", "50.0", "80.0"]
+    assert "lr=0.1 steps=5 seed=0" in page
+    columns, rows, _ = json.loads(listing.encode(read_results(Store(out), "s"), "trials"))
+    place = [column[0] for column in columns].index("steps")
+    assert [Row(*row)[4][place] for row in rows] == [5, 5, 7]

@@ -23,6 +23,7 @@ POINTS: dict[str, Any] = {
     "color": "0.45",
     "markerfacecolor": "white",
 }
+PATHS: dict[str, Any] = POINTS | {"linestyle": "-", "linewidth": 0.7}
 UNSCORED = ("failed", "diverged", "unscored")
 CHOSEN: dict[str, Any] = {"linestyle": "", "marker": "*", "markersize": 12, "color": "#d55e00"}
 
@@ -138,7 +139,7 @@ def _rungs(figure: Sheet, axes: Axes, history: History) -> None:
     rungs = history.search.rungs
     for point in history.points:
         scores = [(history.figures(point, rung) or [np.nan])[0] for rung in range(len(point.scores))]
-        axes.plot(scores, **POINTS | {"linestyle": "-", "linewidth": 0.7})
+        axes.plot(scores, **PATHS)
     if history.chosen is not None:
         axes.plot(len(rungs) - 1, history.figures(history.points[history.chosen])[:1] or np.nan, **CHOSEN)
     if lost := [len(p.scores) - 1 for p in history.points if p.status in UNSCORED]:

@@ -1,6 +1,7 @@
 """What happened inside the trials: accuracy matrices, and the learned block rates."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -69,10 +70,10 @@ def _means(
     return means
 
 
-def _square(matrix: list[list[float]]) -> Array:
+def _square(matrix: list[list[Any]]) -> Array:
     size = len(matrix[-1])
     unlearned = [[np.nan] * size] * (size - len(matrix))
-    return np.array(unlearned + [row + [np.nan] * (size - len(row)) for row in matrix])
+    return np.array(unlearned + [row + [np.nan] * (size - len(row)) for row in matrix], float)
 
 
 def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mention: str) -> Drawing:
@@ -97,6 +98,8 @@ def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mentio
     shrink = min(1, 3 / figure.get_figheight())
     plain(figure.colorbar(image, ax=grid, label="Accuracy (%)", shrink=shrink, aspect=25).ax.yaxis)
     caption = "Test accuracy, as the mean over seeds. Forgetting is a fall down a column."
+    if any(cell.ordered and cell.settings.get("score_every", 1) > 1 for cell in means):
+        caption += " A gap below the diagonal is a score that score_every leaves out."
     orders = {tuple(cell.settings.get("domains", ())) for cell in means}
     if len(orders) == 1 and len(order := orders.pop()) > MOST_LABELLED:
         caption += numbered(order)
@@ -111,7 +114,8 @@ def _label(figure: Sheet, axes: Axes, cell: CellResults, matrix: Array, middle: 
             axis.set_major_locator(Spaced(integer=True))
         return
     places = range(1, len(matrix) + 1)
-    names = [figure.fit(short_name(name), 0.95, 7, 1) for name in cell.settings.get("domains", ())]
+    fit = partial(figure.fit, room=0.95, size=7, lines=1)
+    names = [short_name(name, fit) for name in cell.settings.get("domains", ())]
     axes.set_xticks(places)
     if cell.ordered:
         axes.set_yticks(places, [f"{name} {n}" for n, name in zip_longest(places, names, fillvalue="")])
