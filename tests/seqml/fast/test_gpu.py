@@ -91,9 +91,9 @@ def card(path, device, monkeypatch):
 
 
 def same_trial(ours, theirs):
-    """A step moves a weight by 1e-3. A bias under batch norm moves by amplified rounding alone."""
+    """A step moves a weight by 1e-3. A bias under batch norm, and so its mean, moves by rounding alone."""
     for name, weights in theirs.weights().items():
-        tiny.close(ours.weights()[name], weights, 1e-7 if name.endswith("kernel") else 2e-5)
+        tiny.close(ours.weights()[name], weights, 2e-5 if name.endswith(("bias", "mean")) else 1e-7)
     assert ours.scores() == theirs.scores()
     assert ours.log.curves["loss"] == pytest.approx(theirs.log.curves["loss"])
     assert ours.streams.state() == theirs.streams.state()
