@@ -130,7 +130,7 @@ def trainings(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> lis
     own = programs.get("learner")
     curious = own and re.search(r"\.(domains|datasets|method|steps)\b|config\.options", own.text)
     # A user's learner may draw each head's weights from a global generator.
-    settings |= {"count": count} if own or declares(config, "counts_domains") else {}
+    settings |= {"count": count} if own or config.definition("method").counts_domains else {}
     foresees = curious or not declares(config, "shares_beginnings")
     common, found = digest(settings), []
     for domain in range(0 if config.ordered else count - 1, count):

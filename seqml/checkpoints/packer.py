@@ -24,7 +24,8 @@ class Packer:
         self._unshared = False
         if isinstance(run, DomainsRun) and run.config.code:
             self._module_state = ModuleState(run.config.code, run.network.module, run.method)
-            self._named, self._unshared = self._module_state.named | run.live(), True
+            files = {f"file {key}": asset.path for key, asset in run.config.supplied.assets.items()}
+            self._named, self._unshared = self._module_state.named | run.live() | files, True
         elif isinstance(run, TasksRun) and run.config.code:
             backbone = run.network.backbone
             self._module_state = ModuleState(run.config.code, backbone.module if backbone else nn.Module())

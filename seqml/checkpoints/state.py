@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,10 @@ def dumps(
 
     It may also hold the objects that `objects.py` allows. A tensor or object that occurs twice comes back as
     one, and any other part as a copy of its own. `unshared` refuses a state in which that would cut a tie. A
-    part that is one of `named` is saved by its name, and comes back as what has that name then. Unless
-    `device`, the trial's, is the host, a tensor on the host comes back there. `modules` are saved by their
-    places in that list, so that their files may be renamed.
+    part that is one of `named` is saved by its name, and comes back as what has that name then, as does the
+    text of an absolute path among them, which differs between workers. Unless `device`, the trial's, is the
+    host, a tensor on the host comes back there. `modules` are saved by their places in that list, so that
+    their files may be renamed.
     """
     try:
         encoder = _Encoder(torch.device(device), named or {}, modules)
@@ -56,6 +58,11 @@ class _Encoder:
             for name, value in named.items()
             if isinstance(value, CHANGEABLE | objects.Restorable | Learner)
         }
+        self._paths = {
+            str(value): self._unspelt(name)
+            for name, value in named.items()
+            if isinstance(value, Path) and value.is_absolute()
+        }
         self.tensors: dict[str, Tensor] = {}
         self.changeable: list[tuple[Any, str]] = []
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -63,6 +70,8 @@ class _Encoder:
         """How many objects the value at hand lies within."""
 
     def encode(self, value: Any, path: str, depth: int) -> Any:
+        if type(value) is str and value in self._paths:
+            return {"path": self._paths[value]}
         # Types must be exact: a subclass, such as a defaultdict or an IntEnum, would lose its behaviour.
         if value is None or type(value) in (bool, int, float, str):
             return value
@@ -160,6 +169,8 @@ def loads(
                 return objects.restore({k: spelt(v) for k, v in form.items()}, lambda: decode(content), seen)
             case {"named": name}:
                 return (named or {})[spelt(name)]
+            case {"path": name}:
+                return str((named or {})[spelt(name)])
             case {"dict": items}:
                 return {decode(key): decode(item) for key, item in items}
             case {"tuple": items}:

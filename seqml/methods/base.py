@@ -58,7 +58,7 @@ class Method:
     plain_first_domain: ClassVar[bool] = False
     """True to have `sequential`'s steps on the first domain, in place of its own. Nor is this inherited."""
     counts_domains: ClassVar[bool] = False
-    """With `shares_beginnings`: the number of domains does matter to it."""
+    """With `shares_beginnings`: the number of domains does matter to it. A subclass inherits this limit."""
 
     def __init__(self, context: Context) -> None:
         self.context = context

@@ -199,6 +199,32 @@ def test_a_users_method_shares_what_it_declares_and_adds_nothing_to_the_built_in
     assert shelf.check(mine(tmp_path, BOTH, "self.more = 1")) == 4
 
 
+def test_the_name_of_an_options_file_follows_the_file(shelf, tmp_path):
+    text = """
+    import pathlib
+    class Mine(seqml.Method):
+        class Options(seqml.MethodOptions):
+            table: pathlib.Path
+        def setup(self):
+            self.name = str(self.options.table)
+        def end_domain(self):
+            self.table = np.loadtxt(self.name)
+    """
+    settings = tiny.own_method(tmp_path, text) | BASE | {"domains": ["a"]}
+    (tmp_path / "here").mkdir()
+    (tmp_path / "here/table.txt").write_text("1 2")
+    shelf.run(settings | {"method.table": "here/table.txt"})
+    (tmp_path / "here").rename(tmp_path / "there")
+    assert shelf.check(settings | {"method.table": "there/table.txt"}) == 0
+
+
+def test_a_subclass_of_a_method_that_counts_domains_counts_them_too(shelf, tmp_path):
+    text = "import seqml.methods.ucb\nclass Mine(seqml.methods.ucb.UCB):\n    shares_beginnings = True"
+    settings = tiny.own_method(tmp_path, text) | BASE | {"method.samples": 1, "steps": 1}
+    shelf.run(settings | {"domains": ["a"]})
+    assert shelf.check(settings | {"domains": ["a", "b"]}) == 2
+
+
 def test_a_subclass_inherits_no_declaration(shelf, tmp_path):
     shelf.run(BASE | {"method": "er"})
     text = "class Mine(seqml.methods.er.ER):\n    def steps(self): return len(self.config.domains)"
