@@ -14,5 +14,5 @@ trial:
   meta_batch: 32
   eval_tasks: 1000
 grid:
-  steps: [125, 250]
+  steps: [125, 250, 500]
 seeds: 1
