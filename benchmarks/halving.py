@@ -1,6 +1,6 @@
 """A search of 27 points with successive halving, against the full search: CPU time, and the chosen points.
 
-SEQML_DATA=DIR python -m benchmarks.halving    # needs Omniglot and CIFAR-FS; 18 minutes on a busy core
+SEQML_DATA=DIR python -m benchmarks.halving    # needs Omniglot and CIFAR-FS; about 20 minutes
 
 The real controller runs the trials in this process, without Ray or a report, and each search has a new store.
 """
@@ -25,7 +25,7 @@ SPACE = {
     "lr": {"low": 1e-5, "high": 0.1, "log": True},
     "weight_decay": {"low": 1e-6, "high": 0.1, "log": True},
 }
-HALVING = {"min_steps": 12, "factor": 3}
+HALVINGS = [{"min_steps": steps, "factor": 3} for steps in (12, 36)]
 SAMPLER_SEEDS, FRESH_SEEDS = (0, 1, 2), [10, 11, 12]
 
 
@@ -48,7 +48,7 @@ def search(seed: int, halving: Any) -> float:
     chosen = {key: row[key] for key in SPACE}
     fresh, _ = run(trial=TRIAL | chosen, seeds=FRESH_SEEDS)
     print(
-        f"sampler seed {seed}, {'halving' if halving == HALVING else 'full'}: {seconds:.1f} s, {chosen}, "
+        f"sampler seed {seed}, halving {halving}: {seconds:.1f} s, {chosen}, "
         f"val_acc {row['val_acc_mean']:.2f}, ACC {fresh['acc_mean']:.2f} ± {fresh['acc_std']:.2f}",
         flush=True,
     )
@@ -64,4 +64,6 @@ def warm_up() -> None:
 if __name__ == "__main__":
     warm_up()
     for seed in SAMPLER_SEEDS:
-        print(f"sampler seed {seed}: {search(seed, 'none') / search(seed, HALVING):.2f}x")
+        full = search(seed, "none")
+        for halving in HALVINGS:
+            print(f"  {full / search(seed, halving):.2f}x", flush=True)
