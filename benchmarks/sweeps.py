@@ -112,6 +112,17 @@ def trial_seconds(folder):
     return tune.load("s", folder / "runs").trials["seconds"].mean()
 
 
+def tiny_seconds(_):
+    seqml.train(TINY, device="cpu")
+    return statistics.mean(seqml.train(TINY | {"seed": seed}, device="cpu").seconds for seed in range(50))
+
+
+def bare_tiny_seconds():
+    """A tiny trial with no sweep around it, in a warm process, while the other core does the same."""
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        return statistics.mean(pool.map(tiny_seconds, range(2), chunksize=1))
+
+
 def overhead(root):
     costs = []
     for trials in (200, 2000):
@@ -124,7 +135,11 @@ def overhead(root):
         yield "  after start-up", f"one ends every {1000 * timing.per_trial('wall'):.0f} ms; {own}"
         peak = timing.samples[-1].peak_bytes / 1e6
         yield "  the controller", f"{1000 * costs[-1]:.1f} ms of CPU a trial, {peak:.0f} MB at its peak"
-        yield "  all processes", f"{1000 * timing.per_trial('all_cpu'):.1f} ms of CPU a trial"
+        whole, bare = 1000 * timing.per_trial("all_cpu"), 1000 * bare_tiny_seconds()
+        yield (
+            "  all processes",
+            f"{whole:.1f} ms of CPU a trial: {whole - bare:.1f} over a bare one's {bare:.1f}",
+        )
         yield "  again, all stored", f"{answer_seconds(folder):.1f} s"
     yield "Controller's cost a trial, 2,000 over 200", f"{costs[1] / costs[0]:.2f}x"
 

@@ -36,7 +36,7 @@ class LwF(Method):
     def distillation(self, batch: Episodes, features: Episodes) -> Tensor:
         """The sum over past heads of KL(teacher || student). Both networks compute as scoring does."""
         teacher, student = self.teacher.scorer(), self.learner.scorer()
-        if self.network.backbone.normalised:
+        if self.network.backbone.normalised or self.config.backbone != "conv":  # A module may have dropout.
             features = student.features(batch)
         heads = range(1 if self.network.shared_head else self.domain)
         with torch.no_grad():

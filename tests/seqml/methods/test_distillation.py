@@ -83,6 +83,16 @@ def test_a_network_that_has_not_moved_pays_nothing(method, learner):
     close(run.method.loss(batch), run.learner.loss(batch))
 
 
+def test_dropout_is_no_drift_from_the_teacher(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    layers = "Flatten(), Linear(3 * 17**2, 6), Dropout(0.5)"
+    (tmp_path / "net.py").write_text(f"from torch.nn import *\ndef build():\n    return Sequential({layers})")
+    settings = tiny.on("net:build", tiny.DOMAINS | {"method": "lwf", "steps": 1, "eval_tasks": 1})
+    run = tiny.reach(tiny.begin(settings), 1)
+    batch = run.method.sample()
+    close(run.method.distillation(batch, run.learner.features(batch)), 0)
+
+
 def test_der_with_labels_alone_is_er():
     der = tiny.finish(tiny.domains("der", {"logit_weight": 0, "replay_weight": 1}))
     er = tiny.finish(tiny.domains("er"))

@@ -37,7 +37,7 @@ def while_ray_starts(act):
 
 def test_an_empty_trial_queue_starts_nothing(monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("a process was started"))
-    assert run(ScriptedQueue(), Resources()) is None
+    assert run(ScriptedQueue(), Resources()) == 0
 
 
 def test_an_error_of_a_signal_handler_comes_through():
