@@ -52,8 +52,10 @@ TRIALS = {
     "maml": _domains("er", learner="maml", inner_steps=2),
     "maml first order": _domains("block-lr", learner="maml", inner_steps=2, first_order=True),
     "r2d2": _domains("block-lr", learner="r2d2", heads="none"),
+    # Protonet ignores a shift of all embeddings. Decay under Adam grows such a weight from its rounding
+    # by 10,000 a step, so its figures would differ between processors.
     "trained otherwise": _domains(
-        "er", augment=["crop", "flip", "jitter"], schedule="cosine", weight_decay=0.1
+        "er", learner="anil", augment=["crop", "flip", "jitter"], schedule="cosine", weight_decay=0.1
     ),
     "resnet12": tiny.on(tiny.RESNET, _domains("block-lr", schedule="step")),
     "tasks resnet12": tiny.on(tiny.RESNET, tiny.TASKS | {"augment": "crop", "schedule": "cosine"}),
