@@ -55,9 +55,7 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
     for each in tested(sweep.shown):
         own = [_difference(row, each, first=each == tested(sweep.shown)[0]) for row in rows]
         if own := [row for row in own if _text(row["verdict"]) not in ("", "baseline")]:
-            columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several]
-            keys = {_text(row["family"]) for row in own} - {""}
-            columns += [*[_words(own, "key", "family")] * (len(keys) > 1), *_test(own)]
+            columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several, *_test(own)]
             title = f"{each.heading} minus the baseline's ({label(None, sweep.manifest.baseline)})"
             caption = _caption(sweep, own, _by_key(own, "family")) + ["Each seed has its own fit."] * (
                 each.name == "tau"

@@ -343,10 +343,17 @@ class ScriptedQueue:
         self.results[job.trial_id] = result
 
 
+def command_of(process):
+    """Empty for one that has ended since it was listed."""
+    with suppress(psutil.NoSuchProcess):
+        return process.cmdline()
+    return []
+
+
 def driver_of(pid=None):
     """The driver that a process has started, or None."""
     children = psutil.Process(pid).children()
-    return next((child for child in children if "tune.execution.ray.driver" in child.cmdline()), None)
+    return next((child for child in children if "tune.execution.ray.driver" in command_of(child)), None)
 
 
 def family(driver):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.tune.execution.ray.probes import Footprint, ScriptedQueue, driver_of, fail, look, probe
+from tests.tune.execution.ray.probes import Footprint, ScriptedQueue, command_of, driver_of, fail, look, probe
 from tune.execution.ray import run
 from tune.records.jobs import Resources
 
@@ -21,7 +21,7 @@ def story():
 
     def give_up():
         story.footprint = Footprint(driver_of())
-        story.programs = [" ".join(child.cmdline()[:3]) for child in driver_of().children(recursive=True)]
+        story.programs = [" ".join(command_of(child)[:3]) for child in driver_of().children(recursive=True)]
         raise STORE_ERROR
 
     queue = ScriptedQueue(

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -72,17 +73,21 @@ class StallWatcher(ScriptedQueue):
 
 def snapshot():
     driver = probes.driver_of()
-    processes = probes.family(driver)
+    processes, commands, sockets = probes.family(driver), [], []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # The process of a finished trial may end as we look.
+            commands.append(process.cmdline())
+            sockets += process.net_connections()
     folder = Path(driver.cwd())
     return SimpleNamespace(
         processes=processes,
-        commands=[process.cmdline() for process in processes],
+        commands=commands,
         folder=folder,
         mode=folder.stat().st_mode & 0o777,
         files=len(list(folder.rglob("*"))),
         logs="".join(path.read_text() for path in folder.glob("r/session_latest/logs/worker-*.err")),
         memory=driver.memory_info().rss,
-        sockets=[socket for process in processes for socket in process.net_connections()],
+        sockets=sockets,
     )
 
 
