@@ -24,9 +24,14 @@ LUMA = (0.299, 0.587, 0.114)
 
 
 def crop(images: Tensor, draw: Draw) -> Tensor:
-    """Shift by up to an eighth of the side each way. The edge's pixels fill the gap."""
+    """Shift by up to an eighth of the side."""
+    return shift(images, draw, max(1, images.shape[2] // 8))
+
+
+def shift(images: Tensor, draw: Draw, most: int) -> Tensor:
+    """Shift by up to `most` pixels each way. The edge's pixels fill the gap."""
     count, _, side, _ = images.shape
-    most, places = max(1, side // 8), partial(torch.arange, device=images.device)
+    places = partial(torch.arange, device=images.device)
     shifts = draw(lambda rng: rng.integers(-most, most + 1, (2, count, 1)))
     rows, columns = (places(side) + shifts).clamp(0, side - 1)
     return images.movedim(1, 3)[places(count)[:, None, None], rows[:, :, None], columns[:, None]].movedim(

@@ -48,6 +48,7 @@ BUILT_IN = {
         "independent": "methods.independent:Independent",
         "lwf": "methods.lwf:LwF",
         "der": "methods.der:DER",
+        "anchored-er": "methods.anchored_er:AnchoredER",
     },
     "augment": {"crop": "augment:crop", "flip": "augment:flip", "jitter": "augment:jitter"},
 }

@@ -106,6 +106,10 @@ class Sampler:
                 index[episode, label] = self._starts[drawn] + within
         return index
 
+    def classes(self, index: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The class of each of these images."""
+        return np.searchsorted(self._starts, index, "right") - 1
+
     def episodes(self, index: Tensor, domain: int = 0) -> Episodes:
         return self.divide(self.pixels(index), self.features(index), domain)
 

@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from seqml.deferred import torch
 from seqml.errors import InputError
 from seqml.fast import is_gpu
@@ -44,16 +47,21 @@ class Memory:
             _ = self._stored  # Now, as each domain's split has to take its turn on the device.
 
     @cached_property
-    def _stored(self) -> tuple[Tensor, Tensor | None]:
-        """Pixels, (domains * size, ways, shots + queries, H, W, 3), and a frozen backbone's features.
+    def _indices(self) -> list[NDArray[np.int64]]:
+        """Each domain's remembered images. The last domain is never past, and is left out."""
+        return [
+            sampler.indices(self._streams.fresh("memory", domain), self.size)
+            for domain, sampler in enumerate(self._samplers[:-1])
+        ]
 
-        The last domain is never past, and is left out.
-        """
+    @cached_property
+    def _stored(self) -> tuple[Tensor, Tensor | None]:
+        """Pixels, (domains * size, ways, shots + queries, H, W, 3), and a frozen backbone's features."""
         pixels, features = [], []
         for domain, sampler in enumerate(self._samplers[:-1]):
             if sampler.resident:
                 sampler.resident.turn_to(("train", domain))
-            index = self._streams.send(sampler.indices(self._streams.fresh("memory", domain), self.size))
+            index = self._streams.send(self._indices[domain])
             pixels.append(sampler.pixels(index).expand(-1, -1, -1, -1, -1, 3))
             features += [] if (known := sampler.features(index)) is None else [known]
         return torch.cat(pixels), torch.cat(features) if features else None
@@ -75,12 +83,36 @@ class Memory:
         """The episode in one slot, which is a tensor of one element."""
         return self._episodes(slot, slot // self.size)
 
+    def dealt(self, past: int) -> Episodes:
+        """A new episode of one of the first `past` domains, from the images of all its remembered ones."""
+        places = self._draw(lambda rng: self._deal(rng, int(rng.integers(past))))
+        pixels = self._stored[0].flatten(0, 2).index_select(0, places.flatten())
+        domain = places[0, :1] // (self.size * places.numel())
+        episode = self._samplers[0].divide(pixels.unflatten(0, (1, *places.shape)), None, domain, True)
+        return self._augment(episode, "memory")
+
+    def _deal(self, rng: np.random.Generator, domain: int) -> NDArray[np.int64]:
+        """Places among all stored images, (ways, shots + queries).
+
+        A hand is what one episode holds of one class. They are shuffled, and a class's second is passed
+        over. Hands are never merged, as two may hold the same image.
+        """
+        index = self._indices[domain]
+        _, ways, each = index.shape
+        classes = self._samplers[domain].classes(index[:, :, 0].ravel())
+        order = rng.permutation(len(classes))
+        hands = order[np.sort(np.unique(classes[order], return_index=True)[1])[:ways]]
+        return rng.permuted(domain * index.size + hands[:, None] * each + np.arange(each), axis=1)
+
     def _pick(self, stored: int, count: int) -> Tensor:
+        return self._draw(lambda rng: rng.choice(stored, min(count, stored), replace=False))
+
+    def _draw(self, make: Callable[[np.random.Generator], NDArray[np.int64]]) -> Tensor:
         if not self.size:
             raise InputError(
                 "method: it uses self.memory, and has none. Give it `class Options(seqml.MemoryOptions)`."
             )
-        return self._streams.draw("memory", lambda rng: rng.choice(stored, min(count, stored), replace=False))
+        return self._streams.draw("memory", make)
 
     def _episodes(self, slots: Tensor, domain: int | Tensor) -> Episodes:
         pixels, features = self._stored

@@ -34,6 +34,7 @@ OPTIONS = {
     "er": {"replay_tasks": 1},
     "agem": {"replay_tasks": 1},
     "der": {"replay_tasks": 1, "memory_tasks": 2},
+    "anchored-er": {"replay_tasks": 1},
     "block-lr": {"blocks": 2},
 }
 FURTHER = [

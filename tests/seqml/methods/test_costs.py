@@ -36,6 +36,7 @@ def costs(run):
         ({"method": "lwf"}, (PLAIN + 6 * 2 * EPISODE, NETWORK, 0)),
         ({"method": "er"}, (PLAIN + REPLAY, NETWORK, MEMORY)),
         ({"method": "der"}, (PLAIN + REPLAY + MEMORY, NETWORK, MEMORY)),
+        ({"method": "anchored-er"}, (PLAIN + (3 + 1) * 6 * 2 * EPISODE, NETWORK, MEMORY)),
         # Two passes of the 6 support images, and one of the 9 queries. A head gains 16 x 3 + 3 weights.
         ({"learner": "maml", "inner_steps": 2}, (3 * STEPS * 2 * 21, NETWORK + 3 * 51, 0)),
     ],

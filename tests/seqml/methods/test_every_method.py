@@ -22,6 +22,7 @@ SWITCHED_OFF = {
     "constant-rate": {"rate": 1e-3},
     "lwf": {"distil_weight": 0},
     "der": {"logit_weight": 0, **NO_RECALIBRATION},
+    "anchored-er": {"anchor_weight": 0, "replay_weight": 0, **NO_RECALIBRATION},
 }
 RELEASED = {"trunk_norm": "shared_bn", "heads": "shared"}
 
@@ -138,6 +139,7 @@ def test_default_options_are_pinned(learner):
         "er": memory | {"replay_tasks": 3, "replay_weight": 1},
         "lwf": {"distil_weight": 1, "temperature": 2},
         "der": memory | {"replay_tasks": 3, "logit_weight": 0.1, "replay_weight": 0},
+        "anchored-er": memory | {"replay_tasks": 2, "replay_weight": 1, "anchor_weight": 3, "shift": 1 / 16},
         "mer": memory | {"beta": 0.03, "gamma": 1, "rounds": 5, "optimizer": "adam"},
         "block-lr": memory
         | {"blocks": 4, "clip": 10, "offset": 2, "max_rate": 2e-3, "inter_weight": 1e-4}

@@ -1,0 +1,53 @@
+"""Anchored replay: new episodes are dealt from the memory, and their trunk features are held in place."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from seqml.augment import shift
+from seqml.deferred import torch
+from seqml.fields import NonNegative, Share, Size
+from seqml.methods.base import Method
+from seqml.methods.memory import MemoryOptions
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from seqml.data.episodes import Episodes
+
+
+class AnchoredER(Method):
+    shares_beginnings = plain_first_domain = True
+
+    class Options(MemoryOptions):
+        replay_tasks: Size = 2
+        replay_weight: NonNegative = 1.0
+        anchor_weight: NonNegative = 3.0
+        shift: Share = 1 / 16
+
+    def begin_domain(self) -> None:
+        self.anchor = self.trunk.detach().clone()
+
+    def loss(self, batch: Episodes) -> Tensor:
+        current = self.learner.loss(batch)
+        if self.domain == 0:
+            return current
+        terms = [self.remembered_loss(self.replayed()) for _ in range(self.options.replay_tasks)]
+        return current + torch.stack(terms).mean()
+
+    def replayed(self) -> Episodes:
+        episode, most = self.memory.dealt(self.domain), round(self.options.shift * self.config.image_size)
+        support, query = (shift(x[0], self.draw, most)[None] for x in (episode.support, episode.query))
+        return replace(episode, support=support, query=query)
+
+    def remembered_loss(self, episode: Episodes) -> Tensor:
+        options, features = self.options, self.learner.features(episode)
+        with torch.no_grad():
+            anchored = self.learner.features(episode, trunk=self.anchor)
+        f, a = (
+            torch.cat([each.support, each.query], 1).to(self.trunk.dtype) for each in (features, anchored)
+        )
+        drift = (f - a).square().sum() / a.square().sum().clamp(min=1e-12)
+        replay = self.learner.head_loss(features, options.track)
+        return options.replay_weight * replay + options.anchor_weight * drift
