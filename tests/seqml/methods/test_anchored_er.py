@@ -2,12 +2,15 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from benchmarks import plain
+from seqml.data.dataset import Split
+from seqml.data.episodes import Sampler
 from tests import tiny
 from tests.tiny import close
 
@@ -37,6 +40,13 @@ def test_a_dealt_episode_has_different_classes_of_one_past_domain_and_no_image_b
     assert Counter(int(episode.domain) for episode in dealt)[0] == pytest.approx(150, abs=30)
     assert any(len({slot_of[frozenset(hand)] for hand in hands(episode)}) == 3 for episode in dealt)
     assert {image for hand in every for image in hand[:2]} == {image for hand in every for image in hand[2:]}
+
+
+def test_an_images_class_is_found_among_unequal_and_turned_classes():
+    split = Split(np.zeros((6, 2, 2, 1), np.uint8), (1, 3, 2), ("a", "b", "c"))
+    sampler = Sampler(split, 1, 1, 0, True, 3, torch.device("cpu"), torch.float32)
+    expected = [3 * turn + own for turn in range(4) for own in (0, 1, 1, 1, 2, 2)]
+    assert sampler.classes(np.arange(24)).tolist() == expected
 
 
 @pytest.mark.parametrize(("share", "most"), [(0, 0), (1 / 16, 1), (0.12, 2)])
