@@ -18,7 +18,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadfile --no-loadscope-
 test: install
 	$(PYTEST) --numprocesses 2 -m 'not slow'
 
-# Faults on a real Ray, and the tests that use strace, LaTeX, Chromium or the images in SEQML_DATA.
+# Faults on a real Ray, the longest checks of every method, and the tests that use strace, LaTeX, Chromium or SEQML_DATA.
 # They often wait for Ray, so a third process keeps two cores busy.
 test-slow: install
 	$(PYTEST) --numprocesses 3 -m slow

@@ -70,6 +70,7 @@ def accuracy(settings, result, domain, monkeypatch):
 
 
 @pytest.mark.parametrize(("backbone", "learner", "method", "further"), TRIPLES)
+@pytest.mark.slow
 def test_it_trains_resumes_exactly_and_gives_a_model_with_its_accuracy(
     on, monkeypatch, backbone, learner, method, further
 ):

@@ -62,6 +62,7 @@ def shelf(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", BUILT_IN["method"])
+@pytest.mark.slow
 def test_every_method_shares_what_it_declares(shelf, name):
     settings = BASE | {"method": {"name": name, **QUICK.get(name, {})}}
     method = resolve(settings).definition("method")

@@ -53,6 +53,7 @@ def saved(run):
 
 @every_method
 @pytest.mark.parametrize("network", [{}, RELEASED], ids=["common", "released"])
+@pytest.mark.slow
 def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(method, learner, network):
     (unbroken, _), run = trained(method, learner, **network), begin(method, learner, **network)
     while not run.finished:

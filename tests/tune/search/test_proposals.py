@@ -180,6 +180,7 @@ def cell_search(search, objective):
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "nsga2"])
+@pytest.mark.slow
 def test_guided_samplers_climb_where_random_draws_do_not(sampler):
     space = dict.fromkeys("xyz", Range(low=0, high=1))
 
