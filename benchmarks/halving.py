@@ -1,6 +1,6 @@
 """A search of 27 points with successive halving, against the full search: CPU time, and the chosen points.
 
-SEQML_DATA=DIR python -m benchmarks.halving    # needs Omniglot and CIFAR-FS; about 20 minutes
+SEQML_DATA=DIR python -m benchmarks.halving    # needs Omniglot and CIFAR-FS; about 35 minutes
 
 The real controller runs the trials in this process, without Ray or a report, and each search has a new store.
 """
