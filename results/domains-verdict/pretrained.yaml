@@ -14,10 +14,13 @@ trial:
 variants:
   sequential: {method: sequential}
   frozen-trunk: {method: frozen-trunk}
-  block-lr: {method: {name: block-lr, offset: 0, hyper_lr: 1e-5}}  # a tenth of the default, as lr is
+  constant-rate: {method: {name: constant-rate, rate: 2e-5}}  # rates are a tenth of sweep.yaml's, as lr is
+  independent: {method: independent}
+  joint-equal: {method: joint-equal}
+  block-lr: {method: {name: block-lr, offset: 0, hyper_lr: 1e-5}}
   er: {method: er}
   anchored-er: {method: anchored-er}
-seeds: [100, 101, 102, 103, 104, 105]
+seeds: [100, 101, 102, 103, 104, 105, 106, 107, 108, 109]
 baseline: {method: sequential}
 margin: 1
 primary:
@@ -25,3 +28,4 @@ primary:
   - {method: er}
   - {method: anchored-er}
   - {method: anchored-er, against: {method: er}}
+  - {method: anchored-er, against: {method: block-lr}}
