@@ -9,12 +9,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from seqml.checks import check_data, check_parts
+from seqml.checks import check_data
 from seqml.data import load
 from seqml.deferred import torch
 from seqml.errors import DataWarning, InputError
 from seqml.fields import Settings, validate
 from seqml.keys import flatten
+from seqml.probe import check_parts
 from seqml.registry import BUILT_IN
 from seqml.resolving import resolve
 from seqml.result import Result

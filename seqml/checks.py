@@ -1,6 +1,5 @@
-"""Whether the data can supply the episodes that a config asks for, and its parts fit together."""
+"""Whether the data can supply the episodes that a config asks for."""
 
-import json
 from collections.abc import Mapping, Sequence
 
 from seqml.config import SHAPE, Config, MetaConfig, TasksConfig
@@ -9,9 +8,6 @@ from seqml.data.episodes import TURNS
 from seqml.data.options import advice
 from seqml.data.slices import overlap
 from seqml.errors import InputError
-
-SHAPING = ("protocol", "backbone", "learner", "augment", "heads", "image_size", "ways", "shots", "queries")
-_TRIED: set[str] = set()
 
 
 def check_data(config: Config, datasets: Mapping[str, Dataset]) -> None:
@@ -39,20 +35,6 @@ def check_data(config: Config, datasets: Mapping[str, Dataset]) -> None:
                     f"{split.classes[split.counts.index(fewest)]!r} in {where} has only {fewest} images"
                     f"{_dropping(name, split.counts, needed)}"
                 )
-
-
-def check_parts(config: Config) -> None:
-    """Try a backbone, learner and augmentations that are not the papers', once for each shape."""
-    flat = config.flat()
-    own = {key: value for key, value in config.supplied.sources.items() if key != "method"}
-    if config.backbone != "conv" or own:
-        deciding = {key: value for key, value in flat.items() if key.startswith(SHAPING)}
-        assets = {key: asset.digest for key, asset in config.supplied.assets.items()}
-        if (key := json.dumps([deciding, own, assets])) not in _TRIED:
-            from seqml.probe import probe
-
-            probe(config)
-            _TRIED.add(key)
 
 
 def _key(config: Config, part: str, key: str) -> str:

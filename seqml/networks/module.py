@@ -1,7 +1,6 @@
 """Any `nn.Module` from images to features, as a trunk."""
 
 import copy
-import inspect
 import json
 from typing import Self
 
@@ -11,6 +10,7 @@ from torch.func import functional_call
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from seqml import global_rng
+from seqml.backbones.building import build_module
 from seqml.config import Config
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
@@ -107,17 +107,11 @@ def _build(config: Config, seed: int) -> tuple[nn.Module, tuple[int, ...], bool]
 
     Also gives the features' shape, and whether in evaluation mode they depend on an image's batch.
     """
-    build, options = config.definition("backbone"), dict(config.part_options["backbone"])
-    given = options | {"image_size": config.image_size}
-    arguments = {name: given[name] for name in inspect.signature(build).parameters if name in given}
+    options = dict(config.part_options["backbone"])
     images = torch.linspace(0, 1, 6 * config.image_size**2).view(2, 3, config.image_size, -1)
     with global_rng.kept(images.device):
         global_rng.seed_all(seed, images.device)
-        module = build(**arguments)
-        if not isinstance(module, nn.Module):
-            raise InputError(
-                f"backbone: {config.backbone} should return an nn.Module; got a {type(module).__name__}"
-            )
+        module = build_module(config)
         with torch.no_grad():
             output = module.to(images).eval()(images)  # This also gives lazy layers their weights.
             beside_another = module(images[[0, 0]])

@@ -11,9 +11,9 @@ import pytest
 import safetensors.torch
 import torch
 
-from seqml.checks import check_parts
 from seqml.errors import InputError
 from seqml.model import Model
+from seqml.probe import check_parts
 from seqml.registry import BUILT_IN
 from seqml.resolving import resolve
 from tests import tiny

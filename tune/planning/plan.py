@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import seqml.data
-from seqml.checks import check_data, check_parts
+from seqml.checks import check_data
 from seqml.config import Config
 from seqml.data.dataset import Dataset
 from seqml.data.synthetic import SYNTHETIC
 from seqml.errors import InputError
 from seqml.identity import trial_id
+from seqml.probe import check_parts
 from tune.planning.cells import Cell, expand
 from tune.planning.comparisons import plan_comparisons
 from tune.records.jobs import Job

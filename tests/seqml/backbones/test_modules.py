@@ -11,11 +11,11 @@ from torch import nn
 
 from benchmarks import plain
 from seqml.backbones.resnet12 import resnet12
-from seqml.checks import check_parts
 from seqml.errors import InputError
 from seqml.model import Model
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
+from seqml.probe import check_parts
 from seqml.resolving import resolve
 from tests import tiny
 from tests.tiny import close

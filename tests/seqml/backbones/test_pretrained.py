@@ -8,9 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load, load_file, save_file
 
-from seqml.checks import check_parts
 from seqml.errors import InputError
 from seqml.identity import trial_id
+from seqml.probe import check_parts
 from seqml.resolving import resolve
 from tests import tiny
 
