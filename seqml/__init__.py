@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from seqml.methods.base import Method, MethodOptions
     from seqml.methods.memory import MemoryOptions
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "Learner", "LearnerOptions", "MemoryOptions", "Method", "MethodOptions", "train"]
 
 _HOMES = {
