@@ -17,7 +17,7 @@ from seqml.fields import Settings, validate
 from seqml.keys import flatten
 from seqml.probe import check_parts
 from seqml.registry import BUILT_IN
-from seqml.resolving import resolve
+from seqml.resolving import order_domains, resolve
 from seqml.result import Result
 
 
@@ -49,6 +49,7 @@ def train(
         data = data or os.environ.get("SEQML_DATA") or None
         root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
         datasets = {name: load(name, config.image_size, root) for name in config.datasets}
+        config = order_domains(config, datasets)
         check_data(config, datasets)
         check_parts(config)
         for name, dataset in datasets.items():

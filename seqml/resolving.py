@@ -6,10 +6,13 @@ from typing import Any, get_args
 
 from seqml.assets import Asset, FoundBy, Lookup, find_file, paths_in
 from seqml.config import CONV_KEYS, Config, DomainsConfig, MetaConfig, Supplied, TasksConfig, config_class
+from seqml.data.dataset import Dataset
 from seqml.data.names import sort_key
 from seqml.data.options import parse
+from seqml.data.synthetic import SYNTHETIC
 from seqml.errors import InputError
 from seqml.fields import suggestion
+from seqml.identity import data_key
 from seqml.keys import PARTS, dotted, flatten
 from seqml.limits import check_sizes
 from seqml.registry import BUILT_IN, find, name_of, options_class
@@ -50,6 +53,19 @@ def resolve(settings: Mapping[str, Any], lookup: Lookup | None = None) -> Config
     if unused:
         raise unused_key(min(unused), [config])
     return config
+
+
+def order_domains(config: Config, datasets: Mapping[str, Dataset]) -> Config:
+    """Sort an unordered method's domains by content, if it has `unseen` ones and a user may rename some.
+
+    The last domain's head scores the unseen ones, so no folder's name may decide which that is.
+    """
+    if not isinstance(config, DomainsConfig) or config.ordered or not config.unseen:
+        return config
+    if all(datasets[name].published or parse(name)[0] in SYNTHETIC for name in config.domains):
+        return config
+    domains = sorted(config.domains, key=lambda name: data_key(config, datasets[name]))
+    return config.model_copy(update={"domains": tuple(domains)})
 
 
 def unused_key(key: str, configs: Iterable[Config] = ()) -> InputError:

@@ -112,6 +112,8 @@ def baselines_in(cells: Sequence[C], selector: Mapping[str, Any]) -> list[C]:
     def has(cell: C, key: str, value: Any, same: Callable[[Any, Any], bool]) -> bool:
         if key == "variant":
             return value in cell.variants
+        if key == "domains" and not cell.ordered and key not in cell.searched and isinstance(value, list):
+            return sorted(map(str, value)) == sorted(cell.settings.get(key, ()))
         return key in cell.settings and key not in cell.searched and same(cell.settings[key], value)
 
     def matching(same: Callable[[Any, Any], bool]) -> list[C]:

@@ -14,6 +14,7 @@ from seqml.data.synthetic import SYNTHETIC
 from seqml.errors import InputError
 from seqml.identity import trial_id
 from seqml.probe import check_parts
+from seqml.resolving import order_domains
 from tune.planning.cells import Cell, expand
 from tune.planning.comparisons import plan_comparisons
 from tune.records.jobs import Job
@@ -36,6 +37,7 @@ class JobMaker:
 
     def __call__(self, config: Config, seeds: Sequence[int]) -> list[Job]:
         datasets = self.load(config)
+        config = order_domains(config, datasets)
         check_data(config, datasets)
         check_parts(config)
         return [Job(trial_id(config, seed, datasets), config, seed, datasets) for seed in seeds]
@@ -90,11 +92,12 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
 
     def check(cell: Cell) -> list[Job]:
         jobs = []
-        for config in cell.probes:
+        for number, config in enumerate(cell.probes):
             try:
                 datasets = make_jobs.load(config)
             except InputError as error:  # a fault in the data itself is not the cell's
                 raise cell.blame(error, file, named=False) from None
+            cell.probes[number] = order_domains(config, datasets)
             try:
                 if cell.search and (names := [name for name, own in datasets.items() if not own.validates]):
                     raise InputError(

@@ -12,6 +12,7 @@ from pydantic import InstanceOf
 
 from seqml.config import Config, added
 from seqml.errors import InputError
+from seqml.resolving import order_domains
 from tune.planning.cells import Cell
 from tune.records.jobs import Job
 from tune.records.manifest import CellEntry, PointEntry, SearchEntry, TrialEntry
@@ -186,6 +187,7 @@ class CellSearch:
                 continue
             if jobs[0].trial_id not in self._seen:
                 self._seen.add(jobs[0].trial_id)
+                config = order_domains(config, jobs[0].datasets)
                 own = dict(item for item in config.flat().items() if item not in self._shared.items())
                 return Point(values=values, settings=own, skipped=self._skipped, outcome=None, jobs=jobs)
         return None
