@@ -95,6 +95,11 @@ def rows(config: DomainsConfig, domain: int) -> dict[str, Row]:
     return {name: [n if whole or n - domain in (0, 1) else None for n in row] for name, row in found.items()}
 
 
+def scored_splits(config: DomainsConfig, datasets: Mapping[str, Dataset], row: str) -> dict[str, str]:
+    """The splits of one of `rows`, with their prefixes. Unseen sets have no say in the domains' rows."""
+    return scored(datasets[name] for name in (config.datasets if row == "unseen" else config.domains))
+
+
 def stages(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> list[Stage]:
     found = trainings(config, seed, datasets)
     if not isinstance(config, DomainsConfig):
@@ -106,8 +111,8 @@ def stages(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> list[S
             (part, n): digest(
                 [stage.scorer, part, data[n], min(n, domain + 1), config.eval_tasks, config.shape(part)]
             )
-            for positions in rows(config, domain).values()
-            for part in scored(datasets.values())
+            for row, positions in rows(config, domain).items()
+            for part in scored_splits(config, datasets, row)
             for n in positions
             if n is not None
         }

@@ -13,7 +13,7 @@ from seqml import global_rng
 from seqml.augment import augmented
 from seqml.checkpoints.state import dumps
 from seqml.config import DomainsConfig
-from seqml.data.dataset import SPLITS, Dataset, scored
+from seqml.data.dataset import SPLITS, Dataset
 from seqml.data.episodes import Sampler
 from seqml.data.resident import Resident
 from seqml.errors import InputError
@@ -29,7 +29,7 @@ from seqml.protocols.curves import final_figures, reported
 from seqml.protocols.run import Position, TrainingLog
 from seqml.protocols.scoring import accuracy
 from seqml.rng import Streams
-from seqml.stages import Row, Score, rows, starts_plainly
+from seqml.stages import Row, Score, rows, scored_splits, starts_plainly
 
 PLAIN_STREAMS = ("episodes", "augment episodes")
 """All that plain training draws from."""
@@ -44,7 +44,9 @@ class DomainsRun:
         alive: Callable[[], None],
     ) -> None:
         self.config, self.streams, self._alive = config, streams, alive
-        self._scored = scored(datasets[name] for name in config.datasets)
+        self._scored = {
+            row: scored_splits(config, datasets, row) for row in ("matrix", "forward_matrix", "unseen")
+        }
         self.learner: Learner = config.definition("learner")(config, streams)
         self.network = self.learner.network
         if config.code:
@@ -58,7 +60,7 @@ class DomainsRun:
 
         self.samplers = {part: [sampler(name, part) for name in config.datasets] for part in SPLITS}
         training, augment = self.samplers["train"][: len(config.domains)], partial(augmented, config, streams)
-        alone = [[each] for part in self._scored for each in self.samplers[part]] + [
+        alone = [[each] for part in self._scored["matrix"] for each in self.samplers[part]] + [
             [one] for one in training
         ]
         self._resident.reserve(alone if config.ordered else [*alone, training])
@@ -73,7 +75,9 @@ class DomainsRun:
         self.around_scoring: Callable[[], AbstractContextManager[None]] = nullcontext
         self._forward = config.forward and config.ordered
         names = ["matrix", *["forward_matrix"] * self._forward, *["unseen"] * bool(config.unseen)]
-        self.matrices: dict[str, list[Any]] = {p + name: [] for name in names for p in self._scored.values()}
+        self.matrices: dict[str, list[Any]] = {
+            p + name: [] for name in names for p in self._scored[name].values()
+        }
         last = len(config.domains) - 1
         self.stages = range(0 if config.ordered else last, last + 1)
         self._passes = backbone.passes
@@ -167,7 +171,7 @@ class DomainsRun:
         scoring: Callable[[int], tuple[int, Tensor | None]],
     ) -> None:
         for name, domains in positions.items():
-            for part, prefix in self._scored.items():
+            for part, prefix in self._scored[name].items():
                 for domain in domains:
                     if domain is not None and (part, domain) not in known:
                         with self._passes.uncounted():  # A user's `scoring` may make passes too.

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,6 +76,14 @@ class Plan:
             yield from ((job, cell) for job, cell in zip(jobs, self.cells, strict=True) if job)
 
 
+def _check_validation(config: Config, datasets: Mapping[str, Dataset], objectives: Sequence[str]) -> None:
+    """Refuse a search whose objectives would be taken on a data set without validation classes."""
+    on_unseen = any(objective.endswith("val_unseen_acc") for objective in objectives)
+    for name, dataset in datasets.items():
+        if not dataset.validates and (on_unseen or name not in getattr(config, "unseen", ())):
+            raise InputError(f"search: {name} has no validation classes, and a search sees no others.")
+
+
 def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
     """Check every cell. Whatever can be checked without a download is checked before one starts."""
     data = os.environ.get("SEQML_DATA") if data is None else data
@@ -99,10 +107,8 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
                 raise cell.blame(error, file, named=False) from None
             cell.probes[number] = order_domains(config, datasets)
             try:
-                if cell.search and (names := [name for name, own in datasets.items() if not own.validates]):
-                    raise InputError(
-                        f"search: {names[0]} has no validation classes, and a search sees no others."
-                    )
+                if cell.search:
+                    _check_validation(config, datasets, cell.search.maximize)
                 jobs = make_jobs(config, () if cell.search else cell.seeds)
             except InputError as error:
                 raise cell.blame(error, file) from None
