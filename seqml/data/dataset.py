@@ -39,8 +39,6 @@ class Dataset:
     """What its user should know."""
     cut_from: str | None = None
     """Of a slice, the fingerprint of the whole."""
-    slice: tuple[int, int] = (1, 1)
-    """Which of how many slices it is, from 1."""
 
     @property
     def validates(self) -> bool:

@@ -49,8 +49,8 @@ class DataOptions(Settings):
     @model_validator(mode="after")
     def _divides(self) -> Self:
         if parts := self.parts:
-            if not (parts[0] and parts[2]) or (parts[1] and not self.val):
-                raise ValueError("split needs classes in train and test, and with `val: false` none in val")
+            if not parts[2] or (parts[1] and not self.val):
+                raise ValueError("split needs classes in test, and with `val: false` none in val")
             if any(part % 1 for part in parts) and not math.isclose(sum(parts), 1, abs_tol=0.011):
                 raise ValueError(
                     f"split should be counts of classes, or shares that add up to 1, not {sum(parts):g}"

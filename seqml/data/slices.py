@@ -30,12 +30,4 @@ def sliced(name: str, whole: Dataset) -> Dataset:
         splits=splits,
         split_by=f"{whole.split_by}, as slice {number} of {count}",
         cut_from=whole.fingerprint,
-        slice=asked,
     )
-
-
-def overlap(one: Dataset, other: Dataset) -> bool:
-    """Whether they are the same data, or slices of it whose shares overlap."""
-    (a, m), (b, n) = one.slice, other.slice
-    related = (one.cut_from or one.fingerprint) == (other.cut_from or other.fingerprint)
-    return related and (a - 1) * n < b * m and (b - 1) * m < a * n

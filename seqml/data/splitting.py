@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from seqml.data.dataset import SPLITS
 from seqml.data.options import advice, parse
 from seqml.errors import InputError
 
@@ -41,7 +40,9 @@ def divide(name: str, counts: Counts) -> dict[str, str]:
     else:
         splits = _given(name, counts)
     splits = {label: splits[label] for label in kept if options.val or splits[label] != "val"}
-    needed = SPLITS if options.val and not options.parts else ("train", "test")
+    # A set without training classes can still be `unseen`.
+    needs_val = options.val and not options.parts and "train" in splits.values()
+    needed = ("val", "test") if needs_val else ("test",)
     if missing := [split for split in needed if split not in splits.values()]:
         after = f" once classes of fewer than {options.min_images} images are dropped" * (
             len(kept) < len(images)
@@ -69,10 +70,12 @@ def describe(name: str, by: Collection[str]) -> str:
 def seeded_split(classes: Collection[str], name: str, parts: Sequence[float] = SHARES) -> dict[str, str]:
     """Each class's split, by a hash of its name and nothing else. `parts` are counts, shares or percent."""
     total = len(classes)
-    if not any(part % 1 for part in parts) and sum(parts) not in (total, 100):
+    if not any(part % 1 for part in parts) and sum(parts) not in (total, 1, 100):
         raise InputError(f"The split of {name} counts {sum(parts):g} classes, and it has {total}.")
     val, test = (max(1, round(part / sum(parts) * total)) if part else 0 for part in parts[1:])
-    if total <= val + test:
+    if not parts[0]:
+        test = total - val
+    if test < 1 or total < val + test + bool(parts[0]):
         raise InputError(
             f"The data set {name} has too few classes to split into train, val and test: {total}."
         )

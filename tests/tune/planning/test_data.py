@@ -75,7 +75,7 @@ def test_a_split_is_counts_or_shares_and_keeps_the_usual_test_classes_first(tmp_
     [
         ({"split": [10, 5, 5]}, "counts 20 classes, and it has 30"),
         ({"split": [0.5, 0.1, 0.1]}, "shares that add up to 1, not 0.7"),
-        ({"split": [30, 0, 0]}, "needs classes in train and test"),
+        ({"split": [30, 0, 0]}, "needs classes in test"),
         ({"min_image": 3}, "domains.min_image: unknown key. Did you mean 'min_images'"),
         ({"min_images": 5}, "once classes of fewer than 5 images are dropped"),
     ],
