@@ -15,7 +15,6 @@ from seqml.deferred import torch
 from seqml.errors import DataWarning, InputError
 from seqml.fields import Settings, validate
 from seqml.keys import flatten
-from seqml.probe import check_parts
 from seqml.registry import BUILT_IN
 from seqml.resolving import order_domains, resolve
 from seqml.result import Result
@@ -51,7 +50,6 @@ def train(
         datasets = {name: load(name, config.image_size, root) for name in config.datasets}
         config = order_domains(config, datasets)
         check_data(config, datasets)
-        check_parts(config)
         for name, dataset in datasets.items():
             for caution in dataset.cautions():
                 warnings.warn(f"{name}: {caution}", DataWarning, stacklevel=2)

@@ -1,6 +1,8 @@
 """Each part that decides a trial's numbers has a revision. A change that moves them adds a line here."""
 
-CORRECTIONS: dict[str, list[str]] = {}
+CORRECTIONS: dict[str, list[str]] = {
+    "backbone statistics": ["each domain keeps its own running statistics, where all had the last domain's"],
+}
 """For a part such as "method er", what its revisions 2, 3 and so on corrected."""
 
 

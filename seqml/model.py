@@ -1,9 +1,12 @@
 """A trained network, to be used: it embeds images and classifies episodes as its trial's scoring did."""
 
+import copy
 import json
+import math
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,83 +18,131 @@ from PIL import Image
 from torch import Tensor, nn
 
 import seqml.data
-from seqml.config import Config, DomainsConfig
+from seqml.config import Config, DomainsConfig, TasksConfig
 from seqml.data.episodes import Episodes
 from seqml.data.pixels import decode, squeeze
 from seqml.data.source import Sample
 from seqml.devices import choose_device
 from seqml.errors import InputError
 from seqml.fast.lookup import IMAGES_AT_ONCE, make_sampler
+from seqml.learners.base import Learner
 from seqml.networks.classifier import make_classifier
+from seqml.networks.module import ModuleTrunk
+from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
 from seqml.protocols.scoring import evaluation_episodes
 from seqml.protocols.seqfomaml import adapt
 from seqml.protocols.tasks import evaluation_sequence
 from seqml.rng import Streams
+from seqml.torch_flags import precision
 
 Images = NDArray[np.uint8] | Sequence[Any] | Tensor
 Pixels = NDArray[np.uint8]
 Labels = NDArray[Any]
+ANY_SHOTS = ("protonet", "anil", "r2d2")
+"""These learners take a different number of support images for each label."""
 
 
 class Model(nn.Module):
     """Images are uint8 arrays, (N, H, W, 3) or (N, H, W), Pillow images or paths, of any size.
 
     Called as a module, it embeds a float tensor (N, 3, H, W) in [0, 1], at the size that it is given.
-    `backbone` is the trained backbone as a module, and `method` holds the method's own tensors by name.
+    `backbone` is the trained backbone as a module, `head` the rest of the weights as one vector, and `method`
+    holds the method's own tensors by name. Each call reads the module's parameters and buffers as they stand.
     """
+
+    head_statistics: Tensor
+    gates: Tensor | None
 
     def __init__(
         self, config: Config, weights: bytes, domain: int | str | None, device: str, head: int | None = None
     ) -> None:
         super().__init__()
-        self.config, self._saved = config, safetensors.torch.load(weights)
-        self.method = {
-            k.removeprefix("method."): v for k, v in self._saved.items() if k.startswith("method.")
-        }
-        self.domain = _position(config, domain)
-        self._head = int(self._saved["heads"][self.domain]) if "heads" in self._saved else head
-        self._build(Streams(0, choose_device(device), torch.float32))
+        saved = safetensors.torch.load(weights)
+        if "adapted" in saved:
+            raise InputError(
+                "This trial's method put parameters of its own into the backbone, and a model is loaded "
+                "without its method. Add them in a backbone function of your own."
+            )
+        self.config, self.domain = config, _position(config, domain)
+        self.method = _under("method.", saved)
+        saved |= _under(f"domain{self.domain}.", saved)
+        streams = Streams(0, choose_device(device), torch.float32)
+        with self._as_in_trial():
+            if isinstance(config, DomainsConfig):
+                head = int(saved["heads"][self.domain]) if "heads" in saved else head
+                self._load_learner(config, saved, streams, self.domain if head is None else head)
+            else:
+                self._load_classifier(config, saved, streams)
+        if isinstance(trunk := self._trunk, ModuleTrunk):
+            if "trunk.attributes" in saved:
+                trunk.load_attributes(json.loads(bytes(saved["trunk.attributes"].tolist())))
+            if not trunk.frozen:
+                trunk.hold({*compress(trunk.module.modules(), saved.get("trunk.held", ()))})
+        if trunk:
+            self.backbone = trunk.module
+            for parameter in self.backbone.parameters():
+                parameter.data = parameter.data.clone()  # They were views of one vector.
+        self.to(streams.device).eval()
+
+    def _load_learner(
+        self, config: DomainsConfig, saved: dict[str, Tensor], streams: Streams, head: int
+    ) -> None:
+        self._learner = config.definition("learner")(config, streams).scorer()
+        network, self._channels = self._learner.network, 3
+        _fill(network.named_tensors(), saved)
+        head = 0 if network.shared_head else head
+        self._trunk: Trunk | None = network.backbone
+        self.head = nn.Parameter(network.heads[head].detach())
+        self.register_buffer("head_statistics", network.head_stats[head].clone())
+        self.register_buffer("gates", saved.get(f"gates{self.domain}"))
+
+    def _load_classifier(self, config: TasksConfig, saved: dict[str, Tensor], streams: Streams) -> None:
+        self._channels = saved["0.kernel"].shape[1] if config.backbone == "conv" else 3
+        self._classifier = classifier = make_classifier(config, self._channels, streams)
+        phi = streams.send(np.zeros(sum(classifier.layout.sizes)))
+        _fill(classifier.named_tensors(phi), saved)
+        self._trunk = trunk = classifier.backbone
+        if trunk:
+            trunk.weights.detach().copy_(phi[: len(trunk.weights)])
+        self.head = nn.Parameter(phi[len(trunk.weights) if trunk else 0 :].clone())
 
     def embed(self, images: Images) -> Tensor:
         """(N, size). Where scoring takes a batch's statistics, these images are that batch."""
         x = self._images(images)
-        alone = getattr(self.config, "bn_eval", "batch") == "running"
         with torch.no_grad():
-            return torch.cat([self(part) for part in x.split(IMAGES_AT_ONCE if alone else len(x))])
+            return torch.cat(
+                [self(part) for part in x.split(len(x) if self._transductive else IMAGES_AT_ONCE)]
+            )
 
     def predict(self, support: Images, labels: Sequence[Any] | Labels, query: Images) -> Labels:
-        """Each query's label. Every label needs the same number of support images."""
+        """Each query's label."""
         return np.unique(_labels(labels))[self.logits(support, labels, query).argmax(1).numpy(force=True)]
 
     @torch.no_grad()
     def logits(self, support: Images, labels: Sequence[Any] | Labels, query: Images) -> Tensor:
         """(queries, labels), with the labels in sorted order."""
-        x, labels, config = self._images(support), _labels(labels), self.config
-        names, counts = np.unique(labels, return_counts=True)
-        if len(labels) != len(x) or len({*counts}) > 1:
-            found = ", ".join(
-                f"{count} of {name!r}" for name, count in zip(names.tolist(), counts, strict=True)
-            )
-            raise InputError(
-                f"labels: the {len(x)} support images need a label each, and each label as many of them; "
-                f"got {found:.200}"
-            )
-        if (not isinstance(config, DomainsConfig) or self._learner.fixed_ways) and len(names) != config.ways:
-            raise InputError(
-                f"labels: this model's last layer has {config.ways} ways; got {len(names)} labels"
-            )
-        episode = Episodes(x[labels.argsort(kind="stable")][None], self._images(query)[None], self._head or 0)
-        with self._code():
+        labels, config = _labels(labels), self.config
+        x, queries = self._images(support), self._images(query)
+        counts = self._counts(labels, len(x))
+        x, asked = x[labels.argsort(kind="stable")], len(queries)
+        if self._transductive and (lacking := len(counts) * config.eval_queries - asked) > 0:
+            # Fewer queries than scoring took would give their own statistics, and not the episode's.
+            queries = torch.cat([queries, *[x] * math.ceil(lacking / len(x))])
+        with self._as_in_trial():
             if isinstance(config, DomainsConfig):
-                scorer = self._learner.shaped(
-                    ways=len(names), shots=int(counts[0]), queries=episode.query.shape[1] // len(names)
+                scorer = self._scorer().shaped(
+                    ways=len(counts), shots=counts[0], queries=len(queries) // len(counts)
                 )
-                return scorer.head_logits(scorer.features(episode, gates=self._gates))[0]
-            own, asked = self._classifier.tasks(Episodes(episode.support[None], episode.query[None]))
+                scorer.counts = counts if len(set(counts)) > 1 else None
+                features = scorer.features(Episodes(x[None], queries[None]), gates=self.gates)
+                return scorer.head_logits(features)[0, :asked]
+            own, others = self._classifier.tasks(Episodes(x[None, None], queries[None, None]))
             with torch.enable_grad():
-                phi = adapt(self._classifier.gradient, self._phi, own, config.inner_steps, config.inner_lr)
-            return self._classifier.logits(phi, asked)[0, 0]
+                phi = adapt(
+                    self._classifier.gradient, self._phi().detach(), own, config.inner_steps, config.inner_lr
+                )
+            return self._classifier.logits(phi, others)[0, 0, :asked]
 
     def episodes(
         self, data: Any = None, split: str = "test"
@@ -125,66 +176,73 @@ class Model(nn.Module):
             )
 
     def forward(self, images: Tensor) -> Tensor:
-        with self._code():
-            if isinstance(self.config, DomainsConfig):
-                network, (norm, _) = (
-                    self._learner.network,
-                    self._learner.mode(Episodes(images[None], images[None])),
-                )
-                features = network.backbone.features(images, norm, gates=self._gates)
-                return network.embed(features, self._head or 0, norm)
-            task, _ = self._classifier.tasks(Episodes(images[None, None], images[None, None, :1]))
-            with torch.no_grad():
-                return self._classifier.embed(
-                    self._phi, self._classifier.layout.operands(self._phi), task[:, 0]
-                )[0]
-
-    def _apply(self, change: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """`to`, `cuda` and `double` would part the module's parameters from the vectors that they view."""
-        like = change(self._streams.send([0.0]))
-        if (like.device, like.dtype) != (self._streams.send([0.0]).device, self._streams.dtype):
-            self._build(Streams(0, like.device, like.dtype))
-        return self
-
-    def _code(self) -> AbstractContextManager[None]:
-        return self.config.code.importable() if self.config.code else nullcontext()
-
-    def _build(self, streams: Streams) -> None:
-        config, saved, self._streams, self._channels = self.config, self._saved, streams, 3
-        trunk: Trunk | None
-        with self._code():
-            if isinstance(config, DomainsConfig):
-                self._learner = config.definition("learner")(config, streams).scorer()
-                self._head = self.domain if self._head is None else self._head
-                gates = saved.get(f"gates{self.domain}")
-                self._gates = None if gates is None else gates.to(streams.device, streams.dtype)
-                own, trunk = self._learner.network.named_tensors(), self._learner.network.backbone
-            else:
-                self._channels = saved["0.kernel"].shape[1] if config.backbone == "conv" else 3
-                self._classifier = classifier = make_classifier(config, self._channels, streams)
-                self._phi = streams.send(np.zeros((1, sum(classifier.layout.sizes))))
-                own, trunk = classifier.named_tensors(self._phi[0]), classifier.backbone
-        prefix = f"domain{self.domain}."
-        saved = saved | {k.removeprefix(prefix): v for k, v in saved.items() if k.startswith(prefix)}
-        for name in own.keys() & saved.keys() - {"trunk.attributes"}:
-            own[name].detach().copy_(saved[name])
-        if trunk and not isinstance(config, DomainsConfig):
-            trunk.weights.detach().copy_(self._phi[0, : len(trunk.weights)])
-        if trunk:
-            trunk.load_attributes(
-                json.loads(bytes(saved.get("trunk.attributes", torch.empty(0)).tolist()) or "{}")
+        if self._transductive and len(images) < self.config.ways:
+            raise InputError(
+                "images: as in its trial, this model's batch norm takes the statistics of the images that "
+                f"come together, so it needs {self.config.ways} or more. predict() takes any number."
             )
-            self.backbone = trunk.module
-        self.eval()
+        with self._as_in_trial():
+            if isinstance(self.config, DomainsConfig):
+                scorer = self._scorer()
+                norm, _ = scorer.mode(Episodes(images[None], images[None]))
+                features = scorer.network.backbone.features(images, norm, gates=self.gates)
+                return scorer.network.embed(features, 0, norm)
+            task, _ = self._classifier.tasks(Episodes(images[None, None], images[None, None, :1]))
+            phi = self._phi()
+            return self._classifier.embed(phi, self._classifier.layout.operands(phi), task[:, 0])[0]
 
     def train(self, mode: bool = True) -> Self:
-        """In evaluation mode, `backbone` normalises as scoring did."""
+        """Set the modes of `backbone`, which in evaluation mode normalises as scoring did."""
         super().train(mode)
-        options = self.config.part_options["backbone"]
-        if getattr(self.config, "bn_eval", "batch") == "batch" and not getattr(options, "frozen", False):
-            for layer in self.modules():
-                layer.training |= isinstance(layer, nn.modules.batchnorm._BatchNorm)
+        scoring = Norm.TRANSDUCTIVE if self._transductive else Norm.RUNNING
+        if self._trunk:
+            self._trunk.set_modes(Norm.TRACK if mode else scoring)
         return self
+
+    @property
+    def _transductive(self) -> bool:
+        """Whether an image's embedding depends on those that come with it."""
+        if isinstance(self.config, DomainsConfig) and self.config.bn_eval == "running":
+            return False
+        normalised_head = self.config.backbone == "conv" and getattr(self.config, "heads", None) != "none"
+        return normalised_head or bool(self._trunk and self._trunk.normalised)
+
+    @contextmanager
+    def _as_in_trial(self) -> Iterator[None]:
+        code = self.config.code
+        with code.importable() if code else nullcontext(), precision(self.config.precision != "fp32"):
+            yield
+
+    def _phi(self) -> Tensor:
+        """The weights of `protocol: tasks` as they stand, for one sequence."""
+        return (torch.cat([self._trunk.of_module().weights, self.head]) if self._trunk else self.head)[None]
+
+    def _scorer(self) -> Learner:
+        """The learner on the weights and statistics as they stand, as those of its domain 0."""
+        scorer = copy.copy(self._learner)
+        network = scorer.network = copy.copy(scorer.network)
+        network.backbone = network.backbone.of_module()
+        network.heads, network.head_stats = [self.head], self.head_statistics[None]
+        return scorer
+
+    def _counts(self, labels: Labels, images: int) -> list[int]:
+        """Return how many support images each label has, if the model can learn from those."""
+        config, (names, counts) = self.config, np.unique(labels, return_counts=True)
+        if len(labels) != images:
+            raise InputError(f"labels: the {images} support images need a label each; got {len(labels)}")
+        if (not isinstance(config, DomainsConfig) or self._learner.fixed_ways) and len(names) != config.ways:
+            raise InputError(
+                f"labels: this model's last layer has {config.ways} ways; got {len(names)} labels"
+            )
+        if len({*counts}) > 1 and getattr(config, "learner", None) not in ANY_SHOTS:
+            found = ", ".join(
+                f"{count} of {name!r}" for name, count in zip(names.tolist(), counts, strict=True)
+            )
+            raise InputError(
+                f"labels: this model needs as many support images of each label; got {found:.200}. "
+                f"The learners {', '.join(ANY_SHOTS)} take any numbers."
+            )
+        return counts.tolist()
 
     def _images(self, images: Images) -> Tensor:
         """Decoded and resized as the trial's data was."""
@@ -198,8 +256,17 @@ class Model(nn.Module):
             )
         mode, size = "L" if self._channels == 1 else "RGB", self.config.image_size
         pixels = np.array([squeeze(_picture(each, n), size).convert(mode) for n, each in enumerate(images)])
-        x = self._streams.send(pixels.reshape(len(pixels), size, size, -1))
-        return x.to(self._streams.dtype).div_(255).movedim(-1, 1)
+        x = torch.from_numpy(pixels.reshape(len(pixels), size, size, -1))
+        return x.to(self.head).div_(255).movedim(-1, 1)
+
+
+def _under(prefix: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in saved.items() if name.startswith(prefix)}
+
+
+def _fill(own: dict[str, Tensor], saved: dict[str, Tensor]) -> None:
+    for name in own.keys() & saved.keys() - {"trunk.attributes", "trunk.held"}:
+        own[name].detach().copy_(saved[name])
 
 
 def _picture(image: Any, number: int) -> Image.Image:

@@ -1,9 +1,11 @@
 """Finds a trial's backbone, learner, method and augmentations by name: ours, or a user's `module:Name`."""
 
 import inspect
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -54,6 +56,13 @@ BUILT_IN = {
 }
 BASES: dict[str, type] = {"learner": Learner, "method": Method}
 """The other kinds are functions."""
+HOOKS = {
+    "learner": ["Options", "initial_weights", "fixed_ways", "pools_episodes"],
+    "method": [
+        *("Options", "setup", "begin_domain", "steps", "step", "loss", "update_trunk", "end_domain"),
+        *("scoring", "scored_by", "report", "metrics"),
+    ],
+}
 
 
 def name_of(definition: Callable[..., Any]) -> str:
@@ -113,7 +122,26 @@ def definition(kind: str, name: str, code: UserCode | None = None) -> Any:
     if inspect.isabstract(fitting[attribute]):
         missing = ", ".join(sorted(fitting[attribute].__abstractmethods__))
         raise InputError(f"{kind}: {attribute} has to define {missing}")
+    if base:
+        _check_hooks(kind, fitting[attribute], code)
     return fitting[attribute]
+
+
+def _check_hooks(kind: str, own: type, code: UserCode) -> None:
+    """Refuse a member that nothing uses, and that is named nearly as one which the class leaves as it is."""
+    written = {
+        name for each in own.__mro__ if not each.__module__.startswith("seqml.") for name in vars(each)
+    }
+    hooks = {_words(name): name for name in HOOKS[kind] if name not in written}
+    for name in sorted(written - {*dir(BASES[kind])}):
+        used = any(re.search(rf"[.\"']{re.escape(name)}\b", source.text) for source in code.sources)
+        inherited = any(name in vars(each) for each in own.__mro__ if each.__module__.startswith("seqml."))
+        if not (used or inherited) and (near := get_close_matches(_words(name), hooks, 1, 0.7)):
+            raise InputError(f"{kind}: nothing uses {own.__name__}.{name}. Did you mean {hooks[near[0]]!r}?")
+
+
+def _words(name: str) -> str:
+    return " ".join(sorted(name.lower().split("_")))
 
 
 @cache

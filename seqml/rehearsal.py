@@ -1,51 +1,69 @@
-"""Passes a few blank images through a trial's parts, so that a misfit is refused before anything trains."""
+"""A trial's first training step and one pass of its scoring, so that a misfit is refused in the plan."""
 
-from functools import partial
+import io
+import warnings
+from collections.abc import Mapping
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from dataclasses import replace
 
+import numpy as np
 import torch
 
-from seqml.augment import augmented
-from seqml.config import Config, DomainsConfig, MetaConfig
-from seqml.data.episodes import Episodes
+from seqml.config import Config
+from seqml.data.dataset import Dataset, Split
 from seqml.errors import InputError
-from seqml.networks.module import ModuleTrunk
-from seqml.registry import blamed
-from seqml.rng import Streams
-from seqml.trial import apart
+from seqml.protocols.run import Diverged
+from seqml.registry import BUILT_IN, blamed
+from seqml.torch_flags import torch_settings
+from seqml.trial import apart, start
 
-EPISODES = 2
+SCORING = {"eval_tasks": 1, "eval_runs": 1, "eval_length": 1}
+EPISODES = {"ways": 2, "shots": 2, "queries": 1, "eval_ways": 2, "eval_shots": 2, "eval_queries": 1}
+SMALL = SCORING | EPISODES | {"meta_batch": 2, "length": 1, "inner_steps": 1}
+"""A step of a dozen images, which the machine that plans can take whatever the network."""
 
 
-def probe(config: Config) -> None:
-    streams = Streams(0, torch.device("cpu"), torch.float32)
-    with apart(config, 0, streams.device) as config:
-        failing = partial(blamed, code=config.code)
-        if isinstance(config, DomainsConfig):
-            with failing(
-                f"{'learner' if config.backbone == 'conv' else 'backbone'}: building the network failed"
-            ):
-                learner = config.definition("learner")(config, streams)
-            kept = {**vars(type(learner)), **vars(learner)}
-            if names := [
-                name for name, each in kept.items() if isinstance(each, torch.Tensor | torch.nn.Module)
-            ]:
-                raise InputError(
-                    f"learner: its attribute {names[0]} would be neither trained nor saved. "
-                    "Return such weights from initial_weights(), and read them with weights()."
-                )
-            sizes = config.ways * config.shots, config.ways * config.queries
-            support, query = (torch.rand(EPISODES, count, learner.network.size) for count in sizes)
-            with failing("learner: logits() failed"):
-                logits = learner.logits(Episodes(support, query))
-            if (got := getattr(logits, "shape", None)) != (wanted := (EPISODES, sizes[1], config.ways)):
-                raise InputError(
-                    f"learner: logits() should give (episodes, ways * queries, ways), here {wanted}, "
-                    f"and gives {type(logits).__name__ if got is None else tuple(got)}"
-                )
-        elif config.backbone != "conv":
-            with failing("backbone: building the network failed"):
-                ModuleTrunk(config, streams)
-        if isinstance(config, DomainsConfig | MetaConfig):
-            images = torch.rand(1, 2, 3, config.image_size, config.image_size)
-            with failing("augment: it failed"):
-                augmented(config, streams, Episodes(images, images), "episodes")
+def rehearse(config: Config, datasets: Mapping[str, Dataset]) -> None:
+    """Raise InputError if it fails. A user's code may need the real sizes, so it gets a second try."""
+    try:
+        _run(_capped(config, SMALL), {name: _noise(dataset) for name, dataset in datasets.items()})
+    except InputError:
+        if not config.code:
+            raise
+        _run(_capped(config, SCORING), datasets)
+
+
+def _run(config: Config, datasets: Mapping[str, Dataset]) -> None:
+    device, unseen = torch.device("cpu"), io.StringIO()
+    suspects = [key for key in BUILT_IN if key in config.supplied.sources] or ["backbone"]
+    with (
+        warnings.catch_warnings(action="ignore"),
+        redirect_stdout(unseen),
+        redirect_stderr(unseen),
+        blamed(f"{', '.join(suspects)}: trying a training step and a scoring pass failed", config.code),
+        apart(config, 0, device) as config,
+        torch_settings(torch.get_num_threads(), tf32=False),
+        suppress(Diverged),
+    ):
+        try:
+            start(config, 0, datasets, device).rehearse()
+        except (AssertionError, RuntimeError) as error:
+            # Code that asks for a GPU by name may still run on a worker.
+            if not (torch.backends.cuda.is_built() and "cuda" in str(error).lower()):
+                raise
+
+
+def _capped(config: Config, limits: Mapping[str, int]) -> Config:
+    flat = config.flat()
+    return config.of(
+        flat | {key: min(flat[key], limits[key]) for key in flat.keys() & limits}, config.supplied
+    )
+
+
+def _noise(dataset: Dataset) -> Dataset:
+    """Return just enough random images for one small episode, in the data set's shape."""
+    classes, each = SMALL["ways"], SMALL["shots"] + SMALL["queries"]
+    shape = classes * each, *dataset.splits["test"].images.shape[1:]
+    pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    split = Split(pixels, (each,) * classes, tuple(map(str, range(classes))))
+    return replace(dataset, splits=dict.fromkeys(dataset.splits, split))

@@ -20,6 +20,8 @@ def parts(settings: Mapping[str, Any]) -> list[str]:
     named = [(kind, flat.get(kind)) for kind in PARTS] + [
         ("augment", each) for each in flat.get("augment", ())
     ]
+    if flat.get("bn_eval") == "running" and flat.get("backbone.frozen") is False:
+        used.append("backbone statistics")
     # The backbone conv is the protocol's network.
     return used + [f"{kind} {name}" for kind, name in named if name in BUILT_IN[kind] and name != "conv"]
 

@@ -77,6 +77,14 @@ def torch_settings(threads: int, tf32: bool) -> Iterator[None]:
     """Set the switches that a trial's numbers depend on, and put all back afterwards."""
     with kept(), torch.enable_grad():
         torch.set_num_threads(threads)
-        for backend in ("cuda.matmul", "cudnn.conv"):
-            SWITCHES[f"backends.{backend}.fp32_precision"][1]("tf32" if tf32 else "ieee")
+        with precision(tf32):
+            yield
+
+
+@contextmanager
+def precision(tf32: bool) -> Iterator[None]:
+    """Allow or forbid TF32 on GPUs. `cudnn.flags()` raises unless the older switches are used for it."""
+    with kept():
+        torch.backends.fp32_precision = "none"  # type: ignore[attr-defined]
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
         yield

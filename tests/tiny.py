@@ -13,6 +13,7 @@ from benchmarks import plain
 from seqml.config import CONV_KEYS
 from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.probe import check_parts
 from seqml.resolving import resolve
 from seqml.trial import Checkpoints, run_trial, start
 
@@ -71,6 +72,12 @@ def begin(settings, seed=0, device="cpu", dtype=torch.float64):
 def result(settings, seed=0, **options):
     config = resolve(settings)
     return run_trial(config, seed, data_for(config), **options)
+
+
+def rehearse(settings):
+    config = resolve(settings)
+    classes, images = config.ways + 2, config.shots + config.queries
+    check_parts(config, {name: dataset(name, config.image_size, classes, images) for name in config.datasets})
 
 
 def domains(method="sequential", options=(), **settings):

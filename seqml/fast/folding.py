@@ -34,7 +34,9 @@ def patch_moments(images: Tensor) -> tuple[Tensor, Tensor]:
 def output_moments(kernel: Tensor, mean: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
     """Each filter's mean and variance, for kernels (..., filters, channels, 3, 3) and patches' moments."""
     w = kernel.flatten(-3)
-    return (w * mean[..., None, :]).sum(-1), ((w @ covariance) * w).sum(-1)
+    # A GPU may multiply in TF32, whose rounding exceeds the variance of a filter that looks for edges.
+    product = w @ covariance if w.is_cpu else (w.double() @ covariance.double()).to(w.dtype)
+    return (w * mean[..., None, :]).sum(-1), (product * w).sum(-1)
 
 
 def fold(

@@ -8,7 +8,7 @@ of the values; what the backward pass keeps of the unpooled values is only which
 import shutil
 import sysconfig
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
@@ -19,6 +19,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from seqml.fast import fast_gpu
 
@@ -91,10 +92,11 @@ def _fused(like: Tensor) -> Any:
 
 @contextmanager
 def twice_differentiable(wanted: bool) -> Iterator[None]:
-    """Do without the GPU kernels, whose backward pass has no derivative."""
+    """Do without our GPU kernels and torch's fused attention, whose backward passes have no derivative."""
     token = _TWICE.set(wanted)
     try:
-        yield
+        with sdpa_kernel(SDPBackend.MATH) if wanted else nullcontext():
+            yield
     finally:
         _TWICE.reset(token)
 

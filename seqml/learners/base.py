@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from seqml import fields
 from seqml.data.episodes import Episodes, labels
 from seqml.deferred import torch
+from seqml.errors import InputError
 from seqml.networks.norm import Norm
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ class Learner(ABC):
     fixed_ways: ClassVar[bool] = False
     """Whether its weights fit only one number of ways."""
     adapts_trunk: ClassVar[bool] = False
+    counts: list[int] | None = None
+    """Each class's support images, where a loaded model is given unequal numbers of them."""
 
     def __init__(self, config: DomainsConfig, streams: Streams) -> None:
         from seqml.networks.trunk_heads import TrunkHeads
@@ -71,7 +74,10 @@ class Learner(ABC):
     def targets(self, support: Tensor) -> Tensor:
         """The support images' labels, one-hot: (ways * shots, ways)."""
         ways, device = self.config.ways, support.device
-        return torch.eye(ways, dtype=support.dtype, device=device)[labels(support.shape[1], ways, device)]
+        rows = torch.eye(ways, dtype=support.dtype, device=device)
+        if self.counts:
+            return rows.repeat_interleave(torch.tensor(self.counts, device=device), 0)
+        return rows[labels(support.shape[1], ways, device)]
 
     # What methods use.
 
@@ -91,7 +97,8 @@ class Learner(ABC):
     def features(
         self, batch: Episodes, track: bool = True, trunk: Tensor | None = None, gates: Tensor | None = None
     ) -> Episodes:
-        return self._features(batch, *self.mode(batch, track and not batch.remembered), trunk, gates)
+        foreign = batch.remembered and self.network.backbone.past is None
+        return self._features(batch, *self.mode(batch, track and not foreign), trunk, gates)
 
     def frozen_features(self, batch: Episodes) -> Episodes:
         """The trunk's output as scoring would see it, without gradients."""
@@ -104,16 +111,25 @@ class Learner(ABC):
         return through(features, lambda part: self.network.embed(part, features.domain, norm, batches))
 
     def head_logits(self, features: Episodes, track: bool = True) -> Tensor:
-        return self.logits(self.embed(features, track))
+        logits = self.logits(self.embed(features, track))
+        wanted = *features.query.shape[:2], self.config.ways
+        if (got := getattr(logits, "shape", None)) != wanted:
+            raise InputError(
+                f"learner: logits() should give (episodes, ways * queries, ways), here {wanted}, "
+                f"and gives {type(logits).__name__ if got is None else tuple(got)}"
+            )
+        return logits
 
     def head_loss(self, features: Episodes, track: bool = True) -> Tensor:
         return self.cross_entropy(self.head_logits(features, track))
 
     def through_head(self, batch: Episodes, domain: int | None, track: bool) -> tuple[Episodes, bool]:
         """The features for a domain's head, and whether that may track them: only the batch's own does."""
-        features = self.features(batch, track)
-        own = domain is None or (isinstance(batch.domain, int) and domain == batch.domain)
-        return (features, track) if own or domain is None else (replace(features, domain=domain), False)
+        if domain is None or (isinstance(batch.domain, int) and domain == batch.domain):
+            return self.features(batch, track), track
+        if self._scoring and self.network.backbone.past:  # The trunk's statistics go with the head.
+            batch = replace(batch, domain=domain)
+        return replace(self.features(batch, track), domain=domain), False
 
     def inter_loss(self, own: Episodes, other: Episodes) -> Tensor:
         """The inter-domain loss of two domains' trunk features, both through the head of `own`.
@@ -155,7 +171,9 @@ class Learner(ABC):
         self, batch: Episodes, norm: Norm, batches: int, trunk: Tensor | None, gates: Tensor | None
     ) -> Episodes:
         backbone, known = self.network.backbone, batch.known_features() if gates is None else None
-        found = known or through(batch, lambda x: backbone.features(x, norm, batches, trunk, gates))
+        found = known or through(
+            batch, lambda x: backbone.features(x, norm, batches, trunk, gates, batch.domain)
+        )
         backbone.passes.add(len(batch) * (batch.support.shape[1] + batch.query.shape[1]), found.query)
         return found
 

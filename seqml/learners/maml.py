@@ -47,7 +47,7 @@ class Maml(Anil):
 
         def forward(x: Tensor, head: Tensor, trunk: Tensor | None = None) -> Tensor:
             if trunk is not None:
-                x = network.backbone.features(x, norm, 1, trunk, gates)
+                x = network.backbone.features(x, norm, 1, trunk, gates, episode.domain)
                 network.backbone.passes.add(len(x), x)
             w = network.head_layout.operands(head)
             return torch.addmm(w["linear.bias"], network.embed(x, 0, norm, 1, head), w["linear.kernel"].T)

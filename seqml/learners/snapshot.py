@@ -52,7 +52,7 @@ class Snapshot(Sequence["Tensor"]):
     def scorer(self) -> Learner:
         """The learner as scoring uses it, on this network."""
         scorer = self._learner.scorer()
-        scorer.network = scorer.network.holding(self._tensors)
+        scorer.network = scorer.network.holding(self._tensors, self.domain)
         return scorer
 
     def _features(self, batch: Episodes, domain: int | None) -> tuple[Learner, Episodes]:

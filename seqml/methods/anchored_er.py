@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from seqml.augment import shift
 from seqml.deferred import torch
+from seqml.errors import InputError
 from seqml.fields import NonNegative, Share, Size
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions
@@ -14,6 +15,7 @@ from seqml.methods.memory import MemoryOptions
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from seqml.config import DomainsConfig
     from seqml.data.episodes import Episodes
 
 
@@ -25,6 +27,14 @@ class AnchoredER(Method):
         replay_weight: NonNegative = 1.0
         anchor_weight: NonNegative = 3.0
         shift: Share = 1 / 16
+
+        def check(self, config: DomainsConfig) -> None:
+            frozen = getattr(config.part_options["backbone"], "frozen", False)
+            if self.anchor_weight and config.definition("learner").adapts_trunk and not frozen:
+                raise InputError(
+                    f"method: {config.method} anchors the trunk's features, and {config.learner} has none "
+                    "until it has adapted to an episode. Set method.anchor_weight to 0, or choose anil."
+                )
 
     def begin_domain(self) -> None:
         self.anchor = self.trunk.detach().clone()
@@ -42,9 +52,9 @@ class AnchoredER(Method):
         return replace(episode, support=support, query=query)
 
     def remembered_loss(self, episode: Episodes) -> Tensor:
-        options, features = self.options, self.learner.features(episode)
+        options, features = self.options, self.learner.features(episode, self.options.track)
         with torch.no_grad():
-            anchored = self.learner.features(episode, trunk=self.anchor)
+            anchored = self.learner.features(episode, track=False, trunk=self.anchor)
         f, a = (
             torch.cat([each.support, each.query], 1).to(self.trunk.dtype) for each in (features, anchored)
         )

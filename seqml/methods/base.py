@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from seqml.data.episodes import Episodes, Sampler
     from seqml.learners.base import Learner
     from seqml.methods.memory import Memory
+    from seqml.methods.own_parameters import OwnParameters
     from seqml.networks.trunk_heads import TrunkHeads
     from seqml.rng import Streams
 
@@ -41,6 +42,10 @@ class Context:
     """Whether the schedule and the decay have reached the trunk, or the method has asked for the schedule."""
     revisited: set[int] = field(default_factory=set)
     """The domains that the method has sampled out of their turn."""
+    descended: set[int] = field(default_factory=set)
+    """The ids of the weights that `descend` has moved in this step."""
+    own: OwnParameters | None = None
+    """For a user's method."""
 
 
 class Method:
@@ -81,10 +86,15 @@ class Method:
 
     def step(self) -> Tensor:
         """Train on one meta-batch, and return the loss to log."""
+        self.context.descended.clear()
         loss = self.loss(self.sample())
-        trunk_gradient, head_gradient = self.gradients(loss, self.trunk, self.head)
+        own = self.context.own.to_train(loss) if self.context.own else {}
+        trunk_gradient, head_gradient, *gradients = self.gradients(loss, self.trunk, self.head, *own.values())
         self.update_trunk(trunk_gradient)
         self.descend("head", self.head, head_gradient)
+        for (name, weights), gradient in zip(own.items(), gradients, strict=True):
+            if id(weights) not in self.context.descended:
+                self.descend(name, weights, self._decayed(gradient, weights))
         return loss
 
     def loss(self, batch: Episodes) -> Tensor:
@@ -176,6 +186,8 @@ class Method:
         return self.context.streams.draw(stream, make)
 
     def gradients(self, loss: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+        if self.context.own:
+            self.context.own.watch(loss, weights)
         return self.network.backbone.gradients(loss, weights)
 
     def schedule(self) -> float:
@@ -201,6 +213,7 @@ class Method:
         self, name: str, weights: Tensor, gradient: Tensor, rate: Tensor | float | None = None
     ) -> None:
         """One Adam step, in place, at `lr` or at `rate`, which may hold a rate for each weight."""
+        self.context.descended.add(id(weights))
         if name not in ("trunk", "head") and any(weights is own for own in self.network.trained()):
             gradient = self._decayed(gradient, weights)
         weights.detach().sub_(self.direction(name, gradient) * (self.config.lr if rate is None else rate))

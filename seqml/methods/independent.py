@@ -34,8 +34,11 @@ class Independent(Method):
     def shared(self) -> list[Tensor]:
         """The weights and statistics that one domain would otherwise hand on to the next."""
         network = self.network
-        return (
-            network.tensors()
-            if network.shared_head
-            else [self.trunk.detach(), *network.backbone.statistics()]
-        )
+        if network.shared_head:
+            return [
+                self.trunk.detach(),
+                self.head.detach(),
+                *network.backbone.statistics(),
+                network.head_stats,
+            ]
+        return [self.trunk.detach(), *network.backbone.statistics()]

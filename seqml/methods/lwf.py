@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from seqml.data.episodes import Episodes
+    from seqml.learners.base import Learner
 
 
 class LwF(Method):
@@ -36,15 +37,20 @@ class LwF(Method):
     def distillation(self, batch: Episodes, features: Episodes) -> Tensor:
         """The sum over past heads of KL(teacher || student). Both networks compute as scoring does."""
         teacher, student = self.teacher.scorer(), self.learner.scorer()
-        if self.network.backbone.normalised or self.config.backbone != "conv":  # A module may have dropout.
-            features = student.features(batch)
-        heads = range(1 if self.network.shared_head else self.domain)
+        # A module may have dropout.
+        as_in_scoring = self.config.backbone == "conv" and not self.network.backbone.normalised
         with torch.no_grad():
-            old = teacher.features(batch)
-            log_p = self.softened([teacher.head_logits(replace(old, domain=d)) for d in heads])
-        log_q = self.softened([student.head_logits(replace(features, domain=d)) for d in heads])
+            log_p = self.softened(teacher, batch)
+        log_q = self.softened(student, batch, features if as_in_scoring else None)
         return (log_p.exp() * (log_p - log_q)).sum((0, 3)).mean()
 
-    def softened(self, logits: list[Tensor]) -> Tensor:
-        """Log-probabilities, (heads, episodes, queries, ways)."""
+    def softened(self, scorer: Learner, batch: Episodes, features: Episodes | None = None) -> Tensor:
+        """Log-probabilities under each past head, (heads, episodes, queries, ways)."""
+        heads = range(1 if self.network.shared_head else self.domain)
+        if self.network.backbone.past and self.config.bn_eval == "running":
+            # Each past domain has its own statistics in the trunk too.
+            logits = [scorer.head_logits(*scorer.through_head(batch, d, False)) for d in range(self.domain)]
+        else:
+            features = features or scorer.features(batch)
+            logits = [scorer.head_logits(replace(features, domain=d)) for d in heads]
         return (torch.stack(logits) / self.options.temperature).log_softmax(3)

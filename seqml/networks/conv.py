@@ -63,7 +63,12 @@ class ConvTrunk(Trunk):
         other.weights, (other.stats,), other.parameters = weights, statistics, ()
         return other
 
-    def named_tensors(self) -> dict[str, Tensor]:
+    def of_module(self) -> Self:
+        weights = torch.cat([parameter.flatten() for parameter in self.module.parameters()])
+        stats = torch.cat([weights.new_empty(0), *self.module.buffers()])
+        return self.holding(weights, [stats.view(self.stats.shape)])
+
+    def named_tensors(self, domain: int | None = None) -> dict[str, Tensor]:
         named = self.layout.split(self.weights)
         for layer, (mean, variance) in enumerate(self.stats):
             named |= {f"{layer}.mean": mean, f"{layer}.variance": variance}
@@ -76,6 +81,7 @@ class ConvTrunk(Trunk):
         batches: int = 1,
         trunk: Tensor | None = None,
         gates: Tensor | None = None,
+        domain: int | Tensor | None = None,
     ) -> Tensor:
         w = self.operands(trunk)
         dtype = torch.bfloat16 if self.half else images.dtype

@@ -2,53 +2,92 @@
 
 import copy
 import json
-from typing import Self
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import disable_saved_tensors_hooks
 from torch.func import functional_call
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parameter import is_lazy
 
 from seqml import global_rng
-from seqml.backbones.building import build_module
+from seqml.backbones.building import build_module, held_layers
 from seqml.config import Config
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
 from seqml.networks.layout import Layout, aligned
 from seqml.networks.norm import Norm
+from seqml.networks.statistics import PastStatistics
 from seqml.networks.trunk import Trunk
 from seqml.rng import Streams
+
+NO_RECOMPUTING = (
+    "torch.utils.checkpoint would compute a block again after this pass, with other weights, statistics or "
+    "modes than it has now. Take it out of the backbone."
+)
 
 
 class ModuleTrunk(Trunk):
     """`weights` holds the parameters that require gradients. With none of those, it is frozen."""
 
-    def __init__(self, config: Config, streams: Streams) -> None:
-        self._half = config.precision == "bf16"
+    def __init__(self, config: Config, streams: Streams, domains: int = 0) -> None:
+        self._name, self._half = config.backbone, config.precision == "bf16"
         # Images have their channels last in memory, on which a user's `view` may fail.
         self._order = torch.contiguous_format if ":" in config.backbone else torch.preserve_format
-        module, self.shape, batchwise = _build(config, int(streams["init"].integers(2**63)))
-        self._module = module.to(streams.device, streams.dtype)
+        self._build(config, streams)
+        module = self._module
         trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
         self.layout = Layout({name: tuple(each.shape) for name, each in trained.items()})
         parts = [each.detach().flatten() for each in trained.values()]
         self.weights = (torch.cat(parts) if parts else streams.send([])).requires_grad_()
         self._adopt(list(trained.values()))
-        align_layers(module)
         self.frozen = not trained
-        if batchwise and (self.frozen or getattr(config, "bn_eval", None) == "running"):
+        if self._batchwise and (self.frozen or getattr(config, "bn_eval", None) == "running"):
             raise InputError(
                 f"backbone: even in evaluation mode, what {config.backbone} makes of an image depends on its "
                 "batch, as with track_running_stats=False. It needs `bn_eval: batch`, and cannot be frozen."
             )
-        has_norm = any(isinstance(each, _BatchNorm) for each in module.modules())
-        self.normalised = batchwise or (has_norm and not self.frozen)
-        module.train(not self.frozen)
-        self._held: dict[str, Tensor] = {}
+        self._stand_ins: dict[str, Tensor] = {}
+        if domains and not self.frozen:
+            self.past = PastStatistics.of(module, self.held, domains)
+        self.set_modes(Norm.TRACK)
+        align_layers(module)
+
+    def _build(self, config: Config, streams: Streams) -> None:
+        """Make the module on the CPU, from a seed of its own, so that all devices and methods start alike."""
+        images = torch.linspace(0, 1, 6 * config.image_size**2).view(2, 3, config.image_size, -1)
+        with global_rng.kept(streams.device), torch.no_grad():
+            global_rng.seed_all(int(streams["init"].integers(2**63)), streams.device)
+            with torch.enable_grad():
+                module = self._module = build_module(config)
+            if dict(config.part_options["backbone"])["frozen"]:
+                module.eval()
+                for parameter in module.parameters():
+                    parameter.requires_grad = False
+            held = held_layers(module)
+            module.to(images).eval()
+            if any(map(is_lazy, [*module.parameters(), *module.buffers()])):
+                module(images)  # Any other first pass is on the device, since it may cache tensors.
+            images = images.to(streams.device, streams.dtype)
+            move(module, images)
+            output = self._checked(module(images), images)
+            beside_another = module(images[[0, 0]])
+        self.shape = (output.shape[1],)
+        self._batchwise = bool((output[0] - beside_another[0]).abs().max() > 1e-3 * output.abs().max())
+        self.hold(held)
 
     @property
     def module(self) -> nn.Module:
         return self._module
+
+    def hold(self, layers: set[nn.Module]) -> None:
+        """Keep these layers in evaluation mode, in training as in scoring."""
+        self.held = layers
+        others = set(self._module.modules()) - layers
+        self.normalised = self._batchwise or any(isinstance(layer, _BatchNorm) for layer in others)
 
     def features(
         self,
@@ -57,25 +96,39 @@ class ModuleTrunk(Trunk):
         batches: int = 1,
         trunk: Tensor | None = None,
         gates: Tensor | None = None,
+        domain: int | Tensor | None = None,
     ) -> Tensor:
         if gates is not None:
             raise InputError("method: only the backbone conv has gates")
-        module, norm = self._module, Norm.RUNNING if self.frozen else norm
-        modes = {layer: layer.training for layer in module.modules()}
-        module.train(norm.trains)
-        if norm is Norm.TRANSDUCTIVE:
-            for layer in modes:
-                layer.training = isinstance(layer, _BatchNorm)
-        tensors = self._held | self.operands(trunk)
-        if norm in (Norm.BATCH, Norm.TRANSDUCTIVE):
-            tensors |= {name: tensors.get(name, own).clone() for name, own in module.named_buffers()}
+        norm = Norm.RUNNING if self.frozen else norm
+        past = self._past_of(domain)
+        tensors = self._stand_ins | self.operands(trunk)
+        current = domain is None or (isinstance(domain, int) and domain == self.domain)
+        if norm is not Norm.RUNNING and not (norm is Norm.TRACK and current):
+            tensors |= {name: tensors.get(name, own).clone() for name, own in self._module.named_buffers()}
+        tensors |= past
         images = images.to(memory_format=self._order)
         parts = images.chunk(batches if self.normalised and norm is not Norm.RUNNING else 1)
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self._half), self.passes.unwatched():
-            found = [functional_call(module, tensors, (aligned(part),)).to(images.dtype) for part in parts]
-        for layer, training in modes.items():
-            vars(layer)["training"] = training
-        return torch.cat(found) if len(found) > 1 else found[0]
+        # Only the module as it stands, without batch norm, can be run again during the backward pass.
+        repeatable = trunk is None and norm.trains and not self.normalised
+        with (
+            modes_kept(self._module),
+            torch.autocast(images.device.type, torch.bfloat16, enabled=self._half),
+            self.passes.unwatched(),
+            nullcontext()
+            if repeatable or not torch.is_grad_enabled()
+            else disable_saved_tensors_hooks(NO_RECOMPUTING),
+        ):
+            self.set_modes(norm)
+            found = [self._checked(functional_call(self._module, tensors, (aligned(x),)), x) for x in parts]
+        if self.past and domain is not None and past and norm is Norm.TRACK:
+            self.past.write(domain, tensors)
+        return (torch.cat(found) if len(found) > 1 else found[0]).to(images.dtype)
+
+    def turn_to(self, domain: int) -> None:
+        if self.past:
+            self.past.write(self.domain, dict(self._module.named_buffers()))
+        self.domain = domain
 
     def statistics(self) -> list[Tensor]:
         return [] if self.frozen else [each.detach() for each in self._others().values()]
@@ -83,43 +136,68 @@ class ModuleTrunk(Trunk):
     def holding(self, weights: Tensor, statistics: list[Tensor]) -> Self:
         other = copy.copy(self)
         other.weights, other.parameters = weights, ()
-        other._held = dict(zip(self._others(), statistics, strict=False))
+        other._stand_ins = dict(zip(self._others(), statistics, strict=False))
         return other
 
-    def named_tensors(self) -> dict[str, Tensor]:
-        """Under "attributes", its layers' plain numbers are JSON."""
-        named, numbers = self.layout.split(self.weights) | self._others() | self._held, {}
+    def of_module(self) -> Self:
+        like = next(self._module.parameters(), self.weights)
+        move(self._module, like)
+        parts = [self._module.get_parameter(name).flatten() for name in self.layout.shapes]
+        return self.holding(torch.cat(parts) if parts else like.new_empty(0), [])
+
+    def named_tensors(self, domain: int | None = None) -> dict[str, Tensor]:
+        """Under "attributes", its layers' plain numbers are JSON. "held" marks those in evaluation mode."""
+        named = self.layout.split(self.weights) | self._others() | self._stand_ins | self._past_of(domain)
+        numbers = {}
         for path, own in self.attributes(copied=False).items():
             named |= {f"{path}.{name}".lstrip("."): v for name, v in own.items() if isinstance(v, Tensor)}
             numbers[path] = {
                 name: v for name, v in own.items() if name != "training" and not isinstance(v, Tensor)
             }
+        if self.held and not self.frozen:
+            named["held"] = torch.tensor([layer in self.held for layer in self._module.modules()])
         return named | {"attributes": torch.tensor(list(json.dumps(numbers).encode()), dtype=torch.uint8)}
+
+    def _past_of(self, domain: int | Tensor | None) -> dict[str, Tensor]:
+        """Return a past domain's statistics, and nothing for any other. One drawn at random is past."""
+        if self.past is None or domain is None or (isinstance(domain, int) and domain >= self.domain):
+            return {}
+        return self.past.read(domain)
 
     def _others(self) -> dict[str, Tensor]:
         """Its buffers, which a pass may replace, and its frozen parameters."""
         everything = (*self._module.named_parameters(), *self._module.named_buffers())
         return {name: each for name, each in everything if name not in self.layout.shapes}
 
-
-def _build(config: Config, seed: int) -> tuple[nn.Module, tuple[int, ...], bool]:
-    """On the CPU and from a seed of its own, so that every device and method starts from the same weights.
-
-    Also gives the features' shape, and whether in evaluation mode they depend on an image's batch.
-    """
-    options = dict(config.part_options["backbone"])
-    images = torch.linspace(0, 1, 6 * config.image_size**2).view(2, 3, config.image_size, -1)
-    with global_rng.kept(images.device):
-        global_rng.seed_all(seed, images.device)
-        module = build_module(config)
-        with torch.no_grad():
-            output = module.to(images).eval()(images)  # This also gives lazy layers their weights.
-            beside_another = module(images[[0, 0]])
-    if not (isinstance(output, Tensor) and output.dim() == 2 and len(output) == 2 and output.numel()):
+    def _checked(self, output: Any, images: Tensor) -> Tensor:
+        if isinstance(output, Tensor):
+            features = torch.atleast_2d(output)  # A bare squeeze() drops the batch of a single image.
+            if features.dim() == 2 and len(features) == len(images) and features.numel():
+                return features
         got = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        mode = "training" if self._module.training else "evaluation"
         raise InputError(
-            f"backbone: for images {tuple(images.shape)}, {config.backbone} should give features (2, size), "
-            f"and gives {got}. End it with pooling or nn.Flatten(), and return one tensor."
+            f"backbone: for images {tuple(images.shape)}, {self._name} should give features "
+            f"({len(images)}, size), and gives {got} in {mode} mode. End it with pooling or nn.Flatten(), "
+            "and return one tensor."
         )
-    batchwise = bool((output[0] - beside_another[0]).abs().max() > 1e-3 * output.abs().max())
-    return (module.requires_grad_(False) if options["frozen"] else module), (output.shape[1],), batchwise
+
+
+@contextmanager
+def modes_kept(module: nn.Module) -> Iterator[None]:
+    """Afterwards, each layer is in training or evaluation mode as it was before."""
+    before = {layer: layer.training for layer in module.modules()}
+    try:
+        yield
+    finally:
+        for layer, training in before.items():
+            vars(layer)["training"] = training
+
+
+def move(module: nn.Module, like: Tensor) -> None:
+    """Give a module this device and dtype, with the tensors that its layers keep as plain attributes."""
+    module.to(like)
+    for layer in module.modules():
+        for name, value in vars(layer).items():
+            if type(value) is Tensor:
+                vars(layer)[name] = value.to(like.device, like.dtype if value.is_floating_point() else None)

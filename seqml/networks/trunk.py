@@ -2,16 +2,19 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Set
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from seqml.networks.layout import Layout
 from seqml.networks.norm import Norm
 from seqml.networks.passes import Passes
+from seqml.networks.statistics import PastStatistics
 
 
 class Trunk(ABC):
@@ -22,6 +25,12 @@ class Trunk(ABC):
     normalised: bool
     """Whether an image's features can depend on its batch."""
     frozen = False
+    held: Set[nn.Module] = frozenset()
+    """The layers that stay in evaluation mode."""
+    domain = 0
+    """The domain that is being learned."""
+    past: PastStatistics | None = None
+    """Those of the domains before it. On `conv`, the trunk's statistics are shared."""
     parameters: tuple[nn.Parameter, ...] = ()
     """The module's views of `weights`, once there is a module."""
     _flat_only = False
@@ -38,11 +47,26 @@ class Trunk(ABC):
         batches: int = 1,
         trunk: Tensor | None = None,
         gates: Tensor | None = None,
+        domain: int | Tensor | None = None,
     ) -> Tensor:
         """The output for `images`, (n, 3, H, W), which make up `batches` equal batch-norm batches.
 
-        `trunk` stands in for `weights`; `gates`, (depth, filters), scale each layer's output.
+        `trunk` stands in for `weights`; `gates`, (depth, filters), scale each layer's output; `domain`
+        chooses the running statistics, which by default are the current domain's.
         """
+
+    def set_modes(self, norm: Norm) -> None:
+        """Put each layer of the module into the mode that such a pass needs."""
+        self.module.train(norm.trains)
+        for layer in self.module.modules():
+            if layer in self.held:
+                layer.training = False
+            elif norm is Norm.TRANSDUCTIVE and isinstance(layer, _BatchNorm):
+                layer.training = True
+
+    def turn_to(self, domain: int) -> None:
+        """Begin a domain. Its statistics start from those of the one before, which are kept."""
+        self.domain = domain
 
     @abstractmethod
     def statistics(self) -> list[Tensor]:
@@ -53,7 +77,12 @@ class Trunk(ABC):
         """The same network with other tensors."""
 
     @abstractmethod
-    def named_tensors(self) -> dict[str, Tensor]: ...
+    def of_module(self) -> Self:
+        """The same network with the tensors that its module has now, if they are no longer views."""
+
+    @abstractmethod
+    def named_tensors(self, domain: int | None = None) -> dict[str, Tensor]:
+        """Its weights, and that domain's statistics."""
 
     @cached_property
     def passes(self) -> Passes:

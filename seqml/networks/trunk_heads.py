@@ -32,7 +32,11 @@ class TrunkHeads:
     def __init__(
         self, config: DomainsConfig, streams: Streams, learner: LearnerWeights = lambda *_: {}
     ) -> None:
-        self.backbone: Trunk = (ConvTrunk if config.backbone == "conv" else ModuleTrunk)(config, streams)
+        self.backbone: Trunk = (
+            ConvTrunk(config, streams)
+            if config.backbone == "conv"
+            else ModuleTrunk(config, streams, len(config.domains))
+        )
         self.shared_head = config.heads != "per_domain"
         self.head_kind = None if config.heads == "none" else "conv" if config.backbone == "conv" else "linear"
         width, *sides = self.backbone.shape
@@ -95,7 +99,12 @@ class TrunkHeads:
 
     def tensors(self) -> list[Tensor]:
         """Everything that training changes, to be changed in place."""
-        return [tensor.detach() for tensor in (*self.trained(), *self.backbone.statistics(), self.head_stats)]
+        return [tensor.detach() for tensor in (*self.trained(), *self.backbone.statistics(), self._own_stats)]
+
+    @property
+    def _own_stats(self) -> Tensor:
+        """The statistics with a row for each head or domain. Only one of trunk and heads has such."""
+        return self.backbone.past.table if self.backbone.past else self.head_stats
 
     def count_heads(self, tensors: list[Tensor]) -> int:
         """In the `tensors()` of this network for any number of domains."""
@@ -108,18 +117,24 @@ class TrunkHeads:
             *tensors[1 : 1 + min(theirs, ours)],
             *(head.detach().clone() for head in self.heads[theirs:]),
         ]
-        head_stats = torch.cat([tensors[-1][:ours], self.head_stats[theirs:]])
-        return [tensors[0], *heads, *tensors[1 + theirs : -1], head_stats]
+        stats = torch.cat([tensors[-1][: len(self._own_stats)], self._own_stats[len(tensors[-1]) :]])
+        return [tensors[0], *heads, *tensors[1 + theirs : -1], stats]
 
-    def holding(self, tensors: list[Tensor]) -> Self:
-        """The same network with copies of `tensors()`."""
+    def holding(self, tensors: list[Tensor], domain: int) -> Self:
+        """The same network with copies of `tensors()`, which were taken during that domain."""
         other, count = copy.copy(self), len(self.heads)
         other.backbone = self.backbone.holding(tensors[0], tensors[1 + count : -1])
-        other.heads, other.head_stats = tensors[1 : 1 + count], tensors[-1]
+        other.heads, other.backbone.domain = tensors[1 : 1 + count], domain
+        if self.backbone.past:
+            other.backbone.past = copy.copy(self.backbone.past)
+            other.backbone.past.table = tensors[-1]
+        else:
+            other.head_stats = tensors[-1]
         return other
 
-    def named_tensors(self) -> dict[str, Tensor]:
-        named = {f"trunk.{name}": part for name, part in self.backbone.named_tensors().items()}
+    def named_tensors(self, domain: int | None = None) -> dict[str, Tensor]:
+        """All weights. The trunk's statistics are those of `domain`, by default the current one."""
+        named = {f"trunk.{name}": part for name, part in self.backbone.named_tensors(domain).items()}
         for number, (head, (mean, variance)) in enumerate(zip(self.heads, self.head_stats, strict=True)):
             parts = self.head_layout.split(head)
             parts |= {"conv.mean": mean, "conv.variance": variance} if self.head_kind == "conv" else {}

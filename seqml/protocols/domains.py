@@ -22,6 +22,7 @@ from seqml.fast.lookup import make_sampler
 from seqml.learners.base import Learner
 from seqml.methods.base import Context, Method
 from seqml.methods.memory import Memory
+from seqml.methods.own_parameters import OwnParameters
 from seqml.methods.sequential import Sequential
 from seqml.networks.conv import CHANNELS
 from seqml.protocols.costs import Costs
@@ -49,6 +50,7 @@ class DomainsRun:
         }
         self.learner: Learner = config.definition("learner")(config, streams)
         self.network = self.learner.network
+        _refuse_weights(self.learner)
         if config.code:
             _ = self.network.module  # A checkpoint may refer to its parameters.
         self._resident, backbone = Resident(streams.device), self.network.backbone
@@ -68,6 +70,7 @@ class DomainsRun:
         context = Context(config, self.learner, training, memory, streams, alive, augment)
         self._sequential = Sequential(context) if starts_plainly(config) else None
         self._users = "method" in config.supplied.sources
+        self._own: OwnParameters | None = None
         self.log = TrainingLog(self.network.trunk)
         self.log.losses = [] if self._sequential else None
         self.known: dict[int, dict[Score, float]] = defaultdict(dict)
@@ -87,6 +90,8 @@ class DomainsRun:
             self._watching(),
         ):
             self.method: Method = config.definition("method")(context)
+            if self._users:
+                self._own = context.own = OwnParameters(self.method)
             self._replayed, self._first_sum = can_replay(config), self.network.trunk.detach().sum()
             self._begin_stage()
         self._costs = Costs(self.method)
@@ -127,6 +132,8 @@ class DomainsRun:
             with self._watching():
                 loss = self._graphed(trainer.step) if self._replayed else trainer.step()
             method.steps_done += 1
+            if self._own:
+                self._own.check(loss)
             self.log.add(loss, method.steps_done, self._trainer().steps(), self.watched(), self._log_point)
         else:
             with self._watching():
@@ -141,6 +148,13 @@ class DomainsRun:
         learner = self.learner if snapshot is None else snapshot.scorer()
         with self._passes.uncounted():
             return accuracy(learner, self.samplers[part][domain], part, head, gates, self._alive)
+
+    def rehearse(self) -> None:
+        """Take the first step, and score without the method, which may not be ready before a domain ends."""
+        self._forward = False
+        if self._trainer().steps():
+            self.advance()
+        accuracy(self.learner, self.samplers["test"][0], "test", 0, None, self._alive)
 
     def _trainer(self) -> Method:
         if not (self._sequential and self.plain):
@@ -188,6 +202,7 @@ class DomainsRun:
         method = self.method
         method.domain, method.steps_done, method.moments = self.stages[self.stages_done], 0, {}
         self._resident.turn_to(("train", method.domain))
+        self.network.backbone.turn_to(method.domain)
         method.begin_domain()
         self._graphed = GraphedStep(self.streams)
 
@@ -227,6 +242,8 @@ class DomainsRun:
         heads, gates = zip(*map(self.method.scoring, range(len(self.config.domains))), strict=True)
         if list(heads) != list(range(len(heads))):
             named["heads"] = self.streams.send([int(head) for head in heads])
+        if self._own and self._own.within_backbone():
+            named["adapted"] = torch.tensor(True)
         named |= {f"gates{domain}": own for domain, own in enumerate(gates) if own is not None}
         for domain, head in enumerate(heads):
             named |= {f"domain{domain}.{name}": own for name, own in self._in_place_of(domain, head).items()}
@@ -234,14 +251,13 @@ class DomainsRun:
         return named | dict(_tensors_in(own, "method"))
 
     def _in_place_of(self, domain: int, head: int) -> dict[str, Tensor]:
-        """If a snapshot scores the domain, what differs from the final network in its trunk and that head."""
-        if (snapshot := self.method.scored_by(domain)) is None:
+        """Return what differs from the final network in the trunk and the head that score the domain."""
+        snapshot = self.method.scored_by(domain)
+        if snapshot is None and self.network.backbone.past is None:
             return {}
-        final, used = (
-            self.network.named_tensors(),
-            ("trunk.", f"head{0 if self.network.shared_head else int(head)}."),
-        )
-        own = snapshot.scorer().network.named_tensors()
+        final = self.network.named_tensors()
+        own = (self.learner if snapshot is None else snapshot.scorer()).network.named_tensors(int(head))
+        used = "trunk.", f"head{0 if self.network.shared_head else int(head)}."
         return {
             name: each for name, each in own.items() if name.startswith(used) and not each.equal(final[name])
         }
@@ -253,6 +269,7 @@ class DomainsRun:
             "gradients": [(weights.requires_grad, weights.grad) for weights in self._leaves()],
             "method": {name: value for name, value in vars(self.method).items() if name != "context"},
             "scheduled": self.method.context.scheduled,
+            "own": self._own and self._own.state(),
             "costs": self._costs.state(),
             "matrices": self.matrices,
             "log": vars(self.log),
@@ -278,6 +295,9 @@ class DomainsRun:
         self._costs.load(state.get("costs"))
         vars(self.method).clear()
         vars(self.method).update({"context": context, **state["method"]})
+        if self._own:
+            self._own.load(state.get("own") or [])
+        self.network.backbone.domain = self.method.domain
         self.matrices = state["matrices"]
         vars(self.log).update(state["log"])
         self.streams.load(state["streams"])
@@ -328,6 +348,15 @@ class DomainsRun:
 
     def _leaves(self) -> list[Tensor]:
         return [*self.network.trained(), *self.network.backbone.parameters]
+
+
+def _refuse_weights(learner: Learner) -> None:
+    for name, value in (vars(type(learner)) | vars(learner)).items():
+        if isinstance(value, Tensor | nn.Module):
+            raise InputError(
+                f"learner: its attribute {name} would be neither trained nor saved. "
+                "Return such weights from initial_weights(), and read them with weights()."
+            )
 
 
 def _tensors_in(value: Any, path: str, depth: int = 8) -> Iterator[tuple[str, Tensor]]:

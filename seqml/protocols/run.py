@@ -40,6 +40,9 @@ class Run(Protocol):
     def advance(self) -> None:
         """Do one training step, or one piece of the evaluation."""
 
+    def rehearse(self) -> None:
+        """Do one training step and one pass of the scoring, after which the run is of no use."""
+
     def scores(self) -> dict[str, Any]: ...
 
     def figures(self) -> dict[str, float | None]:

@@ -29,7 +29,7 @@ def accuracy(
     config, network = learner.config, learner.network
     scorer = learner.scorer().shaped(**config.shape(part))
     # The stages before the first that takes a batch's statistics treat an image alike in every episode.
-    stages = [partial(network.backbone.features, norm=Norm.RUNNING, gates=gates)]
+    stages = [partial(network.backbone.features, norm=Norm.RUNNING, gates=gates, domain=head)]
     if learner.adapts_trunk and not network.backbone.frozen:
         stages = []
     elif config.bn_eval == "running" and not learner.adapts_trunk:

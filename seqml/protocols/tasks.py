@@ -96,6 +96,12 @@ class TasksRun:
         first = len(self.right[part])
         self.right[part] += self.evaluate(part, range(first, self.config.eval_runs)[: self._runs_at_once()])
 
+    def rehearse(self) -> None:
+        if self.steps:
+            self.advance()
+        self.steps_done = self.steps
+        self.advance()
+
     def _runs_at_once(self) -> int:
         config = self.config
         values = config.ways * (config.eval_shots + config.eval_queries) * config.image_size**2

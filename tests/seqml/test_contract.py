@@ -13,7 +13,6 @@ import torch
 
 from seqml.errors import InputError
 from seqml.model import Model
-from seqml.probe import check_parts
 from seqml.registry import BUILT_IN
 from seqml.resolving import resolve
 from tests import tiny
@@ -100,7 +99,7 @@ def test_protocol_tasks_takes_every_backbone(on, monkeypatch, backbone):
 @pytest.mark.parametrize("backbone", sorted(BACKBONES.keys() - {"conv"}))
 def test_hat_is_refused_by_name_where_there_are_no_gates(on, backbone):
     with pytest.raises(InputError, match=r"method: hat needs gates .* the backbone \S+ has none"):
-        check_parts(resolve(on(backbone, tiny.DOMAINS | {"method": "hat"})))
+        tiny.rehearse(on(backbone, tiny.DOMAINS | {"method": "hat"}))
 
 
 def test_each_example_is_short():

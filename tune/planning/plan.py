@@ -39,7 +39,7 @@ class JobMaker:
         datasets = self.load(config)
         config = order_domains(config, datasets)
         check_data(config, datasets)
-        check_parts(config)
+        check_parts(config, datasets)
         return [Job(trial_id(config, seed, datasets), config, seed, datasets) for seed in seeds]
 
 

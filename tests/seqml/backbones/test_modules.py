@@ -15,8 +15,6 @@ from seqml.errors import InputError
 from seqml.model import Model
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
-from seqml.probe import check_parts
-from seqml.resolving import resolve
 from tests import tiny
 from tests.tiny import close
 
@@ -259,7 +257,7 @@ def test_direct_use_of_the_module_and_a_learners_inner_loop_resume_exactly(own, 
         ({"backbone": "resnet12", "image_size": 8}, "image_size: 8 is too small for resnet12"),
         ({"backbone": "resnet12", "filters": 8}, "filters: applies to no trial here; .* backbone conv"),
         ({"backbone": "pretrained"}, "backbone.model: needs a value"),
-        ({"learner": "mine:Wide"}, r"should give \(episodes, ways \* queries, ways\), here \(2, 50, 5\)"),
+        ({"learner": "mine:Wide"}, r"should give \(episodes, ways \* queries, ways\), here \(3, 50, 5\)"),
         ({"backbone": "mine:batchwise"}, "depends on its batch.* needs `bn_eval: batch`"),
         ({"backbone": "mine:batchwise", "bn_eval": "batch", "backbone.frozen": True}, "cannot be frozen"),
         ({"learner": "mine:Keeper"}, "attribute heat would be neither trained nor saved"),
@@ -271,4 +269,4 @@ def test_direct_use_of_the_module_and_a_learners_inner_loop_resume_exactly(own, 
 )
 def test_a_misfit_is_refused_before_any_training(own, settings, message):
     with pytest.raises(InputError, match=message):
-        check_parts(resolve({"protocol": "domains"} | settings))
+        tiny.rehearse({"protocol": "domains"} | settings)

@@ -10,7 +10,6 @@ from safetensors.torch import load, load_file, save_file
 
 from seqml.errors import InputError
 from seqml.identity import trial_id
-from seqml.probe import check_parts
 from seqml.resolving import resolve
 from tests import tiny
 
@@ -93,7 +92,7 @@ def rewrite(path, **changes):
         (lambda at: (at / "config.json").write_text("{"), "JSONDecodeError"),
         (
             lambda at: (at / "model.safetensors").write_bytes(b"<html>"),
-            "backbone: building the network failed",
+            "backbone: .* failed: SafetensorError",
         ),
         (lambda at: save_file({"x": torch.ones(1)}, at / "model.safetensors"), "its weights lack"),
         (
@@ -109,7 +108,7 @@ def rewrite(path, **changes):
 def test_a_model_that_will_not_do_is_refused_with_the_cause(folder, spoil, message):
     spoil(folder)
     with pytest.raises(InputError, match=message):
-        check_parts(resolve(settings(folder)))
+        tiny.rehearse(settings(folder))
 
 
 def test_code_beside_a_model_never_runs(folder):

@@ -126,6 +126,7 @@ WHOLE = """
             loss.backward()
             self.descend("trunk", self.trunk, self.trunk.grad, RATE[0])
             self.descend("head", self.head, self.head.grad)
+            self.descend("scale", self.scale, self.scale.grad)
             self.total += np.float32(uniform() + rand() + torch.rand(()).item())
             self.phase = self.phase * 1j
             return loss

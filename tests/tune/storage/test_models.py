@@ -51,7 +51,7 @@ def test_a_model_takes_images_and_labels_as_users_hold_them(train, tmp_path):
         lambda: model.embed(query.transpose(0, 3, 1, 2)): r"image 0 is uint8, \(3, 8, 8\)",
         lambda: model.embed(query[0]): "should be uint8, .N, H, W, 3.",
         lambda: model.embed(["absent.png"]): "Cannot read absent.png",
-        lambda: model.predict(support, [0, 0, 0, 1, 1], query): "3 of 0, 2 of 1",
+        lambda: model.predict(support, [0, 0, 1, 1], query): "5 support images need a label each",
         lambda: tune.load_model(trial.trial_id, domain="cub"): "domain: should be one of synthetic-shapes",
         lambda: tune.load_model("ffff"): "no result of a trial ffff",
     }.items():

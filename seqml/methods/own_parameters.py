@@ -1,0 +1,142 @@
+"""The parameters that a user's method has beside the network's: each is trained, or the trial is refused."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seqml import global_rng
+from seqml.errors import InputError
+from seqml.methods.base import Method
+from seqml.networks.module import modes_kept
+
+BACKBONE_MARK = "seqml_role"
+"""An attribute of the backbone's layers, which their copies inherit. Such a copy is usually a teacher."""
+
+
+@dataclass
+class Watched:
+    parameter: Tensor
+    start: Tensor
+    passed_over: bool = False
+    """Whether `gradients` has left it out."""
+
+    @property
+    def changed(self) -> bool:
+        return not self.parameter.equal(self.start)
+
+
+class OwnParameters:
+    def __init__(self, method: Method) -> None:
+        self._method, self._network = method, method.network
+        self._watched: dict[int, Watched] = {}
+        self._trained: dict[int, Tensor] = {}
+        for layer in self._network.module.modules():
+            setattr(layer, BACKBONE_MARK, "backbone")
+
+    def to_train(self, loss: Tensor) -> dict[str, Tensor]:
+        """Return by name those that the loss depends on, but for a backbone's copy and an optimiser's."""
+        if not (reached := {id(leaf) for leaf in self._reached(loss)}):
+            return {}
+        named: dict[int, tuple[str, Tensor]] = {}
+        for path, value in _contents(vars(self._method)):
+            if isinstance(value, torch.optim.Optimizer):
+                reached -= {id(parameter) for group in value.param_groups for parameter in group["params"]}
+            elif isinstance(value, nn.Module) and hasattr(value, BACKBONE_MARK):
+                reached -= {id(parameter) for parameter in value.parameters(recurse=False)}
+            elif id(value) in reached:
+                named.setdefault(id(value), (path, value))
+        return dict(pair for key, pair in named.items() if key in reached)
+
+    def watch(self, loss: Tensor, asked: Iterable[Tensor] | None = None) -> None:
+        """Note what a loss depends on. `asked` are the weights whose gradients the method takes of it."""
+        wanted = {id(weights) for weights in asked or ()}
+        for leaf in self._reached(loss):
+            if id(leaf) in wanted:
+                self._trained[id(leaf)] = leaf
+            elif id(leaf) not in self._trained and (isinstance(leaf, nn.Parameter) or self._name(leaf)):
+                if id(leaf) not in self._watched:
+                    self._watched[id(leaf)] = Watched(leaf, leaf.detach().clone())
+                self._watched[id(leaf)].passed_over |= asked is not None
+
+    def check(self, loss: Tensor) -> None:
+        """After a step, refuse any that cannot be trained, or that a loss depends on and nothing trains."""
+        method, config = self._method, self._method.config
+        bypassed = self._network.backbone.frozen or config.backbone == "conv"
+        if method.steps_done == 1 and bypassed and self.within_backbone():
+            raise InputError(
+                f"method: {config.method} has put parameters into the backbone, where they cannot train: a "
+                "step does not call the module of a frozen or conv backbone. Add them in a backbone function "
+                "of your own, and freeze only the rest."
+            )
+        self.watch(loss)
+        # A step of the user's own may train one only now and then, so it has until the domain's end.
+        if type(method).step.__module__.startswith("seqml.") or method.steps_done >= method.steps():
+            self._refuse_untrained()
+
+    def within_backbone(self) -> bool:
+        """Whether the backbone's output depends on any, as through a hook or an added layer."""
+        module, side = self._network.module, self._method.config.image_size
+        images = self._network.trunk.new_zeros(2, 3, side, side)
+        with modes_kept(module), global_rng.kept(images.device), self._network.backbone.passes.unwatched():
+            module.eval()
+            return bool(self._reached(module(images)))
+
+    def state(self) -> list[str]:
+        """The names of those that have been trained, which a method may then leave as they are."""
+        changed = {key for key, watched in self._watched.items() if watched.changed}
+        trained = changed | self._trained.keys()
+        return [path for path, value in _contents(vars(self._method)) if id(value) in trained]
+
+    def load(self, names: list[str]) -> None:
+        self._watched = {}
+        self._trained = {id(value): value for path, value in _contents(vars(self._method)) if path in names}
+
+    def _refuse_untrained(self) -> None:
+        for key, watched in self._watched.items():
+            parameter = watched.parameter
+            if key in self._trained or watched.changed:
+                self._trained[key] = parameter
+            elif watched.passed_over or (parameter.grad is not None and parameter.grad.any()):
+                name = self._name(parameter) or f"a parameter of shape {tuple(parameter.shape)}"
+                raise InputError(
+                    f"method: its loss depends on {name}, which nothing trains. The default step() trains "
+                    "the parameters in a method's attributes, unless they are an optimiser's or a copy of "
+                    "the backbone's. Train it in your own step(), or fix it by requires_grad_(False)."
+                )
+        self._watched = {}
+
+    def _name(self, parameter: Tensor) -> str | None:
+        return next((path for path, value in _contents(vars(self._method)) if value is parameter), None)
+
+    def _reached(self, output: Tensor) -> list[Tensor]:
+        network = self._network
+        known = {id(weights) for weights in (*network.trained(), *network.backbone.parameters)}
+        return [leaf for leaf in _leaves(output) if id(leaf) not in known]
+
+
+def _contents(value: Any, path: str = "self", depth: int = 12) -> Iterator[tuple[str, Any]]:
+    """Yield a value and all that it holds in modules, lists, tuples and dicts, each with its path."""
+    yield path, value
+    items: Iterable[tuple[Any, Any]] = ()
+    if isinstance(value, nn.Module):
+        items = [*value.named_parameters(recurse=False), *value.named_children()]
+    elif isinstance(value, dict):
+        items = value.items()
+    elif isinstance(value, list | tuple):
+        items = enumerate(value)
+    for key, item in items if depth else ():
+        yield from _contents(item, f"{path}.{key}", depth - 1)
+
+
+def _leaves(output: Tensor) -> Iterator[Tensor]:
+    """Yield the tensors in which a backward pass from this output would end."""
+    waiting, seen = [output.grad_fn], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                yield node.variable
