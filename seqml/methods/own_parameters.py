@@ -13,7 +13,12 @@ from seqml.methods.base import Method
 from seqml.networks.module import modes_kept
 
 BACKBONE_MARK = "seqml_role"
-"""An attribute of the backbone's layers, which their copies inherit. Such a copy is usually a teacher."""
+
+
+def mark_backbone(module: nn.Module) -> None:
+    """Give its layers an attribute that their copies inherit. Such a copy is usually a fixed teacher."""
+    for layer in module.modules():
+        setattr(layer, BACKBONE_MARK, "backbone")
 
 
 @dataclass
@@ -33,8 +38,6 @@ class OwnParameters:
         self._method, self._network = method, method.network
         self._watched: dict[int, Watched] = {}
         self._trained: dict[int, Tensor] = {}
-        for layer in self._network.module.modules():
-            setattr(layer, BACKBONE_MARK, "backbone")
 
     def to_train(self, loss: Tensor) -> dict[str, Tensor]:
         """Return by name those that the loss depends on, but for a backbone's copy and an optimiser's."""

@@ -50,7 +50,8 @@ class ConvTrunk(Trunk):
         self._adopt(list(module.parameters()))
         norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
         for norm, stats in zip(norms, self.stats, strict=True):
-            norm.running_mean, norm.running_var, norm.num_batches_tracked = stats[0], stats[1], None
+            norm.running_mean, norm.running_var = stats[0], stats[1]
+            norm.num_batches_tracked = stats.new_zeros((), dtype=torch.long)
         align_layers(module)
         return module
 
@@ -65,7 +66,8 @@ class ConvTrunk(Trunk):
 
     def of_module(self) -> Self:
         weights = torch.cat([parameter.flatten() for parameter in self.module.parameters()])
-        stats = torch.cat([weights.new_empty(0), *self.module.buffers()])
+        running = [buffer for buffer in self.module.buffers() if buffer.is_floating_point()]
+        stats = torch.cat([weights.new_empty(0), *running])
         return self.holding(weights, [stats.view(self.stats.shape)])
 
     def named_tensors(self, domain: int | None = None) -> dict[str, Tensor]:

@@ -35,8 +35,6 @@ class ModuleTrunk(Trunk):
 
     def __init__(self, config: Config, streams: Streams, domains: int = 0) -> None:
         self._name, self._half = config.backbone, config.precision == "bf16"
-        # Images have their channels last in memory, on which a user's `view` may fail.
-        self._order = torch.contiguous_format if ":" in config.backbone else torch.preserve_format
         self._build(config, streams)
         module = self._module
         trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
@@ -107,7 +105,8 @@ class ModuleTrunk(Trunk):
         if norm is not Norm.RUNNING and not (norm is Norm.TRACK and current):
             tensors |= {name: tensors.get(name, own).clone() for name, own in self._module.named_buffers()}
         tensors |= past
-        images = images.to(memory_format=self._order)
+        if ":" in self._name:  # Images have their channels last in memory, on which a user's `view` may fail.
+            images = images.contiguous()
         parts = images.chunk(batches if self.normalised and norm is not Norm.RUNNING else 1)
         # Only the module as it stands, without batch norm, can be run again during the backward pass.
         repeatable = trunk is None and norm.trains and not self.normalised

@@ -22,7 +22,7 @@ from seqml.fast.lookup import make_sampler
 from seqml.learners.base import Learner
 from seqml.methods.base import Context, Method
 from seqml.methods.memory import Memory
-from seqml.methods.own_parameters import OwnParameters
+from seqml.methods.own_parameters import OwnParameters, mark_backbone
 from seqml.methods.sequential import Sequential
 from seqml.networks.conv import CHANNELS
 from seqml.protocols.costs import Costs
@@ -52,7 +52,7 @@ class DomainsRun:
         self.network = self.learner.network
         _refuse_weights(self.learner)
         if config.code:
-            _ = self.network.module  # A checkpoint may refer to its parameters.
+            mark_backbone(self.network.module)
         self._resident, backbone = Resident(streams.device), self.network.backbone
 
         def sampler(name: str, part: str) -> Sampler:

@@ -47,6 +47,7 @@ TRIPLES = [
     for b, backbone in enumerate(BACKBONES)
     for n, learner in enumerate(LEARNERS)
     if (method != "hat" or backbone == "conv")
+    and ((method, learner) != ("anchored-er", "maml") or backbone == "frozen")
     and (n == (m + b) % len(LEARNERS) or method == "hat" or os.environ.get("SEQML_EVERY_TRIPLE"))
 ]
 

@@ -84,7 +84,7 @@ def test_a_gradient_is_whole_whichever_way_the_weights_were_used(settings):
     close(gradient(run.learner.loss(batch)), torch.cat([0 * whole[:first], whole[first:]]))
 
 
-def test_only_the_current_domains_training_moves_the_statistics():
+def test_only_the_current_domains_training_moves_its_statistics():
     run = tiny.reach(tiny.begin(RESNET | {"method": "er"}), 1)
     before = [each.clone() for each in run.network.module.buffers()]
     run.learner.loss(run.method.memory.of_domain(0, 2))

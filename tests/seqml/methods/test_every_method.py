@@ -1,4 +1,4 @@
-"""What every method must do, with either learner."""
+"""What every method must do, with each kind of learner and on a backbone with batch norm."""
 
 from functools import cache
 
@@ -27,20 +27,30 @@ SWITCHED_OFF = {
 RELEASED = {"trunk_norm": "shared_bn", "heads": "shared"}
 
 every_method = pytest.mark.parametrize("method", BUILT_IN["method"])
-pytestmark = pytest.mark.parametrize("learner", ["protonet", "anil"])
+SETUPS = {
+    "protonet": {},
+    "anil": {"learner": "anil", "inner_steps": 2},
+    "maml": {"learner": "maml", "inner_steps": 1, "inner_lr": 0.1, "meta_batch": 1, "eval_tasks": 2},
+    "resnet12": {"backbone": tiny.RESNET | {"widths": [4]}, "image_size": 8},
+}
+pytestmark = pytest.mark.parametrize(
+    "setup",
+    ["protonet", "anil", *(pytest.param(name, marks=pytest.mark.slow) for name in ("maml", "resnet12"))],
+)
 
 
-def begin(method, learner, options=None, **settings):
+def begin(method, setup, options=None, **settings):
+    if (method, setup) in (("hat", "resnet12"), ("anchored-er", "maml")):
+        pytest.skip("the plan refuses this pair")
     chosen = {"name": method, **(QUICK.get(method, {}) if options is None else options)}
-    short = {"steps": 2} | ({"inner_steps": 2} if learner == "anil" else {})
-    trial = tiny.DOMAINS | {"method": chosen, "learner": learner} | short | settings
-    return tiny.begin(trial, dtype=torch.float32)
+    trial = tiny.DOMAINS | {"method": chosen, "steps": 2} | SETUPS[setup] | settings
+    return tiny.begin(tiny.on(trial.get("backbone", "conv"), trial), dtype=torch.float32)
 
 
 @cache
-def trained(method, learner, **settings):
+def trained(method, setup, **settings):
     """A finished run, which tests share and must leave as it is, and its first head after one domain."""
-    run = begin(method, learner, **settings)
+    run = begin(method, setup, **settings)
     while not run.stages_done:
         run.advance()
     first = run.network.heads[0].detach().clone()
@@ -54,44 +64,48 @@ def saved(run):
 @every_method
 @pytest.mark.parametrize("network", [{}, RELEASED], ids=["common", "released"])
 @pytest.mark.slow
-def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(method, learner, network):
-    (unbroken, _), run = trained(method, learner, **network), begin(method, learner, **network)
+def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(method, setup, network):
+    (unbroken, _), run = trained(method, setup, **network), begin(method, setup, **network)
     while not run.finished:
         run.advance()
-        state, run = saved(run), begin(method, learner, **network)
+        state, run = saved(run), begin(method, setup, **network)
         run.load(checkpoint.loads(state, "cpu", {"learner": run.learner}))
     assert saved(run) == saved(unbroken)
     assert all(tensor.isfinite().all() for tensor in run.weights().values())
 
 
 @every_method
-def test_scoring_changes_nothing(method, learner):
-    run = tiny.finish(begin(method, learner, trunk_norm="shared_bn"))
+def test_scoring_changes_nothing(method, setup):
+    run = tiny.finish(begin(method, setup, trunk_norm="shared_bn"))
     before = saved(run)
     assert [run.accuracy("test", domain) for domain in range(3)] == run.scores()["matrix"][-1]
     assert saved(run) == before
 
 
 @pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"joint", "joint-equal", "fixfirst"}))
-def test_every_method_trains_on_the_same_episodes_and_leaves_old_heads_alone(method, learner):
-    (run, first), (sequential, _) = trained(method, learner), trained("sequential", learner)
+def test_every_method_trains_on_the_same_episodes_and_leaves_old_heads_alone(method, setup):
+    (run, first), (sequential, _) = trained(method, setup), trained("sequential", setup)
     assert torch.equal(run.network.heads[0], first)
     assert run.streams.state()["episodes"] == sequential.streams.state()["episodes"]
 
 
 @pytest.mark.parametrize("method", SWITCHED_OFF)
-def test_with_its_mechanism_off_it_is_sequential_and_with_it_on_it_is_not(method, learner):
-    (sequential, _), (on, _) = trained("sequential", learner), trained(method, learner)
-    off = tiny.finish(begin(method, learner, SWITCHED_OFF[method]))
+def test_with_its_mechanism_off_it_is_sequential_and_with_it_on_it_is_not(method, setup):
+    (sequential, _), (on, _) = trained("sequential", setup), trained(method, setup)
+    off = tiny.finish(begin(method, setup, SWITCHED_OFF[method]))
     assert tiny.same_network(off, sequential)
     assert off.scores() == sequential.scores()
     assert not torch.equal(on.network.trunk, sequential.network.trunk)
 
 
 @pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"hat", "ucb", "mer"}))
-def test_on_one_domain_it_is_ordinary_training(method, learner):
-    runs = [trained(name, learner, domains=("a",))[0] for name in (method, "sequential")]
-    assert tiny.same_network(*runs)
+def test_on_one_domain_its_own_step_is_ordinary_training(method, setup):
+    """A run would take `sequential`'s steps in place of most methods' own, so they are called here."""
+    run = begin(method, setup, domains=("a",))
+    for _ in range(run.method.steps()):
+        run.method.step()
+        run.method.steps_done += 1
+    assert tiny.same_network(run, trained("sequential", setup, domains=("a",))[0])
 
 
 @pytest.mark.parametrize(
@@ -104,8 +118,8 @@ def test_on_one_domain_it_is_ordinary_training(method, learner):
         ("hat", {"binarize": True, "period": 2}, {}),
     ],
 )
-def test_methods_that_cannot_forget(method, options, learner, network):
-    run = tiny.finish(begin(method, learner, options, lr=0.05, eval_tasks=30, **network))
+def test_methods_that_cannot_forget(method, options, setup, network):
+    run = tiny.finish(begin(method, setup, options, lr=0.05, eval_tasks=30, **network))
     assert metrics.bwt(run.scores()["matrix"]) == metrics.bwt(run.scores()["val_matrix"]) == 0
 
 
@@ -113,13 +127,17 @@ def test_methods_that_cannot_forget(method, options, learner, network):
     ("method", "options"),
     [("constant-rate", {"rate": 0}), ("block-lr", {"hyper_lr": 0, "max_rate": 0, **NO_RECALIBRATION})],
 )
-def test_a_rate_of_zero_is_the_frozen_trunk(method, options, learner):
-    frozen, _ = trained("frozen-trunk", learner)
-    assert tiny.same_network(tiny.finish(begin(method, learner, options)), frozen)
+def test_a_rate_of_zero_is_the_frozen_trunk(method, options, setup):
+    (frozen, _), run = trained("frozen-trunk", setup), tiny.finish(begin(method, setup, options))
+    assert run.network.trunk.equal(frozen.network.trunk)
+    assert metrics.bwt(run.scores()["matrix"]) == 0
+    if setup != "resnet12":  # There, frozen-trunk also keeps the first domain's statistics.
+        assert tiny.same_network(run, frozen)
 
 
-def test_default_options_are_pinned(learner):
+def test_default_options_are_pinned(setup):
     # A trial's id leaves the defaults out, so changing one would give stored results another meaning.
+    learner = "anil" if setup == "anil" else "protonet"
     memory = {"memory_tasks": 6, "memory_bn_update": "own_domain"}
     options = {
         name: resolve({"protocol": "domains", "learner": learner, "method": name}).options
