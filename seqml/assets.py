@@ -1,15 +1,25 @@
-"""Files that a trial's options name. Their content is in the trial's id, and travels to its worker."""
+"""Files and folders that a trial's options name. Their content is in its id, and travels to its worker."""
 
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from seqml.errors import InputError
+
+MOST_FILES, MOST_BYTES = 10_000, 2**30
+"""The limits of a folder, which is copied for each trial."""
+SKIPPED = ("__pycache__", ".git")
+AS_TEXT = (
+    "If the trial writes there, or is to read it unhashed where it lies, give the option the type `str`."
+)
+
+T = TypeVar("T")
 
 _COPIES: dict[str, Path] = {}
 
@@ -18,7 +28,11 @@ class Changed(InputError):
     """A file is no longer what was hashed."""
 
 
-@dataclass(frozen=True)
+class TooLarge(InputError):
+    """A folder is beyond the limits."""
+
+
+@dataclass(frozen=True, eq=False)
 class Lookup:
     """Where the paths in a trial's settings start."""
 
@@ -26,8 +40,21 @@ class Lookup:
     """That of the sweep file, which comes before the working folder."""
     within: tuple[Path, ...] | None = None
     """For the service: no other folder may be read."""
-    known: "Mapping[str, Asset]" = field(default_factory=dict)
-    """By key, files that need not be looked for."""
+    stored: "Mapping[str, Asset | None] | None" = None
+    """For a stored trial: each key whose files were hashed, with the store's copy if that is whole."""
+    _found: dict[Hashable, Any] = field(default_factory=dict, repr=False, init=False)
+
+    def once(self, read: Callable[..., T], *arguments: Hashable) -> T:
+        """Call `read` the first time only, so that a name means one thing throughout a sweep."""
+        if (read, arguments) not in self._found:
+            self._found[read, arguments] = read(*arguments)
+        found: T = self._found[read, arguments]
+        return found
+
+    def asset(self, key: str, spelling: str, find: "Callable[[str, Lookup], Asset | None]") -> "Asset | None":
+        if self.stored is not None and key not in self.stored:
+            return None
+        return (self.stored or {}).get(key) or self.once(find, spelling, self)
 
     def find(self, spelling: str) -> Path | None:
         if self.within is None:
@@ -64,7 +91,7 @@ class Asset:
     def of(cls, folder: Path, names: Iterable[str], *, single: bool = False) -> Self:
         names = tuple(sorted(names))
         try:
-            sums = [_checksum(folder / name, *_version(folder / name)) for name in names]
+            sums = [checksum(folder / name) for name in names]
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
         return cls(_digest(names, sums, single), folder, names, single)
@@ -89,6 +116,7 @@ class Asset:
         """On a worker: write a copy, which this process uses from now on."""
         _COPIES[self.digest] = folder
         for name in self.names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(contents[name])
 
 
@@ -110,11 +138,50 @@ def paths_in(key: str, value: object) -> dict[str, str]:
 
 
 def find_file(spelling: str, lookup: Lookup) -> Asset | None:
-    """None for a folder, and for an absolute path that the trial may mean to write to."""
-    path = lookup.find(spelling)
-    if path is None and not (Path(spelling).is_absolute() and lookup.within is None):
-        raise InputError(f"there is no file {spelling!r:.200}")
-    return Asset.of(path.parent, [path.name], single=True) if path and path.is_file() else None
+    """None for what is neither a file nor a folder, such as /dev/null."""
+    if (path := lookup.find(spelling)) is None:
+        raise InputError(f"there is no file {spelling!r:.200}. {AS_TEXT}")
+    if path.is_dir():
+        return Asset.of(path, files_in(path, lookup))
+    return Asset.of(path.parent, [path.name], single=True) if path.is_file() else None
+
+
+def files_in(folder: Path, lookup: Lookup) -> list[str]:
+    """List a folder's files at any depth, following links. It stops as soon as it passes a limit."""
+    names, entries, size, waiting = [], 0, 0, [folder]
+    while waiting:
+        for path in (path for path in waiting.pop().iterdir() if path.name not in SKIPPED):
+            entries += 1
+            if lookup.admit(path).is_dir():
+                waiting.append(path)
+            elif path.is_file():
+                names.append(path.relative_to(folder).as_posix())
+                size += path.stat().st_size
+            if entries > MOST_FILES or size > MOST_BYTES:
+                raise TooLarge(
+                    f"{folder} holds more than {MOST_FILES:,} files and folders or {MOST_BYTES >> 30} GiB, "
+                    f"and is too large to send with a trial. {AS_TEXT}"
+                )
+    return names
+
+
+@contextmanager
+def read_only(assets: Iterable[Asset]) -> Iterator[None]:
+    """Refuse a trial that writes into a folder: on a worker, what it wrote would go with the copy."""
+
+    def versions(folder: Path) -> dict[str, tuple[int, ...]]:
+        names = files_in(folder, Lookup()) if folder.is_dir() else []
+        return {name: _version(folder / name) for name in names}
+
+    before = {asset: versions(asset.path) for asset in assets if not asset.single}
+    yield
+    for asset, then in before.items():
+        if versions(asset.path) != then:
+            raise InputError(f"The folder {asset.folder}, which an option names, was written to. {AS_TEXT}")
+
+
+def checksum(path: Path) -> str:
+    return _checksum(path, *_version(path))
 
 
 def _digest(names: Iterable[str], sums: list[str], single: bool) -> str:

@@ -13,6 +13,7 @@ from seqml.data.dataset import Dataset
 from seqml.errors import InputError
 from seqml.fields import MOST_SIZE, Count, Distinct, NonNegative, Options, Positive, Settings, Size, validate
 from seqml.keys import INNER_LOOP, PARTS, dotted
+from seqml.loaded import Loaded
 from seqml.registry import definition, options_class
 from seqml.user_code import Program, UserCode
 
@@ -59,6 +60,8 @@ class Supplied:
     """How the settings gave each of those."""
     programs: Mapping[str, Program] = field(default_factory=dict)
     """For each key of `sources`, what its code does."""
+    loaded: Loaded | None = None
+    """What a user's backbone loads by itself, once `with_loaded` has built it."""
 
     def files(self, attribute: str) -> dict[str, Any]:
         """Those keys, with the `path` or the `digest` of each file in place of its spelling."""

@@ -23,8 +23,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from seqml.data.cache import replacing
+from seqml.discovery import discover, inline_folder
 from seqml.errors import InputError
-from seqml.user_code import inline_folder, snapshot
 
 
 def import_name(definition: Any) -> str:
@@ -48,7 +48,7 @@ def import_name(definition: Any) -> str:
 
 def _check_copy(definition: Any, module: str) -> None:
     """Source cannot show the value that a variable had when a class was made, or what was set on it since."""
-    code, name = snapshot(module, None), definition.__name__
+    code, name = discover(module, None), definition.__name__
     try:
         with code.importable():
             copy = dict(_values(getattr(importlib.import_module(module), name), name))

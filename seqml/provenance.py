@@ -16,6 +16,7 @@ from seqml.config import Config
 from seqml.data.dataset import Dataset
 from seqml.fast import fast_gpu
 from seqml.identity import code_hash
+from seqml.libraries import installed_versions
 from seqml.revisions import revisions
 from seqml.seal import edits
 
@@ -25,14 +26,21 @@ LIBRARIES = ("torch", "numpy", "scipy", "pillow", "ray")
 def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, threads: int) -> dict[str, Any]:
     """`device` is "cpu" or the GPU's model name."""
     code, supplied = config.code, config.supplied
+    planned = dict(code.libraries) if code else {}
+    imported = installed_versions(planned)
     return {
         "code": code_hash(),
         "revisions": revisions(config),
         "edits": edits(),
         "method_source": code.digest if code else None,
         "sources": dict(supplied.sources),
+        "loaded": supplied.loaded.digest if supplied.loaded else None,
         "assets": {key: asset.digest for key, asset in supplied.assets.items()},
-        "versions": dict(_versions(*LIBRARIES, *["transformers"] * (config.backbone == "pretrained"))),
+        "versions": dict(_versions(*LIBRARIES, *["transformers"] * (config.backbone == "pretrained")))
+        | imported,
+        "unplanned_versions": {
+            name: imported.get(name) for name in planned if imported.get(name) != planned[name]
+        },
         "commit": commit(),
         "image": image(),
         "platform": f"{platform.system()} {platform.machine()}",
@@ -76,11 +84,7 @@ def processor() -> str:
 
 @cache
 def _versions(*libraries: str) -> dict[str, str]:
-    versions = {"seqml": seqml.__version__, "python": platform.python_version()}
-    for library in libraries:
-        with suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
-    return versions
+    return {"seqml": seqml.__version__, "python": platform.python_version()} | installed_versions(libraries)
 
 
 @cache

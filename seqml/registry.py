@@ -3,7 +3,7 @@
 import inspect
 import re
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import cache
@@ -13,13 +13,16 @@ from typing import Any
 
 from pydantic import create_model
 
+from seqml.assets import Asset, read_only
 from seqml.backbones.options import BackboneOptions
+from seqml.discovery import nearby_code
 from seqml.errors import InputError
 from seqml.fields import Options, suggestion
+from seqml.guard import guarded
 from seqml.inline import import_name
 from seqml.learners.base import Learner
 from seqml.methods.base import Method
-from seqml.user_code import UserCode, snapshot
+from seqml.user_code import UserCode
 
 BUILT_IN = {
     "backbone": {
@@ -72,8 +75,13 @@ def name_of(definition: Callable[..., Any]) -> str:
     return next(ours, None) or import_name(definition)
 
 
-def find(kind: str, name: str, folder: Path | None = None) -> tuple[str, UserCode | None]:
-    """The name in its standard spelling and, for a user's, its code as it stands now. None of it runs."""
+def find(
+    kind: str,
+    name: str,
+    folder: Path | None = None,
+    read: Callable[[str, Path | None], UserCode] = nearby_code,
+) -> tuple[str, UserCode | None]:
+    """The name in its standard spelling and, for a user's, its code. The default `read` runs none of it."""
     known, form = BUILT_IN[kind], "Class" if kind in BASES else "function"
     if name in known:
         return name, None
@@ -93,7 +101,7 @@ def find(kind: str, name: str, folder: Path | None = None) -> tuple[str, UserCod
         example = f"My{kind.title()}" if kind in BASES else "my_function"
         raise InputError(f"{kind}: {name!r} should be module:{form}, as in my_module:{example}")
     try:
-        return f"{module}:{attribute}", snapshot(module, folder)
+        return f"{module}:{attribute}", read(module, folder)
     except InputError as error:
         raise InputError(f"{kind}: {error}") from None
 
@@ -105,7 +113,7 @@ def definition(kind: str, name: str, code: UserCode | None = None) -> Any:
         return resolve_name(f"seqml.{BUILT_IN[kind][name]}")
     assert code
     module, attribute = name.split(":")
-    with blamed(f"{kind}: importing failed", code, module), code.importable():
+    with blamed(f"{kind}: importing failed", code, module), guarded(code):
         members = vars(resolve_name(f"{module}:"))
     base = BASES.get(kind)
     fitting = {
@@ -188,10 +196,10 @@ def blamed(doing: str, code: UserCode | None, module: str = "") -> Iterator[None
 
 
 @contextmanager
-def used_once(code: UserCode) -> Iterator[None]:
+def used_once(code: UserCode, assets: Collection[Asset] = ()) -> Iterator[None]:
     """Makes the code importable for one trial. Whatever needs it afterwards imports it afresh."""
     try:
-        with code.importable():
+        with guarded(code, [asset.path for asset in assets]), read_only(assets):
             yield
     finally:
         code.forget()

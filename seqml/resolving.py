@@ -1,15 +1,17 @@
 """From settings as a user gives them to a checked config: which keys apply, and what their names mean."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from seqml.assets import Asset, FoundBy, Lookup, find_file, paths_in
+from seqml.assets import Asset, FoundBy, Lookup, TooLarge, find_file, paths_in
 from seqml.config import CONV_KEYS, Config, DomainsConfig, MetaConfig, Supplied, TasksConfig, config_class
 from seqml.data.dataset import Dataset
 from seqml.data.names import sort_key
 from seqml.data.options import parse
 from seqml.data.synthetic import SYNTHETIC
+from seqml.discovery import discover
 from seqml.errors import InputError
 from seqml.fields import suggestion
 from seqml.identity import data_key
@@ -27,7 +29,7 @@ def resolve_cell(settings: Mapping[str, Any], lookup: Lookup | None = None) -> t
     kind = config_class(flat)
     codes: dict[str, UserCode] = {}
     for key in (key for key in BUILT_IN if key in flat and key in kind.model_fields):
-        flat[key], code = _named(key, flat[key], lookup.folder)
+        flat[key], code = _named(key, flat[key], lookup)
         codes |= {key: code} if code else {}
     code = UserCode.joined(codes.values())
     assets, spellings = _assets(kind, flat, code, lookup)
@@ -80,7 +82,7 @@ def unused_key(key: str, configs: Iterable[Config] = ()) -> InputError:
     return InputError(f"{key}: unknown key.{suggestion(key, sorted(known))}")
 
 
-def _named(key: str, given: Any, folder: Path | None) -> tuple[Any, UserCode | None]:
+def _named(key: str, given: Any, lookup: Lookup) -> tuple[Any, UserCode | None]:
     """The name, or for `augment` the names, in their standard spelling, and the user's code among them."""
     if key == "augment" and (given is None or given == "none"):
         return [], None
@@ -88,7 +90,8 @@ def _named(key: str, given: Any, folder: Path | None) -> tuple[Any, UserCode | N
     for each in given if key == "augment" and isinstance(given, list | tuple) else [given]:
         if not (isinstance(each, str) or callable(each)):
             raise InputError(f"{key}: should be a name; got {each!r:.80}")
-        found.append(find(key, each if isinstance(each, str) else name_of(each), folder))
+        name = each if isinstance(each, str) else name_of(each)
+        found.append(find(key, name, lookup.folder, partial(lookup.once, discover)))
     names = [name for name, _ in found]
     return names if key == "augment" else names[0], UserCode.joined(code for _, code in found if code)
 
@@ -100,7 +103,7 @@ def _modules(names: str | list[str]) -> list[str]:
 def _assets(
     kind: type[Config], flat: Mapping[str, Any], code: UserCode | None, lookup: Lookup
 ) -> tuple[dict[str, Asset], dict[str, Any]]:
-    """The files that options of the type `Path` name, and how they were spelt."""
+    """The files and folders that options of the type `Path` name, and how they were spelt."""
     assets, spellings = dict[str, Asset](), dict[str, Any]()
     for part in (part for part in PARTS if part in flat and part in kind.model_fields):
         for name, field in options_class(part, flat[part], code).model_fields.items():
@@ -108,9 +111,9 @@ def _assets(
             find = next((each.find for each in field.metadata if isinstance(each, FoundBy)), find_file)
             paths = paths_in(key, flat.get(key, field.default)) if _is_path(field.annotation) else {}
             try:
-                found = {at: lookup.known.get(at) or find(path, lookup) for at, path in paths.items()}
+                found = {at: lookup.asset(at, path, find) for at, path in paths.items()}
             except (ValueError, OSError, RuntimeError) as error:
-                if key not in flat:
+                if key not in flat and not isinstance(error, TooLarge):
                     continue
                 raise InputError(f"{key}: {error}") from None
             if any(found.values()):

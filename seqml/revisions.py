@@ -41,10 +41,18 @@ def edits_in(provenance: Mapping[str, Any]) -> str | None:
     return None if provenance.get("code") == FIRST_RELEASE else str(provenance.get("code"))
 
 
+def has_other_weights(provenance: Mapping[str, Any], config: Config) -> bool:
+    """Whether a result or checkpoint began from other weights than its backbone loads now."""
+    then, now = provenance.get("loaded"), config.supplied.loaded
+    return bool(then and now and then != now.digest)
+
+
 def why_stale(provenance: Mapping[str, Any], config: Config) -> Iterator[str]:
     """Each reason why this code may not give the numbers of a result or checkpoint."""
     if edits_in(provenance) != edits():
         yield "this checkout of seqml/ is edited" if edits() else "an edited checkout of seqml/ was used"
+    if (loaded := config.supplied.loaded) and not loaded.constant and not provenance.get("loaded"):
+        yield "the weights that its backbone loaded were not recorded, and may have changed"
     for part, now in revisions(config).items():
         then = provenance.get("revisions", {}).get(part, 1)
         if then > now:

@@ -168,6 +168,8 @@ def _training(config: Config, data: list[Any]) -> dict[str, Any]:
             {"unseen": data[len(config.domains) :]} if re.search(r"\.(unseen|datasets)\b", text) else {}
         )
         settings |= {"forward": config.forward} if re.search(r"\.forward\b(?!\()", text) else {}
+    if loaded := config.supplied.loaded:
+        settings["loaded"] = loaded.digest
     corrected = {f"{part} revision": number for part, number in revisions(config).items() if number > 1}
     return settings | corrected | {"edits": edits()}
 

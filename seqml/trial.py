@@ -20,6 +20,7 @@ from seqml.data.dataset import Dataset
 from seqml.devices import choose_device
 from seqml.fast.heap import keep_freed_memory
 from seqml.identity import trial_id
+from seqml.loaded import check_loaded
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Diverged, Run
 from seqml.protocols.tasks import TasksRun
@@ -47,6 +48,7 @@ def run_trial(
     `progress` gets the share of the work done after each step, and again, unchanged, during long work.
     `logged` gets the new points of the training curves, at first with those that a checkpoint brought.
     """
+    check_loaded(config)
     attempt = partial(_attempt, config, seed, datasets, device, threads, progress, logged)
     with suppress(UnusableStage):
         return attempt(checkpoints)
@@ -68,6 +70,8 @@ def _attempt(
     origin = provenance(config, datasets, name, threads)
     if last := checkpoints.last if checkpoints else None:
         began -= last.seconds
+        if checkpoints and last.provenance.get("versions") != origin["versions"]:
+            checkpoints = replace(checkpoints, offer=Offer())  # Its stages would be of neither version.
         origin = resumed(origin, last.provenance, last.fraction)
     result = partial(
         Result,
@@ -135,7 +139,7 @@ def apart(config: Config, seed: int, device: torch.device) -> Iterator[Config]:
     with (
         torch_flags.kept(),
         global_rng.kept(device),
-        used_once(config.code) if config.code else nullcontext(),
+        used_once(config.code, config.supplied.assets.values()) if config.code else nullcontext(),
     ):
         config = config.rebuilt()
         global_rng.seed_all(seed, device)  # After the import, which may have come before the trial.

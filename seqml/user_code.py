@@ -1,4 +1,4 @@
-"""A user's code as a snapshot of its source and local imports.
+"""A user's code as a snapshot of its source and of all its imports but libraries.
 
 The snapshot is what a trial's id hashes, what travels to the workers, and what runs. So the three agree
 even if the files are edited while a sweep is running, or between two sweeps in one Python process.
@@ -9,19 +9,16 @@ import hashlib
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from functools import cache
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
-from importlib.util import decode_source, find_spec, resolve_name
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from seqml.data.cache import cache_folder
 from seqml.errors import InputError
-
-OURS = ("seqml", "tune")
+from seqml.libraries import is_library
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,12 @@ class Source:
     text: str
     file: str
     package: bool
+    folders: tuple[str, ...] = field(default=(), compare=False)
+    """Those of a namespace package, which has no file."""
+
+    @property
+    def relative_path(self) -> str:
+        return self.name.replace(".", "/") + ("/__init__.py" if self.package else ".py")
 
 
 @dataclass(frozen=True)
@@ -43,47 +46,49 @@ class Program:
 @dataclass(frozen=True)
 class UserCode:
     sources: tuple[Source, ...]
+    checksums: tuple[str, ...] = ()
+    """Of the files that cannot be sent, and run where they lie: compiled ones, and those run by path."""
+    libraries: tuple[tuple[str, str], ...] = ()
+    """The distributions that it imports, with the versions that the plan found."""
 
     @property
     def digest(self) -> str:
         texts = {source.name: source.text for source in self.sources}
+        if self.checksums:
+            texts[""] = " ".join(self.checksums)
         return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()[:16]
 
     def program(self, modules: Sequence[str]) -> Program:
         """`modules` are those that the settings name. The names of the others stand in import statements."""
         logic = {source.name: _logic(source) for source in self.sources}
         others = [f"# {name}\n{text}" for name, text in logic.items() if name not in modules]
+        others += [f"# {checksum}" for checksum in self.checksums]
+        others += [f"# {name}=={version}" for name, version in self.libraries]
         return Program("\n#\n".join([*(logic[name] for name in modules), *others]), tuple(modules))
 
     @staticmethod
     def joined(parts: "Iterable[UserCode]") -> "UserCode | None":
         """So that a module that several parts of a trial use is imported once."""
+        parts = list(parts)
         sources: dict[str, Source] = {}
         for source in (source for part in parts for source in part.sources):
             if (other := sources.setdefault(source.name, source)) != source:
                 raise InputError(
                     f"{other.file} and {source.file} are both the module {source.name}. Rename one."
                 )
-        return UserCode(tuple(sources[name] for name in sorted(sources))) if sources else None
+        checksums = tuple(sorted({checksum for part in parts for checksum in part.checksums}))
+        libraries = tuple(sorted({library for part in parts for library in part.libraries}))
+        ordered = tuple(sources[name] for name in sorted(sources))
+        return UserCode(ordered, checksums, libraries) if sources else None
 
-    @contextmanager
-    def importable(self) -> Iterator[None]:
+    def importable(self) -> AbstractContextManager[None]:
         """Within this, its module names mean the snapshot; afterwards, whatever they meant before."""
-        importer = _importer(self)
-        if importer in sys.meta_path:
-            yield
-            return
-        hidden = {name: sys.modules.pop(name) for name in importer.sources if name in sys.modules}
-        sys.modules.update(importer.modules)
-        sys.meta_path.insert(0, importer)
-        try:
-            yield
-        finally:
-            sys.meta_path.remove(importer)
-            importer.modules = {
-                name: sys.modules.pop(name) for name in importer.sources if name in sys.modules
-            }
-            sys.modules.update(hidden)
+        return _importer(self).active()
+
+    def take_over(self, other: "Importer") -> None:
+        """Keep the modules that another importer of the same sources has run, unless it has its own."""
+        if not (importer := _importer(self)).modules:
+            importer.modules, importer.path = other.modules, other.path
 
     def imported(self) -> list[ModuleType]:
         """Within `importable`, its modules that have been imported."""
@@ -96,83 +101,34 @@ class UserCode:
     def forget(self) -> None:
         """Drop its imported modules, with whatever they have come to hold."""
         importer = _importer(self)
-        importer.modules, importer.listeners = {}, []
+        importer.modules, importer.listeners, importer.path = {}, [], []
 
 
-def snapshot(module: str, folder: Path | None) -> UserCode:
-    """Read `module` from `folder`, the working folder or Python's path, with its imports from there."""
-    root, top = _root(module, folder), module.partition(".")[0]
-    # What a notebook or script imports lies beside it.
-    script = getattr(sys.modules["__main__"], "__file__", "")
-    home = Path(script).resolve().parent if script and root == inline_folder() else root
-    home = Path.cwd() if home == inline_folder() else home
-    # Beside an installed package stand libraries, not the user's files.
-    installed = root.name in ("site-packages", "dist-packages")
-    found: dict[str, Source] = {}
-    waiting = [module]
-    while waiting:
-        name = waiting.pop()
-        own = name.partition(".")[0]
-        if name in found or own in OURS or (installed and own != top):
+def origin(module: object) -> str:
+    """Return the file that a module was imported from, or "". A lazy module stays unloaded."""
+    spec = (
+        object.__getattribute__(module, "__dict__").get("__spec__")
+        if issubclass(type(module), ModuleType)
+        else None
+    )
+    return (spec.origin or "") if isinstance(spec, ModuleSpec) and spec.has_location else ""
+
+
+def installed_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    """Find a module as Python would without any snapshot, and without importing its package."""
+    for finder in sys.meta_path:
+        if isinstance(finder, Importer) or not hasattr(finder, "find_spec"):
             continue
-        if not (source := _read(root if own == top else home, name)):
-            continue
-        found[name] = source
-        waiting += [name.rpartition(".")[0] or name, *_imports(source)]
-    # A folder without __init__.py is a package only if something was imported from it.
-    kept = [s for s in found.values() if s.file or any(n.startswith(f"{s.name}.") for n in found)]
-    return UserCode(tuple(sorted(kept, key=lambda source: source.name)))
-
-
-def inline_folder() -> Path:
-    """Holds the modules that are made of classes and functions without a file of their own."""
-    return cache_folder().absolute() / "inline"
-
-
-def _root(module: str, folder: Path | None) -> Path:
-    top = module.partition(".")[0]
-    if top in OURS or top in sys.stdlib_module_names:
-        raise InputError(f"the module name {top!r} is taken by seqml or Python; rename the file")
-    nearby = [*([folder.resolve()] if folder else []), Path.cwd()]
-    roots = [*nearby, inline_folder(), *(Path(entry).resolve() for entry in sys.path)]
-    with suppress(ValueError):
-        if (spec := find_spec(top)) and spec.origin:
-            roots.append(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])
-    for root in roots:
-        if (source := _read(root, module)) and source.file:
-            return root
-    places = ", ".join(dict.fromkeys(map(str, nearby)))
-    raise InputError(f"there is no {module.replace('.', '/')}.py in {places} or on Python's path")
-
-
-def _read(root: Path, name: str) -> Source | None:
-    path = root.joinpath(*name.split("."))
-    for file, package in ((path / "__init__.py", True), (path.with_suffix(".py"), False)):
-        if file.is_file():
-            try:
-                return Source(name, decode_source(file.read_bytes()), str(file), package)
-            except (OSError, SyntaxError, UnicodeError) as error:
-                raise InputError(f"cannot read {file}: {error}") from None
-    return Source(name, "", "", True) if path.is_dir() else None
-
-
-@cache
-def _imports(source: Source) -> list[str]:
-    """Every name that an import statement in it, at any depth, might load as a module."""
-    try:
-        tree = ast.parse(source.text, source.file)
-    except SyntaxError as error:
-        raise InputError(f"{source.file}, line {error.lineno}: {error.msg}") from None
-    package = source.name if source.package else source.name.rpartition(".")[0]
-    names = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            with suppress(ImportError):  # Importing the module reports it, with its line.
-                base = resolve_name("." * node.level + (node.module or ""), package)
-                names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    return names
+        try:
+            spec = finder.find_spec(name, path)
+        except (KeyError, AttributeError):  # A namespace package asks for its imported parent.
+            spec = PathFinder.find_spec(name.rpartition(".")[2], path)
+        if spec and spec.origin is None:
+            folders, spec = list(spec.submodule_search_locations or ()), ModuleSpec(name, None)
+            spec.submodule_search_locations = folders
+        if spec:
+            return spec
+    return None
 
 
 @cache
@@ -185,30 +141,72 @@ def _logic(source: Source) -> str:
     return ast.unparse(tree)
 
 
-class _Importer(MetaPathFinder, Loader):
+class Importer(MetaPathFinder):
     def __init__(self, code: UserCode) -> None:
         self.sources = {source.name: source for source in code.sources}
         self.modules: dict[str, ModuleType] = {}
         self.listeners: list[Callable[[ModuleType], None]] = []
+        self.path: list[str] = []
+        """What its modules have added to Python's path. It is there only while they are importable."""
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        if self in sys.meta_path:
+            yield
+            return
+        hidden = {name: sys.modules.pop(name) for name in self.sources if name in sys.modules}
+        before = sys.path.copy()
+        sys.modules.update(self.modules)
+        sys.meta_path.insert(0, self)
+        sys.path[:0] = self.path
+        try:
+            yield
+        finally:
+            # A library may add folders of its own, and is not imported a second time.
+            sys.path[:] = before + [each for each in sys.path if each not in before and is_library(str(each))]
+            sys.meta_path.remove(self)
+            self.modules = {name: sys.modules.pop(name) for name in self.sources if name in sys.modules}
+            sys.modules.update(hidden)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        source = self.sources.get(name)
-        return ModuleSpec(name, self, is_package=source.package) if source else None
+        if not (source := self.sources.get(name)):
+            return None
+        spec = ModuleSpec(name, _Loader(source, self), origin=source.file or None, is_package=source.package)
+        spec.has_location = bool(source.file)
+        if not source.file:  # A namespace package may have further portions.
+            other = installed_spec(name, path)
+            portions = other.submodule_search_locations if other and not other.origin else None
+            spec.submodule_search_locations = list(dict.fromkeys([*source.folders, *(portions or ())]))
+        elif source.package:
+            spec.submodule_search_locations = [str(Path(source.file).parent)]
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    """Runs the snapshot's text. Data beside the file is read where it lies."""
+
+    def __init__(self, source: Source, importer: Importer) -> None:
+        super().__init__(source.name, source.file)
+        self._source, self._importer = source, importer
 
     def exec_module(self, module: ModuleType) -> None:
-        source = self.sources[module.__name__]
-        module.__file__ = source.file or None
+        source, importer, before = self._source, self._importer, sys.path.copy()
+        if source.package:  # Its compiled modules and libraries are imported only once in a process.
+            for name, child in list(sys.modules.items()):
+                if name.rpartition(".")[0] == source.name:
+                    setattr(module, name.rpartition(".")[2], child)
         exec(compile(source.text, source.file, "exec", dont_inherit=True), vars(module))
-        for listener in self.listeners:
+        importer.path[:0] = [each for each in sys.path if each not in before + importer.path]
+        for listener in importer.listeners:
             listener(module)
 
-    def get_source(self, name: str) -> str:
+    def get_source(self, fullname: str) -> str:
         """For tracebacks on a worker that lacks the file."""
-        return self.sources[name].text
+        return self._source.text
 
 
 @cache
-def _importer(code: UserCode) -> _Importer:
-    return _Importer(code)
+def _importer(code: UserCode) -> Importer:
+    return Importer(code)

@@ -23,6 +23,7 @@ def sweep(
     overrides: Iterable[str] = (),
     name: str | None = None,
     stale: Literal["reuse", "rerun"] | None = None,
+    fresh: bool = False,
     address: str | None = None,
     wait_for_nodes: bool = False,
     checkpoint_seconds: float = 60,
@@ -41,7 +42,7 @@ def sweep(
     from tune.spec.sweep_file import open_sweep
     from tune.storage.store import Store
 
-    launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds)
+    launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds, fresh=fresh)
     file = open_sweep(source, [overrides] if isinstance(overrides, str) else overrides, name)
     with expendable("stderr"):
         return Tables(run_sweep(make_plan(file, data), Store(out), launch))

@@ -38,6 +38,9 @@ def sweep(
     dry_run: DryRun = False,
     estimate: Estimate = False,
     stale: Stale = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Compute it all again, and use nothing stored.")
+    ] = False,
     address: Address = None,
     wait_for_nodes: WaitForNodes = False,
     checkpoint_seconds: CheckpointSeconds = 60,
@@ -45,13 +48,14 @@ def sweep(
     data: Data = None,
 ) -> None:
     """Run the trials of a sweep that are not stored yet, and print its table."""
-    with interruptible("Interrupted." if estimate else INTERRUPTED):
+    interrupted = INTERRUPTED.replace("command", "command without --fresh") if fresh else INTERRUPTED
+    with interruptible("Interrupted." if estimate else interrupted):
         from tune.planning.plan import make_plan
         from tune.records.jobs import Launch
         from tune.spec.sweep_file import open_sweep
         from tune.storage.store import Store
 
-        launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds)
+        launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds, fresh=fresh)
         plan = make_plan(open_sweep(source, overrides or (), name), data, download=not (dry_run or estimate))
         carry_out(plan, Store(out), launch, dry_run, estimate)
 
@@ -60,7 +64,7 @@ def carry_out(plan: "Plan", store: "Store", launch: "Launch", dry_run: bool, est
     from tune.execution.dry_run import describe
 
     if dry_run:
-        print(*describe(plan, store, launch.stale), sep="\n")
+        print(*describe(plan, store, launch), sep="\n")
     if estimate:
         from tune.execution.estimate import print_estimate
 

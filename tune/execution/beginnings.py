@@ -60,6 +60,7 @@ class Beginnings:
         """While a sweep is `searching`, points to come may want any first stage."""
         self._wanted[job.trial_id], self._coming[job.trial_id] = wanted, coming = set(), set()
         for number, stage in enumerate(self._stages[job.trial_id]):
+            self._files.discard_distrusted(stage)
             askers = self._askers[stage.line]
             stored = max((each.steps for each in self._files.beginnings(stage)), default=0)
             shorter = [steps for steps, count in askers.items() if count and steps < stage.steps]

@@ -24,8 +24,7 @@ def blamed(error: str, traceback: str, code: UserCode | None) -> tuple[str, str]
         file, number, function, shown = frame.groups()
         if not (source := sources.get(file)):
             return frame[0]
-        name = source.name.replace(".", "/") + ("/__init__.py" if source.package else ".py")
-        place = f"{name}:{number} in {function}: "
+        place = f"{source.relative_path}:{number} in {function}: "
         line = "".join(source.text.split("\n")[int(number) - 1 : int(number)]).strip()
         return frame[0] if line in shown else f"{frame[0].removesuffix(shown)}    {line}\n"
 

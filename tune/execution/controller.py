@@ -55,7 +55,7 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
     folder = store.sweep(plan.file.name)
     with ExitStack() as running:
         with store_lock(store, waiting=lambda: print("Waiting for seqml gc to end", file=sys.stderr)):
-            pending = Pending(plan, store, launch.stale)
+            pending = Pending(plan, store, launch.stale, launch.fresh)
             pending.refuse_stale()
             running.enter_context(folder.locked())
             manifest = _begin(pending, store, folder)
@@ -63,7 +63,7 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
         try:
             try:
                 with Progress(pending) as progress:
-                    for note in pending.data_notes():
+                    for note in pending.notes():
                         progress.say(note, "yellow")
                     run_pending(pending, Recorder(pending, folder).ended, store, folder, progress, launch)
             finally:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from tune.execution.pending import Pending
 from tune.planning.plan import Plan
+from tune.records.jobs import Launch
 from tune.records.wording import count, printable
 from tune.storage.store import Store
 
 
-def describe(plan: Plan, store: Store, stale: str | None) -> Iterator[str]:
-    return lines_of(Pending(plan, store, stale))
+def describe(plan: Plan, store: Store, launch: Launch) -> Iterator[str]:
+    return lines_of(Pending(plan, store, launch.stale, launch.fresh))
 
 
 def lines_of(pending: Pending) -> Iterator[str]:
@@ -30,7 +31,7 @@ def lines_of(pending: Pending) -> Iterator[str]:
     if final := {seed for each in plan.file.variants if each.search for seed in each.search.final_seeds}:
         seeds += f", {count(len(final), 'final seed')}"
     yield from (printable(f"{name}: {own.split}") for name, own in plan.data().items())
-    yield from map(printable, pending.data_notes())
+    yield from map(printable, pending.notes())
     yield pending.headline(seeds, unknown)
     if question := pending.staleness():
         yield question

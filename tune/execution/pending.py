@@ -1,5 +1,6 @@
 """What the store has of a plan, and so which jobs are left."""
 
+import uuid
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -7,7 +8,7 @@ from typing import Any
 
 from seqml.errors import InputError
 from tune.analysis.cell_results import data_names
-from tune.execution.reuse import Found, look_up
+from tune.execution.reuse import Found, Requirements, look_up
 from tune.planning.cells import Cell
 from tune.planning.plan import Plan
 from tune.records.jobs import Job
@@ -24,7 +25,7 @@ MOST_REASONS = 10
 class Pending:
     """Takes each search as far as stored results lead it, and then further as jobs end. It writes nothing."""
 
-    def __init__(self, plan: Plan, store: Store, stale: str | None) -> None:
+    def __init__(self, plan: Plan, store: Store, stale: str | None, fresh: bool = False) -> None:
         if stale not in (None, "reuse", "rerun"):
             raise InputError(f"stale must be 'reuse' or 'rerun', not {stale!r}")
         self.plan = plan
@@ -33,6 +34,10 @@ class Pending:
         if (store.sweep(plan.file.name).path / MANIFEST).exists():
             with suppress(Damaged):
                 self.earlier = store.manifest(plan.file.name)
+        self.fresh = uuid.uuid4().hex if fresh else None
+        """The mark of the fresh run that this one begins or goes on with."""
+        if self.earlier and not fresh:
+            self.fresh = self.earlier.fresh
         self.results: dict[str, StoredResult] = {}
         """By trial id: the stored results that will do, and those of this run."""
         self.jobs: dict[str, Job] = {}
@@ -43,7 +48,7 @@ class Pending:
         """How many trials have had to run so far."""
         self.revision = 0
         """Rises whenever the manifest gains trials."""
-        self.replaces = False
+        self.replaces = fresh
         """Whether a finished result that the sweep has reported gives way to another."""
         self.cancelled: frozenset[int] = frozenset()
         """The numbers of the cells whose trials are not to run."""
@@ -54,7 +59,13 @@ class Pending:
         self._askers: defaultdict[str, list[int]] = defaultdict(list)
         self._aside: list[Job] = []
         self._policy = stale
-        self._pins = self.earlier.results if self.earlier else {}
+        trusted = None if fresh else self.earlier
+        self._goes_on_fresh = bool(trusted and trusted.fresh)
+        self._needs = Requirements(
+            self.fresh, plan.file.keep != "none", bool(trusted and trusted.keep != "none")
+        )
+        self._weightless = 0
+        self._pins = dict(trusted.results) if trusted else {}
         self._new_pins: dict[str, str] = {}
         self._reasons: Counter[str] = Counter()
         self._asked: dict[str, tuple[Cell, dict[str, Any]]] = {}
@@ -62,7 +73,7 @@ class Pending:
         self._waiting: defaultdict[str, list[CellSearch]] = defaultdict(list)
         for job, cell in plan.fixed():
             self._ask(job, cell, {})
-        cells = self.earlier.cells if self.earlier else []
+        cells = trusted.cells if trusted else []
         recorded = {cell.search.id: cell.search for cell in cells if cell.search}
         self.searches = {
             number: CellSearch(cell, cell.search, plan.make_jobs, recorded)
@@ -98,7 +109,9 @@ class Pending:
 
     def look_again(self, job: Job) -> Found:
         """Another sweep may have run it meanwhile."""
-        return look_up(self._store.trial(job.trial_id), job, None, accept_stale=self._policy == "reuse")
+        return look_up(
+            self._store.trial(job.trial_id), job, None, self._needs, accept_stale=self._policy == "reuse"
+        )
 
     def ended(self, job: Job, result: StoredResult) -> None:
         self._use(result)
@@ -122,7 +135,18 @@ class Pending:
             ]
         )
 
-    def data_notes(self) -> Iterator[str]:
+    def notes(self) -> Iterator[str]:
+        """What the user should know before anything runs."""
+        yield from self._data_notes()
+        if self._goes_on_fresh:
+            yield "This goes on with an unfinished run with --fresh, and uses nothing stored before that"
+        if self._weightless:
+            yield (
+                f"The store has {count(self._weightless, 'trial')} of this sweep without weights. "
+                "They are computed again, unless the sweep has `keep: none`"
+            )
+
+    def _data_notes(self) -> Iterator[str]:
         """What is amiss with the data, and which of it is no longer what the sweep last ran on."""
         yield from (
             f"{name}: {caution}" for name, own in self.plan.data().items() for caution in own.cautions
@@ -184,7 +208,7 @@ class Pending:
         ]
         kept = {each: pin for each, pin in self._pins.items() if each in self._asked or self._later}
         pins = kept | {trial_id: result.checksum for trial_id, result in self.results.items()}
-        return Manifest(
+        manifest = Manifest(
             name=file.name,
             varied=plan.varied,
             baseline=file.baseline,
@@ -195,6 +219,10 @@ class Pending:
             keep=file.keep,
             results=dict(sorted(pins.items())),
         )
+        finished = sum(result.status != "failed" for result in self.results.values())
+        if self.fresh and (self._later or finished < self.known()):
+            manifest.fresh = self.fresh
+        return manifest
 
     def _advance(self, searches: list[CellSearch]) -> None:
         queue = deque(searches)
@@ -221,7 +249,7 @@ class Pending:
         self.jobs[job.trial_id] = job
         self.reserve(job)
         folder, pin = self._store.trial(job.trial_id), self._pins.get(job.trial_id)
-        found = look_up(folder, job, pin, accept_stale=self._policy != "rerun")
+        found = look_up(folder, job, pin, self._needs, accept_stale=self._policy != "rerun")
         if pin and not (found.result and found.result.checksum == pin):
             self.replaces |= folder.reported(pin).status != "failed"
         if found.result:
@@ -229,6 +257,9 @@ class Pending:
             self._reasons.update(found.stale)
             self._use(found.result)
         else:
+            if found.lacks_weights:
+                self._weightless += 1
+                self._pins.pop(job.trial_id, None)  # or the next run would take its weights for deleted
             self.wanted += 1
             self._ready.append(job)
 

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, deserialize
 import seqml.data
 from seqml.checks import check_data
 from seqml.config import Config
+from seqml.loaded import with_loaded
 from seqml.result import Result
 from tune.records.metrics import COSTS
 from tune.storage import files
@@ -44,7 +45,7 @@ def recompute(
 
     origin = stored.provenance
     return run_trial(
-        config,
+        with_loaded(config, {}),
         stored.seed,
         datasets,
         device=device or ("cpu" if origin.get("device") == "cpu" else None),
@@ -71,7 +72,9 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
                 absent.append(name)
             elif old != content and not (name == WEIGHTS and _within(old, content)):
                 differences.append(f"{name} differs")
-    origin = {key: value for key, value in stored.provenance.items() if key not in ("stages", "reused")}
+    origin = {
+        key: value for key, value in stored.provenance.items() if key not in ("stages", "reused", "fresh")
+    }
     breaks = origin.pop("resumed", [])
     provenance = list(_differences(origin, {key: result.provenance.get(key) for key in origin}))
     for part in breaks:

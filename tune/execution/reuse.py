@@ -1,15 +1,15 @@
 """Which of a trial's stored results a sweep may use."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from seqml.keys import flatten
-from seqml.revisions import why_stale
+from seqml.revisions import has_other_weights, why_stale
 from tune.records.jobs import Job
 from tune.records.results import StoredResult
 from tune.records.wording import show
-from tune.storage.result_file import ResultFile
+from tune.storage.result_file import WEIGHTS, ResultFile
 from tune.storage.trial_folder import TrialFolder
 
 _IN_THE_FINGERPRINT = ("dataset", "domains", "unseen", "rotations")
@@ -26,11 +26,26 @@ class Found:
     """Why there is none, if a finished one was passed over for what is wrong with it."""
     failed: bool = False
     """Whether the trial has failed before."""
+    lacks_weights: bool = False
+    """Whether a result was passed over for that."""
 
 
-def look_up(folder: TrialFolder, job: Job, pin: str | None, *, accept_stale: bool) -> Found:
+@dataclass(frozen=True)
+class Requirements:
+    """What a sweep asks of every result that it uses."""
+
+    fresh: str | None
+    """The mark of its fresh run, whose own results alone will do."""
+    weights: bool
+    had_weights: bool
+    """Whether its last run kept weights too. Those that have gone since were deleted on purpose."""
+
+
+def look_up(
+    folder: TrialFolder, job: Job, pin: str | None, needs: Requirements, *, accept_stale: bool
+) -> Found:
     """The pinned result comes first, then those of this code, and among them the latest."""
-    results = list(folder.results())
+    results = list(_trusted(folder, pin, needs.fresh))
     found = Found(failed=any(file.status == "failed" for file in results))
     finished = [
         (file, [*why_stale(file.provenance, job.config)]) for file in results if file.status != "failed"
@@ -38,7 +53,11 @@ def look_up(folder: TrialFolder, job: Job, pin: str | None, *, accept_stale: boo
     for file, stale in sorted(finished, key=lambda each: (each[0].checksum != pin, bool(each[1]))):
         if stale and not accept_stale:
             continue
-        if not (fault := _fault(file, job)):
+        deleted = needs.had_weights and file.checksum == pin and WEIGHTS in file.sizes
+        if needs.weights and file.lacks_weights() and not deleted:
+            found.lacks_weights = True
+            fault: str | None = "its stored result has no weights, and this sweep keeps them"
+        elif not (fault := _fault(file, job)):
             return Found(file.completed(), stale)
         found.fault = found.fault or fault
     if folder.latest_is_unreadable():
@@ -46,9 +65,22 @@ def look_up(folder: TrialFolder, job: Job, pin: str | None, *, accept_stale: boo
     return found
 
 
+def _trusted(folder: TrialFolder, pin: str | None, fresh: str | None) -> Iterator[ResultFile]:
+    """What a fresh run has superseded serves only the sweeps that report it already."""
+    distrusted = False
+    for file in folder.results():
+        mark = file.provenance.get("fresh")
+        if fresh in (None, mark) and (not distrusted or file.checksum == pin):
+            yield file
+        if mark and file.status != "failed":
+            distrusted = True
+
+
 def _fault(file: ResultFile, job: Job) -> str | None:
     if difference := _other_setting(flatten(file.config) | {"seed": file.seed}, job):
         return f"its stored result has {difference}"
+    if has_other_weights(file.provenance, job.config):
+        return "the weights that its backbone loads have changed"
     return f"its stored {name} is damaged" if (name := file.damaged(thorough=True)) else None
 
 

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from typing import TypeVar
 
 from filelock import BaseFileLock
 
 from seqml.curve_points import Point
 from seqml.errors import InputError
 from seqml.result import Checkpoint, Result
-from seqml.revisions import why_stale
+from seqml.revisions import has_other_weights, why_stale
 from seqml.stages import Offer, SavedStage
 from tune.execution.beginnings import Beginnings
 from tune.execution.fail_fast import FailFast
@@ -29,10 +30,12 @@ from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 
+Made = TypeVar("Made", Result, Checkpoint)
+
 POLL_SECONDS = 0.5
 OTHER_SETUP = (
     "Some stored training is not reused. It comes from another processor, card, number of threads or "
-    "release of torch, and would give other figures."
+    "release of a library, and would give other figures."
 )
 
 
@@ -65,14 +68,15 @@ def run_pending(
                     queue.unlock()  # or a sweep that has all the workers could wait for this one's trial
                 run_on_ray(queue, pending.plan.file.resources, launch)
         except RayError as error:
-            raise _with_log(error, folder) from None
+            raise _with_log(error, folder, launch.fresh) from None
         queue.explain_early_stop()
     if pending.searches and pending.wanted:  # they may have come upon further stored trials
         tensorboard.catch_up(pending.jobs, pending.results)
 
 
-def _with_log(error: RayError, folder: SweepFolder) -> RayError:
-    message = f"{error}\nFinished trials and checkpoints are kept: run the same command to go on."
+def _with_log(error: RayError, folder: SweepFolder, fresh: bool) -> RayError:
+    command = "the same command without --fresh" if fresh else "the same command"
+    message = f"{error}\nFinished trials and checkpoints are kept: run {command} to go on."
     if error.log:
         with suppress(InputError):  # a full disk may be why Ray failed
             folder.write("ray.log", error.log.encode(errors="backslashreplace"))
@@ -94,7 +98,7 @@ class TrialQueue:
     ) -> None:
         self._pending = pending
         self._record = ended
-        self._beginnings = Beginnings(StageFiles(store), pending.plan.file.keep)
+        self._beginnings = Beginnings(StageFiles(store, pending.fresh), pending.plan.file.keep)
         self._waiting = deque(self._released())
         self._store = store
         self._folder = store.sweep(pending.plan.file.name)
@@ -148,7 +152,9 @@ class TrialQueue:
 
     def checkpoint(self, job: Job) -> Checkpoint | None:
         try:
-            checkpoint = self._store.trial(job.trial_id).checkpoint()
+            checkpoint = self._store.trial(job.trial_id).checkpoint(self._pending.fresh)
+            if checkpoint and has_other_weights(checkpoint.provenance, job.config):
+                raise ValueError("the weights that its backbone loads have changed")
             if checkpoint and (reasons := "; ".join(why_stale(checkpoint.provenance, job.config))):
                 raise ValueError(f"other seqml code made it ({reasons})")
         except ValueError as error:
@@ -180,7 +186,7 @@ class TrialQueue:
         return True
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
-        self._store.trial(job.trial_id).save_checkpoint(checkpoint)
+        self._store.trial(job.trial_id).save_checkpoint(self._marked(checkpoint))
         self._checkpointed.add(job.trial_id)
 
     def printed(self, job: Job, output: Excerpt) -> None:
@@ -209,7 +215,7 @@ class TrialQueue:
         keep = result.status == "failed" and job.trial_id in self._checkpointed
         if self._pending.plan.file.keep == "none":
             result = replace(result, weights=None)
-        record = self._store.trial(job.trial_id).save(result, keep_checkpoint=keep)
+        record = self._store.trial(job.trial_id).save(self._marked(result), keep_checkpoint=keep)
         self._let_go(job)
         own = {name.rpartition("-")[2] for name in result.provenance.get("stages", ())}
         if (offered := self._setups.pop(job.trial_id, None)) and own and own.isdisjoint(offered):
@@ -217,6 +223,10 @@ class TrialQueue:
         self._ended(job, record, reused=bool(result.provenance.get("reused")))
         if sample := self._fail_fast.ended(job, record, self._running.values(), self._waiting):
             self._waiting = deque(dict.fromkeys([*sample, *self._waiting]))
+
+    def _marked(self, made: Made) -> Made:
+        fresh = self._pending.fresh
+        return replace(made, provenance=made.provenance | {"fresh": fresh}) if fresh else made
 
     def _released(self) -> list[Job]:
         return self._beginnings.add(self._pending.release())

@@ -13,6 +13,7 @@ from seqml.data.dataset import Dataset
 from seqml.data.synthetic import SYNTHETIC
 from seqml.errors import InputError
 from seqml.identity import trial_id
+from seqml.loaded import Loaded, with_loaded
 from seqml.probe import check_parts
 from seqml.resolving import order_domains
 from tune.planning.cells import Cell, expand
@@ -23,11 +24,12 @@ from tune.spec.sweep_file import SweepFile
 
 
 class JobMaker:
-    """Loads each data set once."""
+    """Loads each data set once, and finds once what each backbone loads."""
 
     def __init__(self, data: Any) -> None:
         self.data = data
         self.loaded: dict[tuple[str, int], Dataset] = {}
+        self._backbones: dict[str, Loaded] = {}
 
     def load(self, config: Config) -> dict[str, Dataset]:
         for name in config.datasets:
@@ -40,6 +42,7 @@ class JobMaker:
         config = order_domains(config, datasets)
         check_data(config, datasets)
         check_parts(config, datasets)
+        config = with_loaded(config, self._backbones)
         return [Job(trial_id(config, seed, datasets), config, seed, datasets) for seed in seeds]
 
 

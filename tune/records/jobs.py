@@ -81,8 +81,12 @@ class Launch:
     """Wait for nodes as `wait_for_nodes` does, but without asking an autoscaler for any."""
     keeps_cancelled: bool = False
     """Whether cells that were cancelled stay so, as they do when the service starts a controller again."""
+    fresh: bool = False
+    """Whether to compute everything again, and use nothing that is stored."""
 
     def __post_init__(self) -> None:
+        if self.fresh and self.stale:
+            raise InputError("--fresh uses no stored result, so leave out --stale.")
         if self.address is not None:
             check_address(self.address)
         elif self.wait_for_nodes:

@@ -129,6 +129,8 @@ class Manifest(BaseModel):
     data: dict[str, DataEntry] = {}
     """By name. The first release recorded none."""
     keep: Keep = "stages"
+    fresh: str | None = None
+    """While a run with --fresh is unfinished, the mark that its results, checkpoints and stages have."""
     results: dict[str, str] = {}
     """The pins: for each trial that has ended, the checksum of the result that the sweep reports."""
 

@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from seqml.errors import InputError
 FORMAT = 1
 
 _DIGEST_BYTES = 32
+_LONGEST_HEADER = 10**6
 
 
 @contextmanager
@@ -110,6 +111,13 @@ def unseal(sealed: bytes) -> tuple[dict[str, Any], bytes]:
     if header.pop("format") != FORMAT:
         raise ValueError("it has another format")
     return header, body
+
+
+def header(path: Path) -> dict[str, Any]:
+    """Read the header of a sealed file without checking it. It is empty if there is none."""
+    with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
+        return dict(json.loads(file.readline(_LONGEST_HEADER)))
+    return {}
 
 
 def numbered(parent: Path) -> list[Path]:

@@ -36,13 +36,13 @@ _KINDS = [
         ("leftovers", r"(.+/\.[^/]+\.[0-9a-f]{32})", ""),
         ("stages", rf"({_LINE}/\d+-[0-9a-f]+)(?:\.json)?", ""),
         ("code copies", rf"(methods/{_HASH})/.+\.pyc?", ""),
-        ("files", f"(files/{_HASH})/[^/]+", ""),
+        ("files", f"(files/{_HASH})/.+", ""),
         ("removed sweeps", rf"({_REMOVED}/\d+/[^/]+)(?:/history/\d+)?/(?:{'|'.join(_OF_A_SWEEP)})", ""),
     )
 ]
 _FOLDERS = re.compile(
     rf"{'|'.join(TOP)}|{_TRIAL}(/superseded(/\d+)?|/\.incoming(/superseded)?)?|{_LINE}"
-    rf"|methods/{_HASH}(/\w+)*|files/{_HASH}"
+    rf"|methods/{_HASH}(/\w+)*|files/{_HASH}(/[^/]+)*"
     rf"|{_REMOVED}(/\d+(/[^/]+(/tensorboard(/[^/]+)?|(/history(/\d+)?)?(/figures)?))?)?"
     r"|sweeps/[^./][^/]*(/history(/\d+)?)?(/figures)?"
 )

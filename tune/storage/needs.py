@@ -1,8 +1,6 @@
 """What a store's sweeps, and their earlier versions, need of it."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,8 +14,6 @@ from tune.storage.result_file import RESULT, WEIGHTS, ResultFile
 from tune.storage.store import Store
 from tune.storage.sweep_folder import JOURNAL, MANIFEST, Damaged, SweepFolder
 from tune.storage.whereabouts import Whereabouts
-
-LONGEST_HEADER = 10**6
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +68,7 @@ class Needs:
         """None if nothing needs it, "" if a sweep as it is does, and else an earlier version that does."""
         keys = [entry.key, entry.owner]
         if entry.kind == "stages" and self._keepers.get(entry.key) != "":
-            writer = _writer(self._store.root / entry.key)
+            writer = str(files.header(self._store.root / entry.key).get("trial_id"))
             if f"trials/{writer}/" in self._keepers and self._is_unfinished(writer):
                 keys.append(f"trials/{writer}/")
         return min((self._keepers[key] for key in keys if key in self._keepers), default=None)
@@ -128,9 +124,3 @@ def _folders(parent: Path) -> Iterator[tuple[str, SweepFolder]]:
             yield each.name, SweepFolder(Path(each))
         elif each.is_symlink():
             yield from _folders(Path(each))
-
-
-def _writer(stage: Path) -> str:
-    with suppress(OSError, ValueError, LookupError, TypeError), stage.open("rb") as file:
-        return str(json.loads(file.readline(LONGEST_HEADER))["trial_id"])
-    return ""

@@ -111,6 +111,9 @@ class ResultFile(BaseModel, strict=True):
                     return replace(summary, metrics=_figures(gained | self.metrics))
         return summary
 
+    def lacks_weights(self) -> bool:
+        return self.status == "done" and not (self.folder / WEIGHTS).exists()
+
     def damaged(self, *, thorough: bool) -> str | None:
         """The name of a damaged file. One may be left out on purpose, as weights are from a copied store.
 

@@ -19,8 +19,9 @@ MOST_SCORES = 2000
 
 
 class StageFiles:
-    def __init__(self, store: Store) -> None:
-        self._root = store.root / "stages"
+    def __init__(self, store: Store, fresh: str | None = None) -> None:
+        """A fresh run gives its mark, and sees only the stages that have it."""
+        self._root, self._fresh = store.root / "stages", fresh
 
     def beginnings(self, stage: Stage) -> list[SavedStage]:
         """Those that have a state and that this stage can start from, the longest first. None is read."""
@@ -32,7 +33,16 @@ class StageFiles:
                 )
                 found += [SavedStage(line, int(name[1]), name[2]) for name in names if name]
         usable = (each for each in found if stage.begins_with(each.line, each.steps))
-        return sorted(usable, key=lambda each: -each.steps)
+        return sorted((each for each in usable if self._trusts(each.name)), key=lambda each: -each.steps)
+
+    def discard_distrusted(self, stage: Stage) -> None:
+        """A fresh run deletes the other states and scores of a stage's lines, so that no sweep finds them."""
+        for line in stage.lines if self._fresh else ():
+            with files.writing(self._root / line):
+                for path in sorted((self._root / line).glob("*"), reverse=True):  # scores before their state
+                    name = re.fullmatch(r"([0-9]+-[0-9a-f]+)(\.json)?", path.name)
+                    if name and not self._trusts(f"{line}/{name[1]}"):
+                        path.unlink(missing_ok=True)
 
     def for_trial(self, stages: Sequence[Stage]) -> list[SavedStage]:
         """All that a trial can use, on whichever kind of machine it is given."""
@@ -56,7 +66,7 @@ class StageFiles:
         with files.writing(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
             if saved.state is not None:
-                header = {"trial_id": trial_id, "stage": saved.name}
+                header = {"trial_id": trial_id, "stage": saved.name, "fresh": self._fresh}
                 files.write(path, files.seal(header, saved.state), durable=False)
             if saved.scores:
                 earlier = self.scores(saved)
@@ -77,6 +87,9 @@ class StageFiles:
                     later = True
                     yield replace(saved, state=state, scores=scores)
                     break
+
+    def _trusts(self, name: str) -> bool:
+        return not self._fresh or files.header(self._root / name).get("fresh") == self._fresh
 
     def _state(self, saved: SavedStage) -> bytes | None:
         with suppress(OSError, ValueError):

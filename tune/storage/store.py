@@ -89,14 +89,13 @@ class Store:
             if not all((folder / name).exists() for name in asset.names):
                 with suppress(Changed), files.writing(folder):
                     for name, content in asset.read().items():
-                        folder.mkdir(parents=True, exist_ok=True)
+                        (folder / name).parent.mkdir(parents=True, exist_ok=True)
                         files.write(folder / name, content)
 
     def _save_code(self, code: UserCode) -> None:
         folder = self.methods / code.digest
         for source in code.sources:
-            path = folder.joinpath(*source.name.split("."))
-            path = path / "__init__.py" if source.package else path.with_suffix(".py")
+            path = folder / source.relative_path
             with files.writing(folder):
                 if source.file and not path.exists():
                     path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,17 +3,22 @@
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
+from importlib.util import decode_source
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqml.assets import Asset, Lookup
+from seqml.assets import Asset, Lookup, files_in
 from seqml.config import Config, DomainsConfig
+from seqml.discovery import discover
 from seqml.errors import InputError
 from seqml.keys import flatten
 from seqml.registry import find as find_code
 from seqml.resolving import resolve
+from seqml.user_code import Source
 from tune.records.manifest import check_trial_id
 from tune.records.wording import count
+from tune.storage import files
 from tune.storage.result_file import ResultFile
 from tune.storage.store import Store
 
@@ -46,7 +51,7 @@ def stored_config(
 ) -> Config:
     """A user's code is never taken from the store unasked: the store may be somebody else's."""
     try:
-        config = resolve(settings or stored.config, Lookup(method_folder, known=_assets(store, stored)))
+        config = resolve(settings or stored.config, Lookup(method_folder, stored=_assets(store, stored)))
     except InputError as error:
         copy = method_copy(store, stored)
         how = f"pass method_dir={str(copy)!r}" if settings else f"add: --method-dir {copy}"
@@ -58,15 +63,15 @@ def stored_config(
     return config
 
 
-def _assets(store: Store, stored: ResultFile) -> dict[str, Asset]:
-    """The store's copies of the trial's files, where they are whole."""
-    assets = {}
+def _assets(store: Store, stored: ResultFile) -> dict[str, Asset | None]:
+    """The store's copies of the trial's files and folders, where they are whole."""
+    assets: dict[str, Asset | None] = {}
     for key, digest in stored.provenance.get("assets", {}).items():
-        folder = store.assets / digest
-        names = [path.name for path in folder.glob("*")]
-        forms = [Asset.of(folder, [name], single=True) for name in names] + [Asset.of(folder, names)]
-        if whole := [asset for asset in forms if asset.digest == digest]:
-            assets[key] = whole[0]
+        folder, assets[key] = store.assets / digest, None
+        with suppress(OSError, InputError):
+            names = files_in(folder, Lookup())
+            forms = [Asset.of(folder, names), *(Asset.of(folder, [name], single=True) for name in names)]
+            assets[key] = next((asset for asset in forms if asset.digest == digest), None)
     return assets
 
 
@@ -77,6 +82,8 @@ def load_model(
     stored = find(store, trial_id)
     if stored.status != "done":
         raise InputError(f"Trial {stored.trial_id} has {stored.status}, and so has no model: {stored.error}")
+    if stored.lacks_weights():
+        stored = _with_weights(store, stored)
     if (weights := stored.attachment("weights.safetensors")) is None:
         why = (
             "`seqml gc` and `seqml export` leave them out under `keep: none`, and a copy of a store may"
@@ -85,7 +92,7 @@ def load_model(
         )
         raise InputError(
             f"Trial {stored.trial_id} has no weights, since they were not kept: {why}. To get them, run the "
-            "sweep with `keep: final` and another --out."
+            "sweep with `keep: final`."
         )
     flat = flatten(stored.config)
     settings = {
@@ -108,16 +115,39 @@ def load_model(
     return Model(config, weights, domain, device, head=0 if first_head else None)
 
 
+def _with_weights(store: Store, latest: ResultFile) -> ResultFile:
+    """A sweep that keeps no weights may have superseded the result of one that does."""
+    for earlier in store.trial(latest.trial_id).results():
+        if earlier.status == "done" and not earlier.lacks_weights():
+            if earlier.metrics != latest.metrics:
+                warnings.warn(
+                    f"The latest result of trial {latest.trial_id} has no weights. This is the model of an "
+                    f"earlier one with other figures, in {earlier.folder}",
+                    stacklevel=4,
+                )
+            return earlier
+    return latest
+
+
 def _check_source(store: Store, stored: ResultFile, kind: str, folder: Path | None) -> None:
-    """Before any of it runs. If it is missing, `stored_config` says so."""
+    """It is imported only if the files beside it are unchanged. If it is missing, `stored_config` says so."""
+    digest, copy = stored.provenance["sources"][kind], method_copy(store, stored)
     try:
         _, code = find_code(kind, stored.config[kind], folder)
     except InputError:
         return
-    if code and code.digest != stored.provenance["sources"][kind]:
-        copy = method_copy(store, stored)
+    if not code or code.digest == digest:
+        return
+    if copy and all(_is_in(copy, source) for source in code.sources if source.file):
+        _, code = find_code(kind, stored.config[kind], folder, discover)
+    if code and code.digest != digest:
         advice = f" To run the store's copy of the code, pass method_dir={str(copy)!r}" if copy else ""
         raise InputError(f"{kind}: {stored.config[kind]} has been edited since the trial ran.{advice}")
+
+
+def _is_in(copy: Path, source: Source) -> bool:
+    content = files.read_bytes(copy / source.relative_path)
+    return content is not None and decode_source(content) == source.text
 
 
 def _scored_by_first_head(store: Store, stored: ResultFile, method: str | None) -> bool:

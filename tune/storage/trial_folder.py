@@ -51,8 +51,8 @@ class TrialFolder:
         """The right to run the trial and save it, or None while another sweep has it."""
         return files.try_lock(self.path)
 
-    def checkpoint(self) -> Checkpoint | None:
-        """Its checkpoint, if it has one. A ValueError says why it cannot be read."""
+    def checkpoint(self, fresh: str | None = None) -> Checkpoint | None:
+        """Its checkpoint, if any. A fresh run sees only its own. A ValueError says why it cannot be read."""
         try:
             header, state = files.unseal((self.path / "checkpoint").read_bytes())
         except FileNotFoundError:
@@ -61,7 +61,8 @@ class TrialFolder:
             raise ValueError(f"it cannot be read: {error.strerror}") from None
         if header.pop("trial_id") != self.path.name:
             raise ValueError("it belongs to another trial")
-        return Checkpoint(state, **header)
+        checkpoint = Checkpoint(state, **header)
+        return checkpoint if fresh in (None, checkpoint.provenance.get("fresh")) else None
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Replace the checkpoint, under the lock."""

@@ -56,11 +56,13 @@ def forecast(pending: Pending, store: Store, launch: Launch, say: Callable[[str]
         if shape.timings:
             own = cost(trial.job, shape.timings[len(costs[shape]) % len(shape.timings)])
             costs[shape].append(own)
-            queued.append(Queued(own, trial.search, trial.wave, _checkpointed(store, trial.job)))
+            queued.append(
+                Queued(own, trial.search, trial.wave, _checkpointed(store, trial.job, pending.fresh))
+            )
         elif not shape.fault:
             guessed += 1
     counted, keep = [trial.cost for trial in queued], pending.plan.file.keep
-    stock = Stock(counted, StageFiles(store))
+    stock = Stock(counted, StageFiles(store, pending.fresh))
     makespan, each = play(queued, places, stock)
     scale = 1 + guessed / max(1, len(queued))
     stored = stock.new_bytes(only_shared=keep != "stages")
@@ -100,9 +102,9 @@ def _timed_as(trials: list[Trial], seconds: Callable[[Shape, Job], float]) -> li
     return list(map(shape, trials))
 
 
-def _checkpointed(store: Store, job: Job) -> float:
+def _checkpointed(store: Store, job: Job, fresh: str | None) -> float:
     with suppress(ValueError):
-        if checkpoint := store.trial(job.trial_id).checkpoint():
+        if checkpoint := store.trial(job.trial_id).checkpoint(fresh):
             return checkpoint.fraction
     return 0.0
 

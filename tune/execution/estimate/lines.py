@@ -19,7 +19,7 @@ DAY = 86_400
 
 def print_estimate(plan: Plan, store: Store, launch: Launch) -> bool:
     """Returns whether it covers every trial."""
-    pending = Pending(plan, store, launch.stale)
+    pending = Pending(plan, store, launch.stale, launch.fresh)
     pending.refuse_stale()
     unchecked = sum(cell.size() for cell in plan.cells if not plan.has_data(cell))
     print(pending.headline(unchecked=unchecked), flush=True)

@@ -42,9 +42,11 @@ READER = """import pathlib, seqml
 class Reader(seqml.Method):
     class Options(seqml.MethodOptions):
         table: pathlib.Path
+        folder: pathlib.Path
 
     def report(self):
-        return {"path": str(self.options.table), "text": self.options.table.read_text()}
+        table, nested = self.options.table, self.options.folder / "deep/more.txt"
+        return {"path": str(table), "text": f"{table.read_text()} {nested.read_text()}"}
 """
 
 
@@ -110,7 +112,9 @@ def story(tmp_path_factory):
 
     (folder / "reader.py").write_text(READER)
     (folder / "table.txt").write_text("1 2 3")
-    reading = DOMAINS | {"method": "reader:Reader", "method.table": "table.txt"}
+    (folder / "tables/deep").mkdir(parents=True)
+    (folder / "tables/deep/more.txt").write_text("4")
+    reading = DOMAINS | {"method": "reader:Reader", "method.table": "table.txt", "method.folder": "tables"}
     reader = Job("reader", resolve(reading, Lookup(folder)), 0, data)
 
     def kill_an_idle_worker():
@@ -305,7 +309,7 @@ def test_a_failure_begins_with_the_users_line_as_it_ran(story):
 
 def test_a_file_that_an_option_names_reaches_the_worker_as_a_copy_that_goes(story):
     curves = story.results["reader"].curves
-    assert curves["text"][0] == "1 2 3"
+    assert curves["text"][0] == "1 2 3 4"
     assert Path(curves["path"][0]).name == "table.txt" and not Path(curves["path"][0]).exists()
 
 
