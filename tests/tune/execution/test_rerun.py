@@ -122,7 +122,7 @@ def test_a_failure_is_shown_with_its_traceback_or_found_to_be_gone(cli, runner, 
     done = cli("rerun", store(DOMAINS))
     assert done.code == 1
     assert "  status: was failed, now done\n  error: was it broke, now none" in done.out
-    Path("slower.py").write_text(SLOWER.replace("1e-4", "1 / 0"))
+    Path("slower.py").write_text(SLOWER.replace("1e-4", "1 / (1 - self.domain)"))
     done = cli("rerun", store(DOMAINS | {"method": "slower:Slower"}))
     assert (done.code, 'slower.py", line 6' in done.err) == (1, True)
     assert "fails. The stored one failed with it broke" in done.out
