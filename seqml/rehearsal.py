@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -38,6 +39,7 @@ def _run(config: Config, datasets: Mapping[str, Dataset]) -> None:
     suspects = [key for key in BUILT_IN if key in config.supplied.sources] or ["backbone"]
     with (
         warnings.catch_warnings(action="ignore"),
+        patch("sys.stdin", io.StringIO()),  # A breakpoint must not wait at a prompt that nobody sees.
         redirect_stdout(unseen),
         redirect_stderr(unseen),
         blamed(f"{', '.join(suspects)}: trying a training step and a scoring pass failed", config.code),

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from seqml.fast import is_gpu
+
 CPU_VALUES_AT_ONCE, GPU_VALUES_AT_ONCE = 2**17, 2**25
 
 
@@ -35,7 +37,7 @@ def output_moments(kernel: Tensor, mean: Tensor, covariance: Tensor) -> tuple[Te
     """Each filter's mean and variance, for kernels (..., filters, channels, 3, 3) and patches' moments."""
     w = kernel.flatten(-3)
     # A GPU may multiply in TF32, whose rounding exceeds the variance of a filter that looks for edges.
-    product = w @ covariance if w.is_cpu else (w.double() @ covariance.double()).to(w.dtype)
+    product = (w.double() @ covariance.double()).to(w.dtype) if is_gpu(w.device) else w @ covariance
     return (w * mean[..., None, :]).sum(-1), (product * w).sum(-1)
 
 

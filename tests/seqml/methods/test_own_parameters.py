@@ -22,7 +22,7 @@ METHODS = """
             return self.learner.cross_entropy(self.logits(batch) * self.heat + self.more["shift"][0])
     class ByHand(Heat):
         def begin_domain(self):
-            self.adam = torch.optim.Adam([self.trunk, self.head, self.heat, *self.more["shift"]], self.config.lr)
+            self.adam = torch.optim.Adam([self.trunk, self.head, self.heat, *self.more["shift"]], 1e-3)
         def step(self):
             self.adam.zero_grad()
             (loss := self.loss(self.sample())).backward()
