@@ -5,9 +5,9 @@ has the final row alone. What is undefined is None, as are the entries that `sco
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,10 @@ MEASURABLE_LENGTHS = 10
 """A tau of more than this many times the curve's length lowers it by under 5% of its height above chance."""
 LEAST_AMPLITUDE = 1.0
 """A fit that starts fewer points than this above chance has nothing to decay."""
+LARGEST_RISE = 0.25
+"""A curve that climbs by more than this share of its amplitude is no decay."""
+JITTER_STEPS = 4
+"""A climb of up to this many of a curve's median steps is noise."""
 
 _GRID = np.log(np.geomspace(*TAU_RANGE, 200))
 _GOLDEN = (np.sqrt(5) - 1) / 2
@@ -89,6 +93,28 @@ class Decay:
         own = {"": self.tau, "_amplitude": self.amplitude, "_rmse": self.rmse, "_bound": self.bound}
         return {f"{prefix}tau{name}": value for name, value in own.items()}
 
+    @classmethod
+    def of(cls, figures: Mapping[str, float | None], prefix: str = "") -> Self:
+        """The inverse of `figures`."""
+        return cls(*(figures.get(f"{prefix}tau{name}") for name in ("", "_amplitude", "_rmse", "_bound")))
+
+    def checked(self, curve: Sequence[float]) -> Self:
+        """The fit without its tau or bound, if the curve that it was made to is no decay.
+
+        The model never rises. A curve contradicts it if it climbs, from any point to a later one, by more
+        than its own jitter, and by more than `LARGEST_RISE` or than the whole fall that tau stands for.
+        """
+        if self.amplitude is None:
+            return self
+        allowed = LARGEST_RISE * self.amplitude
+        if self.tau:
+            end = decay_curve(np.array(len(curve), float), self.amplitude, self.tau, 0)
+            allowed = min(allowed, self.amplitude - float(end))
+        rise = (curve - np.minimum.accumulate(curve)).max()
+        if rise > allowed and rise > JITTER_STEPS * np.median(np.abs(np.diff(curve))):
+            return replace(self, tau=None, bound=None)
+        return self
+
 
 def decay_curve(t: Array, amplitude: float, tau: float | Array, chance: float) -> Array:
     """F(t), if each task's accuracy is chance + amplitude * exp(-age / tau)."""
@@ -96,14 +122,15 @@ def decay_curve(t: Array, amplitude: float, tau: float | Array, chance: float) -
 
 
 def fit_decay(curve: Sequence[float], ways: int) -> Decay:
-    return fit_decays(np.array([curve], float), ways)[0]
+    return fit_decays(np.array([curve], float), ways)[0].checked(curve)
 
 
 def fit_decays(curves: Array, ways: int) -> list[Decay]:
     """Fit `decay_curve` to each of `curves`, (cells, tasks) in percent, by unweighted least squares.
 
     For a given tau the best amplitude has a closed form, which leaves a search along log tau. It starts from
-    a grid over the whole range, since a noisy curve can have several local minima.
+    a grid over the whole range, since a noisy curve can have several local minima. The fits are not
+    `checked`.
     """
     cells, length = curves.shape
     if length < 3:

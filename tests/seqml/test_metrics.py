@@ -72,10 +72,60 @@ def test_fit_agrees_with_the_papers_recipe_on_noisy_curves(seed):
     assert (decay.amplitude, decay.tau, decay.rmse) == pytest.approx((100 * a, tau, 100 * rmse), rel=1e-4)
 
 
-@pytest.mark.parametrize("curve", [[70.0] * 30, list(np.linspace(50, 70, 30)), [100.0] * 30])
+@pytest.mark.parametrize("curve", [[70.0] * 30, list(np.linspace(66, 70, 30)), [100.0] * 30])
 def test_a_curve_that_does_not_fall_gives_a_bound(curve):
     decay = metrics.fit_decay(curve, 5)
     assert (decay.tau, decay.bound) == (None, 300)
+
+
+def noisy_fits(matrix, runs=20, count=200):
+    """Tasks differ in difficulty, learning one shifts all the others, and each has 25 queries."""
+    rng, length = np.random.default_rng(0), len(matrix)
+    heights = np.array([[*row, *[20] * (length - len(row))] for row in matrix]) - 20
+    noise = heights * (rng.normal(0, 0.2, (count, 1, length)) + rng.normal(0, 0.1, (count, length, 1)))
+    noise += rng.normal(0, 6.5, (count, 1, length)) + rng.normal(0, 6.5, (count, length, length))
+    curves = 20 + np.tril(heights + noise / runs**0.5).sum(2) / np.arange(1, length + 1)
+    return [fit.checked(curve) for fit, curve in zip(metrics.fit_decays(curves, 5), curves, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("amplitude", "tau", "length", "runs", "share"),
+    [
+        (55, 4, 30, 20, 1),
+        (55, 4, 10, 6, 1),
+        (55, 30, 30, 20, 1),
+        (15, 4, 30, 20, 0.95),
+        (55, 300, 100, 20, 0.9),
+    ],
+)
+def test_a_noisy_decay_keeps_its_tau(amplitude, tau, length, runs, share):
+    taus = [fit.tau for fit in noisy_fits(decaying_matrix(amplitude, tau, length), runs) if fit.tau]
+    assert len(taus) >= 200 * share
+    assert np.median(taus) == pytest.approx(tau, rel=0.1)
+
+
+@pytest.mark.parametrize("length", [30, 100])
+@pytest.mark.parametrize(
+    "corners",
+    [
+        {1: 30, 100: 95},
+        {1: 20, 3: 21, 5: 46, 16: 36, 30: 31, 100: 24},
+        {1: 20, 2: 70, 10: 45, 30: 30, 100: 23},
+        {1: 40, 5: 60, 15: 40, 30: 30, 100: 23},
+        {1: 70, 10: 35, 30: 70},
+    ],
+    ids=["rising", "objective final", "first task lost", "hump", "valley"],
+)
+def test_a_curve_that_is_no_decay_has_neither_tau_nor_bound(corners, length):
+    curve = np.interp(np.arange(1, length + 1), list(corners), list(corners.values()))
+    fits = [metrics.fit_decay(curve, 5), *noisy_fits([[value] * t for t, value in enumerate(curve, 1)])]
+    assert np.mean([(fit.tau, fit.bound) == (None, None) for fit in fits]) >= 0.99
+
+
+def test_a_noisy_flat_curve_has_no_tau():
+    """But for the few whose first tasks are so easy that they fall as a slow decay does."""
+    assert np.mean([bool(fit.tau) for fit in noisy_fits(decaying_matrix(15, math.inf, 100))]) <= 0.02
+    assert np.mean([fit.bound == 1000 for fit in noisy_fits(decaying_matrix(55, math.inf, 100))]) > 0.95
 
 
 @pytest.mark.parametrize("level", [20.0, 15.0, 20.4])
@@ -99,7 +149,7 @@ def test_no_start_of_a_general_solver_finds_a_better_fit_of_a_noisy_curve(length
     bounds = ((0, np.log(1e-3)), (100 - 100 / ways, np.log(1e5)))
     curves = [model(t, rng.uniform(-5, 90), rng.uniform(-4, 8)) + rng.normal(0, 3, length) for _ in range(8)]
     for curve, decay in zip(curves, metrics.fit_decays(np.array(curves), ways), strict=True):
-        assert decay == metrics.fit_decay(curve, ways)
+        assert decay.checked(curve) == metrics.fit_decay(curve, ways)
         for start in (-2, 1, 5):
             fit = least_squares(lambda p, curve=curve: model(t, *p) - curve, (20, start), bounds=bounds)
             assert decay.rmse <= np.sqrt(np.mean(fit.fun**2)) + 1e-7

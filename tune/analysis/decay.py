@@ -50,6 +50,7 @@ def intervals(curves: Array, ways: int) -> dict[str, float]:
     fits = fit_decays(np.einsum("bs,br,srt->bt", *shares, curves, optimize=True), ways)
     if fits[0].amplitude is None:
         return {}
+    # Resamples are noisier than the curve, so they are not checked for being decays.
     # A resample in which nothing was learned has no tau, and counts against both ends.
     taus = np.array([fit.tau or {None: np.nan, FASTEST_TAU: 0.0}.get(fit.bound, np.inf) for fit in fits])
     low, high = np.quantile([fit.amplitude or 0.0 for fit in fits], [0.025, 0.975]).tolist()
@@ -69,6 +70,8 @@ def decays(
             row = summary[cell.number] | {"cell": cell.number, "name": cell.name}
             if (curves := run_curves(store, cell, "mean_curve")) is not None:
                 row |= {"runs": curves.shape[1], **intervals(curves, cell.settings["ways"])}
+                if np.isnan([row["tau"], row["tau_bound"]]).all():
+                    row |= {"tau_low": np.nan, "tau_high": np.nan}
             yield row
 
 
@@ -98,7 +101,7 @@ def _fits(curves: Mapping[Key, tuple[Any, int]]) -> dict[Key, Decay]:
     for key, (curve, ways) in curves.items():
         batches[len(curve), ways].append(key)
     return {
-        key: fit
+        key: fit.checked(curves[key][0])
         for (_, ways), keys in batches.items()
         for key, fit in zip(keys, fit_decays(np.array([curves[key][0] for key in keys]), ways), strict=True)
     }

@@ -1,15 +1,21 @@
 """A stored result as sweeps and tables see it, and what keeps results from being compared."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, Self
 
+from seqml.metrics import Decay
 from seqml.revisions import edits_in, parts
 from tune.records.metrics import OF_DOMAIN, VALIDATION
-from tune.records.wording import valid_utf8
+from tune.records.wording import printable, valid_utf8
 
 MIXED_CODE, MIXED_DEVICES = "mixed code", "mixed devices"
+UNCOMPARED = ("seqml", "python", "ray")
+"""Their versions move no figure. seqml's own changes have revisions."""
+DECODERS = ("pillow", "scipy")
+"""seqml uses them only to read data, which has a fingerprint. A user's code may compute with them."""
 IF_MISSING = "copy trials/ from the original store, or run the sweep again"
 
 
@@ -31,27 +37,31 @@ class Origin:
     """Each key that names the user's code, with the hash of that code."""
     assets: tuple[tuple[str, str], ...] = ()
     """The same for files."""
+    libraries: frozenset[tuple[str, str]] = frozenset()
+    """Those that can move its figures, each with every version that it ran under."""
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any], settings: Mapping[str, Any]) -> Self:
         revisions = provenance.get("revisions") or dict.fromkeys(parts(settings), 1)
-        stretch = {**provenance, "device": str(provenance.get("device")).split(" + ")[-1]}
-        hardware = {_hardware(stretch)}
+        stretches = [{**provenance, "device": str(provenance.get("device")).split(" + ")[-1]}]
         sources = provenance.get("sources") or {"method": provenance.get("method_source")}
         for earlier in reversed(provenance.get("resumed", ())):
-            hardware.add(_hardware(stretch := stretch | earlier))
+            stretches.append(stretches[-1] | earlier)
+        ignored = UNCOMPARED if any(sources.values()) else UNCOMPARED + DECODERS
+        versions = [item for stretch in stretches for item in stretch.get("versions", {}).items()]
         return _shared(
             cls(
                 provenance.get("code"),
                 provenance.get("device"),
                 edits_in(provenance),
                 tuple(revisions.items()),
-                frozenset(hardware),
+                frozenset(map(_hardware, stretches)),
                 tuple(provenance.get("subsets", ())),
                 tuple(name for name, split in provenance.get("splits", {}).items() if split["own"]),
                 tuple(provenance.get("data", {}).values()),
                 tuple((key, digest) for key, digest in sources.items() if digest),
                 tuple(provenance.get("assets", {}).items()),
+                frozenset((name, version) for name, version in versions if name not in ignored),
             )
         )
 
@@ -87,6 +97,13 @@ class StoredResult:
     domains: tuple[str, ...] = ()
     """As the names of its metrics spell them."""
 
+    def __post_init__(self) -> None:
+        """Take away a tau that an earlier release gave to a curve that is no decay."""
+        for prefix, curve in self.mean_curves.items():
+            stored = Decay.of(self.metrics, prefix)
+            if (fit := stored.checked(curve)) != stored:
+                object.__setattr__(self, "metrics", {**self.metrics, **fit.figures(prefix)})
+
     def spelt(self, domains: Sequence[str]) -> Self:
         """With its domains named as a sweep names them, which need not be the sweep that computed it."""
         names = tuple(map(valid_utf8, domains))
@@ -110,4 +127,6 @@ def mixed(results: Iterable[StoredResult]) -> list[str]:
         MIXED_CODE: len({origin.edits for origin in origins}) > 1 or len(dict(revisions)) < len(revisions),
         MIXED_DEVICES: len({each for origin in origins for each in origin.hardware}) > 1,
     }
+    versions = Counter(name for name, _ in {item for origin in origins for item in origin.libraries})
+    found |= {f"mixed versions of {printable(name)}": versions[name] > 1 for name in sorted(versions)}
     return [mark for mark, applies in found.items() if applies]

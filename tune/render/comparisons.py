@@ -194,6 +194,8 @@ def decay(sweep: SweepResults, rows: Sequence[Row]) -> Iterator[Table]:
             "tau is in tasks; the amplitude above chance and the root-mean-square error are in points. "
             f"Intervals come from {RESAMPLES:,} resamples of seeds and sequences; few seeds make them narrow."
         )
+        if any(pd.isna(row["tau"]) and pd.isna(row["tau_bound"]) for row in rows):
+            caption += " A curve has no tau if it is no decay, stays at chance, or has fewer than 3 tasks."
         yield from_columns("Decay fits", columns, [caption])
 
 

@@ -187,6 +187,9 @@ def test_two_spellings_of_one_data_set_are_one_problem(out, runner):
         ({"device": "H100"}, "mixed devices"),
         ({"revisions": {"sampling": 2}}, "mixed code"),
         ({"edits": "mine"}, "mixed code"),
+        ({"versions": {"torch": "1.0"}}, "mixed versions of torch"),
+        ({"resumed": [{"at": 0.5, "versions": {"numpy": "1.0"}}]}, "mixed versions of numpy"),
+        ({"versions": dict.fromkeys(["seqml", "python", "ray", "pillow", "scipy", "timm"], "1.0")}, None),
         ({"code": "a comment later", "fast_gpu": True, "revisions": {"method ewc": 2}}, None),
     ],
 )
@@ -198,6 +201,16 @@ def test_a_comparison_between_cells_of_other_code_or_devices_is_marked(cli, othe
         assert column.fillna("").tolist() == [mark or "", ""]
     assert tables.summary["notes"].fillna("")[0] == (f"{mark} across cells" if mark else "")
     assert ("caveats" in cli("table", "s", "--format", "latex").out) == bool(mark)
+
+
+def test_the_libraries_of_a_users_code_count_among_a_cells_seeds(out, runner):
+    def trial(job):
+        versions = dict.fromkeys(["timm", "scipy", "ray"], f"1.{job.seed}")
+        return scripted(job, versions=versions, sources={"method": "abcd"})
+
+    runner.trial = trial
+    (notes,) = tune.sweep(sweep_of(seeds=2)).summary["notes"]
+    assert notes == "mixed versions of scipy; mixed versions of timm"
 
 
 def test_the_fast_paths_count_on_a_gpu_and_the_hosts_threads_do_not(out, runner, monkeypatch):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from seqml.metrics import FASTEST_TAU, Array, decay_curve
+from seqml.metrics import FASTEST_TAU, LEAST_AMPLITUDE, Array, decay_curve
 from tune.analysis.cell_results import CellResults
 from tune.analysis.decay import RESAMPLES, decays, run_curves
 from tune.analysis.sweep_results import SweepResults
@@ -82,7 +82,8 @@ def _fits(curves: dict[CellResults, Array], fits: dict[CellResults, dict[str, An
             fitted = decay_curve(t, fit["tau_amplitude"], fit["tau"], 100 / cell.settings["ways"])
             axes.plot(t, fitted, **look(number, marker=""))
         tau = tau_text(fit["tau"], fit["tau_bound"])
-        names.append(f"{named(cell)}: " + (f"tau {tau}" if tau else "nothing learned"))
+        lack = "nothing learned" if fit["tau_amplitude"] < LEAST_AMPLITUDE else "no decay"
+        names.append(f"{named(cell)}: " + (f"tau {tau}" if tau else lack))
     _sequence_axes(axes, fits)
     axes.set_ylabel("Mean accuracy (%)")
     legend(figure, names)
@@ -148,7 +149,7 @@ def _against_length(fits: dict[CellResults, dict[str, Any]], omitted: str) -> Dr
     caption = (
         f"Bars are 95% intervals from {RESAMPLES:,} resamples of the seeds and the sequences. "
         "A three-pointed star marks a bound that tau, or its interval, lies beyond. Read tau with its "
-        "amplitude: a network that learns little has little to forget."
+        "amplitude: a network that learns little has little to forget. A curve that is no decay has no tau."
     )
     return Drawing("tau-against-length", "tau against L", caption + omitted, figure)
 
