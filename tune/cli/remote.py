@@ -120,12 +120,17 @@ def _stored(out: Path, name: str) -> Iterator[str]:
 
 
 def _served_or_stored(out: Path, name: str) -> Iterator[str]:
-    """From this machine's server if that has anything, and else from the store."""
+    """From the user's own server if that has anything, and else from the store."""
+    from tune.service.client import Unreachable
+
     refusal = None
     try:
         if text := "".join(_served(tune.connect(), name, follow=False)):
             yield text
             return
+    except Unreachable:
+        yield from _stored(out, name)
+        return
     except InputError as error:
         refusal = error
     try:

@@ -17,7 +17,8 @@ from seqml.errors import InputError
 from tune.records.manifest import check_name, check_names, check_trial_id
 from tune.records.status import ACTIVE, Counts, Receipt, Status
 from tune.service import DEFAULT_PORT
-from tune.service.tokens import check_token, given_token, kept_token
+from tune.service.own_servers import own_address
+from tune.service.tokens import check_token, given_token, kept_token, token_file
 from tune.spec.sweep_file import Source, read_source
 from tune.spec.yaml_text import MAX_BYTES, plain
 
@@ -33,6 +34,7 @@ ABSENCE_SECONDS = 600.0
 """How long those who wait for a sweep also wait for a server that has gone."""
 CHECKING = httpx.Timeout(None, connect=10)
 """To check a sweep, the server may have to decode a data set."""
+WHICH_TOKEN = "Set SEQML_TOKEN to the one that `seqml serve` names at its start."
 
 
 class Unreachable(InputError):
@@ -43,7 +45,8 @@ class Client:
     """Whatever the server refuses, and a server that cannot be reached, raises `seqml.InputError`."""
 
     def __init__(self, server: str | None = None, token: str | None = None) -> None:
-        server = (server or os.environ.get("SEQML_SERVER") or f"127.0.0.1:{DEFAULT_PORT}").strip()
+        self._named = server or os.environ.get("SEQML_SERVER")
+        server = (self._named or f"127.0.0.1:{DEFAULT_PORT}").strip()
         self.url = (server if "://" in server else f"http://{server}").rstrip("/")
         try:
             url = httpx.URL(self.url)
@@ -53,14 +56,11 @@ class Client:
             raise InputError(
                 f"{server!r:.80} is not a server's address, such as http://127.0.0.1:{DEFAULT_PORT}"
             )
-        local = url.host in ("127.0.0.1", "localhost", "::1")
-        # This machine's own token never goes to another.
-        token = (token and token.strip()) or given_token() or (kept_token() if local else None)
-        self._http = httpx.Client(
-            headers={"Authorization": f"Bearer {check_token(token, 'SEQML_TOKEN')}"} if token else {},
-            timeout=httpx.Timeout(600, connect=10),
-            trust_env=not local,
-        )
+        token = (token and token.strip()) or given_token()
+        self._token = token and check_token(token, "SEQML_TOKEN")
+        # Without TLS, a proxy that the environment names would read the token.
+        proxied = url.scheme == "https" and url.host not in ("127.0.0.1", "localhost", "::1")
+        self._http = httpx.Client(timeout=httpx.Timeout(600, connect=10), trust_env=proxied)
 
     def submit(
         self,
@@ -199,9 +199,31 @@ class Client:
     def _get(self, name: str, part: str = "", **parameters: Any) -> httpx.Response:
         return self._request("GET", f"/api{_path(name)}{part}", params=parameters)
 
+    def _destination(self) -> tuple[str, str]:
+        """The address and the token for one request, since a port may change hands between two.
+
+        A token that the user gave goes to a server that they named. All else needs one that they are running.
+        """
+        if self._named and self._token:
+            return self.url, self._token
+        url = httpx.URL(self.url)
+        address = own_address(url.host, url.port or {"http": 80, "https": 443}[url.scheme])
+        if address is None:
+            advice = "set SEQML_TOKEN" if self._named else "set SEQML_SERVER and SEQML_TOKEN"
+            raise Unreachable(
+                f"You are running no `seqml serve` at {self.url}. Start one, or {advice} for a server that "
+                "runs elsewhere or as another user."
+            )
+        if not (token := self._token or kept_token()):
+            raise InputError(f"{self.url} needs a token. {WHICH_TOKEN}")
+        return str(url.copy_with(host=address)), check_token(token, str(token_file()))
+
     def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        url, token = self._destination()
         try:
-            answer = self._http.request(method, self.url + path, **options)
+            answer = self._http.request(
+                method, url + path, headers={"Authorization": f"Bearer {token}"}, **options
+            )
         except httpx.TransportError as error:
             reason = str(error).rstrip(".") or "it gave no answer in time"
             raise Unreachable(f"Cannot reach {self.url}: {reason}. Is `seqml serve` running there?") from None
@@ -210,10 +232,7 @@ class Client:
         if "X-Seqml-Version" not in answer.headers:  # a proxy's answer, or another program's
             raise Unreachable(f"{self.url} answers {answer.status_code}, and not as `seqml serve` does.")
         if answer.status_code == 401:
-            fault = "does not accept this token" if "Authorization" in self._http.headers else "needs a token"
-            raise InputError(
-                f"{self.url} {fault}. Set SEQML_TOKEN to the one that `seqml serve` names at its start."
-            )
+            raise InputError(f"{self.url} does not accept this token. {WHICH_TOKEN}")
         if not answer.is_success:
             raise InputError(answer.json()["detail"])
         return answer

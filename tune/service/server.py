@@ -19,6 +19,7 @@ import seqml
 from seqml.errors import InputError
 from tune.service import api, browser, editor, results_pages, sign_in, trial_page
 from tune.service.auth import Auth, wants_page
+from tune.service.own_servers import WILDCARDS, registered
 from tune.service.settings import ServiceSettings
 from tune.service.state import Service, TheService
 from tune.service.submissions import Conflict, Missing, Submissions
@@ -79,6 +80,7 @@ def run(settings: ServiceSettings, host: str, port: int) -> None:
             )
         stack.callback(lock.release)
         token, place = servers_token()
+        stack.enter_context(registered())
         listener = stack.enter_context(_bind(host, port))
         submissions = Submissions(settings)
         service = Service(submissions, Supervisor(submissions), Auth(token))
@@ -88,7 +90,7 @@ def run(settings: ServiceSettings, host: str, port: int) -> None:
         if not ipaddress.ip_address(address).is_loopback:
             log.warning("Listening beyond this machine, without TLS: the token travels in the clear.")
         print(f"Serving {settings.out} at {_url(address, port)}")
-        own = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+        own = WILDCARDS.get(address, address)
         print(
             f"Open it in a browser, or try: seqml submit quickstart --server {shlex.quote(_url(own, port))}"
         )

@@ -50,7 +50,7 @@ def test_the_store_answers_if_no_server_does(cli, ids, monkeypatch):
         monkeypatch.setattr("tune.service.client.DEFAULT_PORT", deaf.getsockname()[1])
         assert cli("logs", ids[0]).out.startswith("seed 0")
         run = cli("logs", "other")
-    assert (run.code, "no sweep 'other'" in run.err, "Cannot reach" in run.err) == (2, True, True)
+    assert (run.code, "no sweep 'other'" in run.err, "server" in run.err) == (2, True, False)
 
 
 @pytest.mark.parametrize(

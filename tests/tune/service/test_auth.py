@@ -10,7 +10,6 @@ import time
 
 import pytest
 
-import tune
 from seqml import InputError
 from tests.tune.service.serving import TOKEN, http
 from tune.service import api, browser, sessions, sign_in, tokens
@@ -120,8 +119,6 @@ def test_a_token_is_made_once_and_kept_private(tmp_path, monkeypatch):
     assert (len(token), place) == (64, str(tmp_path / "seqml/token"))
     assert stat.S_IMODE(tokens.token_file().stat().st_mode) == 0o600
     assert tokens.servers_token()[0] == token
-    assert tune.connect("localhost:1")._http.headers["Authorization"] == f"Bearer {token}"
-    assert "Authorization" not in tune.connect("elsewhere.invalid")._http.headers
     tokens.token_file().write_bytes(b"\xef\xbb\xbfedited\r\n")
     assert tokens.servers_token()[0] == "edited"
     monkeypatch.setenv("SEQML_TOKEN", "two words")
