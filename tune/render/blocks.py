@@ -1,8 +1,8 @@
 """The summary and the searches' points as lines of text, in a block for each protocol or search."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import pandas as pd
@@ -23,6 +23,8 @@ class Line:
     figures: list[str]
     best: bool
     notes: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """They fill the columns that other lines' keys have opened, where an empty entry does not apply."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Block:
     def labels(self) -> tuple[list[str], list[list[str]]]:
         """The headings and rows of the columns that name the cells."""
         keys = list(dict.fromkeys(key for line in self.lines for key in line.keys))
-        rows = [[show(line.keys[key]) if key in line.keys else "" for key in keys] for line in self.lines]
+        values = [[line.keys.get(key, line.settings.get(key)) for key in keys] for line in self.lines]
+        rows = [["" if value is None else show(value) for value in row] for row in values]
         if any(line.variant for line in self.lines):
             keys.insert(0, "variant")
             rows = [[line.variant or "", *row] for line, row in zip(self.lines, rows, strict=True)]
@@ -114,6 +117,7 @@ def _line(cell: CellEntry, row: Row, metrics: Sequence[Metric], axes: list[str])
         figures=[*texts, _share(row["n"], len(cell.trials))],
         best=row["best"],
         notes="" if pd.isna(row["notes"]) else printable(row["notes"]),
+        settings=cell.settings,
     )
 
 

@@ -120,9 +120,12 @@ def _side_by_side(block: Block, cells: Sequence[CellResults], key: str) -> Place
             notes.append(f"variant {cell.variant}")
         keys = {k: v for k, v in line.keys.items() if k not in hidden and k not in cell.searched}
         name = replace(line, variant=None if dropped else line.variant, keys=keys)
-        _, own = placed.setdefault((name.variant, *sorted((k, show(v)) for k, v in keys.items())), (name, {}))
+        row = name.variant, *sorted((k, show(v)) for k, v in keys.items())
+        name, own = placed.get(row, (name, {}))
         if value in own:
             return None
+        common = {k: v for k, v in name.settings.items() if line.settings.get(k) == v}
+        placed[row] = replace(name, settings=common), own
         own[value] = replace(line, notes=printable("; ".join(filter(None, [*notes, line.notes])))), cell
     named = any(name.variant or name.keys for name, _ in placed.values())
     return placed if named and len(placed) < len(cells) else None

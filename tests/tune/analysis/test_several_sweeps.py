@@ -1,6 +1,7 @@
 """Several sweeps, or versions of one, in one table."""
 
 import io
+import re
 import shutil
 from pathlib import Path
 
@@ -41,6 +42,25 @@ def keys(tables):
 
 def on_acc(tables, *columns):
     return tables.effects.query("metric == 'acc'")[list(columns)].to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "default"),
+    [("forward", True, "false"), ("weight_decay", 0.5, "0"), ("augment", ["flip"], "none")],
+)
+def test_a_setting_is_empty_only_where_it_does_not_apply(cli, key, value, default):
+    run("a", {"method": "ewc"}, grid={"method.strength": [1]})
+    run("b", variants={"with": {key: value}, "plain": {}})
+    for form in ([], ["--format=md"], ["--format=latex"]):
+        (line,) = [line for line in cli("table", "a", "b", *form).out.splitlines() if "plain" in line][:1]
+        assert re.findall(r"[\w.]+", line)[:4] == ["plain", "b", default, "sequential"]
+
+
+def test_a_row_of_several_cells_shows_only_the_settings_that_they_share(cli):
+    variants = {"usual": {}, "few": {"grid": {"queries": [3], "forward": [True]}}}
+    trial = {key: value for key, value in DOMAINS.items() if key != "queries"}
+    tune.sweep(sweep_of(trial, grid={"learner": ["protonet", "anil"]}, variants=variants))
+    assert "| usual |  | false |" in cli("table", "s", "--format=md").out
 
 
 def test_two_sweeps_give_the_table_of_one_grid_over_both():
