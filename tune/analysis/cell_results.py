@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from seqml.config import SHAPE
 from tune.planning.matching import SweptCell
-from tune.records.manifest import PROBLEM_KEYS
+from tune.records.manifest import PROBLEM_KEYS, problem_of
 from tune.records.results import StoredResult, mixed
 
 SWEEP, HASH = "sweep", "hash."
@@ -27,7 +26,7 @@ class CellResults(SweptCell):
         """Its value for each of the `PROBLEM_KEYS`. Only cells on one problem compete."""
         data = self._data(data_names(self.settings))
         own = self.settings | {key: data for key in ("dataset", "domains") if key in self.settings}
-        return tuple(own.get(SHAPE.get(key, key), own.get(key)) for key in PROBLEM_KEYS)
+        return tuple(problem_of(own).values())
 
     def problem_for(self, metric: str) -> tuple[Hashable, ...]:
         """The problem, and then the unseen data sets if they decide the metric."""

@@ -1,12 +1,12 @@
 """A sweep's manifest: all that its tables need to know, and which results they report."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from seqml.config import with_added
+from seqml.config import SHAPE, with_added
 from seqml.errors import InputError
 from tune.records.metrics import metric
 from tune.records.wording import printable
@@ -17,7 +17,7 @@ TRIAL_ID = re.compile(r"[0-9a-f]{4,16}")
 """A trial's id, or enough of its start."""
 PROBLEM_KEYS = (
     *("protocol", "dataset", "domains", "ways", "shots", "queries", "rotations", "disjoint_classes"),
-    *("eval_length", "eval_runs", "eval_tasks"),
+    *("eval_length", "eval_runs", "eval_tasks", "bn_eval"),
 )
 """They set the test that a cell faces. The shape is evaluation's, and the order of `domains` is ignored."""
 
@@ -146,6 +146,21 @@ class Manifest(BaseModel):
     def as_stored(self) -> dict[str, Any]:
         """Without the `search` and `point` of a cell that is not searched, as format 1 has it."""
         return self.model_dump(exclude_unset=True)
+
+
+def problem_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The value of each of the `PROBLEM_KEYS`. Without batch norm, scoring is never transductive."""
+    problem = {key: settings.get(SHAPE.get(key, key), settings.get(key)) for key in PROBLEM_KEYS}
+    if problem["bn_eval"] and not _may_use_batch_norm(settings):
+        problem["bn_eval"] = "running"
+    return problem
+
+
+def _may_use_batch_norm(settings: Mapping[str, Any]) -> bool:
+    """Only the heads of `conv` have one, and a frozen backbone is scored with its own statistics."""
+    if settings.get("backbone", "conv") == "conv":
+        return settings.get("heads") != "none" or settings.get("trunk_norm") != "none"
+    return not settings.get("backbone.frozen")
 
 
 def check_trial_id(given: Any) -> str:

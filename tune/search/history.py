@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from seqml.config import SHAPE
-from tune.records.manifest import PROBLEM_KEYS, CellEntry, SearchEntry, TrialEntry
+from tune.records.manifest import PROBLEM_KEYS, CellEntry, SearchEntry, TrialEntry, problem_of
 from tune.records.metrics import signed
 from tune.records.results import StoredResult
 from tune.records.wording import count, label
@@ -154,11 +153,11 @@ class History:
             notes.append(f"only the start of a grid of {whole:,}")
         if self._final:
             notes.append("reported on final seeds")
-        held = [key for key, own in SHAPE.items() if own in self._cell.settings]
-        problem = ({*PROBLEM_KEYS, *SHAPE.values()} - {*held}) | {
-            *["unseen"] * ("val_unseen_acc" in self.objectives)
-        }
-        if keys := [key for key in search.space if key in problem]:
+        problems = [problem_of(point.settings) for point in self.points]
+        keys = [key for key in PROBLEM_KEYS if any(each[key] != problems[0][key] for each in problems)]
+        if "unseen" in search.space and "val_unseen_acc" in self.objectives:
+            keys.append("unseen")
+        if keys:
             notes.append("search changes the problem: " + ", ".join(keys))
         if search.skipped:
             notes.append(f"invalid points skipped ({search.skipped})")
