@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from seqml.metrics import FASTEST_TAU, Array, Decay, fit_decays
 from tune.analysis.cell_results import CellResults
@@ -70,7 +71,7 @@ def decays(
             row = summary[cell.number] | {"cell": cell.number, "name": cell.name}
             if (curves := run_curves(store, cell, "mean_curve")) is not None:
                 row |= {"runs": curves.shape[1], **intervals(curves, cell.settings["ways"])}
-                if np.isnan([row["tau"], row["tau_bound"]]).all():
+                if pd.isna(row["tau"]) and pd.isna(row["tau_bound"]):
                     row |= {"tau_low": np.nan, "tau_high": np.nan}
             yield row
 
