@@ -55,7 +55,7 @@ def _key(config: Config, part: str, key: str) -> str:
 def _dropping(name: str, counts: Sequence[int], needed: int) -> str:
     """Advice, where most classes are large enough."""
     few = 2 * sum(count < needed for count in counts) < len(counts)
-    return f". To drop such classes, give it as {advice(name, f'min_images: {needed}')}." if few else ""
+    return f". To drop such classes, give it as {advice(name, min_images=needed)}." if few else ""
 
 
 def _dividing(dataset: Dataset, ways: int, trained: bool) -> str:
@@ -68,12 +68,12 @@ def _dividing(dataset: Dataset, ways: int, trained: bool) -> str:
     if options.labels_per_split or total < (2 * ways if trained else ways):
         return ""
     if not trained:
-        return f". To score all its classes, give it as {advice(dataset.name, 'split: [0, 0, 1]')}."
+        return f". To score all its classes, give it as {advice(dataset.name, split=[0, 0, 1])}."
     share = max(ways, round(total / 5))
     counts = [total - 2 * share, share, share] if total >= 3 * ways else [total - ways, 0, ways]
     # `val: false` may have left out classes, which counts would have to include.
     split = counts if options.val else [0.5, 0.5]
-    return f". To divide its classes anew, give it as {advice(dataset.name, f'split: {split}')}."
+    return f". To divide its classes anew, give it as {advice(dataset.name, split=split)}."
 
 
 def _check_classes(config: Config, part: str, dataset: Dataset, trained: bool) -> None:

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from filelock import FileLock
@@ -27,6 +27,9 @@ from seqml.data.spool import Spool
 from seqml.errors import InputError
 
 VERSION = revision("decoding")
+READERS = 2
+"""Raised when some files are read as other classes or splits. Those get a new fingerprint, and the
+results of all others stay current, which they would not under a new revision of `decoding`."""
 _LENGTH_BYTES = 8
 
 
@@ -96,8 +99,8 @@ def _read(name: str, file: IO[bytes], stamp: str) -> Dataset:
         raise ValueError("the entry is cut short")
     end = len(content) - _LENGTH_BYTES - length
     index = json.loads(content[end:-_LENGTH_BYTES].tobytes())
-    if index["stamp"] != stamp:
-        raise ValueError("the source has changed")
+    if (index["stamp"], index["readers"]) != (stamp, READERS):
+        raise ValueError("the source has changed, or how it is read")
     images = content[:end].reshape(index["shape"])
     splits, start = {}, 0
     for split in SPLITS:
@@ -112,7 +115,9 @@ def _read(name: str, file: IO[bytes], stamp: str) -> Dataset:
 def _write(name: str, file: IO[bytes], reading: Reading, size: int, stamp: str) -> None:
     listed = isinstance(reading.samples, list)
     if parse(name)[1].labels_per_split:
-        samples = (each._replace(label=f"{each.split}/{each.label}") for each in reading.samples)
+        samples = (
+            each._replace(label=each.label and f"{each.split}/{each.label}") for each in reading.samples
+        )
         reading = reading._replace(samples=list(samples) if listed else samples)
     if listed and not reading.faults:
         divide(name, Counter(sample[:2] for sample in reading.samples))
@@ -128,8 +133,16 @@ def _write(name: str, file: IO[bytes], reading: Reading, size: int, stamp: str) 
                 fingerprint.update(pixels)
                 file.write(pixels)
     least = parse(name)[1].min_images or 0
-    index = {"stamp": stamp, "fingerprint": fingerprint.hexdigest(), "shape": shape, "classes": classes}
+    index: dict[str, Any] = {
+        "stamp": stamp,
+        "fingerprint": fingerprint.hexdigest(),
+        "shape": shape,
+        "classes": classes,
+    }
     index["split_by"], index["notes"] = describe(name, spool.by), [*reading.notes, *spool.notes(splits)]
+    if reading.labelled_by:
+        index["split_by"] += f". Its classes are those of {reading.labelled_by}"
+    index["readers"] = READERS
     index["dropped"] = sorted(label for label, rows in spool.rows.items() if len(rows) < least)
     text = json.dumps(index).encode()
     file.write(text + len(text).to_bytes(_LENGTH_BYTES, "little"))

@@ -32,7 +32,7 @@ class Published:
     places: tuple[str, ...] = ()
     """Such names of folders and archives that may hold it, but do not mean it."""
     no_splits: tuple[str, ...] = ()
-    """Patterns for the makers' and libraries' files that look like a split of classes, and are none."""
+    """Patterns for the makers' and libraries' files that look like a split or labels, and are none."""
     labels: str = ""
     """What the names of its classes match, if seqml has no list of them."""
 
@@ -102,7 +102,7 @@ PUBLISHED = {
             ),
         ),
         aliases=("cub200", "cub2011", "cub2002011", "cubirds", "cubirds200"),
-        no_splits=("train_test_split.txt",),
+        no_splits=("train_test_split.txt", "images.txt"),
     ),
     "aircraft": Published(
         100,
@@ -127,7 +127,7 @@ PUBLISHED = {
         100_000,
         _RESEARCH,
         aliases=("tinyimagenet200",),
-        no_splits=("val_annotations.txt",),
+        no_splits=("val_annotations.txt", "*_boxes.txt"),
         labels=r"n\d{8}",
     ),
     "gtsrb": Published(
@@ -136,7 +136,7 @@ PUBLISHED = {
         "free to use, with a citation",
         aliases=("gtsrbgermantrafficsign",),
         places=("gtsrbfinaltrainingimages", "gtsrbtrainingfixed"),
-        no_splits=("Readme*.txt", "GT-*.csv"),
+        no_splits=("Readme*.txt", "GT-*.csv", "Meta.csv"),
         labels=r"0*([1-3]?\d|4[0-2])(_.*)?",
     ),
 }

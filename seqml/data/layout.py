@@ -2,19 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 
 from seqml.data.dataset import SPLITS
 from seqml.data.files import IMAGE_ENDINGS, TABLE_ENDINGS, Entry
-from seqml.data.listed import Listed, listed
-from seqml.data.lists import looks_like_split, part_of
-from seqml.data.options import advice, parse
+from seqml.data.list_files import FEWEST_NAMES, holds_labels, lists_among
+from seqml.data.list_rows import Listed, folder_of, split_above
+from seqml.data.listed import file_names, ignoring, listed
+from seqml.data.options import parse
 from seqml.data.source import Reading, Sample
-from seqml.data.splitting import SHARES, split_named
+from seqml.data.splitting import split_named
 from seqml.data.tables import read_tables
 from seqml.errors import InputError
 
-_EXPECTED = "Expected class/image, or train/class/image with val and test beside it."
+_EXPECTED = "Expected class/image, train/class/image with val and test beside it, or a table of labels."
 
 
 def images_in(entries: Iterable[Entry]) -> list[Entry]:
@@ -37,15 +37,23 @@ def has_split_folders(images: Iterable[Entry]) -> bool:
     return any(len(image.parts) > 2 and split_named(image.parts[-3]) for image in images)
 
 
-def read_folders(name: str, entries: Sequence[Entry], where: object) -> Reading:
+def read_folders(name: str, entries: Sequence[Entry], where: object, known: Sequence[str] = ()) -> Reading:
     """Lists, split/class/image, class/image or tables, inside any number of wrapping folders."""
     images = images_in(entries)
     tables = [entry for entry in entries if entry.opener and entry.parts[-1].lower().endswith(TABLE_ENDINGS)]
-    if tables and len({image.parts[:-1] for image in images}) < 2:  # A picture may stand beside them.
+    labels_images = len(images) >= FEWEST_NAMES and any(map(holds_labels, tables))
+    # A picture may stand beside them.
+    if tables and not labels_images and len({image.parts[:-1] for image in images}) < 2:
+        if lists := lists_among([entry for entry in entries if entry not in tables], images, known, False):
+            raise InputError(
+                f"The data set {name} is read from {file_names(tables)}, to which seqml cannot apply "
+                f"{file_names(lists)}. Give the split as a column `split`, or do without those lists: "
+                f"{ignoring(name, lists, tables)}."
+            )
         return Reading(read_tables(name, tables))
     if not images:
         raise InputError(f"{where} holds no images. {_EXPECTED}")
-    if reading := read_lists(name, entries):
+    if reading := read_lists(name, entries, known):
         return reading
     divided = has_split_folders(images)
     _check_shape(images, 3 if divided else 2)
@@ -57,53 +65,69 @@ def read_folders(name: str, entries: Sequence[Entry], where: object) -> Reading:
     )
 
 
-def lists_among(entries: Sequence[Entry], known: Sequence[str] = ()) -> list[Entry]:
-    """The files that match a `known` pattern are no split of classes."""
-    holding = {image.parts[:-1] for image in images_in(entries)}
-    found = [
-        entry
-        for entry in entries
-        if entry.opener and not any(fnmatchcase(entry.parts[-1], pattern) for pattern in known)
-        if (len(holding) == 1 or entry.parts[:-1] not in holding or not entry.parts[:-1])
-        and looks_like_split(entry)
-    ]
-    # Beside lists for train and test, one such as trainval.txt has no say.
-    own = [entry for entry in found if part_of(entry)]
-    return own if {"train", "test"} <= set(map(part_of, own)) else found
-
-
 def read_lists(name: str, entries: Sequence[Entry], known: Sequence[str] = ()) -> Reading | None:
-    """None if it has no lists, or need not heed them."""
-    images, options, found = images_in(entries), parse(name)[1], lists_among(entries, known)
-    holding = {image.parts[:-1] for image in images}
-    if not found:
+    """None if it has no lists, or they say just what its split folders do.
+
+    The files that match a `known` pattern are the makers', and give no split or classes.
+    """
+    images = images_in(entries)
+    depth = _split_depth(images)
+    divided = depth is not None and len({image.parts[depth] for image in images}) > 1
+    found = lists_among(entries, images, known, divided)
+    if not (chosen := listed(name, found, images)):
+        if label := parse(name)[1].label:
+            raise InputError(f"The data set {name} has no table with a column {label} beside its images.")
         return None
-    in_folders = has_split_folders(images) and all(
-        len(i.parts) > 2 and split_named(i.parts[-3]) for i in images
-    )
-    try:
-        chosen = listed(found, images, options.label)
-    except InputError as error:
-        if len(holding) > 1 and (in_folders or options.split):
-            return None
-        way = f" To ignore the lists and divide its classes anew: {advice(name, f'split: {list(SHARES)}')}."
-        fault = f"The data set {name} seems to have a split, which seqml cannot use. {error}."
-        raise InputError(fault + way * (len(holding) > 1)) from None
-    names = ", ".join("/".join(entry.parts[-2:]) for entry in found)
-    if in_folders and not _overlap(images):
-        if other := next((each for each in chosen if split_named(each.image.parts[-3]) != each.split), None):
+    by = f"the lists {file_names(found)}"
+    in_folders = all(each.label == folder_of(each.image) for each in chosen)
+    labelled_by = "" if in_folders or chosen[0].split else file_names(found)
+    if not chosen[0].split:
+        chosen, by = _split_by_folders(chosen)
+    if divided and has_split_folders(images) and all(map(split_above, images)):
+        moved = next((each for each in chosen if each.split != split_above(each.image)), None)
+        if moved and not _overlap(images):
             raise InputError(
-                f"The lists {names} have {other.image} in {other.split}. Remove them, or move it."
+                f"The lists {file_names(found)} have {moved.image} in {moved.split}. Remove them, or move it."
             )
-        return None
-    by, notes = f"the lists {names}", _unlisted(images, chosen)
-    return Reading(
-        [Sample(split, label, image.read, str(image), by) for image, split, label in chosen], notes
-    )
+        if in_folders and not moved:
+            chosen += _unlisted_splits(images, chosen)
+            if len(chosen) == len(images):
+                return None
+    own = [Sample(each.split, each.label or "", each.image.read, str(each.image), by) for each in chosen]
+    return Reading(own, _unlisted(images, chosen), labelled_by=labelled_by)
 
 
 def samples(labelled: Iterable[tuple[Entry, str]], splits: Mapping[str, str], by: str) -> Reading:
     return Reading([Sample(splits[label], label, image.read, str(image), by) for image, label in labelled])
+
+
+def _split_depth(images: Sequence[Entry]) -> int | None:
+    """The innermost place in the images' paths where every folder is named for a split."""
+    for depth in reversed(range(min((len(image.parts) for image in images), default=0) - 1)):
+        folders = {image.parts[depth] for image in images}
+        if all(split_named(folder, further=True) for folder in folders) and any(map(split_named, folders)):
+            return depth
+    return None
+
+
+def _split_by_folders(chosen: list[Listed]) -> tuple[list[Listed], str]:
+    """A table's images with the split of their folders, if any, and what gave it."""
+    images = [each.image for each in chosen]
+    if (depth := _split_depth(images)) is None:
+        if not has_split_folders(images):
+            return chosen, ""
+        _check_shape(images, 3)
+        depth = -3
+    folders = _split_folders(images, depth)
+    own = [each._replace(split=folders[each.image.parts[depth]]) for each in chosen]
+    return own, f"its folders {', '.join(folders)}"
+
+
+def _unlisted_splits(images: Sequence[Entry], chosen: Sequence[Listed]) -> list[Listed]:
+    """The images of the split folders that no list speaks of."""
+    splits = {each.split for each in chosen}
+    whole = (Listed(image, split_above(image) or "", folder_of(image)) for image in images)
+    return [each for each in whole if each.split not in splits]
 
 
 def _overlap(images: Iterable[Entry]) -> bool:
@@ -132,11 +156,11 @@ def _check_shape(images: Sequence[Entry], depth: int) -> None:
             raise InputError(f"The images {image} and {other} do not fit one layout. {_EXPECTED}")
 
 
-def _split_folders(images: Sequence[Entry]) -> dict[str, str]:
-    """The split that each of them holds."""
+def _split_folders(images: Sequence[Entry], depth: int = -3) -> dict[str, str]:
+    """The split that each folder at this place in the images' paths holds."""
     folders: dict[str, str] = {}
     for image in images:
-        folder = image.parts[-3]
+        folder = image.parts[depth]
         split = split_named(folder, further=True)
         if split is None:
             raise InputError(f"The image {image} is under {folder}, which is not train, val or test.")

@@ -1,160 +1,179 @@
-"""The images that a split's lists name."""
+"""What a data set's lists say together. Each of them is used, or agrees with the others, or is refused."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from seqml.data.files import IMAGE_ENDINGS, Entry
-from seqml.data.lists import Row, read_rows
+from seqml.data.files import Entry
+from seqml.data.image_index import Images
+from seqml.data.list_files import ImageNames
+from seqml.data.list_rows import MOST_NAMED, Listed, folder_of, one_to_one, resolve, split_above
+from seqml.data.lists import read_rows
+from seqml.data.options import advice, parse
 from seqml.data.splitting import split_named
 from seqml.errors import InputError
 
-MOST_NAMED = 10
+Lists = Mapping[Entry, Sequence[Listed]]
 
 
-class Listed(NamedTuple):
-    image: Entry
-    split: str
-    label: str
+class ListError(InputError):
+    """The list `entry` cannot be used."""
+
+    def __init__(self, entry: Entry, message: str) -> None:
+        super().__init__(message)
+        self.entry = entry
 
 
-def listed(lists: Sequence[Entry], images: Sequence[Entry], label: str | None) -> list[Listed]:
-    """Several lists of one split must name the same classes. Then the most precise one counts."""
-    index, splits = Images(images), dict[str, tuple[Entry, list[Listed]]]()
+def listed(name: str, lists: Sequence[Entry], images: Sequence[Entry]) -> list[Listed]:
+    """The images that the lists choose, with their classes. Empty if they give neither those nor a split."""
+    try:
+        return _combined(name, lists, images)
+    except ListError as error:
+        unwanted = [entry for entry in lists if _family(entry) == _family(error.entry)]
+        kept = [entry for entry in lists if entry not in unwanted]
+        tables = list(filter(ImageNames(images).is_table, lists))
+        if parse(name)[1].split and error.entry not in tables:  # The option replaces lists of classes.
+            return listed(name, tables, images)
+        fault = f"The data set {name} seems to have a split or labels in {file_names(lists)}. {error}."
+        way = ignoring(name, unwanted, [*kept, *images])
+        if kept:
+            fault += f" To do without {file_names(unwanted)}: {way}."
+        elif len({folder for folder in map(folder_of, images) if not split_named(folder)}) > 1:
+            fault += f" To go by the folders alone: {way}."
+        raise InputError(fault) from None
+
+
+def file_names(lists: Sequence[Entry]) -> str:
+    names = ", ".join("/".join(entry.parts[-2:]) for entry in lists[:MOST_NAMED])
+    return f"{names} and {len(lists) - MOST_NAMED:,} more" if len(lists) > MOST_NAMED else names
+
+
+def _family(entry: Entry) -> list[str]:
+    """What the lists of one split into train, val and test have in common."""
+    words = re.split(r"([^a-z]+|class(?:es)?|list)", "/".join(entry.parts).lower())
+    return [word for word in words if not split_named(word, further=True)]
+
+
+def ignoring(name: str, unwanted: Sequence[Entry], kept: Sequence[Entry]) -> str:
+    """Advice that names each list's outermost folder that holds nothing else, or else the list."""
+    needed = {part for entry in kept for part in entry.parts}
+    names = (
+        next((part for part in entry.parts if part not in needed), entry.parts[-1]) for entry in unwanted
+    )
+    patterns = dict.fromkeys(re.sub(r"[\[\],]", "?", own) for own in names)
+    return advice(name, ignore=[*parse(name)[1].ignore, *patterns])
+
+
+def _combined(name: str, lists: Sequence[Entry], images: Sequence[Entry]) -> list[Listed]:
+    index, rows = Images(images), {}
     for entry in lists:
-        found = _resolve(read_rows(entry, label), index, entry)
+        with _blaming(entry):
+            rows[entry] = read_rows(entry, parse(name)[1].label)
+
+    def resolved(entry: Entry, classes: Mapping[str, Sequence[Entry]]) -> list[Listed]:
+        with _blaming(entry):
+            return resolve(name, entry, rows.pop(entry), index, classes)
+
+    unsplit = {entry: resolved(entry, {}) for entry in lists if not rows[entry][0].split}
+    tables = {entry: own for entry, own in unsplit.items() if own[0].label is not None}
+    chosen = _by_folder([*_merged(tables).values()], index)
+    if rows:
+        classes = defaultdict(list)
+        for each in chosen:
+            classes[each.label or ""].append(each.image)
+        splits: Lists = {entry: _by_folder(resolved(entry, classes), index) for entry in [*rows]}
+        splits = _with_labels(splits, {each.image: each.label for each in chosen}, index)
+        chosen = [*_merged(_most_precise(splits)).values()]
+    by_image = {each.image: each for each in chosen}
+    for entry in (entry for entry in unsplit if entry not in tables):
+        _check_names_all(entry, unsplit[entry], by_image or images)
+    return [by_image[image] for image in images if image in by_image]
+
+
+@contextmanager
+def _blaming(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise ListError(entry, str(error)) from None
+
+
+def _merged(lists: Lists) -> dict[Entry, Listed]:
+    merged: dict[Entry, Listed] = {}
+    for entry, own in lists.items():
+        for each in own:
+            first = merged.setdefault(each.image, each)
+            if (first.split, first.label) != (each.split, each.label):
+                places = (" in ".join(filter(None, (one.label, one.split))) for one in (first, each))
+                raise ListError(entry, f"{each.image} is listed as {', and as '.join(places)}")
+    return merged
+
+
+def _by_folder(found: list[Listed], images: Images) -> list[Listed]:
+    """Where labels only repeat the folders, those are the classes. Numbers may start again in each split."""
+    files = [each for each in found if not each.whole]
+    if not all(each.label and _class_folder(each.image, images) for each in files):
+        return found
+    pairs = {(split_above(each.image), each.label, folder_of(each.image)) for each in files}
+    if one_to_one(pair[1:] for pair in pairs) or one_to_one((pair[:2], pair[2]) for pair in pairs):
+        return [each if each.whole else each._replace(label=folder_of(each.image)) for each in found]
+    return found
+
+
+def _class_folder(image: Entry, images: Images) -> str:
+    """The name of its folder, if that could be a class's."""
+    return folder_of(image) if images.in_folders and not split_named(folder_of(image)) else ""
+
+
+def _with_labels(lists: Lists, table: Mapping[Entry, str | None], images: Images) -> Lists:
+    """An image that its list gives no class has that of the `table`, or else of its folder."""
+    given = [
+        (each.image, each.label) for own in lists.values() for each in own if each.label and not each.whole
+    ]
+    by_folder = all(label == folder_of(image) for image, label in (*given, *table.items()))
+
+    def label(image: Entry) -> str:
+        return table.get(image) or (_class_folder(image, images) if by_folder else "")
+
+    found = {}
+    for entry, own in lists.items():
+        if not one_to_one(
+            (each.label, table[each.image]) for each in own if each.label and each.image in table
+        ):
+            raise ListError(entry, f"{entry} gives other classes than the table of labels beside it")
+        found[entry] = [
+            each._replace(label=label(each.image)) if each.label is None else each for each in own
+        ]
+    if not any(each.label for own in found.values() for each in own):
+        raise ListError(entry, f"{entry} does not say which column is the class. Head that column `label`")
+    return found
+
+
+def _most_precise(lists: Lists) -> Lists:
+    """The lists of one split must name the same images, or the classes of those images."""
+    splits: dict[str, tuple[Entry, list[Listed]]] = {}
+    for entry, found in lists.items():
         for split in dict.fromkeys(each.split for each in found):
             own = [each for each in found if each.split == split]
             other, theirs = splits.setdefault(split, (entry, own))
             if {each.label for each in own} != {each.label for each in theirs}:
-                raise InputError(f"{other} and {entry} give different classes for {split}. Remove one")
-            splits[split] = (entry, own) if len(own) < len(theirs) else (other, theirs)
-    del index
-    seen: dict[Entry, Listed] = {}
-    for each in (each for _, own in splits.values() for each in own):
-        if (first := seen.setdefault(each.image, each)) != each:
-            raise InputError(
-                f"{each.image} is listed as {first.label} in {first.split}, "
-                f"and as {each.label} in {each.split}"
-            )
-    return [seen[image] for image in images if image in seen]
+                raise ListError(entry, f"{other} and {entry} give different classes for {split}")
+            if own[0].whole == theirs[0].whole and set(own) != set(theirs):
+                raise ListError(entry, f"{other} and {entry} give different images for {split}")
+            if theirs[0].whole and not own[0].whole:
+                splits[split] = entry, own
+    precise: dict[Entry, list[Listed]] = defaultdict(list)
+    for entry, own in splits.values():
+        precise[entry] += own
+    return precise
 
 
-def _resolve(rows: Sequence[Row], images: "Images", entry: Entry) -> list[Listed]:
-    found: list[Listed] = []
-    files: list[tuple[Entry, Row, str | None]] = []
-    absent = []
-    for row in rows:
-        if file := next(_files(row, images), None):
-            files.append(file)
-        elif folder := next(
-            filter(None, (images.folder(cell, row.where) for cell in _class_cells(row))), None
-        ):
-            name = folder[0] if row.label is None or row.label in row.cells else row.label
-            found += [Listed(image, row.split, name) for image in folder[1]]
-        else:
-            absent.append(
-                f"{' '.join(row.cells)!r:.80}{row.where.removeprefix(str(entry)).replace(', ', ' in ')}"
-            )
-    if absent:
-        more = f", and {len(absent) - MOST_NAMED:,} more" * (len(absent) > MOST_NAMED)
-        raise InputError(
-            f"{entry} lists what is no image or class folder here: {', '.join(absent[:MOST_NAMED])}{more}"
+def _check_names_all(entry: Entry, own: Sequence[Listed], used: Collection[Entry]) -> None:
+    """A list of some images, without classes or a split, may be meant to choose them or to leave them out."""
+    named = {each.image for each in own}
+    if count := sum(image not in named for image in used):
+        raise ListError(
+            entry,
+            f"{entry} names all but {count:,} of the images, and gives them neither a class nor a split",
         )
-    # Labels are often numbers that start again in each list. Where they only repeat the folders, those count.
-    pairs = {(label, image.parts[-2:-1]) for image, _, label in files}
-    labels, folders = ({pair[side] for pair in pairs} for side in (0, 1))
-    in_classes = images.in_folders and all(own and not split_named(own[0]) for own in folders)
-    by_folder = in_classes and (labels == {None} or len(pairs) == len(labels) == len(folders))
-    if None in labels and not by_folder:
-        row = next(row for _, row, label in files if label is None)
-        raise InputError(f"{row.where} does not say which column is the class. Head that column `label`")
-    return found + [
-        Listed(image, row.split, image.parts[-2] if by_folder else str(label)) for image, row, label in files
-    ]
-
-
-def _files(row: Row, images: "Images") -> Iterator[tuple[Entry, Row, str | None]]:
-    """The image that a row names, with its label. A line of text may be a path, a space and the label."""
-    readings = [row.cells]
-    if len(row.cells) == 1 and (parts := re.fullmatch(r"(.+?\.\w{3,4})[\s,;]+(\S.*)", row.cells[0])):
-        readings.append(parts.groups())
-    for cells in readings:
-        # A name without an ending could be a class's or an index, so it comes last, and never alone.
-        for cell in sorted(cells, key=lambda cell: "." not in cell):
-            rest = [other for other in cells if other != cell]
-            label = row.label or (rest[0] if len(rest) == 1 else None)
-            plain = "." not in cell and (label in (None, cell) or images.folder(cell, row.where))
-            if not plain and (image := images.file(cell, [label, row.split], row.where)):
-                yield image, row, label
-
-
-def _class_cells(row: Row) -> list[str]:
-    """A row with a file's name is about that file, also if it is missing."""
-    about_a_file = any(cell.lower().endswith(IMAGE_ENDINGS) for cell in row.cells)
-    return (
-        []
-        if about_a_file or (len(row.cells) > 1 and row.label is None)
-        else [row.cells[0] if len(row.cells) == 1 else row.label or ""]
-    )
-
-
-class Images:
-    """Finds what a list names among a data set's own images. No path in a list is ever opened."""
-
-    def __init__(self, images: Sequence[Entry]) -> None:
-        self._files: dict[str, list[Entry]] = defaultdict(list)
-        """By their names without the ending."""
-        self._folders: dict[str, dict[tuple[str, ...], list[Entry]]] = defaultdict(dict)
-        for image in images:
-            self._files[image.parts[-1].rpartition(".")[0]].append(image)
-            if folder := image.parts[:-1]:
-                self._folders[folder[-1]].setdefault(folder, []).append(image)
-                if len(folder) > 1 and folder[-1] == "images":  # as in Tiny ImageNet
-                    self._folders[folder[-2]].setdefault(folder[:-1], []).append(image)
-        self.in_folders = len(self._folders) > 1
-
-    def folder(self, cell: str, where: str) -> tuple[str, list[Entry]] | None:
-        """The class folder's name, with as much of its path as tells it from others, and its images."""
-        parts = _parts(cell)
-        candidates = self._folders.get(parts[-1], {}) if parts else {}
-        if (found := _closest(parts, list(candidates), cell, where)) is None:
-            return None
-        return "/".join(found[-2:]) if len(candidates) > 1 else found[-1], candidates[found]
-
-    def file(self, cell: str, hints: Sequence[str | None], where: str) -> Entry | None:
-        """Among files of one name, it is the one with that path, or else in a folder that a hint names."""
-        parts = _parts(cell)
-        name = parts[-1] if parts else ""
-        candidates = [each for each in self._files.get(name.rpartition(".")[0], []) if each.parts[-1] == name]
-        candidates += self._files.get(name, [])
-        if len(parts) == 1:
-            for hint in hints:
-                candidates = [each for each in candidates if hint in each.parts[:-1]] or candidates
-        by_folder = {each.parts[:-1]: each for each in candidates}
-        found = _closest(parts[:-1], list(by_folder), cell, where, least=len(parts) > 1 and self.in_folders)
-        return None if found is None else by_folder[found]
-
-
-def _parts(path: str) -> tuple[str, ...]:
-    return tuple(part for part in re.split(r"[/\\]", path) if part not in ("", "."))
-
-
-def _closest(
-    wanted: tuple[str, ...], paths: list[tuple[str, ...]], cell: str, where: str, least: int = 0
-) -> tuple[str, ...] | None:
-    """The path whose end agrees longest, since a list may come from another machine."""
-
-    def agreement(path: tuple[str, ...]) -> int:
-        return len(
-            list(takewhile(lambda pair: pair[0] == pair[1], zip(wanted[::-1], path[::-1], strict=False)))
-        )
-
-    lengths = list(map(agreement, paths))
-    longest = max([*lengths, least])
-    best = [path for path, length in zip(paths, lengths, strict=True) if length == longest]
-    if len(best) > 1:
-        raise InputError(f"{where}: {cell} could be in {'/'.join(best[0])} or in {'/'.join(best[1])}")
-    return best[0] if best else None

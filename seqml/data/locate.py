@@ -2,17 +2,28 @@
 
 import difflib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
 from seqml.data.catalog import MINIIMAGENET_PICKLES, PUBLISHED, Archive
 from seqml.data.download import download_path
-from seqml.data.files import ARCHIVE_ENDINGS, TABLE_ENDINGS, dangling, is_hidden, listing, reading, stamp
-from seqml.data.layout import read_folders
+from seqml.data.files import (
+    ARCHIVE_ENDINGS,
+    TABLE_ENDINGS,
+    Entry,
+    dangling,
+    is_hidden,
+    listing,
+    reading,
+    stamp,
+)
+from seqml.data.layout import images_in, read_folders
 from seqml.data.names import called, published_at, stem
+from seqml.data.options import parse
 from seqml.data.published import read_published
 from seqml.data.source import Reading, Source
 from seqml.data.spool import refuse
@@ -57,7 +68,9 @@ class Location:
         if self.known and self.torchmeta:
             yield Reading(read_files(self.known, self.paths))
             return
-        with listing(self.paths) as entries:
+        with listing(self.paths) as found:
+            patterns = parse(name)[1].ignore
+            entries = [entry for entry in found if not _ignored(entry, patterns)]
             links = dangling(self.paths)
             try:
                 if self.known:
@@ -68,6 +81,12 @@ class Location:
                 refuse(name, links)  # They may be the cause.
                 raise
             yield reading._replace(faults=links)
+
+
+def _ignored(entry: Entry, patterns: Sequence[str]) -> bool:
+    """Whether a pattern matches its name or a folder's above it, and it is no image."""
+    named = any(fnmatchcase(part, pattern) for pattern in patterns for part in entry.parts)
+    return named and not images_in([entry])
 
 
 def locate(name: str, root: Path | None) -> Location:

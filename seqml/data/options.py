@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from seqml.errors import InputError
 from seqml.fields import Count, NonNegative, Settings, validate
@@ -22,6 +22,19 @@ def _slice(given: Any) -> Any:
     if not (found and 1 <= int(found[1]) <= int(found[2]) <= MOST_SLICES):
         raise ValueError(f"should be such as 2/4, for the second of four slices, of {MOST_SLICES:,} at most")
     return found.groups()
+
+
+def _patterns(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+def _pattern(given: str) -> str:
+    if not re.fullmatch(r"[^\[\],/]+", given):
+        raise ValueError("should be the name of a file or folder, without its path. It may hold * and ?")
+    return given
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
 
 
 class _Slices(Settings):
@@ -38,6 +51,8 @@ class DataOptions(Settings):
     """The column or array that holds the classes."""
     labels_per_split: bool = False
     """Whether one label means another class in each split, as when their numbers start again."""
+    ignore: Annotated[tuple[Pattern, ...], BeforeValidator(_patterns)] = ()
+    """The names of lists and tables to pass over, or of their folders."""
     slice: Annotated[tuple[int, int], BeforeValidator(_slice)] | None = None
     """Which of how many equal parts of each split's classes, from 1."""
 
@@ -60,7 +75,7 @@ class DataOptions(Settings):
     def __str__(self) -> str:
         def text(value: Any) -> str:
             if isinstance(value, tuple):
-                return "/".join(f"{part:g}" for part in value)
+                return "/".join(part if isinstance(part, str) else f"{part:g}" for part in value)
             return str(value).lower() if isinstance(value, bool) else str(value)
 
         return ",".join(
@@ -124,17 +139,23 @@ def parse(name: str) -> tuple[str, DataOptions]:
         return name, DataOptions()
     pairs = (pair.partition("=") for pair in found[2].split(","))
     given = {
-        key.strip(): text.split("/") if key.strip() == "split" else text.strip() for key, _, text in pairs
+        key.strip(): text.split("/") if key.strip() in ("split", "ignore") else text.strip()
+        for key, _, text in pairs
     }
     return found[1], validate(DataOptions, given, f"{found[1]}: ")
 
 
-def advice(name: str, option: str) -> str:
-    """How to add an option, in a form that a sweep file and the command line both take."""
+def advice(name: str, **changes: Any) -> str:
+    """The data set with these options too, in a form that a sweep file and the command line both take."""
+
+    def text(value: Any) -> str:
+        plain = isinstance(value, str) and re.fullmatch(r"[\w./~-]*[a-z][\w./~-]*", value)
+        return (
+            value
+            if plain and value not in ("true", "false", "null")
+            else json.dumps(value, ensure_ascii=False)
+        )
+
     base, options = parse(name)
-    given = options.model_dump(mode="json", exclude_defaults=True)
-    others = [
-        f"{key}: {json.dumps(value)}" for key, value in given.items() if not option.startswith(f"{key}:")
-    ]
-    own = base if re.fullmatch(r"[\w./~-]*[a-z][\w./~-]*", base) else json.dumps(base, ensure_ascii=False)
-    return "{" + ", ".join([f"name: {own}", *others, option]) + "}"
+    given = {"name": base} | options.model_dump(mode="json", exclude_defaults=True) | changes
+    return "{" + ", ".join(f"{key}: {text(value)}" for key, value in given.items()) + "}"

@@ -10,7 +10,8 @@ from PIL import Image
 from seqml.data import layout
 from seqml.data.catalog import MINIIMAGENET_PICKLES, PUBLISHED, has_class, published_split, resembles
 from seqml.data.files import Entry
-from seqml.data.lists import part_of, read_rows
+from seqml.data.list_files import lists_among
+from seqml.data.lists import read_rows
 from seqml.data.options import parse
 from seqml.data.pickles import plain, read_pickle, text
 from seqml.data.source import Reading, Sample
@@ -26,8 +27,9 @@ def read_published(name: str, given: str, entries: Sequence[Entry], where: objec
 
     Unless `sure` to be that set, it is read as the user's own if its classes are not the published ones.
     """
+    known = PUBLISHED[name].no_splits
     if not PUBLISHED[name].archives:
-        return read_training_part(name, given, entries) or layout.read_folders(given, entries, where)
+        return read_training_part(name, given, entries) or layout.read_folders(given, entries, where, known)
     divided = [entry for entry in entries if len(entry.parts) == 3 and split_named(entry.parts[0])]
     pairs = {(image.parts[0], image.parts[1]) for image in layout.images_in(divided)}
     if not sure and len(dict(pairs)) > 1 and len({label for _, label in pairs}) == len(pairs):
@@ -41,8 +43,22 @@ def read_published(name: str, given: str, entries: Sequence[Entry], where: objec
         return layout.read_folders(given, entries, where)
     if spare := _spare(name, images):
         entries = [entry for entry in entries if not spare(entry)]
-    lists = layout.read_lists(given, entries, PUBLISHED[name].no_splits)
-    return lists or _class_folders(name, given, entries, where, sure)
+    if reading := layout.read_lists(given, entries, known):
+        return _with_published_split(name, reading, where, sure)
+    return _class_folders(name, given, entries, where, sure)
+
+
+def _with_published_split(name: str, reading: Reading, where: object, sure: bool) -> Reading:
+    """A table that gives the classes and no split leaves the split as it was published."""
+    spelling = _spelling(name)
+    labels = [spelling.get(sample.label, sample.label) for sample in reading.samples]
+    if any(sample.split for sample in reading.samples) or not (sure or {*labels} <= {*published_split(name)}):
+        return reading
+    samples = [
+        sample._replace(split=_split_of(name, label, where), label=label, by=BY)
+        for sample, label in zip(reading.samples, labels, strict=True)
+    ]
+    return reading._replace(samples=samples)
 
 
 def _labelled_by_makers(name: str, files: Sequence[Entry], where: object, sure: bool) -> Reading | None:
@@ -61,13 +77,15 @@ def _labelled_by_makers(name: str, files: Sequence[Entry], where: object, sure: 
 def _relisted(name: str, given: str, entries: Sequence[Entry], reading: Reading) -> Reading:
     """Where the makers' files give each image its class, a user's lists can still divide the classes."""
     options = parse(given)[1]
-    lists = [entry for entry in layout.lists_among(entries, PUBLISHED[name].no_splits) if part_of(entry)]
+    lists = lists_among(entries, layout.images_in(entries), PUBLISHED[name].no_splits, divided=False)
     if options.split or not lists:
         return reading
     splits, fault = dict[str, str](), f"The data set {given} seems to have a split, which seqml cannot use."
     try:
         for row in (row for entry in lists for row in read_rows(entry, options.label)):
             label = _spelling(name).get(own := row.label or " ".join(row.cells), own)
+            if not row.split:
+                raise InputError(f"{row.where} is in none of train, val and test")
             if not has_class(name, label):
                 raise InputError(f"{row.where}: {label!r:.80} is not a class of {name}")
             if splits.setdefault(label, row.split) != row.split:

@@ -11,7 +11,8 @@ from PIL import Image
 class Sample(NamedTuple):
     """One image: open, encoded, or a function that reads it. `origin` names it in an error.
 
-    `split` is empty if the data has none, and `by` otherwise says what decided it.
+    `split` is empty if the data has none, and `by` otherwise says what decided it. `label` is empty if
+    the image has no class.
     """
 
     split: str
@@ -29,6 +30,8 @@ class Reading(NamedTuple):
     """What was passed over."""
     faults: tuple[str, ...] = ()
     """They are reported together with any damaged images."""
+    labelled_by: str = ""
+    """The table that gave the classes, where the folders would give others."""
 
 
 @dataclass(frozen=True)

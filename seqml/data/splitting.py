@@ -3,12 +3,14 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from seqml.data.options import advice, parse
 from seqml.errors import InputError
 
 SHARES = (0.64, 0.16, 0.2)
+FEWEST_TO_DIVIDE = 10
+"""For the usual five ways, in train and in test."""
 _NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -29,30 +31,40 @@ def split_named(word: str, *, further: bool = False) -> str | None:
 def divide(name: str, counts: Counts) -> dict[str, str]:
     """The split of each class that is kept, under the options in the data set's name."""
     options, images = parse(name)[1], Counter[str]()
+    unlabelled = [split for split, label in counts if not label]
+    counts = {key: count for key, count in counts.items() if key[1]}
     for (_, label), count in counts.items():
         images[label] += count
+    if unlabelled and not images:
+        raise InputError(f"The data set {name} has no classes: every label is -1 or empty.")
     kept = [label for label, count in images.items() if count >= (options.min_images or 0)]
     if options.parts:
         splits = seeded_split(kept, name, options.parts)
     elif not any(split for split, _ in counts):
         splits = seeded_split(images, name)
         splits |= {label: "train" for label, split in splits.items() if split == "val" and not options.val}
+    elif not any(split == "test" for split, _ in counts):
+        missing = " or ".join(part for part in ("val", "test") if all(part != split for split, _ in counts))
+        why = f", as its {' and '.join(unlabelled)} images have no labels" if unlabelled else ""
+        raise InputError(
+            f"The data set {name} has no {missing} split{why}. To divide all its classes: {_anew(name)}."
+        )
     else:
         splits = _given(name, counts)
     splits = {label: splits[label] for label in kept if options.val or splits[label] != "val"}
     # A set without training classes can still be `unseen`.
     needs_val = options.val and not options.parts and "train" in splits.values()
     needed = ("val", "test") if needs_val else ("test",)
-    if missing := [split for split in needed if split not in splits.values()]:
+    if absent := [split for split in needed if split not in splits.values()]:
         after = f" once classes of fewer than {options.min_images} images are dropped" * (
             len(kept) < len(images)
         )
         way = (
-            f"To do without one, give it as {advice(name, 'val: false')}."
-            if missing == ["val"]
+            f"To do without one, give it as {advice(name, val=False)}."
+            if absent == ["val"]
             else (f"Give train, val and test, or let seqml divide all its classes: {_anew(name)}.")
         )
-        raise InputError(f"The data set {name} has no {' or '.join(missing)} split{after}. {way}")
+        raise InputError(f"The data set {name} has no {' or '.join(absent)} split{after}. {way}")
     return splits
 
 
@@ -65,6 +77,19 @@ def describe(name: str, by: Collection[str]) -> str:
         return origin + ", without its validation classes" * (not options.val)
     shares = "64, 16" if options.val else "80"
     return f"a hash of the classes' names ({shares} and 20 percent), as it has no split of its own"
+
+
+def seen_classes(name: str, splits: Mapping[str, str]) -> Iterator[str]:
+    """A note if, under `labels_per_split`, labels that are trained on come again in val or test."""
+    if not parse(name)[1].labels_per_split:
+        return
+    trained = {label.partition("/")[2] for label, split in splits.items() if split == "train"}
+    scored = {label.partition("/")[2] for label, split in splits.items() if split != "train"}
+    if again := sorted(trained & scored):
+        yield (
+            f"{len(again):,} labels of val or test, such as {again[0]}, are in train too. If they mean the "
+            "same classes, the accuracy is on classes that were seen in training, and not on new ones"
+        )
 
 
 def seeded_split(classes: Collection[str], name: str, parts: Sequence[float] = SHARES) -> dict[str, str]:
@@ -91,14 +116,25 @@ def _given(name: str, counts: Counts) -> dict[str, str]:
                 f"The data set {name} has a split for some images, and none for those of {label}."
             )
         if splits.setdefault(label, split) != split:
-            again = f"If each split numbers its own classes: {advice(name, 'labels_per_split: true')}. "
             raise InputError(
                 f"The data set {name} has the class {label} in both {splits[label]} and {split}. "
-                "Few-shot splits divide the classes, not the images of a class. "
-                f"{again * label.isdecimal()}To pool its images and divide the classes: {_anew(name)}."
+                f"Few-shot splits divide the classes, not the images of a class. {_undivided(name, counts)}"
             )
     return splits
 
 
+def _undivided(name: str, counts: Counts) -> str:
+    """Advice for splits that have the same labels. The likelier way comes first."""
+    labels = {label for _, label in counts}
+    without = {} if any(split == "val" for split, _ in counts) else {"val": False}
+    kept = advice(name, labels_per_split=True, **without)
+    pooling = f"To pool its images and divide the classes: {_anew(name)}."
+    if len(labels) < FEWEST_TO_DIVIDE:
+        return f"Its {len(labels)} classes are few to divide. To test on those that are trained on: {kept}."
+    if all(label.isdecimal() for label in labels):
+        return f"If each split numbers its own classes: {kept}. {pooling}"
+    return f"{pooling} To test on the classes that are trained on: {kept}."
+
+
 def _anew(name: str) -> str:
-    return advice(name, f"split: {list(SHARES)}")
+    return advice(name, split=SHARES if parse(name)[1].val else (0.8, 0.2))

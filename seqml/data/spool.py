@@ -13,6 +13,7 @@ from seqml.data.options import advice, parse
 from seqml.data.pixels import decode, squeeze
 from seqml.data.progress import meter
 from seqml.data.source import Reading
+from seqml.data.splitting import seen_classes
 from seqml.errors import InputError
 
 MOST_FAULTS, MOST_PAIRS = 1000, 10
@@ -31,6 +32,8 @@ class Spool:
         self.rows: dict[str, list[bytes]] = defaultdict(list)
         self.counts: Counter[tuple[str, str]] = Counter()
         self.coloured: set[str] = set()
+        self._unlabelled: dict[str, str] = {}
+        """For each split, the first image that has no class."""
         self.by: set[str] = set()
         self._levels = {False: (255, 0), True: (255, 0)}
         """The darkest and the brightest value, of the ordinary and of the 16-bit images."""
@@ -45,6 +48,10 @@ class Spool:
                     if len(faults) > MOST_FAULTS:
                         break
                     continue
+                self.counts[sample.split, sample.label] += 1
+                if not sample.label:
+                    self._unlabelled.setdefault(sample.split, sample.origin)
+                    continue
                 pixels, grey = squeeze(image, size).convert("RGB").tobytes(), image.convert("L")
                 if not pixels[0::3] == pixels[1::3] == pixels[2::3]:
                     self.coloured.add(sample.label)
@@ -52,12 +59,16 @@ class Spool:
                 # image size decide which images an episode gets.
                 key = zlib.crc32(grey.tobytes()).to_bytes(4) + hashlib.sha256(pixels).digest()
                 self.rows[sample.label].append(key + file.tell().to_bytes(_PLACE))
-                self.counts[sample.split, sample.label] += 1
                 self.by.add(sample.by)
                 (low, high), (least, most) = self._levels[image.info["deep"]], grey.getextrema()
                 self._levels[image.info["deep"]] = min(low, least), max(high, most)  # type: ignore[assignment]
                 file.write(pixels)
                 advance(1)
+        for split in self._unlabelled.keys() & {split for split, label in self.counts if label}:
+            faults.append(
+                f"The image {self._unlabelled[split]} has no class: a label is -1 or empty in "
+                f"{self.counts[split, '']:,} rows of its {split or 'only'} split. Label or remove them."
+            )
         refuse(name, faults)
         for rows in self.rows.values():
             rows.sort()
@@ -68,6 +79,9 @@ class Spool:
             yield self._file.read(self._bytes)[:: 3 if grey else 1]
 
     def notes(self, splits: Mapping[str, str]) -> Iterator[str]:
+        for split in self._unlabelled:
+            yield f"its {split} images have no labels, and are left out: {self.counts[split, '']:,}"
+        yield from seen_classes(self._name, splits)
         yield from self._leaks(splits)
         for deep, (low, high) in self._levels.items():
             if not 0 <= high - low <= SLIVER:
@@ -75,7 +89,7 @@ class Spool:
             note = f"its {'16-bit ' * deep}images use only the levels from {low} to {high} of 255"
             if deep and not parse(self._name)[1].bits and high <= SLIVER:
                 bits = 8 + math.ceil(math.log2(max(high, 1)))
-                note += f". If they hold {bits} bits, give it as {advice(self._name, f'bits: {bits}')}"
+                note += f". If they hold {bits} bits, give it as {advice(self._name, bits=bits)}"
             yield note
 
     def _leaks(self, splits: Mapping[str, str]) -> Iterator[str]:

@@ -39,7 +39,7 @@ def holds_images(folder: Path) -> bool:
 
 
 def lists_in(folder: Path) -> list[Path]:
-    """The lists of a split in `folder` or its `splits`, if they have train and test. Not torchmeta's."""
+    """The lists of a split in `folder` or its `splits`: one, or for train and test. Not torchmeta's."""
     top = _children(folder)
     files = top + [file for own in top if own.name.lower() in ("split", "splits") for file in _glance(own)]
     parts = {
@@ -47,7 +47,9 @@ def lists_in(folder: Path) -> list[Path]:
         for file in files
         if _ends(file, READABLE) and not file.name.endswith("_labels.json")
     }
-    return [file for file, part in parts.items() if part] if {"train", "test"} <= {*parts.values()} else []
+    if {"train", "test"} <= {*parts.values()}:
+        return [file for file, part in parts.items() if part]
+    return [file for file in parts if file.stem.lower() in ("split", "splits")]
 
 
 def has_own_split(name: str, folder: Path) -> bool:

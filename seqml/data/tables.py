@@ -44,12 +44,17 @@ def read_tables(name: str, entries: Sequence[Entry]) -> Iterator[Sample]:
 
 
 def label_text(value: Any, names: Sequence[Any] = ()) -> str:
-    """A whole number gets leading zeros, since classes are in the order of their names."""
+    """A whole number gets leading zeros, since classes are in the order of their names.
+
+    It is empty for an image without a class, which Hugging Face labels -1.
+    """
     value = value.item() if hasattr(value, "item") else value
     value = int(value) if isinstance(value, float) and value.is_integer() else value
+    if value is None or (isinstance(value, int) and value == -1):
+        return ""
     if isinstance(value, int) and value >= 0:
         return label_text(names[value]) if len(names) else f"{value:06d}"
-    if not isinstance(value, str | bytes) or not value:
+    if not isinstance(value, str | bytes):
         raise ValueError(f"a label is {value!r:.40}, and should be a name or a whole number from 0")
     return value if isinstance(value, str) else value.decode()
 
@@ -81,9 +86,7 @@ def _choose(name: str, entry: Entry, keys: Sequence[str], usual: Sequence[str], 
     if found := next((lower[key.lower()] for key in usual if key.lower() in lower), None):
         return found
     example = next((key for key in keys if "label" in key.lower()), keys[-1] if keys else "")
-    way = (
-        f"Name them, as in {advice(name, f'label: {example}')}" if what == "labels" else "Call them `images`"
-    )
+    way = f"Name them, as in {advice(name, label=example)}" if what == "labels" else "Call them `images`"
     raise InputError(
         f"{entry} has {', '.join(keys) or 'nothing'}, and seqml cannot tell which are the {what}. {way}."
     )

@@ -161,3 +161,20 @@ def test_options_can_be_swept(cli, out):
     assert cli("sweep", sweep_of(TASKS, grid={"dataset": sets})).code == 0
     assert tune.load("s").summary["dataset"].tolist() == ["set", "set[split=10/10/10]"]
     assert "2 cells" in cli("sweep", sweep_of(grid={"domains": {"permutations": sets}}), "--dry-run").out
+
+
+@pytest.mark.parametrize("parts", [("train", "val", "test"), ("train", "test")])
+def test_the_same_few_classes_in_every_split_can_be_kept_with_a_note(cli, out, parts):
+    names = [f"{part}/{k}/{n}.png" for part in parts for k in "abcd" for n in range(4)]
+    write(out.parent / "set", {name: encode(noise(name)) for name in names})
+    refused = cli("sweep", on("set"), "trial.ways=4", "--dry-run").err
+    assert "split: [" not in refused
+    said = cli("sweep", on(advised(refused)), "trial.ways=4", "--dry-run")
+    assert said.code == 0 and "classes that were seen in training" in said.out
+
+
+@pytest.mark.parametrize("files", [class_files(CLASSES[:12], count=4), class_files(CLASSES, "train/", 4)])
+def test_the_advice_to_divide_anew_works_without_validation_classes(cli, out, files):
+    write(out.parent / "set", files)
+    refused = cli("sweep", on({"name": "set", "val": False}), "--dry-run").err
+    assert cli("sweep", on(advised(refused)), "--dry-run").code == 0
