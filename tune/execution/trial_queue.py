@@ -133,9 +133,10 @@ class TrialQueue:
 
     def explain_early_stop(self) -> None:
         if self._fail_fast.due and (self._waiting or self._pending.later()):
+            command = "The same command without --fresh" if self._pending.fresh else "The same command"
             self.note(
                 f"Stopped early: the first {self._fail_fast.failures} trials all failed alike "
-                f"({self._fail_fast.error}). The same command now tries every trial."
+                f"({self._fail_fast.error}). {command} now tries every trial."
             )
 
     def remaining(self) -> int:
