@@ -95,7 +95,7 @@ def seqml_pretrained(device, precision):
     sizes = ResNetConfig(hidden_sizes=[64, 128, 256, 512], depths=[2] * 4, layer_type="basic")
     with tempfile.TemporaryDirectory() as folder:
         ResNetModel(sizes).save_pretrained(folder)
-        Path(folder, "preprocessor_config.json").write_text('{"do_normalize": false}')
+        Path(folder, "preprocessor_config.json").write_text('{"do_normalize": false, "do_resize": false}')
         return seqml_small({"backbone": {"name": "pretrained", "model": folder}}, device, precision)
 
 

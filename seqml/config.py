@@ -45,6 +45,8 @@ ADDED = {
 """The keys that the first release lacked, each with the value that it ran as. `added` gives the rest."""
 SHAPE = {"ways": "eval_ways", "shots": "eval_shots", "queries": "eval_queries"}
 """The keys of a training episode's shape, and those of an evaluation episode's, which default to them."""
+FINE_TUNING_LR = 1e-5
+"""The default `lr` of a pretrained backbone that is not frozen. A trial's id holds it as if it were given."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Common(Settings):
     backbone: str = "conv"
     part_options: SkipValidation[Mapping[str, Options]] = Field(default={}, exclude=True)
     supplied: SkipValidation[Any] = Field(default=Supplied(), exclude=True, repr=False)
+    backbone_function: SkipValidation[Any] = Field(default=None, exclude=True, repr=False)
+    """For a stored model whose backbone has been revised since, the function that built it then."""
 
     @classmethod
     def of(cls, flat: Mapping[str, Any], supplied: Supplied) -> Self:
@@ -96,6 +100,8 @@ class Common(Settings):
             }
             options[part] = validate(kind, kind.defaults(config) | own, f"{part}.")
             config = config.model_copy(update={"part_options": options})
+            if config.fine_tunes and "lr" not in values:
+                config = config.model_copy(update={"lr": FINE_TUNING_LR})
             options[part].check(config)
         return config
 
@@ -103,7 +109,7 @@ class Common(Settings):
     def keys(cls, flat: Mapping[str, Any]) -> set[str]:
         """Those that apply beside the parts' options."""
         unused = set() if flat.get("backbone", "conv") == "conv" else CONV_KEYS
-        return cls.model_fields.keys() - {"part_options", "supplied"} - unused
+        return cls.model_fields.keys() - {"part_options", "supplied", "backbone_function"} - unused
 
     @classmethod
     def defaults(cls, flat: Mapping[str, Any], code: UserCode | None) -> dict[str, Any]:
@@ -123,6 +129,12 @@ class Common(Settings):
         return code
 
     @property
+    def fine_tunes(self) -> bool:
+        """Whether `lr` moves the weights of a pretrained backbone."""
+        trains = "lr" in type(self).model_fields
+        return trains and self.backbone == "pretrained" and not dict(self.part_options["backbone"])["frozen"]
+
+    @property
     def draws_globally(self) -> bool:
         """Whether anything in it may draw from the global generators, as dropout does."""
         return bool(self.code) or self.backbone != "conv"
@@ -134,6 +146,8 @@ class Common(Settings):
 
     def definition(self, part: str) -> Any:
         """The part's class or function."""
+        if part == "backbone" and self.backbone_function:
+            return self.backbone_function
         return definition(part, getattr(self, part), self.code)
 
     def __hash__(self) -> int:
@@ -168,7 +182,10 @@ class Common(Settings):
         return flat | {"method": {"name": flat["method"], **options}} if "method" in flat else flat
 
     def changed(self) -> dict[str, Any]:
-        """The settings that differ from their defaults, and those that decide what the defaults are."""
+        """The settings that differ from their defaults, and those that decide what the defaults are.
+
+        For `lr` that is always the default of training from scratch, which stored trials' ids leave out.
+        """
         flat = self.flat()
         defaults = {name: own.default for name, own in type(self).model_fields.items()}
         defaults |= added(flat) | self.defaults(flat, self.code)

@@ -2,6 +2,10 @@
 
 CORRECTIONS: dict[str, list[str]] = {
     "backbone statistics": ["each domain keeps its own running statistics, where all had the last domain's"],
+    "backbone pretrained": [
+        "a model now sees whole images, sized and normalised as by its own processor, is pooled as its own "
+        "classifier pools it, and keeps its batch-norm statistics"
+    ],
 }
 """For a part such as "method er", what its revisions 2, 3 and so on corrected."""
 

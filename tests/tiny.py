@@ -167,7 +167,7 @@ def own_method(folder, text):
 
 
 def save_pretrained(folder, kind="ResNet"):
-    """A model of `transformers` with random weights, as its classifier's checkpoint."""
+    """A model of `transformers` with random weights, as its classifier's checkpoint. It takes 16 pixels."""
     import transformers
 
     sizes = {
@@ -181,7 +181,7 @@ def save_pretrained(folder, kind="ResNet"):
         model = getattr(transformers, f"{kind}ForImageClassification")(config).eval()
     model.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(
-        '{"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}'
+        '{"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4], "size": 16}'
     )
     return model
 

@@ -1,13 +1,17 @@
 """The golden figures: tiny trials in float64, and what sampling and decoding give."""
 
 import io
+import json
+import tempfile
 import zlib
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.numpy import save_file
 
 from seqml.data.cache import uncached
 from seqml.data.episodes import Sampler
@@ -28,6 +32,27 @@ def _domains(method, options=None, **settings):
     return tiny.DOMAINS | {"method": {"name": method, **QUICK.get(method, {}), **(options or {})}} | settings
 
 
+def _save_resnet(folder):
+    """A checkpoint of `transformers`, written without it, so that its weights do not depend on a release."""
+    sizes = {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "layer_type": "basic"}
+    (folder / "config.json").write_text(json.dumps({"model_type": "resnet", **sizes}))
+    (folder / "preprocessor_config.json").write_text('{"size": 24, "image_mean": [0.4, 0.5, 0.6]}')
+    block, rng, weights = "encoder.stages.0.layers.0.layer", np.random.RandomState(0), {}
+    for layer, kernel in {
+        "embedder.embedder": (3, 7, 7),
+        f"{block}.0": (4, 3, 3),
+        f"{block}.1": (4, 3, 3),
+    }.items():
+        weights[f"{layer}.convolution.weight"] = rng.normal(0, 0.2, (4, *kernel))
+        for name in ("weight", "bias", "running_mean", "running_var"):
+            weights[f"{layer}.normalization.{name}"] = rng.uniform(0.5, 1, 4)
+    save_file(
+        {name: values.astype(np.float32) for name, values in weights.items()}, folder / "model.safetensors"
+    )
+    return {"name": "pretrained", "model": str(folder)}
+
+
+MODEL_FOLDER = tempfile.TemporaryDirectory()
 TRIALS = {
     "tasks": tiny.TASKS,
     "tasks final": tiny.TASKS | {"objective": "final", "dataset": "a"},
@@ -59,6 +84,7 @@ TRIALS = {
     ),
     "resnet12": tiny.on(tiny.RESNET, _domains("block-lr", schedule="step")),
     "tasks resnet12": tiny.on(tiny.RESNET, tiny.TASKS | {"augment": "crop", "schedule": "cosine"}),
+    "pretrained": tiny.on(_save_resnet(Path(MODEL_FOLDER.name)), _domains("er")),
 }
 
 
@@ -69,6 +95,8 @@ def trial_figures(settings):
         name: float(tensor.detach().numpy().ravel() @ _direction(name, tensor.numel()))
         for name, tensor in run.weights().items()
     }
+    if run.config.backbone == "pretrained":
+        del weights["trunk.attributes"]  # Releases of transformers give their layers different attributes.
     scores = {name: [x for row in run.scores()[name] for x in row] for name in ("matrix", "val_matrix")}
     return {"loss": run.log.curves.get("loss", []), **scores, "weights": weights}
 

@@ -6,10 +6,13 @@ import sys
 
 import pytest
 import torch
-from safetensors.torch import load, load_file, save_file
+from safetensors.torch import load, load_file, save, save_file
 
+from seqml.backbones.building import build_module
+from seqml.backbones.pretrained import revision1
 from seqml.errors import InputError
-from seqml.identity import trial_id
+from seqml.identity import identifying, trial_id
+from seqml.model import Model
 from seqml.resolving import resolve
 from tests import tiny
 
@@ -28,15 +31,56 @@ def folder(pretrained, tmp_path):
     return shutil.copytree(pretrained, tmp_path / "model")
 
 
-@pytest.mark.parametrize("kind", ["ResNet", "ViT"])
-def test_the_embedding_is_what_the_models_own_classifier_takes(tmp_path, kind):
-    model, taken = tiny.save_pretrained(tmp_path, kind), []
+def test_a_trial_embeds_what_the_models_own_classifier_takes(tmp_path):
+    model, taken = tiny.save_pretrained(tmp_path, "ViT"), []
     model.classifier.register_forward_pre_hook(lambda _, given: taken.append(given[0].flatten(1)))
-    run = tiny.begin(settings(tmp_path, frozen=True), dtype=torch.float32)
+    run = tiny.begin(settings(tmp_path, frozen=True) | {"image_size": 16}, dtype=torch.float32)
     batch = run.method.sample(1)
     mean, std = torch.tensor([[0.4, 0.5, 0.6], [0.2, 0.3, 0.4]])[:, :, None, None]
-    model((batch.query[0] - mean) / std, **{"interpolate_pos_encoding": True} if kind == "ViT" else {})
+    model((batch.query[0] - mean) / std, interpolate_pos_encoding=True)
     tiny.close(run.method.embeddings(batch).query[0], taken[0], 1e-5)
+
+
+@pytest.mark.parametrize("train_statistics", [False, True])
+def test_its_statistics_move_only_when_asked(pretrained, train_statistics):
+    trial = settings(pretrained, **{"train_statistics": True} if train_statistics else {})
+    before, after = tiny.begin(trial, dtype=torch.float32).weights(), load(tiny.result(trial).weights)
+    moved = {
+        name.rpartition(".")[2] for name in before if name in after and not before[name].equal(after[name])
+    }
+    assert "weight" in moved
+    assert ("running_mean" in moved) == ("running_var" in moved) == train_statistics
+
+
+def test_its_dropout_acts_in_training(tmp_path):
+    tiny.save_pretrained(tmp_path, "ViT")
+    module, images = build_module(resolve(settings(tmp_path))), torch.rand(2, 3, 17, 17)
+    assert not module(images).equal(module(images))
+
+
+@pytest.mark.parametrize("trial", [tiny.DOMAINS, tiny.TASKS], ids=["domains", "tasks"])
+def test_the_default_lr_suits_fine_tuning_and_ids_keep_their_meaning(pretrained, trial):
+    def config(frozen=False, **more):
+        return resolve(tiny.on({"name": "pretrained", "model": pretrained, "frozen": frozen}, trial) | more)
+
+    assert (config().lr, config(frozen=True).lr, config(lr=1e-3).lr) == (1e-5, 1e-3, 1e-3)
+    assert (
+        identifying(config()) == identifying(config(lr=1e-5)) == identifying(config(lr=1e-3)) | {"lr": 1e-5}
+    )
+    assert "lr" not in identifying(config(lr=1e-3)) | identifying(config(frozen=True))
+
+
+def test_a_model_of_revision_1_computes_as_it_did(tmp_path):
+    """Its images were not resized."""
+    classifier = tiny.save_pretrained(tmp_path)
+    config = resolve(settings(tmp_path) | {"heads": "none"})
+    classifier.resnet.embedder.embedder.normalization.running_mean += 0.5
+    weights = {f"trunk.model.{name}": tensor for name, tensor in classifier.resnet.state_dict().items()}
+    config = config.model_copy(update={"backbone_function": revision1.pretrained})
+    images = torch.rand(2, 3, 17, 17)
+    mean, std = torch.tensor([[0.4, 0.5, 0.6], [0.2, 0.3, 0.4]])[:, :, None, None]
+    expected = classifier.resnet((images - mean) / std).pooler_output.flatten(1)
+    tiny.close(Model(config, save(weights), None, "cpu")(images), expected, 1e-5)
 
 
 def test_second_order_maml_trains_a_transformer(tmp_path):
@@ -84,6 +128,11 @@ def rewrite(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def as_timm(folder):
+    (folder / "preprocessor_config.json").unlink()
+    (folder / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {"tag": "a1_in1k"}}')
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -100,6 +149,16 @@ def rewrite(path, **changes):
             "never runs",
         ),
         (
+            lambda at: rewrite(at / "config.json", model_type="detr"),
+            "no model of the type 'detr'.*a function",
+        ),
+        (as_timm, r"a model of timm.*timm\.create_model"),
+        (
+            lambda at: rewrite(at / "preprocessor_config.json", image_processor_type="DetrImageProcessor"),
+            "cannot match its image processor, 'DetrImageProcessor'",
+        ),
+        (lambda at: rewrite(at / "preprocessor_config.json", resample=1), "cannot match .* resample, 1"),
+        (
             lambda at: (at / "model.safetensors.index.json").write_text('{"weight_map": {"x": "../other"}}'),
             "names files that are not beside it",
         ),
@@ -114,6 +173,7 @@ def test_a_model_that_will_not_do_is_refused_with_the_cause(folder, spoil, messa
 def test_code_beside_a_model_never_runs(folder):
     (folder / "own.py").write_text(f"open({str(folder / 'ran')!r}, 'w')")
     rewrite(folder / "config.json", auto_map={"AutoModel": "own.Model", "AutoConfig": "own.Config"})
+    rewrite(folder / "preprocessor_config.json", auto_map={"AutoImageProcessor": "own.Processor"})
     assert tiny.begin(settings(folder)).network.size == 6
     assert not (folder / "ran").exists()
 
