@@ -95,8 +95,8 @@ def trial_figures(settings):
         name: float(tensor.detach().numpy().ravel() @ _direction(name, tensor.numel()))
         for name, tensor in run.weights().items()
     }
-    if run.config.backbone == "pretrained":
-        del weights["trunk.attributes"]  # Releases of transformers give their layers different attributes.
+    if run.config.backbone == "pretrained":  # Its layers and their attributes vary with transformers.
+        del weights["trunk.attributes"], weights["trunk.held"]
     scores = {name: [x for row in run.scores()[name] for x in row] for name in ("matrix", "val_matrix")}
     return {"loss": run.log.curves.get("loss", []), **scores, "weights": weights}
 
