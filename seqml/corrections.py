@@ -1,7 +1,10 @@
 """Each part that decides a trial's numbers has a revision. A change that moves them adds a line here."""
 
 CORRECTIONS: dict[str, list[str]] = {
-    "backbone statistics": ["each domain keeps its own running statistics, where all had the last domain's"],
+    "backbone statistics": [
+        "each domain keeps its own running statistics, and layers that are frozen or in eval() keep theirs"
+    ],
+    "method parameters": ["a method's own parameters are trained, where the default step left them alone"],
     "backbone pretrained": [
         "a model now sees whole images, sized and normalised as by its own processor, is pooled as its own "
         "classifier pools it, and keeps its batch-norm statistics"

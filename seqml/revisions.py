@@ -1,5 +1,6 @@
 """Which revisions a trial uses, and whether this code would still give a stored result's numbers."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from seqml.seal import edits
 
 FIRST_RELEASE = "293eccb89a7e8b67"
 """The code hash of the release that recorded no revisions. All its parts have revision 1."""
+OWNS_PARAMETERS = re.compile(r"\bnn\b(?!\.functional| import functional)|Parameter|requires_grad|deepcopy")
+"""Matches any method that makes parameters, and some that do not, which only costs those a rerun."""
 
 
 def parts(settings: Mapping[str, Any]) -> list[str]:
@@ -20,7 +23,8 @@ def parts(settings: Mapping[str, Any]) -> list[str]:
     named = [(kind, flat.get(kind)) for kind in PARTS] + [
         ("augment", each) for each in flat.get("augment", ())
     ]
-    if flat.get("bn_eval") == "running" and flat.get("backbone.frozen") is False:
+    own_backbone = flat.get("backbone", "conv") not in BUILT_IN["backbone"]
+    if flat.get("backbone.frozen") is False and (own_backbone or flat.get("bn_eval") == "running"):
         used.append("backbone statistics")
     # The backbone conv is the protocol's network.
     return used + [f"{kind} {name}" for kind, name in named if name in BUILT_IN[kind] and name != "conv"]
@@ -31,6 +35,10 @@ def revisions(config: Config) -> dict[str, int]:
     for kind in (kind for kind in BASES if kind in config.supplied.sources):
         own = config.definition(kind)
         used += [f"{kind} {name}" for name in BUILT_IN[kind] if issubclass(own, definition(kind, name))]
+    if "method" in config.supplied.programs and OWNS_PARAMETERS.search(
+        config.supplied.programs["method"].text
+    ):
+        used.append("method parameters")
     return {part: revision(part) for part in used}
 
 

@@ -14,6 +14,13 @@ from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Position, Run
 from seqml.stages import Offer, SavedStage, Stage, declares
 
+CUDNN_ON_A_CPU = {
+    "backends.cudnn.allow_tf32": None,
+    "backends.cudnn.conv.fp32_precision": "ieee",
+    "backends.cudnn.rnn.fp32_precision": "tf32",
+}
+"""These switches decide nothing on a CPU. Its stored stages are named by these values."""
+
 
 class UnusableStage(Exception):
     """A stored stage does not fit a new run, as when a buffer has grown. The run may be half loaded."""
@@ -22,7 +29,9 @@ class UnusableStage(Exception):
 def setup_of(origin: Mapping[str, Any]) -> str:
     """A hash of what decides a trial's rounding. A user's code may have flipped torch's switches."""
     switches, on_cpu = torch_flags.positions(), origin["device"] == "cpu"
-    if not on_cpu:
+    if on_cpu:
+        switches |= CUDNN_ON_A_CPU
+    else:
         del switches["num_threads"]
     libraries = [origin["versions"].get(name) for name in ("torch", "numpy", "transformers")]
     # A stage's line has the versions of the user's libraries, as the plan found them.

@@ -82,6 +82,7 @@ TRIALS = {
     "trained otherwise": _domains(
         "er", learner="anil", augment=["crop", "flip", "jitter"], schedule="cosine", weight_decay=0.1
     ),
+    "own parameter": _domains("tests.golden.heated:Heated"),
     "resnet12": tiny.on(tiny.RESNET, _domains("block-lr", schedule="step")),
     "tasks resnet12": tiny.on(tiny.RESNET, tiny.TASKS | {"augment": "crop", "schedule": "cosine"}),
     "pretrained": tiny.on(_save_resnet(Path(MODEL_FOLDER.name)), _domains("er")),
