@@ -18,7 +18,8 @@ from tests import tiny
 SIDE = 32
 LAYERS = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
 VIT = LAYERS | {"image_size": SIDE, "patch_size": 16}
-STAGES = {"hidden_sizes": [4, 8], "depths": [1, 1]}
+STAGES = {"hidden_sizes": [16, 16], "depths": [1, 1]}
+"""On a CPU, torch can crash in the gradient of a strided 1x1 convolution with only a few channels."""
 SWIN = {"image_size": SIDE, "embed_dim": 4, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4}
 PVT = STAGES | {"image_size": SIDE, "num_encoder_blocks": 2, "num_attention_heads": [1, 2]}
 TWO_TOWERS = {"vision_config": VIT, "text_config": LAYERS | {"vocab_size": 4}}
@@ -61,8 +62,8 @@ CHECKPOINTS = {
     ),
     "pvt": ("PvtForImageClassification", PVT | {"sequence_reduction_ratios": [2, 1]}),
     "pvt_v2": ("PvtV2ForImageClassification", PVT),
-    "regnet": ("RegNetForImageClassification", STAGES | {"embedding_size": 4, "groups_width": 4}),
-    "resnet": ("ResNetForImageClassification", STAGES | {"embedding_size": 4, "layer_type": "basic"}),
+    "regnet": ("RegNetForImageClassification", STAGES | {"embedding_size": 16, "groups_width": 4}),
+    "resnet": ("ResNetForImageClassification", STAGES | {"embedding_size": 16, "layer_type": "basic"}),
     "siglip": ("SiglipModel", TWO_TOWERS),
     "siglip_vision_model": ("SiglipVisionModel", VIT),
     "swin": ("SwinForImageClassification", SWIN),
