@@ -41,7 +41,6 @@ class JobMaker:
         datasets = self.load(config)
         config = order_domains(config, datasets)
         check_data(config, datasets)
-        check_parts(config, datasets)
         config = with_loaded(config, self._backbones)
         return [Job(trial_id(config, seed, datasets), config, seed, datasets) for seed in seeds]
 
@@ -113,6 +112,7 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
                 if cell.search:
                     _check_validation(config, datasets, cell.search.maximize)
                 jobs = make_jobs(config, () if cell.search else cell.seeds)
+                check_parts(config, datasets)
             except InputError as error:
                 raise cell.blame(error, file) from None
         return jobs

@@ -157,10 +157,10 @@ def problem_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _may_use_batch_norm(settings: Mapping[str, Any]) -> bool:
-    """Only the heads of `conv` have one, and a frozen backbone is scored with its own statistics."""
+    """Only the heads of `conv` have one, and a frozen or pretrained backbone keeps its own statistics."""
     if settings.get("backbone", "conv") == "conv":
         return settings.get("heads") != "none" or settings.get("trunk_norm") != "none"
-    return not settings.get("backbone.frozen")
+    return not settings.get("backbone.frozen") and settings.get("backbone.train_statistics", True)
 
 
 def check_trial_id(given: Any) -> str:
