@@ -134,6 +134,10 @@ class Common(Settings):
         trains = "lr" in type(self).model_fields
         return trains and self.backbone == "pretrained" and not dict(self.part_options["backbone"])["frozen"]
 
+    def scaled_rate(self, rate: float) -> float:
+        """Lower a rate that suits training from scratch as far as `lr`'s default is for fine-tuning."""
+        return float(f"{rate / 100:g}") if self.fine_tunes else rate
+
     @property
     def draws_globally(self) -> bool:
         """Whether anything in it may draw from the global generators, as dropout does."""

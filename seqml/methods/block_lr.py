@@ -32,7 +32,8 @@ class BlockLR(Method):
 
         @classmethod
         def defaults(cls, config: DomainsConfig) -> dict[str, Any]:
-            return {"hyper_lr": 5e-5 if config.learner == "anil" else 1e-4, "max_rate": 2 * config.lr}
+            hyper_lr = config.scaled_rate(5e-5 if config.learner == "anil" else 1e-4)
+            return {"hyper_lr": hyper_lr, "max_rate": 2 * config.lr}
 
         def check(self, config: DomainsConfig) -> None:
             if config.backbone == "conv" and config.filters % self.blocks:

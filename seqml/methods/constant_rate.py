@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from seqml.fields import NonNegative
 from seqml.methods.base import Method, MethodOptions
@@ -10,12 +10,18 @@ from seqml.methods.base import Method, MethodOptions
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from seqml.config import DomainsConfig
+
 
 class ConstantRate(Method):
     shares_beginnings = plain_first_domain = True
 
     class Options(MethodOptions):
         rate: NonNegative = 1e-4
+
+        @classmethod
+        def defaults(cls, config: DomainsConfig) -> dict[str, Any]:
+            return {"rate": config.scaled_rate(cls.model_fields["rate"].default)}
 
     def update_trunk(self, gradient: Tensor) -> None:
         self.descend("trunk", self.trunk, gradient, self.options.rate if self.domain > 0 else None)

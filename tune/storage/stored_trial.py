@@ -107,8 +107,11 @@ def load_model(
                 f"{key}: {asset.path} is not what the trial ran with, and the store has no copy."
             )
 
+    from seqml.backbones.pretrained import revision1
     from seqml.model import Model
 
+    if stored.provenance.get("revisions", {}).get("backbone pretrained") == 1:
+        config = config.model_copy(update={"backbone_function": revision1.pretrained})
     first_head = "sources" not in stored.provenance and _scored_by_first_head(
         store, stored, flat.get("method")
     )

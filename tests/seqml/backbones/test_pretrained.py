@@ -70,6 +70,12 @@ def test_the_default_lr_suits_fine_tuning_and_ids_keep_their_meaning(pretrained,
     assert "lr" not in identifying(config(lr=1e-3)) | identifying(config(frozen=True))
 
 
+def test_the_rates_of_methods_follow_the_default_lr(pretrained):
+    fine_tuning = tiny.on({"name": "pretrained", "model": pretrained}, tiny.DOMAINS)
+    assert resolve(fine_tuning | {"method": "constant-rate"}).options.rate == 1e-6
+    assert resolve(fine_tuning | {"method": "block-lr"}).options.hyper_lr == 1e-6
+
+
 def test_a_model_of_revision_1_computes_as_it_did(tmp_path):
     """Its images were not resized."""
     classifier = tiny.save_pretrained(tmp_path)

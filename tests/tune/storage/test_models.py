@@ -80,6 +80,18 @@ def test_a_pretrained_model_is_stored_once_and_outlives_its_folder(train, cli, o
     assert "is identical" in cli("rerun", trials.trial_id[0]).out
 
 
+def test_a_pretrained_model_of_revision_1_gets_its_images_unresized(train, out, pretrained):
+    backbone = {"name": "pretrained", "model": str(pretrained), "frozen": True}
+    [trial_id] = train(tiny.on(backbone, DOMAINS | {"domains": "synthetic-shapes"})).trial_id
+    rewrite(
+        out, trial_id, lambda record: record["provenance"]["revisions"].update({"backbone pretrained": 1})
+    )
+    model, sides = tune.load_model(trial_id), []
+    model.backbone.model.embedder.register_forward_pre_hook(lambda _, given: sides.append(given[0].shape[3]))
+    model(torch.rand(1, 3, 11, 11))
+    assert sides == [11]
+
+
 def test_own_code_runs_only_from_where_its_owner_says(train, out):
     for name in ("cosine", "distil"):
         shutil.copy(Path(__file__).parents[3] / "examples" / f"{name}.py", ".")
