@@ -14,6 +14,7 @@ import torch
 from pydantic import TypeAdapter
 
 from seqml import pilot
+from seqml.data import load
 from seqml.data.episodes import Sampler
 from seqml.networks.classifier import Classifier
 from seqml.networks.conv import ConvTrunk
@@ -94,6 +95,22 @@ def test_a_pilot_foretells_the_work_of_its_trial_with_a_part_of_it(clock, settin
     assert cost.seconds == pytest.approx(clock.now, rel=0.05)
     assert spent < clock.now / 2
     assert 0 < len(result.weights) - cost.weight_bytes < 10_000
+
+
+def test_an_unseen_set_without_validation_classes_leaves_the_cost_of_the_domains(clock):
+    settings = tiny.on(tiny.RESNET | {"frozen": True}, LONGER) | {"forward": True}
+    _, timing = timed(settings)
+
+    def fixed(domain, unseen):
+        config = resolve(settings | {"domains": [domain], "unseen": unseen})
+        datasets = {name: load(name, config.image_size) for name in config.datasets}
+        return trial_cost(Job("", config, 0, datasets), timing, 60).fixed
+
+    added = [
+        fixed(domain, [f"{SYNTHETIC[2]}[split=0/0/1]"]) - fixed(domain, [])
+        for domain in (SYNTHETIC[0], f"{SYNTHETIC[0]}[val=false]")
+    ]
+    assert added[0] == pytest.approx(added[1])
 
 
 def test_a_pilot_goes_on_when_it_diverges_and_stops_when_it_is_slow(clock, monkeypatch):

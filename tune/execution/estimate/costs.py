@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from seqml.config import DomainsConfig
 from seqml.data.dataset import scored
-from seqml.stages import Stage, stages
+from seqml.stages import Stage, scored_splits, stages
 from seqml.timing import Timing, data_bytes, images_reached
 from tune.records.jobs import Job
 
@@ -57,11 +57,12 @@ def trial_cost(job: Job, timing: Timing, checkpoint_seconds: float) -> TrialCost
         curve_bytes += timed.point_bytes * -(-steps // min(max(steps // 100, 5), 50))
         size = STAGE_FILES_BYTES + timed.stage_bytes + curve_bytes // 2
         costs.append(StageCost(stage, training, timed.rest + 2 * timed.saving, scores, size))
-    parts = scored(job.datasets.values())
     if isinstance(config, DomainsConfig):
+        parts = scored_splits(config, job.datasets, "matrix")
         numbers = sum(len(cost.scores) for cost in costs)
         unshared = config.domains * (config.forward and config.ordered)
     else:
+        parts = scored(job.datasets.values())
         numbers = len(parts) * config.eval_length * (config.eval_length // 2 + 2 * config.eval_runs + 4)
         unshared = config.datasets
     scoring = sum(_scoring(job, timing, name, part) for name in unshared for part in parts)
@@ -90,7 +91,8 @@ def _embedded(job: Job, timing: Timing) -> float:
         return 0
     flat = job.config.flat()
     episodes = flat.get("eval_tasks") or flat["eval_runs"] * flat["eval_length"]
-    draws = {(name, part): episodes for name in job.datasets for part in scored(job.datasets.values())}
+    trained = [job.datasets[name] for name in flat.get("domains") or job.datasets]
+    draws = {(name, part): episodes for name, own in job.datasets.items() for part in scored([*trained, own])}
     if "steps" in flat and not flat["augment"]:
         share = max(stage.share for stage in timing.stages)
         episodes = round(share * flat["steps"]) * flat["meta_batch"] * flat.get("length", 1)
