@@ -1,30 +1,31 @@
 """Which images of one data set are also in another, judged by their pixels."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqml.data.dataset import Dataset, Split
 
+Pixels = NDArray[np.uint8]
+
 STRAY, STRAY_SHARE = 2, 0.01
 SIDE = 8
 SAMPLE = 2000
 """About how many of a split's images are looked for."""
-AT_ONCE = 512
+AT_ONCE = 128
 OF_CONTRAST, OF_NEXT = 0.3, 0.4
-"""A copy's distance is at most these shares of its own contrast, and of the next nearest image's distance.
-
-That finds JPEG and resized copies, and takes one in a thousand of Omniglot's drawings for a copy.
-"""
+"""A copy's thumbnail is at most this far away, as shares of its contrast and of the next one's distance."""
+AT_FULL_SIZE = 0.5
+"""The same share of contrast for the whole image, since thumbnails cannot tell small glyphs apart."""
 
 _known: dict[tuple[str, str, str], NDArray[np.bool_]] = {}
 """By fingerprints. Every cell of a sweep asks again."""
 
 
 def seen_in(dataset: Dataset, part: str, others: Sequence[Dataset]) -> tuple[Dataset, float] | None:
-    """The one of `others` that has most of the split's images, and the share that they have together.
+    """Find which of `others` has most of the split's images, and the share that they have together.
 
     None if they have only stray ones: no whole class, and at most two images or one in a hundred.
     """
@@ -42,8 +43,9 @@ def _copied(dataset: Dataset, part: str, other: Dataset) -> NDArray[np.bool_]:
     key = dataset.fingerprint, part, other.fingerprint
     if key not in _known:
         split = dataset.splits[part]
-        images = split.images[np.concatenate(_sample(split))]
-        _known[key] = _have_copies(np.concatenate([*_thumbnails(images)]), other)
+        wanted = [split.images[place] for place in np.concatenate(_sample(split))]
+        pool = [image for own in other.splits.values() for image in own.images]
+        _known[key] = _have_copies(wanted, pool)
     return _known[key]
 
 
@@ -54,25 +56,41 @@ def _sample(split: Split) -> list[NDArray[np.int64]]:
     return [start + np.arange(min(count, most)) for start, count in zip(starts, split.counts, strict=True)]
 
 
-def _have_copies(wanted: NDArray[np.float32], dataset: Dataset) -> NDArray[np.bool_]:
-    flat = wanted.reshape(len(wanted), -1)
-    lengths = np.square(flat).sum(1, keepdims=True)
-    nearest = np.full((len(flat), 2), np.inf, np.float32)
-    for batch in chain.from_iterable(_thumbnails(split.images) for split in dataset.splits.values()):
-        others = batch.reshape(len(batch), -1)
-        squares = lengths - 2 * flat @ others.T + np.square(others).sum(1)
-        nearest = np.partition(np.hstack([nearest, squares]), 1)[:, :2]
-    contrast = np.square(wanted - wanted.mean((1, 2), keepdims=True)).sum((1, 2, 3))
-    return nearest[:, 0] <= np.minimum(OF_CONTRAST**2 * contrast, OF_NEXT**2 * nearest[:, 1])
+def _have_copies(wanted: Sequence[Pixels], pool: Sequence[Pixels]) -> NDArray[np.bool_]:
+    """Find the nearest of `pool` to each wanted image by thumbnails, and judge whether it is a copy."""
+    small, others = _thumbnails(wanted), _thumbnails(pool)
+    flat = others.reshape(len(others), -1)
+    lengths = np.square(flat).sum(1)
+    found = np.zeros(len(wanted), bool)
+    for start in range(0, len(wanted), AT_ONCE):
+        batch = small[start : start + AT_ONCE].reshape(-1, flat.shape[1])
+        distances = np.square(batch).sum(1, keepdims=True) - 2 * batch @ flat.T + lengths
+        for n, row in enumerate(distances, start):
+            nearest = row.argmin()
+            stands_out = row[nearest] <= OF_NEXT**2 * np.delete(row, nearest).min(initial=np.inf)
+            found[n] = (
+                stands_out
+                and _alike(small[n], others[nearest], OF_CONTRAST)
+                and _alike(wanted[n], pool[nearest], AT_FULL_SIZE)
+            )
+    return found
 
 
-def _thumbnails(images: NDArray[np.uint8]) -> Iterator[NDArray[np.float32]]:
-    """Batches of (images, SIDE, SIDE, 3). Whole numbers around 0 keep float32's distances exact."""
-    size = images.shape[1]
+def _alike(image: NDArray[Any], other: NDArray[Any], share: float) -> bool:
+    """Whether two images differ by at most this share of the first one's contrast."""
+    pixels = image.astype(np.float32)
+    contrast = np.square(pixels - pixels.mean((0, 1))).mean()
+    return bool(np.square(pixels - other).mean() <= share**2 * contrast)
+
+
+def _thumbnails(images: Sequence[Pixels]) -> NDArray[np.float32]:
+    """Shrink to (images, SIDE, SIDE, 3). Whole numbers around 0 keep float32's distances exact."""
+    size = len(images[0])
     cells = np.arange(size) * SIDE // size
     means = (np.unique(cells)[:, None] == cells).astype(np.float32)
     means /= means.sum(1, keepdims=True)
+    small = np.empty((len(images), len(means), len(means), 3), np.float32)
     for start in range(0, len(images), AT_ONCE):
-        planes = np.moveaxis(images[start : start + AT_ONCE], 3, 1).astype(np.float32, order="C")
-        small = np.moveaxis(np.rint(means @ planes @ means.T) - 128, 1, 3)
-        yield np.broadcast_to(small, (*small.shape[:3], 3))
+        planes = np.moveaxis(np.stack(images[start : start + AT_ONCE]), 3, 1).astype(np.float32, order="C")
+        small[start : start + AT_ONCE] = np.moveaxis(np.rint(means @ planes @ means.T) - 128, 1, 3)
+    return small

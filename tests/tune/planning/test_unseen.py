@@ -52,6 +52,20 @@ def test_a_copy_under_other_names_is_refused(change):
         check(["synthetic-colours", SHAPES], "copy[split=0/0/7]", data, 24)
 
 
+def test_small_glyphs_that_look_alike_from_afar_are_other_images():
+    def drawn(stroke):
+        """In the same places, so that both sets have the same thumbnails."""
+        images = np.full((64, 32, 32), 255, np.uint8)
+        for n, image in enumerate(images):
+            image[4 * (n // 8) :, 4 * (n % 8) :][:4, :4][stroke] = 0
+        return [(image, n // 4) for n, image in enumerate(images)]
+
+    data = {"dashes": drawn(np.s_[1, :]), "bars": drawn(np.s_[:, 1])}
+    check(["dashes[split=8/8]"], "bars[split=0/0/1]", data, 32)
+    with pytest.raises(InputError, match="is trained on"):
+        check(["dashes[split=8/8]"], "dashes[split=0/0/1]", data, 32)
+
+
 def test_grey_images_are_found_in_a_colour_set():
     grey = [(pixels, n // 20) for n, pixels in enumerate(load("synthetic-glyphs", 8).splits["val"].images)]
     data = {"grey": grey[:140], "mixed": [*grey, *[(load(SHAPES, 8).splits["val"].images[0], 0)]]}
