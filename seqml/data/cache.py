@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from filelock import FileLock
@@ -133,17 +133,19 @@ def _write(name: str, file: IO[bytes], reading: Reading, size: int, stamp: str) 
                 fingerprint.update(pixels)
                 file.write(pixels)
     least = parse(name)[1].min_images or 0
-    index: dict[str, Any] = {
+    split_by = describe(name, spool.by)
+    if reading.labelled_by:
+        split_by += f". Its classes are those of {reading.labelled_by}"
+    index = {
         "stamp": stamp,
+        "readers": READERS,
         "fingerprint": fingerprint.hexdigest(),
         "shape": shape,
         "classes": classes,
+        "split_by": split_by,
+        "notes": [*reading.notes, *spool.notes(splits)],
+        "dropped": sorted(label for label, rows in spool.rows.items() if len(rows) < least),
     }
-    index["split_by"], index["notes"] = describe(name, spool.by), [*reading.notes, *spool.notes(splits)]
-    if reading.labelled_by:
-        index["split_by"] += f". Its classes are those of {reading.labelled_by}"
-    index["readers"] = READERS
-    index["dropped"] = sorted(label for label, rows in spool.rows.items() if len(rows) < least)
     text = json.dumps(index).encode()
     file.write(text + len(text).to_bytes(_LENGTH_BYTES, "little"))
     file.flush()

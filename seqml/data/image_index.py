@@ -9,7 +9,7 @@ from seqml.data.files import Entry
 from seqml.errors import InputError
 
 
-class Images:
+class ImageIndex:
     """Finds what a list names among a data set's own images. No path in a list is ever opened."""
 
     def __init__(self, images: Sequence[Entry]) -> None:
@@ -33,9 +33,9 @@ class Images:
         return "/".join(found[-2:]) if len(candidates) > 1 else found[-1], candidates[found]
 
     def file(self, cell: str, beside: Entry, hints: Sequence[str | None], where: str) -> Entry | None:
-        """Among files of one name, it is the one at that path from the list `beside` it.
+        """Find the image at the path `cell`, taken from the list `beside` it.
 
-        Otherwise it is the one whose path ends so, or lies below the list or in a folder that a hint names.
+        Failing that, it is the one whose path ends so, or lies below the list or in a folder a hint names.
         """
         parts, home = _parts(cell), beside.parts[:-1]
         name = parts[-1] if parts else ""

@@ -66,7 +66,7 @@ def read_folders(name: str, entries: Sequence[Entry], where: object, known: Sequ
 
 
 def read_lists(name: str, entries: Sequence[Entry], known: Sequence[str] = ()) -> Reading | None:
-    """None if it has no lists, or they say just what its split folders do.
+    """Read a data set by its lists. None if it has none, or they say just what its split folders do.
 
     The files that match a `known` pattern are the makers', and give no split or classes.
     """

@@ -1,7 +1,4 @@
-"""Which files beside the images are lists: of a split, or of the images' classes.
-
-A file is one by what it holds, whatever it is called. Its name decides only where its content says nothing.
-"""
+"""Which files beside the images are lists: of a split, or of the images' classes."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +14,11 @@ _SEARCHED = (*READABLE, ".yaml", ".yml", ".xml", ".pkl", ".pickle", ".rtf", ".da
 """The endings of files in which images' names can be seen."""
 _PACKED = (".parquet", ".feather", ".npy", ".npz", ".mat", ".h5", ".pkl", ".pickle", ".gz")
 _OF_SPLITS = (*_SEARCHED, ".npy", ".mat", "")
-_OF_LABELS = re.compile(r"(labels|metadata|annotations)\.")
+_NO_LISTS = re.compile(
+    r"^~\$|read_?me|^licen[cs]es?\.|(?<![a-z])notes?\.txt$"
+    r"|prediction|(?<![a-z])(preds?\.|submission|md5|sha\d|checksum)"
+)
+"""The names of files that may mention images or splits, and give neither classes nor a split."""
 HEAD_BYTES = 2**20
 FEWEST_NAMES, ENOUGH_NUMBERS = 3, 1000
 
@@ -25,32 +26,28 @@ FEWEST_NAMES, ENOUGH_NUMBERS = 3, 1000
 def lists_among(
     entries: Sequence[Entry], images: Sequence[Entry], known: Sequence[str], divided: bool
 ) -> list[Entry]:
-    """The files that must be used or refused, but for those that match a `known` pattern.
+    """Find the files that must be used or refused, but for those that match a `known` pattern.
 
     `divided` says whether folders give a split.
     """
     names = ImageNames(images)
-    certain, splitting, doubtful = set[Entry](), set[Entry](), set[Entry]()
+    found, doubtful = set[Entry](), set[Entry]()
     for entry in entries:
         path = PurePosixPath(entry.parts[-1].lower())
         if not entry.opener or path.suffix not in (*_OF_SPLITS, *_PACKED, *SPREADSHEETS):
             continue
-        if re.match(r"read_?me|licen[cs]e|~\$", path.name) or any(
-            fnmatchcase(entry.parts[-1], k) for k in known
-        ):
+        if _NO_LISTS.search(path.name) or any(fnmatchcase(entry.parts[-1], pattern) for pattern in known):
             continue
-        head = _head(entry)
-        if names.is_table(entry, head) or path.suffix in SPREADSHEETS:
-            certain.add(entry)
+        if names.is_table(entry) or path.suffix in SPREADSHEETS:
+            found.add(entry)
         elif path.suffix not in _OF_SPLITS or names.in_class_folder(entry):
             continue
-        elif part_of(entry) or _has_split_column(head) or path.name in ("split.json", "splits.json"):
+        elif part_of(entry) or _has_split_column(entry) or path.name in ("split.json", "splits.json"):
             # Beside split folders, a train_log.csv is no list unless it names a class or an image.
-            if not divided or names.mentioned_in(head):
-                splitting.add(entry)
+            if not divided or names.mentioned_in(_head(entry)):
+                found.add(entry)
         elif named_for_split(entry) and not divided:
             doubtful.add(entry)
-    found = certain | splitting
     if {"train", "test"} <= set(map(part_of, found)):  # Then one such as trainval.txt has no say.
         found = {entry for entry in found if not re.search(r"train.?val(?!.*test)", entry.parts[-1].lower())}
     else:
@@ -60,8 +57,11 @@ def lists_among(
 
 def holds_labels(entry: Entry) -> bool:
     """Whether it is a binary file that is named like a table of labels."""
-    name = entry.parts[-1].lower()
-    return name.endswith(_PACKED) and bool(_OF_LABELS.search(name))
+    return entry.parts[-1].lower().endswith(_PACKED) and named_for_labels(entry)
+
+
+def named_for_labels(entry: Entry) -> bool:
+    return bool(re.search(r"(labels|metadata|annotations)\.", entry.parts[-1].lower()))
 
 
 class ImageNames:
@@ -77,13 +77,13 @@ class ImageNames:
         folder = entry.parts[:-1]
         return len(self._folders) > 1 and bool(folder) and folder in self._folders
 
-    def is_table(self, entry: Entry, head: str | None = None) -> bool:
-        """Whether it may say something of single images. `head` is its beginning, if that has been read."""
+    def is_table(self, entry: Entry) -> bool:
+        """Whether it may say something of single images."""
         ending = PurePosixPath(entry.parts[-1].lower()).suffix
         if holds_labels(entry) or (ending in SPREADSHEETS and not named_for_split(entry)):
             return True
-        head = _head(entry) if head is None else head
-        if _OF_LABELS.search(entry.parts[-1].lower()) and ending in (".csv", ".tsv", ".jsonl"):
+        head = _head(entry)
+        if named_for_labels(entry) and ending in (".csv", ".tsv", ".jsonl"):
             # It may be a failed export, or name the images as they were once called.
             words = _words(head.partition("\n")[0])
             if not words or any(heads_files(word) and word != "id" for word in words):
@@ -111,7 +111,7 @@ class ImageNames:
 
 
 def _head(entry: Entry) -> str:
-    """Without the zeros of UTF-16, so that such a table is noticed."""
+    """Read a file's beginning, without the zeros of UTF-16, so that such a table is noticed."""
     if not entry.parts[-1].lower().endswith(_SEARCHED):
         return ""
     with entry.open() as file:
@@ -126,8 +126,8 @@ def _stem(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def _has_split_column(text: str) -> bool:
-    header, *lines = [re.split(r"[,;\t]", line) for line in text.splitlines()[:100]] or [[]]
+def _has_split_column(entry: Entry) -> bool:
+    header, *lines = [re.split(r"[,;\t]", line) for line in _head(entry).splitlines()[:100]] or [[]]
     columns = [n for n, cell in enumerate(header) if heading(cell) in SPLIT_COLUMNS]
     return any(
         split_named(heading(line[n]), further=True) for n in columns for line in lines if n < len(line)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from seqml.data.files import IMAGE_ENDINGS, Entry
-from seqml.data.image_index import Images
+from seqml.data.image_index import ImageIndex
 from seqml.data.lists import Row, heads_files
 from seqml.data.options import advice
 from seqml.data.splitting import split_named
@@ -17,7 +17,7 @@ MOST_NAMED, MOST_ADVISED = 10, 3
 
 
 class Listed(NamedTuple):
-    """`label` is None if the list gives no classes, and empty if it gives this image none."""
+    """An image in a list. `label` is None if the list gives no classes, and empty if this one lacks it."""
 
     image: Entry
     split: str
@@ -35,9 +35,9 @@ class _File(NamedTuple):
 
 
 def resolve(
-    name: str, entry: Entry, rows: Sequence[Row], images: Images, classes: Mapping[str, Sequence[Entry]]
+    name: str, entry: Entry, rows: Sequence[Row], images: ImageIndex, classes: Mapping[str, Sequence[Entry]]
 ) -> list[Listed]:
-    """`name` is the data set's. `classes` has the images of each class, if a table gave them."""
+    """Find the images that rows name. `name` is the data set's, and `classes` are a table's, if any."""
     found: list[Listed] = []
     files: list[_File] = []
     absent: list[Row] = []
@@ -51,7 +51,7 @@ def resolve(
     if not (files or rows[0].split or any(map(_has_file_name, rows))):
         raise InputError(f"{entry} is named for none of train, val and test, and has no column `split`")
     labels = _labels(name, entry, files, images)
-    # A list of checksums, say, has no say in anything, and may name other files too.
+    # A list of all files, say, has no say in anything, and may name other files too.
     if absent and (rows[0].split or labels is not None or not files):
         raise InputError(f"{entry} lists what is no image or class folder here: {_described(absent, entry)}")
     return found + [
@@ -66,7 +66,7 @@ def one_to_one(pairs: Iterable[tuple[Hashable, Hashable]]) -> bool:
 
 
 def folder_of(image: Entry) -> str:
-    """Its class if the folders are the classes, or else nothing."""
+    """The name of its folder, or empty if it lies in none."""
     return image.parts[-2] if len(image.parts) > 1 else ""
 
 
@@ -75,7 +75,7 @@ def split_above(image: Entry) -> str | None:
     return split_named(image.parts[-3], further=True) if len(image.parts) > 2 else None
 
 
-def _labels(name: str, entry: Entry, files: Sequence[_File], images: Images) -> list[str] | None:
+def _labels(name: str, entry: Entry, files: Sequence[_File], images: ImageIndex) -> list[str] | None:
     """The label of each file, or None if the list has no column of classes."""
     if files and files[0].row.label is not None:
         return [_label(file.row.label or "") for file in files]
@@ -118,7 +118,7 @@ def _repeats(cells: Sequence[str], folders: Sequence[str]) -> bool:
     return cells == folders or (len(set(folders)) > 1 and one_to_one(zip(cells, folders, strict=True)))
 
 
-def _file(row: Row, images: Images, entry: Entry) -> _File | None:
+def _file(row: Row, images: ImageIndex, entry: Entry) -> _File | None:
     """The image that a row names. A line of text may be a path and a label, in either order."""
     readings = [row]
     for pattern in (r"(.+?\.\w{3,4})[\s,;]+(\S.*)", r"(\S+)\s+\*?(.+\.\w{3,4})"):
@@ -138,7 +138,7 @@ def _file(row: Row, images: Images, entry: Entry) -> _File | None:
     return None
 
 
-def _class(row: Row, images: Images, classes: Mapping[str, Sequence[Entry]]) -> list[Listed]:
+def _class(row: Row, images: ImageIndex, classes: Mapping[str, Sequence[Entry]]) -> list[Listed]:
     """The images of the class or folder that a row names."""
     if _has_file_name(row) or (len(row.cells) != 1 and row.label is None):
         return []

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from seqml.data.files import Entry
-from seqml.data.image_index import Images
-from seqml.data.list_files import ImageNames
+from seqml.data.image_index import ImageIndex
+from seqml.data.list_files import ImageNames, named_for_labels
 from seqml.data.list_rows import MOST_NAMED, Listed, folder_of, one_to_one, resolve, split_above
 from seqml.data.lists import read_rows
 from seqml.data.options import advice, parse
@@ -26,7 +26,7 @@ class ListError(InputError):
 
 
 def listed(name: str, lists: Sequence[Entry], images: Sequence[Entry]) -> list[Listed]:
-    """The images that the lists choose, with their classes. Empty if they give neither those nor a split."""
+    """Find the images that the lists choose. Empty if the lists give neither classes nor a split."""
     try:
         return _combined(name, lists, images)
     except ListError as error:
@@ -66,10 +66,10 @@ def ignoring(name: str, unwanted: Sequence[Entry], kept: Sequence[Entry]) -> str
 
 
 def _combined(name: str, lists: Sequence[Entry], images: Sequence[Entry]) -> list[Listed]:
-    index, rows = Images(images), {}
+    index, label, rows = ImageIndex(images), parse(name)[1].label, {}
     for entry in lists:
         with _blaming(entry):
-            rows[entry] = read_rows(entry, parse(name)[1].label)
+            rows[entry] = read_rows(entry, label)
 
     def resolved(entry: Entry, classes: Mapping[str, Sequence[Entry]]) -> list[Listed]:
         with _blaming(entry):
@@ -78,6 +78,9 @@ def _combined(name: str, lists: Sequence[Entry], images: Sequence[Entry]) -> lis
     unsplit = {entry: resolved(entry, {}) for entry in lists if not rows[entry][0].split}
     tables = {entry: own for entry, own in unsplit.items() if own[0].label is not None}
     chosen = _by_folder([*_merged(tables).values()], index)
+    unnamed = [entry for entry in tables if not named_for_labels(entry)]
+    if unnamed and index.in_folders and not label:
+        _check_keeps_folders(unnamed[0], chosen, images)
     if rows:
         classes = defaultdict(list)
         for each in chosen:
@@ -110,8 +113,8 @@ def _merged(lists: Lists) -> dict[Entry, Listed]:
     return merged
 
 
-def _by_folder(found: list[Listed], images: Images) -> list[Listed]:
-    """Where labels only repeat the folders, those are the classes. Numbers may start again in each split."""
+def _by_folder(found: list[Listed], images: ImageIndex) -> list[Listed]:
+    """Replace labels that only repeat the folders by those. Numbers may start again in each split."""
     files = [each for each in found if not each.whole]
     if not all(each.label and _class_folder(each.image, images) for each in files):
         return found
@@ -121,13 +124,13 @@ def _by_folder(found: list[Listed], images: Images) -> list[Listed]:
     return found
 
 
-def _class_folder(image: Entry, images: Images) -> str:
+def _class_folder(image: Entry, images: ImageIndex) -> str:
     """The name of its folder, if that could be a class's."""
     return folder_of(image) if images.in_folders and not split_named(folder_of(image)) else ""
 
 
-def _with_labels(lists: Lists, table: Mapping[Entry, str | None], images: Images) -> Lists:
-    """An image that its list gives no class has that of the `table`, or else of its folder."""
+def _with_labels(lists: Lists, table: Mapping[Entry, str | None], images: ImageIndex) -> Lists:
+    """Give each image without a class that of the `table`, or else of its folder."""
     given = [
         (each.image, each.label) for own in lists.values() for each in own if each.label and not each.whole
     ]
@@ -151,7 +154,7 @@ def _with_labels(lists: Lists, table: Mapping[Entry, str | None], images: Images
 
 
 def _most_precise(lists: Lists) -> Lists:
-    """The lists of one split must name the same images, or the classes of those images."""
+    """Keep one list for each split. The others must name the same images, or those images' classes."""
     splits: dict[str, tuple[Entry, list[Listed]]] = {}
     for entry, found in lists.items():
         for split in dict.fromkeys(each.split for each in found):
@@ -169,8 +172,21 @@ def _most_precise(lists: Lists) -> Lists:
     return precise
 
 
+def _check_keeps_folders(entry: Entry, chosen: Sequence[Listed], images: Sequence[Entry]) -> None:
+    """Refuse a table that would thin out, merge or relabel class folders, as a model's output might."""
+    agreeing = sum(each.label == folder_of(each.image) for each in chosen)
+    pairs = {(folder_of(each.image), each.label) for each in chosen}
+    one_label_each = len(dict(pairs)) == len(pairs)
+    if agreeing < len(images) and (agreeing or one_label_each):
+        raise ListError(
+            entry,
+            f"{entry} leaves out or relabels {len(images) - agreeing:,} images of the class folders. "
+            f"To use it, call it labels.{entry.parts[-1].rpartition('.')[2]}",
+        )
+
+
 def _check_names_all(entry: Entry, own: Sequence[Listed], used: Collection[Entry]) -> None:
-    """A list of some images, without classes or a split, may be meant to choose them or to leave them out."""
+    """Refuse a list of some images without classes or a split: it may choose them, or leave them out."""
     named = {each.image for each in own}
     if count := sum(image not in named for image in used):
         raise ListError(

@@ -16,8 +16,8 @@ from seqml.errors import InputError
 
 READABLE = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".ndjson")
 LABELS = (
-    *("label", "labels", "class", "class_name", "classname", "category", "class_id", "wnid", "target"),
-    "classid",
+    *("label", "labels", "class", "class_name", "classname", "category"),
+    *("class_id", "wnid", "target", "classid"),
 )
 SPLIT_COLUMNS = ("split", "set", "subset", "partition", "phase")
 _FILLERS = r"class(es)?|names?|lists?|splits?|labels?|set|images?|files?|categories"
@@ -41,7 +41,7 @@ class Row:
 
 
 def read_rows(entry: Entry, label: str | None) -> list[Row]:
-    """`label` is the column that the user has named."""
+    """Read a list. `label` is the column of classes, if the user has named one."""
     try:
         rows = list(_rows(entry, label))
     except InputError:
@@ -56,7 +56,7 @@ def read_rows(entry: Entry, label: str | None) -> list[Row]:
 
 
 def part_of(entry: Entry) -> str | None:
-    """The one that its name gives, as in train.csv, trainclasses.txt, novel.json or cub_val_list.txt."""
+    """The split in a list's name, as in train.csv, trainclasses.txt, novel.json or cub_val_list.txt."""
     stem = PurePosixPath(entry.parts[-1].lower()).stem
     if whole := split_named(re.sub(rf"{_FILLERS}|[^a-z]", "", stem), further=True):
         return whole
@@ -93,12 +93,12 @@ def _rows(entry: Entry, label: str | None) -> Iterator[Row]:
         return _json(json.loads(text), part_of(entry) or "", label, entry)
     if suffix in (".jsonl", ".ndjson"):
         return _records([json.loads(line) for line in text.split("\n") if line.strip()], label, entry)
-    lines = _without_title(_cells(text, suffix), label)
+    lines = _cells(text, suffix)
     return _table(lines, _has_header(lines, label), part_of(entry) or "", label, entry)
 
 
 def _cells(text: str, suffix: str) -> Lines:
-    """Without blank lines and comments. A line of a text file is one cell, since a name may hold anything."""
+    """Cut lines into cells, without blanks and comments. A .txt has one a line: a name may hold anything."""
     lines: Iterable[tuple[int, list[str]]]
     if suffix in (".csv", ".tsv"):
         separator = max(",;\t", key=lambda mark: sum(mark in line for line in text.splitlines()[:20]))
@@ -108,13 +108,6 @@ def _cells(text: str, suffix: str) -> Lines:
         lines = enumerate(([line] for line in text.splitlines()), 1)
     stripped = ((number, [cell.strip() for cell in cells]) for number, cells in lines)
     return [(n, cells) for n, cells in stripped if any(cells) and not re.match(r"#( |$)|sep=", cells[0])]
-
-
-def _without_title(lines: Lines, label: str | None) -> Lines:
-    """A spreadsheet may have lines of one cell above its header."""
-    start = next((n for n, (_, cells) in enumerate(lines[:10]) if sum(map(bool, cells)) > 1), 0)
-    headed = start and any(heading(cell) in (*LABELS, heading(label or "label")) for cell in lines[start][1])
-    return lines[start:] if headed else lines
 
 
 def _has_header(lines: Lines, label: str | None) -> bool:
@@ -135,7 +128,6 @@ def _table(lines: Lines, headed: bool, part: str, label: str | None, entry: Entr
     splits = _split_column(words, body)
     if label and classes is None and lines and len(lines[0][1]) > 1:
         raise InputError(f"{entry} has no column {label}")
-    shared: dict[tuple[int, ...], tuple[str | int, ...]] = {}
     for number, cells in body:
         where = f"{entry}, line {number}"
         if len(cells) <= max(classes or 0, splits or 0):
@@ -144,15 +136,14 @@ def _table(lines: Lines, headed: bool, part: str, label: str | None, entry: Entr
         if split is None:
             raise InputError(f"{where}: {cells[splits or 0]!r:.40} is not train, val or test")
         # A column without a heading is a spreadsheet's or pandas's count of the rows.
-        kept = tuple(n for n, cell in enumerate(cells) if cell and n != splits and words[n : n + 1] != [""])
-        if kept not in shared:
-            shared[kept] = tuple(header[n] if n < len(header) else n for n in kept)
+        kept = [n for n, cell in enumerate(cells) if cell and n != splits and words[n : n + 1] != [""]]
+        columns = tuple(header[n] if n < len(header) else n for n in kept)
         own = None if classes is None else cells[classes]
-        yield Row(split, tuple(cells[n] for n in kept), shared[kept], own, where)
+        yield Row(split, tuple(cells[n] for n in kept), columns, own, where)
 
 
 def _split_column(headings: Sequence[str], body: Lines) -> int | None:
-    """A column such as `phase` may be about something else, so one of its cells must name a split."""
+    """Find the column of splits. One headed `phase`, say, must also have a cell that names a split."""
     for word in SPLIT_COLUMNS:
         if word in headings:
             n = headings.index(word)

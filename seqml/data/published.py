@@ -11,6 +11,7 @@ from seqml.data import layout
 from seqml.data.catalog import MINIIMAGENET_PICKLES, PUBLISHED, has_class, published_split, resembles
 from seqml.data.files import Entry
 from seqml.data.list_files import lists_among
+from seqml.data.listed import file_names
 from seqml.data.lists import read_rows
 from seqml.data.options import parse
 from seqml.data.pickles import plain, read_pickle, text
@@ -49,7 +50,7 @@ def read_published(name: str, given: str, entries: Sequence[Entry], where: objec
 
 
 def _with_published_split(name: str, reading: Reading, where: object, sure: bool) -> Reading:
-    """A table that gives the classes and no split leaves the split as it was published."""
+    """Add the published split to the classes that a table gave, unless it gave a split too."""
     spelling = _spelling(name)
     labels = [spelling.get(sample.label, sample.label) for sample in reading.samples]
     if any(sample.split for sample in reading.samples) or not (sure or {*labels} <= {*published_split(name)}):
@@ -92,7 +93,7 @@ def _relisted(name: str, given: str, entries: Sequence[Entry], reading: Reading)
                 raise InputError(f"{row.where}: {label} is in {splits[label]} too")
     except InputError as error:
         raise InputError(f"{fault} {error}. For the published split, move the lists away.") from None
-    by = f"the lists {', '.join('/'.join(entry.parts[-2:]) for entry in lists)}"
+    by = f"the lists {file_names(lists)}"
     samples = (s._replace(split=splits[s.label], by=by) for s in reading.samples if s.label in splits)
     left = len(published_split(name)) - len(splits)
     return Reading(samples, (f"classes in no list are left out: {left:,}",) * bool(left))

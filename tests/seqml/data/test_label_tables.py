@@ -59,7 +59,6 @@ UNDIVIDED = {
         "info.json": b"{}",
     },
     "a spreadsheet's": BATCHES | {"x.CSV": table("\ufeffPhoto;Class\r\n", "batch{n}\\{k}_{n}.png;{k}\r\n")},
-    "under a title": BATCHES | {"labels.csv": table("Insects,\n,\nfile,label\n")},
     "in a subfolder": BATCHES | {"annotations/all.tsv": table("path\tlabel\n", "{k}_{n}.png\t{k}\n")},
     "one in each batch": BATCHES
     | {
@@ -92,6 +91,8 @@ DIVIDED_FORMS = {
     ),
     "batches in split folders": {f"{PART[k]}/batch{n}/{k}_{n}.png": image for k, n, image in IMAGES} | LABELS,
     "lists of classes": FLAT | LABELS | lists("splits/{}.txt", "\n".join),
+    "lists that begin like a licence": FOLDERS | lists("license_plates_{}.txt", "\n".join),
+    "lists of musical notes": FOLDERS | lists("notes_{}.txt", "\n".join),
     "lists of files": BATCHES | LABELS | lists("{}.txt", rows("", "{k}_{n}.png\n")),
     "numbers that start again": DIVIDED | lists("{}/metadata.csv", rows("file,label\n", "{k}/{n}.png,{i}\n")),
     "a table in one split folder": DIVIDED
@@ -138,6 +139,33 @@ def test_the_lists_of_two_domains_are_not_mixed(tmp_path, expected, pattern):
 
 
 OWN = "images/{k}/{n}.png"
+RELABELLED = table("file,label\n", OWN + ",{k}\n").replace(b"k00/0.png,k00", b"k00/0.png,k01")
+
+
+@pytest.mark.parametrize(("file", "name"), [("labels.csv", "set"), ("run2.csv", "set[label=label]")])
+def test_a_table_that_is_named_corrects_class_folders(tmp_path, file, name):
+    found = contents(read(tmp_path, FOLDERS | {file: RELABELLED}, name))
+    assert sorted(len(images) for (_, label), images in found.items() if label < "k02") == [3, 5]
+
+
+@pytest.mark.parametrize("form", ["undivided", "divided"])
+@pytest.mark.parametrize(
+    ("name", "header", "line"),
+    [
+        ("notes.txt", "", "{path} is blurry"),
+        ("test_notes.txt", "", "{path}"),
+        ("predictions.csv", "file,label\n", "{path},k2{n}"),
+        ("test_preds.csv", "file,label\n", "{path},k2{n}"),
+        ("sample_submission.csv", "file,label\n", "{path},0"),
+        ("md5sums.txt", "", "{n:032x}  {path}"),
+        ("train.sha256.txt", "", "SHA256 ({path}) = {n:064x}"),
+    ],
+)
+def test_notes_predictions_and_checksums_change_nothing(tmp_path, expected, form, name, header, line):
+    images = FOLDERS if form == "undivided" else DIVIDED
+    text = header + "\n".join(line.format(path=path, n=n % 3) for n, path in enumerate([*images][-30:]))
+    found = read(tmp_path, images | {name: text.encode()})
+    assert (contents(found), found.notes) == (expected[form], ())
 
 
 @pytest.mark.parametrize(
@@ -146,6 +174,10 @@ OWN = "images/{k}/{n}.png"
         ({"credits.csv": table("file,photographer\n", OWN + ",p{n}\n")}, "which column is the class"),
         ({"credits.txt": table("", OWN + " p{n}\n")}, "head that column"),
         ({"exclude.txt": table("", OWN + "\n", CLASSES[:1])}, "names all but 116 of the images"),
+        ({"errors.csv": table("file,label\n", OWN + ",{k}\n", CLASSES[:9])}, "leaves out or relabels 84"),
+        ({"groups.csv": table("file,category\n", OWN + ",{k[2]}\n")}, "leaves out or relabels 120"),
+        ({"run2.csv": RELABELLED}, "leaves out or relabels 1 images"),
+        ({"labels.csv": table("Insects,\n,\nfile,label\n", OWN + ",{k}\n")}, "'Insects' in line 1"),
         ({"labels [old], 2.xlsx": b"PK"}, "Save it as CSV"),
         ({"metadata.jsonl": b""}, "lists nothing"),
         ({"metadata.csv": b"file_name,label"}, "lists nothing"),
