@@ -134,10 +134,6 @@ class Common(Settings):
         trains = "lr" in type(self).model_fields
         return trains and self.backbone == "pretrained" and not dict(self.part_options["backbone"])["frozen"]
 
-    def scaled_rate(self, rate: float) -> float:
-        """Lower a rate that suits training from scratch as far as `lr`'s default is for fine-tuning."""
-        return float(f"{rate / 100:g}") if self.fine_tunes else rate
-
     @property
     def draws_globally(self) -> bool:
         """Whether anything in it may draw from the global generators, as dropout does."""
@@ -324,6 +320,10 @@ class DomainsConfig(Common):
     def ordered(self) -> bool:
         """Whether the order of the domains applies."""
         return bool(self.definition("method").ordered)
+
+    def scaled_rate(self, rate: float) -> float:
+        """Adjust a rate that suits training from scratch, at an `lr` of 0.001, to that of fine-tuning."""
+        return float(f"{rate * self.lr / 1e-3:g}") if self.fine_tunes else rate
 
     def rotates(self, dataset: Dataset) -> bool:
         """Among domains, only Omniglot gains rotated classes."""

@@ -4,6 +4,8 @@ CORRECTIONS: dict[str, list[str]] = {
     "backbone statistics": [
         "each domain keeps its own running statistics, and layers that are frozen or in eval() keep theirs"
     ],
+    "folding in TF32": ["on a GPU, the first batch norm's variance is exact, where TF32 rounded it away"],
+    "method anchored-er with dropout": ["dropout no longer counts as drift"],
     "method parameters": ["a method's own parameters are trained, where the default step left them alone"],
     "backbone pretrained": [
         "a model now sees whole images, sized and normalised as by its own processor, is pooled as its own "

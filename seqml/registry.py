@@ -142,9 +142,13 @@ def _check_hooks(kind: str, own: type, code: UserCode) -> None:
     }
     hooks = {_words(name): name for name in HOOKS[kind] if name not in written}
     for name in sorted(written - {*dir(BASES[kind])}):
-        used = any(re.search(rf"[.\"']{re.escape(name)}\b", source.text) for source in code.sources)
+        used = any(
+            re.search(rf"(?<!super\(\))[.\"']{re.escape(name)}\b", source.text) for source in code.sources
+        )
         inherited = any(name in vars(each) for each in own.__mro__ if each.__module__.startswith("seqml."))
-        if not (used or inherited) and (near := get_close_matches(_words(name), hooks, 1, 0.7)):
+        if not (used or inherited or name.startswith("_")) and (
+            near := get_close_matches(_words(name), hooks, 1, 0.7)
+        ):
             raise InputError(f"{kind}: nothing uses {own.__name__}.{name}. Did you mean {hooks[near[0]]!r}?")
 
 

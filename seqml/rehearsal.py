@@ -13,25 +13,22 @@ import torch
 from seqml.config import Config
 from seqml.data.dataset import Dataset, Split
 from seqml.errors import InputError
+from seqml.probe import SCORING, SMALL, capped
 from seqml.protocols.run import Diverged
 from seqml.registry import BUILT_IN, blamed
 from seqml.torch_flags import torch_settings
 from seqml.trial import apart, start
 
-SCORING = {"eval_tasks": 1, "eval_runs": 1, "eval_length": 1}
-EPISODES = {"ways": 2, "shots": 2, "queries": 1, "eval_ways": 2, "eval_shots": 2, "eval_queries": 1}
-SMALL = SCORING | EPISODES | {"meta_batch": 2, "length": 1, "inner_steps": 1}
-"""A step of a dozen images, which the machine that plans can take whatever the network."""
-
 
 def rehearse(config: Config, datasets: Mapping[str, Dataset]) -> None:
-    """Raise InputError if it fails. A user's code may need the real sizes, so it gets a second try."""
+    """Raise InputError if it fails at a small size and, where users' code sees episodes, at the real one."""
     try:
-        _run(_capped(config, SMALL), {name: _noise(dataset) for name, dataset in datasets.items()})
+        noise = {name: _noise(dataset) for name, dataset in datasets.items()}
+        _run(config.of(capped(config, SMALL), config.supplied), noise)
     except InputError:
-        if not config.code:
+        if config.supplied.sources.keys() <= {"backbone"}:
             raise
-        _run(_capped(config, SCORING), datasets)
+        _run(config.of(capped(config, SCORING), config.supplied), datasets)
 
 
 def _run(config: Config, datasets: Mapping[str, Dataset]) -> None:
@@ -49,17 +46,10 @@ def _run(config: Config, datasets: Mapping[str, Dataset]) -> None:
     ):
         try:
             start(config, 0, datasets, device).rehearse()
-        except (AssertionError, RuntimeError) as error:
-            # Code that asks for a GPU by name may still run on a worker.
-            if not (torch.backends.cuda.is_built() and "cuda" in str(error).lower()):
+        except (AssertionError, RuntimeError, OSError) as error:
+            # A worker may have the file or the GPU that this machine lacks.
+            if not (isinstance(error, OSError) or "cuda" in str(error).lower()):
                 raise
-
-
-def _capped(config: Config, limits: Mapping[str, int]) -> Config:
-    flat = config.flat()
-    return config.of(
-        flat | {key: min(flat[key], limits[key]) for key in flat.keys() & limits}, config.supplied
-    )
 
 
 def _noise(dataset: Dataset) -> Dataset:

@@ -23,11 +23,21 @@ def parts(settings: Mapping[str, Any]) -> list[str]:
     named = [(kind, flat.get(kind)) for kind in PARTS] + [
         ("augment", each) for each in flat.get("augment", ())
     ]
-    own_backbone = flat.get("backbone", "conv") not in BUILT_IN["backbone"]
-    if flat.get("backbone.frozen") is False and (own_backbone or flat.get("bn_eval") == "running"):
-        used.append("backbone statistics")
+    used += [part for part, applies in _cases(flat).items() if applies]
     # The backbone conv is the protocol's network.
     return used + [f"{kind} {name}" for kind, name in named if name in BUILT_IN[kind] and name != "conv"]
+
+
+def _cases(flat: Mapping[str, Any]) -> dict[str, bool]:
+    """The parts that only some settings of a network or method use, and whether these do."""
+    backbone, trains = flat.get("backbone", "conv"), flat.get("backbone.frozen") is False
+    folds = backbone == "conv" and flat.get("trunk_norm") != "none"
+    return {
+        "backbone statistics": trains and (":" in backbone or flat.get("bn_eval") == "running"),
+        "method anchored-er with dropout": flat.get("method") == "anchored-er"
+        and bool(flat.get("backbone.dropout")),
+        "folding in TF32": folds and flat.get("precision", "fp32") != "fp32",
+    }
 
 
 def revisions(config: Config) -> dict[str, int]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from seqml.errors import Unsavable
+from seqml.networks.parameter import BackboneParameter
 
 Array = Tensor | np.ndarray
 
@@ -21,7 +22,8 @@ def pack_tensor(tensor: Tensor, where: str) -> tuple[Tensor, dict[str, Any]]:
         "shape": tensor.shape,
         "strides": tensor.stride(),
         "trained": tensor.requires_grad,
-        "parameter": type(tensor) is torch.nn.Parameter,
+        "parameter": isinstance(tensor, torch.nn.Parameter),
+        "of_backbone": type(tensor) is BackboneParameter,
     }
 
 
@@ -32,9 +34,8 @@ def unpack_tensor(content: Tensor, form: dict[str, Any], device: torch.device | 
     tensor = torch.empty_strided(form["shape"], form["strides"], dtype=dtype, device=device)
     if tensor.numel():
         tensor.copy_(content.view(dtype).view(form["shape"]))
-    return (torch.nn.Parameter(tensor, False) if form["parameter"] else tensor).requires_grad_(
-        form["trained"]
-    )
+    kind = BackboneParameter if form.get("of_backbone") else torch.nn.Parameter
+    return (kind(tensor, False) if form["parameter"] else tensor).requires_grad_(form["trained"])
 
 
 def pack_numpy(value: np.ndarray | np.generic, where: str) -> tuple[Tensor, dict[str, Any]]:
@@ -75,7 +76,7 @@ def span(array: Array) -> tuple[int, int]:
 
 
 def _fault(tensor: Tensor) -> str | None:
-    if type(tensor) not in (Tensor, torch.nn.Parameter):
+    if type(tensor) not in (Tensor, torch.nn.Parameter, BackboneParameter):
         return f"of the subclass {type(tensor).__name__}"
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
         return "that is not an ordinary dense one"

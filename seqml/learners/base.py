@@ -113,7 +113,7 @@ class Learner(ABC):
     def head_logits(self, features: Episodes, track: bool = True) -> Tensor:
         logits = self.logits(self.embed(features, track))
         wanted = *features.query.shape[:2], self.config.ways
-        if (got := getattr(logits, "shape", None)) != wanted:
+        if "learner" in self.config.supplied.sources and (got := getattr(logits, "shape", None)) != wanted:
             raise InputError(
                 f"learner: logits() should give (episodes, ways * queries, ways), here {wanted}, "
                 f"and gives {type(logits).__name__ if got is None else tuple(got)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -52,9 +53,13 @@ class AnchoredER(Method):
         return replace(episode, support=support, query=query)
 
     def remembered_loss(self, episode: Episodes) -> Tensor:
-        options, features = self.options, self.learner.features(episode, self.options.track)
-        with torch.no_grad():
+        from seqml import global_rng
+
+        options, device = self.options, self.trunk.device
+        # Both passes get the same dropout, which would otherwise count as drift.
+        with torch.no_grad(), global_rng.kept(device) if self.config.draws_globally else nullcontext():
             anchored = self.learner.features(episode, track=False, trunk=self.anchor)
+        features = self.learner.features(episode, options.track)
         f, a = (
             torch.cat([each.support, each.query], 1).to(self.trunk.dtype) for each in (features, anchored)
         )

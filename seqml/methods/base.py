@@ -42,8 +42,6 @@ class Context:
     """Whether the schedule and the decay have reached the trunk, or the method has asked for the schedule."""
     revisited: set[int] = field(default_factory=set)
     """The domains that the method has sampled out of their turn."""
-    descended: set[int] = field(default_factory=set)
-    """The ids of the weights that `descend` has moved in this step."""
     own: OwnParameters | None = None
     """For a user's method."""
 
@@ -86,14 +84,14 @@ class Method:
 
     def step(self) -> Tensor:
         """Train on one meta-batch, and return the loss to log."""
-        self.context.descended.clear()
+        before = self.context.own.values() if self.context.own else {}
         loss = self.loss(self.sample())
         own = self.context.own.to_train(loss) if self.context.own else {}
         trunk_gradient, head_gradient, *gradients = self.gradients(loss, self.trunk, self.head, *own.values())
         self.update_trunk(trunk_gradient)
         self.descend("head", self.head, head_gradient)
         for (name, weights), gradient in zip(own.items(), gradients, strict=True):
-            if id(weights) not in self.context.descended:
+            if weights.equal(before.get(id(weights), weights)):  # Otherwise the method has moved it itself.
                 self.descend(name, weights, self._decayed(gradient, weights))
         return loss
 
@@ -213,7 +211,6 @@ class Method:
         self, name: str, weights: Tensor, gradient: Tensor, rate: Tensor | float | None = None
     ) -> None:
         """One Adam step, in place, at `lr` or at `rate`, which may hold a rate for each weight."""
-        self.context.descended.add(id(weights))
         if name not in ("trunk", "head") and any(weights is own for own in self.network.trained()):
             gradient = self._decayed(gradient, weights)
         weights.detach().sub_(self.direction(name, gradient) * (self.config.lr if rate is None else rate))

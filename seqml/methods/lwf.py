@@ -47,8 +47,7 @@ class LwF(Method):
     def softened(self, scorer: Learner, batch: Episodes, features: Episodes | None = None) -> Tensor:
         """Log-probabilities under each past head, (heads, episodes, queries, ways)."""
         heads = range(1 if self.network.shared_head else self.domain)
-        backbone = self.network.backbone
-        if backbone.past and backbone.normalised and self.config.bn_eval == "running":
+        if self.network.backbone.past and self.config.bn_eval == "running":
             # Each past domain has its own statistics in the trunk too.
             logits = [scorer.head_logits(*scorer.through_head(batch, d, False)) for d in range(self.domain)]
         else:

@@ -12,14 +12,6 @@ from seqml.errors import InputError
 from seqml.methods.base import Method
 from seqml.networks.module import modes_kept
 
-BACKBONE_MARK = "seqml_role"
-
-
-def mark_backbone(module: nn.Module) -> None:
-    """Give its layers an attribute that their copies inherit. Such a copy is usually a fixed teacher."""
-    for layer in module.modules():
-        setattr(layer, BACKBONE_MARK, "backbone")
-
 
 @dataclass
 class Watched:
@@ -39,19 +31,14 @@ class OwnParameters:
         self._watched: dict[int, Watched] = {}
         self._trained: dict[int, Tensor] = {}
 
+    def values(self) -> dict[int, Tensor]:
+        """Copy those that the default step may train, by id, to tell which a method moves itself."""
+        return {id(parameter): parameter.detach().clone() for parameter in self._trainable().values()}
+
     def to_train(self, loss: Tensor) -> dict[str, Tensor]:
-        """Return by name those that the loss depends on, but for a backbone's copy and an optimiser's."""
-        if not (reached := {id(leaf) for leaf in self._reached(loss)}):
-            return {}
-        named: dict[int, tuple[str, Tensor]] = {}
-        for path, value in _contents(vars(self._method)):
-            if isinstance(value, torch.optim.Optimizer):
-                reached -= {id(parameter) for group in value.param_groups for parameter in group["params"]}
-            elif isinstance(value, nn.Module) and hasattr(value, BACKBONE_MARK):
-                reached -= {id(parameter) for parameter in value.parameters(recurse=False)}
-            elif id(value) in reached:
-                named.setdefault(id(value), (path, value))
-        return dict(pair for key, pair in named.items() if key in reached)
+        """Return by name those that the default step may train, and that the loss depends on."""
+        reached = {id(leaf) for leaf in self._reached(loss)}
+        return {name: parameter for name, parameter in self._trainable().items() if id(parameter) in reached}
 
     def watch(self, loss: Tensor, asked: Iterable[Tensor] | None = None) -> None:
         """Note what a loss depends on. `asked` are the weights whose gradients the method takes of it."""
@@ -97,6 +84,17 @@ class OwnParameters:
         self._watched = {}
         self._trained = {id(value): value for path, value in _contents(vars(self._method)) if path in names}
 
+    def _trainable(self) -> dict[str, Tensor]:
+        """The parameters among the attributes, but for the backbone's, their copies and an optimiser's."""
+        named: dict[int, tuple[str, Tensor]] = {}
+        optimised = set()
+        for path, value in _contents(vars(self._method)):
+            if isinstance(value, torch.optim.Optimizer):
+                optimised |= {id(parameter) for group in value.param_groups for parameter in group["params"]}
+            elif type(value) is nn.Parameter and value.requires_grad:
+                named.setdefault(id(value), (path, value))
+        return dict(pair for key, pair in named.items() if key not in optimised)
+
     def _refuse_untrained(self) -> None:
         for key, watched in self._watched.items():
             parameter = watched.parameter
@@ -106,7 +104,7 @@ class OwnParameters:
                 name = self._name(parameter) or f"a parameter of shape {tuple(parameter.shape)}"
                 raise InputError(
                     f"method: its loss depends on {name}, which nothing trains. The default step() trains "
-                    "the parameters in a method's attributes, unless they are an optimiser's or a copy of "
+                    "each nn.Parameter in a method's attributes, unless it is an optimiser's or a copy of "
                     "the backbone's. Train it in your own step(), or fix it by requires_grad_(False)."
                 )
         self._watched = {}

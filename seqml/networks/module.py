@@ -4,7 +4,7 @@ import copy
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parameter import is_lazy
 
 from seqml import global_rng
-from seqml.backbones.building import build_module, held_layers
+from seqml.backbones.building import build_module, check_training_mode, held_layers
 from seqml.config import Config
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
@@ -26,7 +26,7 @@ from seqml.rng import Streams
 
 NO_RECOMPUTING = (
     "torch.utils.checkpoint would compute a block again after this pass, with other weights, statistics or "
-    "modes than it has now. Take it out of the backbone."
+    "modes than it has now. Take it out of the backbone, with any other hook on saved tensors."
 )
 
 
@@ -35,6 +35,7 @@ class ModuleTrunk(Trunk):
 
     def __init__(self, config: Config, streams: Streams, domains: int = 0) -> None:
         self._name, self._half = config.backbone, config.precision == "bf16"
+        self._users = "backbone" in config.supplied.sources
         self._build(config, streams)
         module = self._module
         trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
@@ -65,6 +66,8 @@ class ModuleTrunk(Trunk):
                 module.eval()
                 for parameter in module.parameters():
                     parameter.requires_grad = False
+            elif self._users:
+                check_training_mode(module)
             held = held_layers(module)
             module.to(images).eval()
             if any(map(is_lazy, [*module.parameters(), *module.buffers()])):
@@ -99,28 +102,22 @@ class ModuleTrunk(Trunk):
         if gates is not None:
             raise InputError("method: only the backbone conv has gates")
         norm = Norm.RUNNING if self.frozen else norm
-        past = self._past_of(domain)
-        tensors = self._stand_ins | self.operands(trunk)
-        current = domain is None or (isinstance(domain, int) and domain == self.domain)
-        if norm is not Norm.RUNNING and not (norm is Norm.TRACK and current):
-            tensors |= {name: tensors.get(name, own).clone() for name, own in self._module.named_buffers()}
-        tensors |= past
-        if ":" in self._name:  # Images have their channels last in memory, on which a user's `view` may fail.
+        tensors = self._stand_ins | self.operands(trunk) | self._buffers_for(norm, domain)
+        if self._users:  # Images have their channels last in memory, on which a user's `view` may fail.
             images = images.contiguous()
         parts = images.chunk(batches if self.normalised and norm is not Norm.RUNNING else 1)
         # Only the module as it stands, without batch norm, can be run again during the backward pass.
-        repeatable = trunk is None and norm.trains and not self.normalised
+        repeatable = trunk is None and norm.trains == self._module.training and not self.normalised
+        guarded = self._users and torch.is_grad_enabled() and not repeatable
         with (
             modes_kept(self._module),
             torch.autocast(images.device.type, torch.bfloat16, enabled=self._half),
             self.passes.unwatched(),
-            nullcontext()
-            if repeatable or not torch.is_grad_enabled()
-            else disable_saved_tensors_hooks(NO_RECOMPUTING),
+            disable_saved_tensors_hooks(NO_RECOMPUTING) if guarded else nullcontext(),
         ):
             self.set_modes(norm)
             found = [self._checked(functional_call(self._module, tensors, (aligned(x),)), x) for x in parts]
-        if self.past and domain is not None and past and norm is Norm.TRACK:
+        if self.past and norm is Norm.TRACK and self._may_be_past(domain):
             self.past.write(domain, tensors)
         return (torch.cat(found) if len(found) > 1 else found[0]).to(images.dtype)
 
@@ -157,11 +154,29 @@ class ModuleTrunk(Trunk):
             named["held"] = torch.tensor([layer in self.held for layer in self._module.modules()])
         return named | {"attributes": torch.tensor(list(json.dumps(numbers).encode()), dtype=torch.uint8)}
 
+    def _buffers_for(self, norm: Norm, domain: int | Tensor | None) -> dict[str, Tensor]:
+        """Return what stands in for the module's buffers, which only the current domain's training moves."""
+        current = domain is None or (isinstance(domain, int) and domain == self.domain)
+        copies = {}
+        if norm is not Norm.RUNNING and not (norm is Norm.TRACK and current):
+            buffers = self._module.named_buffers()
+            copies = {name: self._stand_ins.get(name, buffer).clone() for name, buffer in buffers}
+        return copies | self._past_of(domain)
+
+    def _may_be_past(self, domain: int | Tensor | None) -> TypeGuard[int | Tensor]:
+        """A tensor's value is not read, which would wait for the device."""
+        return isinstance(domain, Tensor) or (domain is not None and domain < self.domain)
+
     def _past_of(self, domain: int | Tensor | None) -> dict[str, Tensor]:
-        """Return a past domain's statistics, and nothing for any other. One drawn at random is past."""
-        if self.past is None or domain is None or (isinstance(domain, int) and domain >= self.domain):
+        """Return a past domain's statistics. Any other has the module's own."""
+        if self.past is None or not self._may_be_past(domain):
             return {}
-        return self.past.read(domain)
+        past = self.past.read(domain)
+        if isinstance(domain, Tensor):
+            own = dict(self._module.named_buffers()) | self._stand_ins
+            is_past = domain.reshape(()) < self.domain
+            return {name: buffer.where(is_past, own[name]) for name, buffer in past.items()}
+        return past
 
     def _others(self) -> dict[str, Tensor]:
         """Its buffers, which a pass may replace, and its frozen parameters."""

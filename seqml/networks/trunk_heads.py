@@ -32,10 +32,12 @@ class TrunkHeads:
     def __init__(
         self, config: DomainsConfig, streams: Streams, learner: LearnerWeights = lambda *_: {}
     ) -> None:
+        # Under `bn_eval: batch`, only a user's layers may still be scored with their buffers.
+        keeps_statistics = config.bn_eval == "running" or "backbone" in config.supplied.sources
         self.backbone: Trunk = (
             ConvTrunk(config, streams)
             if config.backbone == "conv"
-            else ModuleTrunk(config, streams, len(config.domains))
+            else ModuleTrunk(config, streams, len(config.domains) if keeps_statistics else 0)
         )
         self.shared_head = config.heads != "per_domain"
         self.head_kind = None if config.heads == "none" else "conv" if config.backbone == "conv" else "linear"

@@ -22,9 +22,10 @@ from seqml.fast.lookup import make_sampler
 from seqml.learners.base import Learner
 from seqml.methods.base import Context, Method
 from seqml.methods.memory import Memory
-from seqml.methods.own_parameters import OwnParameters, mark_backbone
+from seqml.methods.own_parameters import OwnParameters
 from seqml.methods.sequential import Sequential
 from seqml.networks.conv import CHANNELS
+from seqml.networks.parameter import BackboneParameter
 from seqml.protocols.costs import Costs
 from seqml.protocols.curves import final_figures, reported
 from seqml.protocols.run import Position, TrainingLog
@@ -52,7 +53,8 @@ class DomainsRun:
         self.network = self.learner.network
         _refuse_weights(self.learner)
         if config.code:
-            mark_backbone(self.network.module)
+            for parameter in self.network.module.parameters():
+                parameter.__class__ = BackboneParameter
         self._resident, backbone = Resident(streams.device), self.network.backbone
 
         def sampler(name: str, part: str) -> Sampler:

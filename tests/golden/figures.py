@@ -83,6 +83,8 @@ TRIALS = {
         "er", learner="anil", augment=["crop", "flip", "jitter"], schedule="cosine", weight_decay=0.1
     ),
     "own parameter": _domains("tests.golden.heated:Heated"),
+    "tasks tf32": tiny.TASKS | {"precision": "tf32"},
+    "anchored dropout": tiny.on(tiny.RESNET | {"dropout": 1e-12}, _domains("anchored-er")),
     "resnet12": tiny.on(tiny.RESNET, _domains("block-lr", schedule="step")),
     "tasks resnet12": tiny.on(tiny.RESNET, tiny.TASKS | {"augment": "crop", "schedule": "cosine"}),
     "pretrained": tiny.on(_save_resnet(Path(MODEL_FOLDER.name)), _domains("er")),

@@ -53,12 +53,17 @@ PARTS = """
             return self.learner.loss(batch)
         def end_domain(self):
             raise NotImplementedError
+    class Elsewhere(seqml.Method):
+        def setup(self): open("/only/on/workers")
+    class OnCard(seqml.Method):
+        def setup(self): torch.ones(1, device="cuda")
     class Typo(seqml.Method):
-        def end_domian(self): ...
-    class Turned(Typo.__base__):
+        def end_domian(self): super().end_domian()
+    class Turned(seqml.Method):
         def on_domain_end(self): ...
     class Heir(Typo): pass
     class Helped(seqml.Method):
+        def _report(self): ...
         def losses(self, batch): return self.learner.loss(batch)
         def step(self): return self.losses(self.sample())
     class Weights(seqml.Learner):
@@ -125,6 +130,11 @@ def test_second_order_maml_differentiates_through_attention():
 def test_code_that_needs_the_real_sizes_passes_and_is_not_heard(capsys):
     tiny.rehearse(tiny.DOMAINS | {"method": "mine:Exact"})
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("method", ["mine:Elsewhere", "mine:OnCard"])
+def test_a_file_or_a_card_that_only_the_workers_have_is_no_fault(method):
+    assert tiny.rehearse(tiny.DOMAINS | {"method": method}) is None
 
 
 def test_a_helper_may_be_named_nearly_as_a_hook():

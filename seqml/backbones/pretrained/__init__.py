@@ -50,6 +50,7 @@ def pretrained(
     module = Pretrained(encoder, preprocessing, projection, family)
     _check_size(module)
     module.train()
+    preprocessing.eval()  # Its buffers are constants, which no domain needs a copy of.
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.train(train_statistics)

@@ -74,6 +74,7 @@ def test_the_rates_of_methods_follow_the_default_lr(pretrained):
     fine_tuning = tiny.on({"name": "pretrained", "model": pretrained}, tiny.DOMAINS)
     assert resolve(fine_tuning | {"method": "constant-rate"}).options.rate == 1e-6
     assert resolve(fine_tuning | {"method": "block-lr"}).options.hyper_lr == 1e-6
+    assert resolve(fine_tuning | {"method": "block-lr", "lr": 1e-3}).options.hyper_lr == 1e-4
 
 
 def test_a_model_of_revision_1_computes_as_it_did(tmp_path):

@@ -1,6 +1,7 @@
 """A module's running statistics: each domain has its own, and a held layer's never move."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -43,6 +44,8 @@ NETS = """
             return self
         def forward(self, x):
             return self.late(self.early(x))
+    def probed():
+        return Net().eval()
     class Growing(Centred):
         def forward(self, x):
             self.centre = torch.cat([self.centre, x.new_zeros(int(self.training))])
@@ -133,6 +136,23 @@ def test_a_held_layer_trains_as_in_evaluation_mode():
     run = tiny.begin(tiny.on({"name": "mine:Net", "how": "eval"}, tiny.DOMAINS))
     batch = run.method.sample()
     close(run.method.logits(batch), run.method.snapshot().logits(batch))
+
+
+def test_a_new_network_that_was_left_in_evaluation_mode_is_refused():
+    with pytest.raises(InputError, match=r"whole module is in eval\(\).*Call train\(\)"):
+        tiny.rehearse(tiny.on("mine:probed", tiny.DOMAINS))
+
+
+def test_a_snapshot_from_a_domains_end_scores_its_remembered_episodes_with_its_statistics():
+    run = tiny.reach(tiny.begin(RESNET | {"method": "er"}), 0, 3)
+    teacher, [episode] = run.method.snapshot(), run.method.memory.of_any(1, 1)
+    assert teacher.logits(episode).equal(teacher.logits(replace(episode, domain=0)))
+
+
+def test_dropout_is_no_drift():
+    method = {"name": "anchored-er", "replay_weight": 0}
+    method = tiny.reach(tiny.begin(RESNET | {"backbone.dropout": 0.5, "method": method}), 1).method
+    assert method.remembered_loss(method.replayed()).item() == 0
 
 
 def test_a_buffer_that_grows_is_refused():

@@ -17,7 +17,7 @@ METHODS = """
     class Heat(seqml.Method):
         def setup(self):
             self.heat, self.unused = nn.Parameter(self.trunk.new_ones(())), nn.Linear(1, 1)
-            self.more = {"shift": [self.trunk.new_zeros(3).requires_grad_()]}
+            self.more = {"shift": [nn.Parameter(self.trunk.new_zeros(3))]}
         def loss(self, batch):
             return self.learner.cross_entropy(self.logits(batch) * self.heat + self.more["shift"][0])
     class ByHand(Heat):
@@ -30,10 +30,18 @@ METHODS = """
             return loss
     class Extended(Heat):
         def step(self): return super().step()
-    class Descending(Heat):
+    class Moving(Heat):
         def update_trunk(self, gradient):
             super().update_trunk(gradient)
-            self.descend("heat", self.heat, torch.ones(()), rate=0)
+            self.heat.detach().add_(1)
+    class Anchored(seqml.Method):
+        def end_domain(self): self.old = copy.deepcopy(dict(self.network.module.named_parameters()))
+        def loss(self, batch):
+            drift = sum(each.square().sum() for each in getattr(self, "old", {}).values())
+            return self.learner.loss(batch) + drift
+    class Flat(seqml.Method):
+        def setup(self): self.old = copy.deepcopy(self.trunk)
+        def loss(self, batch): return self.learner.loss(batch) + (self.trunk - self.old).square().sum()
     class Projected(AGEM):
         setup, loss = Heat.setup, Heat.loss
     class Forgetful(Heat):
@@ -86,8 +94,16 @@ def test_the_default_step_trains_them_as_torchs_adam_does(method):
     tiny.close(ours.network.trunk, theirs.network.trunk, 1e-7)
 
 
-def test_one_that_the_method_descends_itself_gets_no_second_step():
-    assert tiny.finish(tiny.domains("mine:Descending")).method.heat.item() == 1
+def test_one_that_the_method_moves_itself_gets_no_second_step():
+    assert tiny.finish(tiny.domains("mine:Moving")).method.heat.item() == 1 + 3 * tiny.DOMAINS["steps"]
+
+
+def test_a_copy_of_the_backbone_is_never_trained_also_after_a_checkpoint():
+    saved = []
+    for last in (0, 1):
+        checkpoints = Checkpoints(0, saved.append, pytest.fail, saved[-1] if last else None)
+        with pytest.raises(InputError, match=r"depends on self\.old\..*requires_grad_\(False\)"):
+            tiny.result(tiny.DOMAINS | {"method": "mine:Anchored"}, checkpoints=checkpoints)
 
 
 @pytest.mark.parametrize("method", ["mine:Heat", "mine:FirstOnly"])
@@ -106,6 +122,7 @@ def test_they_resume_from_every_checkpoint_also_once_they_are_left_alone(method)
     [
         ({"method": "mine:Projected"}, r"depends on self\..*, which nothing trains"),
         ({"method": "mine:Idle"}, r"depends on self\.heat, which nothing trains"),
+        ({"method": "mine:Flat"}, r"depends on self\.old, which nothing trains"),
         ({"method": "mine:Outside"}, r"a parameter of shape \(2,\)"),
         ({"method": "mine:Taught"}, r"depends on self\.teacher\..*requires_grad_\(False\)"),
         ({"method": "mine:Adapted"}, "has put parameters into the backbone"),
