@@ -6,28 +6,43 @@ call of `importlib`, is seen by importing the module once.
 
 import ast
 import importlib
+import pkgutil
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source, find_spec, resolve_name
 from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from seqml.assets import checksum
 from seqml.data.cache import cache_folder
 from seqml.errors import InputError
-from seqml.guard import watching
+from seqml.guard import REUSED, watching
 from seqml.libraries import SITE_FOLDERS, distribution_of, installed_versions, is_library
-from seqml.user_code import Importer, Source, UserCode, installed_spec, origin
+from seqml.user_code import (
+    IMPORTED_FROM,
+    Importer,
+    SnapshotFinder,
+    Source,
+    UserCode,
+    has_run,
+    installed_spec,
+    origin,
+)
 
 OURS = ("seqml", "tune")
 IN_EVERY_SETUP = {"torch", "numpy"}
 """No two stages that differ in their versions are shared anyway."""
+COMPUTES_NAMES = re.compile(r"""\b(import_module|__import__)\((?!\s*["'][\w.]+["']\s*[,)])""")
+"""A package from elsewhere that does so may import any of its modules."""
+LOADS = re.compile(r"\b(sys\.path|ctypes|runpy|exec_module|exec\()")
+"""Other ways to load a file that no import statement names."""
 
 
 def inline_folder() -> Path:
@@ -49,46 +64,85 @@ def discover(module: str, folder: Path | None) -> UserCode:
     search = _Search(module, folder)
     importer = Importer(nearby := search.follow([module]))
     ran: set[str] = set()
-    with _afresh(ran), importer.active():
+    before = {*sys.modules, *importer.sources}
+    with _Hidden() as hidden, importer.active():
         sys.path.append(str(search.home))
         with watching(nearby, ran.add), suppress(Exception, SystemExit):
             importlib.import_module(module)
         modules = {name: each for name, each in list(sys.modules.items()) if origin(each) in ran}
         specs = {name: each.__spec__ for name, each in modules.items() if each.__spec__}
-        own = [*modules.values(), *(sys.modules[name] for name in importer.sources if name in sys.modules)]
+        own = [sys.modules[name] for name in importer.sources if name in sys.modules]
         held = [each.__name__ for owner in own for each in vars(owner).values() if type(each) is ModuleType]
         code = search.follow([module, *specs, *held], specs, ran)
-    if code.sources == nearby.sources:
+        added = sys.modules.keys() - before
+        new = {source: sys.modules.pop(source.name) for source in code.sources if source.name in added}
+    # Python imports a module once, so keep this import unless it clashes with the process's.
+    if not hidden.passed_over and code.importer.shares() and (code.once or code.sources == nearby.sources):
+        for source, each in new.items():
+            sys.modules[source.name], IMPORTED_FROM[each] = each, source
         code.take_over(importer)
     return code
 
 
-@contextmanager
-def _afresh(ran: set[str]) -> Iterator[None]:
-    """Hide the user's modules that this process has imported, and afterwards drop those in `ran`."""
-    before = dict(sys.modules)
-    hidden = {
-        name: module
-        for name, module in before.items()
-        if (file := origin(module)).endswith(".py") and name != "__main__" and not is_library(file)
-    }
-    for name in hidden:
-        del sys.modules[name]
-    try:
-        yield
-    finally:
-        new = {name: origin(module) for name, module in list(sys.modules.items()) if name not in before}
-        users = {name for name, file in new.items() if file in ran and file.endswith(".py")}
-        namespaces = {parent for name in users for parent in _lineage(name) if new.get(parent) == ""}
-        for name in users | namespaces:
+class _Hidden(SnapshotFinder, Loader):
+    """Hides the user's modules that this process has imported, so that each import of one is seen.
+
+    It answers such an import with the hidden module, if its package is as it was.
+    """
+
+    def __init__(self) -> None:
+        self._modules = {
+            name: module
+            for name, module in list(sys.modules.items())
+            if (file := origin(module)).endswith(".py") and name != "__main__" and not is_library(file)
+        }
+        self._reusable: dict[str, bool] = {}
+        self.passed_over = False
+        """Whether a hidden module had to be imported again."""
+
+    def __enter__(self) -> Self:
+        for name in self._modules:
             del sys.modules[name]
-        sys.modules.update(hidden)
+        sys.meta_path.insert(0, self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        sys.meta_path.remove(self)
+        sys.modules.update(self._modules)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self._modules:
+            return None
+        spec, top = installed_spec(name, path), name.partition(".")[0]
+        if top not in self._reusable:
+            package = (each for key, each in self._modules.items() if key.partition(".")[0] == top)
+            self._reusable[top] = all(map(_is_reusable, package))
+        if self._reusable[top] and spec and spec.origin == origin(self._modules[name]):
+            return ModuleSpec(name, self)
+        self.passed_over = True
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = hidden = self._modules[module.__name__]
+        sys.audit(REUSED, origin(hidden))
+
+
+def _is_reusable(module: ModuleType) -> bool:
+    """Whether it is unedited, and running it again would show no more than its import statements do."""
+    try:
+        source = _source(cast(ModuleSpec, module.__spec__))
+    except InputError:
+        return False
+    return has_run(module, source) and not (COMPUTES_NAMES.search(source.text) or LOADS.search(source.text))
 
 
 class _Search:
     """The files beside the named module come before any others of their name."""
 
     def __init__(self, module: str, folder: Path | None) -> None:
+        self._module = module
         self._top, self._root = module.partition(".")[0], _root(module, folder)
         self.home = self._root or Path.cwd()
         if self._root == inline_folder():  # What a notebook or script imports lies beside it.
@@ -101,6 +155,7 @@ class _Search:
         """Read these modules and all that they may import. Without `imported`, only the nearby ones."""
         nearby: dict[str, Source] = {}
         others: dict[str, Source] = {}
+        broken: set[str | None] = set()
         unsent, libraries, seen, waiting = set(ran), set(), set(), list(names)
         while waiting:
             name = waiting.pop()
@@ -119,17 +174,38 @@ class _Search:
                     elif file and not file.endswith(".py"):
                         unsent.add(file)
                     elif spec.name not in others:
-                        others[spec.name] = _source(spec)
-                        waiting += _imports(others[spec.name])
+                        try:
+                            waiting += _imports(source := _source(spec))
+                        except InputError:  # It cannot run, and the trial may never ask for it.
+                            if spec.name == self._module:
+                                raise
+                            broken.add(file)
+                            continue
+                        others[spec.name] = source
+                        if COMPUTES_NAMES.search(source.text):
+                            waiting += self._package(top, imported or {})
         found = others | nearby
         # A folder without __init__.py is a package only if something was imported from it.
         kept = {parent for source in found.values() if source.file for parent in _lineage(source.name)}
-        unsent -= {spec.origin for name, spec in (imported or {}).items() if name in kept}
+        unsent -= broken | {spec.origin for name, spec in (imported or {}).items() if name in kept}
+        # A module that is imported once would go on holding what it took from a nearby one, or by a path.
+        turns_back = any(name in nearby for source in others.values() for name in _imports(source))
+        by_path = set(ran) - {spec.origin for spec in (imported or {}).values()}
+        afresh = turns_back or by_path or self._top in others
         return UserCode(
             tuple(found[name] for name in sorted(kept)),
             tuple(sorted(checksum(Path(file)) for file in unsent)),
             tuple(installed_versions(sorted(filter(None, libraries - IN_EVERY_SETUP))).items()),
+            frozenset() if afresh else frozenset(kept - nearby.keys()),
         )
+
+    def _package(self, name: str, imported: Mapping[str, ModuleSpec]) -> Iterator[str]:
+        """Yield the names of all the modules below a package."""
+        *_, spec = _locate(name, self.home, imported)
+        for module in pkgutil.iter_modules(spec.submodule_search_locations or (), f"{name}."):
+            yield module.name
+            if module.ispkg:
+                yield from self._package(module.name, imported)
 
     def _nearby(self, name: str) -> Source | None:
         if name.partition(".")[0] == self._top:
@@ -214,9 +290,11 @@ def _reading(file: Path) -> Iterator[None]:
 def _imports(source: Source) -> list[str]:
     """Every name that an import statement in it, or an `import_module("name")`, might load as a module."""
     try:
-        tree = ast.parse(source.text, source.file)
+        tree = source.parse()
     except SyntaxError as error:
         raise InputError(f"{source.file}, line {error.lineno}: {error.msg}") from None
+    except ValueError as error:
+        raise InputError(f"cannot read {source.file}: {error}") from None
     package = source.name if source.package else source.name.rpartition(".")[0]
     names = []
     for node in ast.walk(tree):

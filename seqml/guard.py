@@ -20,7 +20,9 @@ from seqml.errors import InputError
 from seqml.libraries import is_library, is_standard
 from seqml.user_code import UserCode
 
-_EVENTS = {"exec", "import", "ctypes.dlopen"}
+REUSED = "seqml.reused"
+"""Our own event, for a module that is imported again without being run again."""
+_EVENTS = {"exec", "import", "ctypes.dlopen", REUSED}
 
 
 @dataclass(eq=False)
@@ -83,7 +85,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     else:  # An import names its file only if that is compiled.
         file = arguments[1] if event == "import" else arguments[0]
     if isinstance(file, str | Path) and not is_library(str(file)) and _exists(Path(file)):
-        _notice(str(file), sys._getframe(1))
+        _notice(str(file), sys._getframe(2 if event == REUSED else 1))
 
 
 def _notice(file: str, caller: FrameType) -> None:

@@ -56,8 +56,6 @@ def _check_copy(definition: Any, module: str) -> None:
         raise InputError(
             f"{name} cannot be rebuilt from its source ({error!r:.200}). Move it to a file."
         ) from None
-    finally:
-        code.forget()
     own = dict(_values(definition, name))
     if place := next((place for place in own | copy if own.get(place) != copy.get(place)), None):
         raise InputError(

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from pathlib import Path
 from types import FunctionType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from seqml.assets import checksum
 from seqml.deferred import torch
@@ -62,14 +64,54 @@ def with_loaded(config: Config, known: dict[str, Loaded]) -> Config:
     return config.model_copy(update={"supplied": replace(supplied, loaded=known[key])})
 
 
-def check_loaded(config: Config) -> None:
-    """Refuse a trial whose backbone loads other weights here than it did in the plan."""
-    planned = config.supplied.loaded
-    if planned and not planned.resembles(_find(config)):
-        raise InputError(
-            f"backbone: {config.backbone} loads other weights here than when the sweep was planned. "
-            "Run the sweep again, with the same weights on every node."
-        )
+def checking_loaded(config: Config) -> Config:
+    """Return the config with a backbone that is refused if it loads other weights than it did in the plan."""
+    if not (planned := config.supplied.loaded):
+        return config
+
+    def check(module: nn.Module) -> None:
+        tensors = {name: each for name, each in _tensors(module).items() if name in planned.sketches}
+        built = _describe(tensors, _fetched(module, config))
+        # A small random tensor may have come out the same under the plan's two seeds by chance.
+        if not planned.resembles(built) and not planned.resembles(_find(config)):
+            raise InputError(
+                f"backbone: {config.backbone} loads other weights here than when the sweep was planned. "
+                "Run the sweep again, with the same weights on every node."
+            )
+
+    return _after_build(config, check)
+
+
+@contextmanager
+def weights_restored(config: Config) -> Iterator[Config]:
+    """Undo a rehearsal's training, since a backbone's function may return the same layers every time."""
+    kept: list[tuple[nn.Module, dict[str, Any]]] = []
+
+    def keep(module: nn.Module) -> None:
+        tensors = (*module.named_parameters(), *module.named_buffers())
+        is_lazy = torch.nn.parameter.is_lazy
+        kept.append((module, {name: each.detach().clone() for name, each in tensors if not is_lazy(each)}))
+
+    try:
+        yield _after_build(config, keep) if "backbone" in config.supplied.sources else config
+    finally:
+        for module, values in reversed(kept):
+            for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+                if name in values and values[name].device == tensor.device:
+                    tensor.data = values[name]
+
+
+def _after_build(config: Config, listener: Callable[[nn.Module], None]) -> Config:
+    """Return the config with a backbone's function that shows `listener` each module that it makes."""
+    build = config.definition("backbone")
+
+    @wraps(build, updated=())
+    def heard(**options: Any) -> Any:
+        if isinstance(module := build(**options), torch.nn.Module):
+            listener(module)
+        return module
+
+    return config.model_copy(update={"backbone_function": heard})
 
 
 def _find(config: Config) -> Loaded:

@@ -26,8 +26,7 @@ LIBRARIES = ("torch", "numpy", "scipy", "pillow", "ray")
 def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, threads: int) -> dict[str, Any]:
     """`device` is "cpu" or the GPU's model name."""
     code, supplied = config.code, config.supplied
-    planned = dict(code.libraries) if code else {}
-    imported = installed_versions(planned)
+    imported = installed_versions(name for name, _ in code.libraries) if code else {}
     return {
         "code": code_hash(),
         "revisions": revisions(config),
@@ -38,9 +37,6 @@ def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, thr
         "assets": {key: asset.digest for key, asset in supplied.assets.items()},
         "versions": dict(_versions(*LIBRARIES, *["transformers"] * (config.backbone == "pretrained")))
         | imported,
-        "unplanned_versions": {
-            name: imported.get(name) for name in planned if imported.get(name) != planned[name]
-        },
         "commit": commit(),
         "image": image(),
         "platform": f"{platform.system()} {platform.machine()}",

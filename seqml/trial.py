@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 
 from seqml import global_rng, metrics, torch_flags
+from seqml.assets import read_only
 from seqml.checkpoints.packer import Packer
 from seqml.checkpoints.saver import Checkpoints, Saver
 from seqml.checkpoints.sharing import Sharing, UnusableStage, setup_of
@@ -19,17 +20,19 @@ from seqml.curve_points import Point, points
 from seqml.data.dataset import Dataset
 from seqml.devices import choose_device
 from seqml.fast.heap import keep_freed_memory
+from seqml.guard import guarded
 from seqml.identity import trial_id
-from seqml.loaded import check_loaded
+from seqml.loaded import checking_loaded, weights_restored
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Diverged, Run
 from seqml.protocols.tasks import TasksRun
 from seqml.provenance import provenance, resumed
-from seqml.registry import used_once
-from seqml.result import Result
+from seqml.registry import definition, options_class
+from seqml.result import Checkpoint, Result
 from seqml.rng import Streams
 from seqml.stages import Offer, stages
 from seqml.torch_flags import torch_settings
+from seqml.user_code import UserCode
 
 
 def run_trial(
@@ -48,7 +51,6 @@ def run_trial(
     `progress` gets the share of the work done after each step, and again, unchanged, during long work.
     `logged` gets the new points of the training curves, at first with those that a checkpoint brought.
     """
-    check_loaded(config)
     attempt = partial(_attempt, config, seed, datasets, device, threads, progress, logged)
     with suppress(UnusableStage):
         return attempt(checkpoints)
@@ -68,10 +70,10 @@ def _attempt(
     began, place = time.perf_counter(), choose_device(device)
     name = torch.cuda.get_device_name(place) if place.type == "cuda" else place.type
     origin = provenance(config, datasets, name, threads)
+    if checkpoints and not _has_planned_versions(config, origin, checkpoints.last):
+        checkpoints = replace(checkpoints, offer=Offer())
     if last := checkpoints.last if checkpoints else None:
         began -= last.seconds
-        if checkpoints and last.provenance.get("versions") != origin["versions"]:
-            checkpoints = replace(checkpoints, offer=Offer())  # Its stages would be of neither version.
         origin = resumed(origin, last.provenance, last.fraction)
     result = partial(
         Result,
@@ -85,8 +87,12 @@ def _attempt(
         if progress:
             progress(fraction)
 
-    with apart(config, seed, place) as config, torch_settings(threads, tf32=config.precision != "fp32"):
-        run = start(config, seed, datasets, place, alive=alive)
+    with (
+        _own_import(config.code) if config.code else nullcontext(),
+        _seeded(config, seed, place) as config,
+        torch_settings(threads, tf32=config.precision != "fp32"),
+    ):
+        run = start(checking_loaded(config), seed, datasets, place, alive=alive)
         saver, sharing = None, None
         if checkpoints:
             packer, own = Packer(run, place), stages(config, seed, datasets)
@@ -127,19 +133,56 @@ def _attempt(
     )
 
 
+def _has_planned_versions(config: Config, origin: Mapping[str, Any], last: Checkpoint | None) -> bool:
+    """Whether the whole trial has the libraries that its stages are named after. If not, it shares none."""
+    planned = config.code.libraries if config.code else ()
+    versions = origin["versions"]
+    if last and last.provenance.get("versions") != versions:
+        return False
+    return all(versions.get(name) == version for name, version in planned)
+
+
+@contextmanager
+def _own_import(code: UserCode) -> Iterator[None]:
+    """Give a trial an import that nothing else has used, or will. The plan's rehearsals share one."""
+
+    def forget() -> None:
+        code.forget()
+        definition.cache_clear()
+        options_class.cache_clear()
+
+    if code.importer.used:
+        forget()
+    try:
+        yield
+    finally:
+        forget()
+
+
 @contextmanager
 def apart(config: Config, seed: int, device: torch.device) -> Iterator[Config]:
-    """Gives a user's code its own import, and it and any module seeded global generators.
+    """Give a config for trying a part of a trial, which needs no import of its own."""
+    with _seeded(config, seed, device) as own, weights_restored(own) as own:
+        yield own
+
+
+@contextmanager
+def _seeded(config: Config, seed: int, device: torch.device) -> Iterator[Config]:
+    """Makes a user's code importable, and gives it and any module seeded global generators.
 
     Yields the config that suits that import.
     """
     if not config.draws_globally:
         yield config
         return
+    assets = config.supplied.assets.values()
+    if config.code:
+        config.code.importer.used = True
     with (
         torch_flags.kept(),
         global_rng.kept(device),
-        used_once(config.code, config.supplied.assets.values()) if config.code else nullcontext(),
+        guarded(config.code, [asset.path for asset in assets]) if config.code else nullcontext(),
+        read_only(assets if config.code else ()),
     ):
         config = config.rebuilt()
         global_rng.seed_all(seed, device)  # After the import, which may have come before the trial.

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec, spec_from_file_location
 from pathlib import Path
@@ -17,6 +18,9 @@ from seqml.errors import InputError
 from seqml.resolving import resolve
 from seqml.stages import Offer, trainings
 from tests import tiny
+from tests.tune.sweeps import DOMAINS, sweep_of
+from tune.planning.plan import make_plan
+from tune.spec.sweep_file import open_sweep
 
 METHOD = """
 import importlib, pkgutil, runpy, sys, seqml
@@ -46,7 +50,7 @@ def far(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.syspath_prepend(tmp_path / "far")
     yield tmp_path / "far"
-    for name in [name for name in sys.modules if name.partition(".")[0] == "lab"]:
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("lab", "deeper")]:
         del sys.modules[name]
 
 
@@ -92,7 +96,7 @@ def test_a_package_on_pythons_path(far, top, inside, namespace):
         write(far / folder / "__init__.py", "")
     method(top, inside)
     assert_hashed_and_sent(far / "lab/deep/values.py")
-    assert "lab" not in sys.modules
+    assert "mine" not in sys.modules
 
 
 def test_a_folder_that_the_file_adds_comes_first_and_leaves_the_path_again(far, tmp_path):
@@ -194,6 +198,80 @@ def test_a_file_that_the_plan_could_not_know_does_not_run(far, inside):
     assert not Path("ran").exists()
 
 
+COUNTED = """
+    with open("imports", "a") as file:
+        file.write("x")
+    VALUE = 1
+"""
+NET = """
+    import lab, torch
+    def build(): return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 4))
+"""
+
+
+def plan(trial, **grid):
+    return make_plan(open_sweep(sweep_of(trial, grid=grid), [], None), None)
+
+
+def test_a_package_from_elsewhere_is_imported_once_in_a_process(far):
+    write(far / "lab/__init__.py", COUNTED)
+    method("from lab import VALUE")
+    write("net.py", NET)
+    plan(tiny.on("net:build", DOMAINS), method=["mine:Mine", "er"], precision=["fp32", "tf32"])
+    assert [tiny.result(TRIAL).metrics["value"] for _ in range(2)] == [1, 1]
+    importlib.import_module("lab")
+    assert Path("imports").read_text() == "x"
+
+
+def test_also_if_a_script_has_imported_it_first(far):
+    write(far / "lab.py", COUNTED)
+    method("from lab import VALUE")
+    script = f"import sys; sys.path.append('{far}'); import lab, seqml.resolving as r; r.resolve({TRIAL})"
+    time.sleep(1.1)  # A process's start is known to a second.
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert Path("imports").read_text() == "x"
+
+
+def test_the_plan_and_a_worker_each_import_a_nearby_module_once():
+    write("lab.py", COUNTED)
+    write("net.py", NET)
+    [(job, _), _] = plan(tiny.on("net:build", DOMAINS), method=["sequential", "er"]).fixed()
+    assert Path("imports").read_text() == "x"
+    tiny.run_trial(job.config, 0, job.datasets)
+    assert Path("imports").read_text() == "xx"
+
+
+def test_a_rehearsal_leaves_the_weights_that_a_module_holds(far):
+    write(
+        far / "lab.py", "from torch.nn import *\nNET = Sequential(Flatten(), Linear(192, 4), BatchNorm1d(4))"
+    )
+    write("net.py", "import lab\ndef build(k: int = 0): return lab.NET")
+    jobs = plan(tiny.on("net:build", DOMAINS), **{"backbone.k": [1, 2]}).fixed()
+    assert len({job.config.supplied.loaded for job, _ in jobs}) == 1
+
+
+def test_an_edit_reaches_a_trial_through_a_module_that_was_imported_once(far):
+    write(far / "lab/__init__.py", "from deeper import VALUE")
+    method("from lab import VALUE")
+    for file in (far / "deeper.py", Path("deeper.py")):
+        assert_hashed(file)
+
+
+def test_a_package_that_computes_names_counts_whole(far):
+    write(far / "lab/__init__.py", "import importlib\ndef get(n): return importlib.import_module(f'lab.{n}')")
+    write(far / "lab/deep/__init__.py", "")
+    method("import lab", "VALUE = lab.get('deep.values').VALUE")
+    assert_hashed_and_sent(far / "lab/deep/values.py")
+
+
+@pytest.mark.parametrize("content", [b"print 'old'", b"x = '\xe9'", b"x = 1\0", b"import absent\nx = '\\d'"])
+def test_a_broken_file_that_never_runs_does_no_harm(far, content):
+    write(far / "lab/__init__.py", "VALUE = 1\ndef unused(): from lab import old")
+    (far / "lab/old.py").write_bytes(content)
+    method("from lab import VALUE")
+    assert tiny.result(TRIAL).metrics["value"] == 1
+
+
 def install(folder, version, text=""):
     """As `pip install --target` leaves it."""
     write(folder / "lab/__init__.py", f"VALUE = 1\n{text}")
@@ -217,9 +295,9 @@ def test_a_library_is_not_hashed_but_its_version_is_recorded_and_parts_the_stage
         tiny.run_trial(config, 0, tiny.data_for(config), checkpoints=checkpoints)
         return {each.name for each in saved}
 
-    on_another_worker = stages()
+    assert not stages()  # on a worker with another version than the plan's
     install(far, "1.0")
-    assert on_another_worker and on_another_worker.isdisjoint(stages())
+    assert stages()
 
 
 def test_code_that_a_library_fetches_for_itself_runs(tmp_path):
