@@ -3,7 +3,7 @@
 import inspect
 import re
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import cache
@@ -13,7 +13,6 @@ from typing import Any
 
 from pydantic import create_model
 
-from seqml.assets import Asset, read_only
 from seqml.backbones.options import BackboneOptions
 from seqml.discovery import nearby_code
 from seqml.errors import InputError
@@ -197,15 +196,3 @@ def blamed(doing: str, code: UserCode | None, module: str = "") -> Iterator[None
         where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else module
         reason = " ".join(str(error).split())
         raise InputError(f"{doing}{where and ' in '}{where}: {type(error).__name__}: {reason:.600}") from None
-
-
-@contextmanager
-def used_once(code: UserCode, assets: Collection[Asset] = ()) -> Iterator[None]:
-    """Makes the code importable for one trial. Whatever needs it afterwards imports it afresh."""
-    try:
-        with guarded(code, [asset.path for asset in assets]), read_only(assets):
-            yield
-    finally:
-        code.forget()
-        definition.cache_clear()
-        options_class.cache_clear()

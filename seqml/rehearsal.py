@@ -37,6 +37,7 @@ def _run(config: Config, datasets: Mapping[str, Dataset]) -> None:
     with (
         warnings.catch_warnings(action="ignore"),
         patch("sys.stdin", io.StringIO()),  # A breakpoint must not wait at a prompt that nobody sees.
+        patch.dict("os.environ", SEQML_REHEARSAL="1"),
         redirect_stdout(unseen),
         redirect_stderr(unseen),
         blamed(f"{', '.join(suspects)}: trying a training step and a scoring pass failed", config.code),

@@ -34,8 +34,6 @@ def setup_of(origin: Mapping[str, Any]) -> str:
     else:
         del switches["num_threads"]
     libraries = [origin["versions"].get(name) for name in ("torch", "numpy", "transformers")]
-    # A stage's line has the versions of the user's libraries, as the plan found them.
-    libraries += sorted(origin.get("unplanned_versions", {}).items())
     return digest(
         [origin["device"], origin["processor" if on_cpu else "fast_gpu"], libraries, repr(switches)]
     )[:8]

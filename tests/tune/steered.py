@@ -24,6 +24,8 @@ class Steered(ER):
             self.generator = torch.Generator()
 
     def step(self):
+        if "SEQML_REHEARSAL" in os.environ:
+            return super().step()
         if "STEERING" in os.environ:
             self.obey(Path(os.environ["STEERING"]))
         if self.options.fault == "raises":
