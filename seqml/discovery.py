@@ -37,8 +37,8 @@ from seqml.user_code import (
 )
 
 OURS = ("seqml", "tune")
-IN_EVERY_SETUP = {"torch", "numpy"}
-"""No two stages that differ in their versions are shared anyway."""
+UNNAMED_LIBRARIES = {"torch", "numpy", "pydantic"}
+"""Every stage's set-up has the versions of the first two, and the last only checks options."""
 COMPUTES_NAMES = re.compile(r"""\b(import_module|__import__)\((?!\s*["'][\w.]+["']\s*[,)])""")
 """A package from elsewhere that does so may import any of its modules."""
 LOADS = re.compile(r"\b(sys\.path|ctypes|runpy|exec_module|exec\()")
@@ -195,7 +195,7 @@ class _Search:
         return UserCode(
             tuple(found[name] for name in sorted(kept)),
             tuple(sorted(checksum(Path(file)) for file in unsent)),
-            tuple(installed_versions(sorted(filter(None, libraries - IN_EVERY_SETUP))).items()),
+            tuple(installed_versions(sorted(filter(None, libraries - UNNAMED_LIBRARIES))).items()),
             frozenset() if afresh else frozenset(kept - nearby.keys()),
         )
 
