@@ -6,12 +6,14 @@ import math
 from typing import TYPE_CHECKING
 
 from seqml.deferred import torch
+from seqml.errors import InputError
 from seqml.fields import NonNegative, Size
 from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from seqml.config import DomainsConfig
     from seqml.data.episodes import Episodes
 
 LIKELIHOOD_WEIGHT = 0.05
@@ -30,9 +32,16 @@ class UCB(Method):
         rate_scale: NonNegative = 1.0
         kl_weight: NonNegative = 1e-5
 
+        def check(self, config: DomainsConfig) -> None:
+            if config.fine_tunes:
+                raise InputError(
+                    f"method: {config.method} draws each weight with a deviation of about 0.05, which "
+                    "drowns the weights of a pretrained backbone. Choose one that trains from scratch."
+                )
+
     def setup(self) -> None:
         for name, mu in self.network.trunk_layout.split(self.trunk.detach()).items():
-            # Another backbone keeps its own start, which may be pretrained.
+            # Another backbone keeps its own start.
             if self.config.backbone == "conv" and name.endswith(("kernel", "bias")):
                 mu.copy_(0.1 * self.noise(mu.shape, "init"))
         self.rho = (0.1 * self.noise(self.trunk.shape, "init") - 3).requires_grad_()

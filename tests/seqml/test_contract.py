@@ -47,6 +47,7 @@ TRIPLES = [
     for b, backbone in enumerate(BACKBONES)
     for n, learner in enumerate(LEARNERS)
     if (method != "hat" or backbone == "conv")
+    and (method, backbone) != ("ucb", "pretrained")
     and ((method, learner) != ("anchored-er", "maml") or backbone == "frozen")
     and (n == (m + b) % len(LEARNERS) or method == "hat" or os.environ.get("SEQML_EVERY_TRIPLE"))
 ]
@@ -101,6 +102,11 @@ def test_protocol_tasks_takes_every_backbone(on, monkeypatch, backbone):
 def test_hat_is_refused_by_name_where_there_are_no_gates(on, backbone):
     with pytest.raises(InputError, match=r"method: hat needs gates .* the backbone \S+ has none"):
         tiny.rehearse(on(backbone, tiny.DOMAINS | {"method": "hat"}))
+
+
+def test_ucb_is_refused_where_its_noise_would_drown_pretrained_weights(on):
+    with pytest.raises(InputError, match="method: ucb draws each weight with a deviation"):
+        resolve(on("pretrained", tiny.DOMAINS | {"method": "ucb"}))
 
 
 def test_each_example_is_short():
