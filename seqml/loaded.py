@@ -16,6 +16,8 @@ from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from seqml.assets import checksum
 from seqml.deferred import torch
 from seqml.errors import InputError
@@ -134,10 +136,15 @@ def _find(config: Config) -> Loaded:
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    """Its parameters, buffers and tensor attributes, as flat real vectors."""
+    """Its parameters, buffers and the tensors and arrays in its attributes, as flat real vectors."""
+    from seqml.networks.contents import unregistered
+
     tensors = {**dict(module.named_parameters()), **dict(module.named_buffers())}
-    for path, layer in module.named_modules():
-        tensors |= {f"{path}.{name}": each for name, each in vars(layer).items() if torch.is_tensor(each)}
+    for name, value in unregistered(module):
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            value = torch.from_numpy(value.astype(float))
+        if torch.is_tensor(value):
+            tensors[name] = value
     vectors = {}
     for name, tensor in tensors.items():
         if not (torch.nn.parameter.is_lazy(tensor) or tensor.is_meta):

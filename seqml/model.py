@@ -18,6 +18,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 import seqml.data
+from seqml.augment import LUMA
 from seqml.config import Config, DomainsConfig, TasksConfig
 from seqml.data.episodes import Episodes
 from seqml.data.pixels import decode, squeeze
@@ -119,6 +120,7 @@ class Model(nn.Module):
         """Each query's label."""
         return np.unique(_labels(labels))[self.logits(support, labels, query).argmax(1).numpy(force=True)]
 
+    @torch.inference_mode(False)  # An inner loop needs gradients.
     @torch.no_grad()
     def logits(self, support: Images, labels: Sequence[Any] | Labels, query: Images) -> Tensor:
         """(queries, labels), with the labels in sorted order."""
@@ -187,6 +189,8 @@ class Model(nn.Module):
                 norm, _ = scorer.mode(Episodes(images[None], images[None]))
                 features = scorer.network.backbone.features(images, norm, gates=self.gates)
                 return scorer.network.embed(features, 0, norm)
+            if images.shape[1] > self._channels:  # It was trained on grey images.
+                images = (images * images.new_tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
             task, _ = self._classifier.tasks(Episodes(images[None, None], images[None, None, :1]))
             phi = self._phi()
             return self._classifier.embed(phi, self._classifier.layout.operands(phi), task[:, 0])[0]

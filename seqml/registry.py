@@ -135,24 +135,25 @@ def definition(kind: str, name: str, code: UserCode | None = None) -> Any:
 
 
 def _check_hooks(kind: str, own: type, code: UserCode) -> None:
-    """Refuse a member that nothing uses, and that is named nearly as one which the class leaves as it is."""
-    written = {
-        name for each in own.__mro__ if not each.__module__.startswith("seqml.") for name in vars(each)
-    }
-    hooks = {_words(name): name for name in HOOKS[kind] if name not in written}
-    for name in sorted(written - {*dir(BASES[kind])}):
-        used = any(
-            re.search(rf"(?<!super\(\))[.\"']{re.escape(name)}\b", source.text) for source in code.sources
-        )
-        inherited = any(name in vars(each) for each in own.__mro__ if each.__module__.startswith("seqml."))
-        if not (used or inherited or name.startswith("_")) and (
-            near := get_close_matches(_words(name), hooks, 1, 0.7)
-        ):
-            raise InputError(f"{kind}: nothing uses {own.__name__}.{name}. Did you mean {hooks[near[0]]!r}?")
+    """Refuse a member that nothing uses, and that is named nearly as a hook which the class leaves out."""
+    ours = [each for each in own.__mro__ if each.__module__.startswith("seqml.")]
+    written = {name for each in own.__mro__ if each not in ours for name in vars(each)}
+    hooks = [hook for hook in HOOKS[kind] if hook not in written]
+    for name in sorted(written - {*dir(ours[0])}):
+        use = re.compile(rf"(?<!super\(\))[.\"']{re.escape(name)}\b")
+        if name.startswith("_") or any(use.search(source.text) for source in code.sources):
+            continue
+        near = get_close_matches(name, hooks, 1, 0.7)
+        if inspect.isfunction(getattr(own, name)):
+            shared = {hook: len(_words(hook) & _words(name)) for hook in hooks}
+            near = near or [hook for hook in hooks if 0 < shared[hook] == max(shared.values())]
+        if near:
+            meant = " or ".join(map(repr, near))
+            raise InputError(f"{kind}: nothing uses {own.__name__}.{name}. Did you mean {meant}?")
 
 
-def _words(name: str) -> str:
-    return " ".join(sorted(name.lower().split("_")))
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+", name)}
 
 
 @cache

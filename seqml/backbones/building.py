@@ -4,7 +4,6 @@ import inspect
 
 import torch
 from torch import nn
-from torch.nn.parameter import is_lazy
 
 from seqml.config import Config
 from seqml.errors import InputError
@@ -26,21 +25,6 @@ def build_module(config: Config) -> nn.Module:
             "as methods need. Return the plain module."
         )
     return module
-
-
-def check_training_mode(module: nn.Module) -> None:
-    """Refuse a new network that was left in evaluation mode, as after a pass that found its size."""
-    if not module.training and any(map(_is_new_norm, module.modules())):
-        raise InputError(
-            "backbone: the whole module is in eval(), where its batch norm would keep a mean of 0 and a "
-            "variance of 1 for good. Call train() on it before you return it."
-        )
-
-
-def _is_new_norm(layer: nn.Module) -> bool:
-    variance = getattr(layer, "running_var", None)
-    trained = any(parameter.requires_grad for parameter in layer.parameters())
-    return trained and variance is not None and not is_lazy(variance) and bool((variance == 1).all())
 
 
 def held_layers(module: nn.Module) -> set[nn.Module]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from seqml import global_rng
 from seqml.errors import InputError
 from seqml.methods.base import Method
+from seqml.networks.contents import contents
 from seqml.networks.module import modes_kept
 
 
@@ -78,17 +78,17 @@ class OwnParameters:
         """The names of those that have been trained, which a method may then leave as they are."""
         changed = {key for key, watched in self._watched.items() if watched.changed}
         trained = changed | self._trained.keys()
-        return [path for path, value in _contents(vars(self._method)) if id(value) in trained]
+        return [path for path, value in contents(vars(self._method)) if id(value) in trained]
 
     def load(self, names: list[str]) -> None:
         self._watched = {}
-        self._trained = {id(value): value for path, value in _contents(vars(self._method)) if path in names}
+        self._trained = {id(value): value for path, value in contents(vars(self._method)) if path in names}
 
     def _trainable(self) -> dict[str, Tensor]:
         """The parameters among the attributes, but for the backbone's, their copies and an optimiser's."""
         named: dict[int, tuple[str, Tensor]] = {}
         optimised = set()
-        for path, value in _contents(vars(self._method)):
+        for path, value in contents(vars(self._method)):
             if isinstance(value, torch.optim.Optimizer):
                 optimised |= {id(parameter) for group in value.param_groups for parameter in group["params"]}
             elif type(value) is nn.Parameter and value.requires_grad:
@@ -110,26 +110,12 @@ class OwnParameters:
         self._watched = {}
 
     def _name(self, parameter: Tensor) -> str | None:
-        return next((path for path, value in _contents(vars(self._method)) if value is parameter), None)
+        return next((path for path, value in contents(vars(self._method)) if value is parameter), None)
 
     def _reached(self, output: Tensor) -> list[Tensor]:
         network = self._network
         known = {id(weights) for weights in (*network.trained(), *network.backbone.parameters)}
         return [leaf for leaf in _leaves(output) if id(leaf) not in known]
-
-
-def _contents(value: Any, path: str = "self", depth: int = 12) -> Iterator[tuple[str, Any]]:
-    """Yield a value and all that it holds in modules, lists, tuples and dicts, each with its path."""
-    yield path, value
-    items: Iterable[tuple[Any, Any]] = ()
-    if isinstance(value, nn.Module):
-        items = [*value.named_parameters(recurse=False), *value.named_children()]
-    elif isinstance(value, dict):
-        items = value.items()
-    elif isinstance(value, list | tuple):
-        items = enumerate(value)
-    for key, item in items if depth else ():
-        yield from _contents(item, f"{path}.{key}", depth - 1)
 
 
 def _leaves(output: Tensor) -> Iterator[Tensor]:

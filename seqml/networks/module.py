@@ -14,7 +14,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parameter import is_lazy
 
 from seqml import global_rng
-from seqml.backbones.building import build_module, check_training_mode, held_layers
+from seqml.backbones.building import build_module, held_layers
+from seqml.backbones.checks import check_trainable, constants, staying
 from seqml.config import Config
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
@@ -45,11 +46,18 @@ class ModuleTrunk(Trunk):
         self._adopt(list(trained.values()))
         self.frozen = not trained
         if self._batchwise and (self.frozen or getattr(config, "bn_eval", None) == "running"):
+            if self._random:
+                raise InputError(
+                    f"backbone: even in evaluation mode, {config.backbone} gives other features at each "
+                    "pass. If it calls F.dropout, pass training=self.training."
+                )
             raise InputError(
                 f"backbone: even in evaluation mode, what {config.backbone} makes of an image depends on its "
                 "batch, as with track_running_stats=False. It needs `bn_eval: batch`, and cannot be frozen."
             )
         self._stand_ins: dict[str, Tensor] = {}
+        if domains < 2:
+            self._constants = set()
         if domains and not self.frozen:
             self.past = PastStatistics.of(module, self.held, domains)
         self.set_modes(Norm.TRACK)
@@ -66,23 +74,30 @@ class ModuleTrunk(Trunk):
                 module.eval()
                 for parameter in module.parameters():
                     parameter.requires_grad = False
-            elif self._users:
-                check_training_mode(module)
+            # What a pass adds to the attributes later is a cache, and may change.
+            self._constants = set(constants(module)) if self._users else set()
             held = held_layers(module)
             module.to(images).eval()
             if any(map(is_lazy, [*module.parameters(), *module.buffers()])):
                 module(images)  # Any other first pass is on the device, since it may cache tensors.
             images = images.to(streams.device, streams.dtype)
             move(module, images)
-            output = self._checked(module(images), images)
-            beside_another = module(images[[0, 0]])
+            output = self._checked(module(images.clone()), images)  # A module may change its input.
+            again, beside_another = module(images.clone()), module(images[[0, 0]])
         self.shape = (output.shape[1],)
-        self._batchwise = bool((output[0] - beside_another[0]).abs().max() > 1e-3 * output.abs().max())
+        self._random, self._batchwise = (
+            bool((output[0] - other[0]).abs().max() > 1e-3 * output.abs().max())
+            for other in (again, beside_another)
+        )
         self.hold(held)
 
     @property
     def module(self) -> nn.Module:
         return self._module
+
+    def check_trainable(self) -> None:
+        if self._users:
+            check_trainable(self._module, self.held)
 
     def hold(self, layers: set[nn.Module]) -> None:
         """Keep these layers in evaluation mode, in training as in scoring."""
@@ -103,13 +118,15 @@ class ModuleTrunk(Trunk):
             raise InputError("method: only the backbone conv has gates")
         norm = Norm.RUNNING if self.frozen else norm
         tensors = self._stand_ins | self.operands(trunk) | self._buffers_for(norm, domain)
-        if self._users:  # Images have their channels last in memory, on which a user's `view` may fail.
-            images = images.contiguous()
+        if self._users:  # Their code may change its input, and `view` fails with the channels last in memory.
+            images = images.clone(memory_format=torch.contiguous_format)
         parts = images.chunk(batches if self.normalised and norm is not Norm.RUNNING else 1)
         # Only the module as it stands, without batch norm, can be run again during the backward pass.
         repeatable = trunk is None and norm.trains == self._module.training and not self.normalised
         guarded = self._users and torch.is_grad_enabled() and not repeatable
+        first_training = norm.trains and torch.is_grad_enabled() and bool(self._constants)
         with (
+            staying(self._module, self._constants) if first_training else nullcontext(),
             modes_kept(self._module),
             torch.autocast(images.device.type, torch.bfloat16, enabled=self._half),
             self.passes.unwatched(),
@@ -117,6 +134,8 @@ class ModuleTrunk(Trunk):
         ):
             self.set_modes(norm)
             found = [self._checked(functional_call(self._module, tensors, (aligned(x),)), x) for x in parts]
+        if first_training:
+            self._constants = set()
         if self.past and norm is Norm.TRACK and self._may_be_past(domain):
             self.past.write(domain, tensors)
         return (torch.cat(found) if len(found) > 1 else found[0]).to(images.dtype)

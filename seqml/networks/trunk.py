@@ -55,6 +55,9 @@ class Trunk(ABC):
         chooses the running statistics, which by default are the current domain's.
         """
 
+    def check_trainable(self) -> None:  # noqa: B027
+        """Refuse a user's module that would not train. A stored one is loaded all the same."""
+
     def set_modes(self, norm: Norm) -> None:
         """Put each layer of the module into the mode that such a pass needs."""
         self.module.train(norm.trains)

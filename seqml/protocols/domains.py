@@ -51,6 +51,7 @@ class DomainsRun:
         }
         self.learner: Learner = config.definition("learner")(config, streams)
         self.network = self.learner.network
+        self.network.backbone.check_trainable()
         _refuse_weights(self.learner)
         if config.code:
             for parameter in self.network.module.parameters():
@@ -157,6 +158,12 @@ class DomainsRun:
         if self._trainer().steps():
             self.advance()
         accuracy(self.learner, self.samplers["test"][0], "test", 0, None, self._alive)
+        # Our methods make other passes through a user's backbone later, and need no whole domain before.
+        if "backbone" in self.config.supplied.sources and not self._users and len(self.stages) > 1:
+            self.matrices["matrix"].append([])
+            self._begin_stage()
+            if self.method.steps():
+                self.advance()
 
     def _trainer(self) -> Method:
         if not (self._sequential and self.plain):

@@ -44,6 +44,8 @@ class TasksRun:
         self._scored = scored(datasets[name] for name in config.datasets)
         dataset = datasets[config.dataset]
         self.network = network = make_classifier(config, dataset.splits["test"].images.shape[3], streams)
+        if network.backbone:
+            network.backbone.check_trainable()
         self._resident = resident = Resident(streams.device)
         self.samplers = {
             part: make_sampler(

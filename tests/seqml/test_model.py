@@ -98,6 +98,19 @@ def test_a_transductive_model_classifies_one_image_about_as_well_as_many(setting
         model.embed(query[:1])
 
 
+@pytest.mark.parametrize("trial", ["maml", "tasks"])
+def test_an_inner_loop_runs_in_inference_mode(trial):
+    model = loaded(trial)
+    with torch.inference_mode():
+        logits = model.logits(SUPPORT, LABELS, QUERY)
+    assert logits.equal(model.logits(SUPPORT, LABELS, QUERY))
+
+
+def test_a_model_of_grey_images_takes_three_channels():
+    model, grey = Model(resolve(TASKS), tiny.result(TASKS).weights, None, "cpu"), torch.rand(4, 1, 9, 9)
+    close(model(grey.expand(-1, 3, -1, -1)), model(grey), 1e-4)
+
+
 def test_protonet_takes_unequal_shots_and_finds_the_nearest_class_mean():
     model, support = loaded("protonet"), np.concatenate([IMAGES[1, :5], IMAGES[0, :3]])
     means = torch.stack([model.embed(IMAGES[0, :3]).mean(0), model.embed(IMAGES[1, :5]).mean(0)])

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from seqml.errors import InputError
+from seqml.registry import BUILT_IN
 from tests import tiny
 
 PARTS = """
@@ -15,7 +16,8 @@ PARTS = """
             self.kind, self.first = kind, nn.Conv2d(3, 4, 3, 2)
             self.block = nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4) if norm else nn.Tanh())
         def forward(self, x):
-            x = self.first(x)
+            x = self.first(x.mul_(2) / 2 if self.kind == "in place" else x)
+            x = nn.functional.dropout(x) if self.kind == "dropout" else x
             if self.kind in ("checkpoint", "reentrant"):
                 x = torch.utils.checkpoint.checkpoint(self.block, x, use_reentrant=self.kind == "reentrant")
             else:
@@ -39,6 +41,19 @@ PARTS = """
         def forward(self, x):
             ramp = self.cache.setdefault(4, torch.arange(4, device=x.device))
             return self.layer(x).mean((2, 3)) * ramp * self.fixed
+    class Listed(Net):
+        def __init__(self):
+            super().__init__()
+            self.more = [nn.Linear(4, 4)]
+    class Tracking(Net):
+        def __init__(self, parameter=False):
+            super().__init__()
+            self.mean = nn.Parameter(torch.zeros(4), False) if parameter else torch.zeros(4)
+        def forward(self, x):
+            x = super().forward(x)
+            if self.training:
+                self.mean.data.lerp_(x.detach().mean(0), 0.1)
+            return x - self.mean
     class Broken(seqml.Method):
         def loss(self, batch): return self.learner.loss(batch.quer)
     class Flags(seqml.Method):
@@ -93,6 +108,12 @@ def net(kind, trial=tiny.DOMAINS, **options):
         (net("checkpoint", norm=True), "torch.utils.checkpoint would"),
         (net("reentrant", MAML), r"torch\.utils\.checkpoint"),
         (net("reentrant", tiny.TASKS), r"torch\.utils\.checkpoint"),
+        (net("checkpoint", tiny.DOMAINS | {"method": "lwf"}), "torch.utils.checkpoint would"),
+        (net("dropout"), "other features at each pass"),
+        (tiny.on("mine:Listed", tiny.DOMAINS), r"more\.0\.weight lies in a plain list"),
+        (tiny.on("mine:Listed", tiny.TASKS), r"more\.0\.weight lies in a plain list"),
+        (tiny.on("mine:Tracking", tiny.DOMAINS), "changes mean.*Register it as a buffer"),
+        (tiny.on({"name": "mine:Tracking", "parameter": True}, tiny.DOMAINS), "Register it as a buffer"),
         (net("tuple"), "gives a tuple in training mode"),
         (net("tuple", tiny.TASKS), "gives a tuple in training mode"),
         (tiny.on("mine:scripted", tiny.DOMAINS), "is TorchScript"),
@@ -110,7 +131,7 @@ def test_what_would_fail_or_mislead_is_refused_with_its_cause(settings, message)
         tiny.rehearse(settings)
 
 
-@pytest.mark.parametrize("kind", ["checkpoint", "squeeze"])
+@pytest.mark.parametrize("kind", ["checkpoint", "squeeze", "in place"])
 def test_what_makes_no_difference_gives_the_same_trial(kind):
     settings = net(kind, tiny.DOMAINS | {"method": "er"})
     tiny.rehearse(settings)
@@ -135,6 +156,27 @@ def test_code_that_needs_the_real_sizes_passes_and_is_not_heard(capsys):
 @pytest.mark.parametrize("method", ["mine:Elsewhere", "mine:OnCard"])
 def test_a_file_or_a_card_that_only_the_workers_have_is_no_fault(method):
     assert tiny.rehearse(tiny.DOMAINS | {"method": method}) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("endDomain", "'end_domain'"),
+        ("end_task", "'end_domain'"),
+        ("after_domain", "'end_domain'"),
+        ("start_domain", "'begin_domain' or 'end_domain'"),
+        ("compute_loss", "'loss'"),
+    ],
+)
+def test_a_hook_under_another_librarys_name_is_refused(tmp_path, name, meant):
+    settings = tiny.own_method(tmp_path, f"class Mine(seqml.Method):\n def {name}(self): ...")
+    with pytest.raises(InputError, match=f"Did you mean {meant}"):
+        tiny.rehearse(settings)
+
+
+@pytest.mark.parametrize("method", sorted(BUILT_IN["method"].keys() - {"hat"}))
+def test_every_built_in_method_passes_on_a_users_backbone(method):
+    assert tiny.rehearse(net("", tiny.DOMAINS | {"method": method}, norm=True)) is None
 
 
 def test_a_helper_may_be_named_nearly_as_a_hook():

@@ -177,6 +177,8 @@ OWN = """
         return nn.Sequential(nn.BatchNorm2d(3, track_running_stats=False), nn.Flatten())
     def spectral():
         return nn.Sequential(nn.Flatten(), nn.utils.parametrizations.spectral_norm(nn.Linear(3 * 17**2, 8)))
+    def hooked():
+        return nn.Sequential(nn.Flatten(), nn.utils.spectral_norm(nn.Linear(3 * 17**2, 8)))
     class Keeper(seqml.Learner):
         def __init__(self, *arguments):
             super().__init__(*arguments)
@@ -234,6 +236,10 @@ def test_buffers_that_training_needs_move_whatever_scoring_reads(own, learner):
     before = [each.clone() for each in run.network.module.buffers()]
     tiny.reach(run, 0, 2)
     assert not any(map(torch.allclose, before, run.network.module.buffers()))
+
+
+def test_a_weight_that_each_pass_computes_anew_is_no_statistic(own):
+    assert tiny.result(tiny.on("mine:hooked", tiny.DOMAINS | {"method": "anchored-er"})).status == "done"
 
 
 @pytest.mark.parametrize("parts", [{"method": "mine:Direct"}, {"method": "er", "learner": "mine:Stepper"}])

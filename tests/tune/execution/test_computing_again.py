@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -189,6 +190,19 @@ def test_nothing_is_reused_once_a_backbone_loads_other_weights(steps, out, capsy
     assert tune.load("s").trials.trial_id.tolist() == ids
     save_weights(1)
     assert steps(sweep) == steps(sweep_of(LOADING | {"eval_tasks": 1}) | {"name": "other"}) == 0
+
+
+def test_an_array_that_a_backbone_loads_counts_as_its_weights(steps):
+    Path("arrays.py").write_text(
+        "import numpy as np, torch\n"
+        "def net():\n"
+        "    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 4))\n"
+        "    module.kept = [np.load('table.npy')]\n"
+        "    return module\n"
+    )
+    for start, computed in ((0, True), (0, False), (1, True)):
+        np.save("table.npy", np.arange(start, start + 3))
+        assert bool(steps(sweep_of(LOADING | {"backbone": "arrays:net"}))) == computed
 
 
 def test_a_worker_refuses_other_weights_than_the_plans_but_not_other_rounding(runner, out):
