@@ -27,7 +27,7 @@ from seqml.data.spool import Spool
 from seqml.errors import InputError
 
 VERSION = revision("decoding")
-READERS = 2
+READERS = 3
 """Raised when some files are read as other classes or splits. Those get a new fingerprint, and the
 results of all others stay current, which they would not under a new revision of `decoding`."""
 _LENGTH_BYTES = 8

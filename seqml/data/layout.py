@@ -56,12 +56,15 @@ def read_folders(name: str, entries: Sequence[Entry], where: object, known: Sequ
     if reading := read_lists(name, entries, known):
         return reading
     divided = has_split_folders(images)
+    unlabelled = _unlabelled(images) if divided else {}
+    images = [image for image in images if image not in unlabelled]
     _check_shape(images, 3 if divided else 2)
     check_no_empty_class(entries, images)
     folders = _split_folders(images) if divided else {}
     by = f"its folders {', '.join(folders)}" if divided else ""
     return Reading(
         [Sample(folders[i.parts[-3]] if divided else "", i.parts[-2], i.read, str(i), by) for i in images]
+        + [Sample(split, "", image.read, str(image), by) for image, split in unlabelled.items()]
     )
 
 
@@ -99,6 +102,13 @@ def read_lists(name: str, entries: Sequence[Entry], known: Sequence[str] = ()) -
 
 def samples(labelled: Iterable[tuple[Entry, str]], splits: Mapping[str, str], by: str) -> Reading:
     return Reading([Sample(splits[label], label, image.read, str(image), by) for image, label in labelled])
+
+
+def _unlabelled(images: Sequence[Entry]) -> dict[Entry, str]:
+    """Find the images, with their split, that lie directly in a split's folder without class folders."""
+    labelled = set(map(split_above, images))
+    splits = {image: split_named(folder_of(image)) for image in images if not split_above(image)}
+    return {image: split for image, split in splits.items() if split and split not in labelled}
 
 
 def _split_depth(images: Sequence[Entry]) -> int | None:

@@ -14,6 +14,7 @@ from seqml.data.splitting import split_named
 from seqml.errors import InputError
 
 MOST_NAMED, MOST_ADVISED = 10, 3
+MISSING = ("-1", "-1.0", "NA", "NaN", "nan", "null", "NULL")
 
 
 class Listed(NamedTuple):
@@ -95,6 +96,10 @@ def _labels(name: str, entry: Entry, files: Sequence[_File], images: ImageIndex)
     others = [column for column in likely if not (in_classes and _repeats(columns[column], folders))]
     if not others:
         return None
+    if _one_hot(columns.values()):
+        raise InputError(
+            f"{entry} is one-hot, with a column for each class. Put the classes in one column `label`"
+        )
     named = [column for column in dict.fromkeys([*others, *likely]) if isinstance(column, str)]
     way = " or ".join(advice(name, label=column) for column in named[:MOST_ADVISED])
     raise InputError(
@@ -104,7 +109,13 @@ def _labels(name: str, entry: Entry, files: Sequence[_File], images: ImageIndex)
 
 
 def _label(cell: str) -> str:
-    return "" if cell == "-1" else cell
+    return "" if cell in MISSING else cell
+
+
+def _one_hot(columns: Iterable[Sequence[str]]) -> bool:
+    """Whether, of several columns of zeros and ones, exactly one is set in each row."""
+    binary = [cells for cells in columns if set(cells) <= {"0", "1", "0.0", "1.0"}]
+    return len(binary) > 1 and all(sum(map(float, row)) == 1 for row in zip(*binary, strict=True))
 
 
 def _may_be_classes(cells: Sequence[str], folders: Sequence[str]) -> bool:

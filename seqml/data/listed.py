@@ -36,7 +36,7 @@ def listed(name: str, lists: Sequence[Entry], images: Sequence[Entry]) -> list[L
         if parse(name)[1].split and error.entry not in tables:  # The option replaces lists of classes.
             return listed(name, tables, images)
         fault = f"The data set {name} seems to have a split or labels in {file_names(lists)}. {error}."
-        way = ignoring(name, unwanted, [*kept, *images])
+        way = ignoring(name, unwanted, kept, images)
         if kept:
             fault += f" To do without {file_names(unwanted)}: {way}."
         elif len({folder for folder in map(folder_of, images) if not split_named(folder)}) > 1:
@@ -55,12 +55,16 @@ def _family(entry: Entry) -> list[str]:
     return [word for word in words if not split_named(word, further=True)]
 
 
-def ignoring(name: str, unwanted: Sequence[Entry], kept: Sequence[Entry]) -> str:
-    """Advice that names each list's outermost folder that holds nothing else, or else the list."""
+def ignoring(
+    name: str, unwanted: Sequence[Entry], kept: Sequence[Entry], images: Sequence[Entry] = ()
+) -> str:
+    """Advice that names each list's outermost folder that holds nothing else, or else spares the `kept`."""
     needed = {part for entry in kept for part in entry.parts}
-    names = (
-        next((part for part in entry.parts if part not in needed), entry.parts[-1]) for entry in unwanted
-    )
+    of_images = {part for image in images for part in image.parts}
+    choices = [[part for part in entry.parts if part not in needed] for entry in unwanted]
+    if not all(choices):
+        return "move them out of the data set"
+    names = (next((part for part in parts if part not in of_images), parts[-1]) for parts in choices)
     patterns = dict.fromkeys(re.sub(r"[\[\],]", "?", own) for own in names)
     return advice(name, ignore=[*parse(name)[1].ignore, *patterns])
 

@@ -36,7 +36,7 @@ def divide(name: str, counts: Counts) -> dict[str, str]:
     for (_, label), count in counts.items():
         images[label] += count
     if unlabelled and not images:
-        raise InputError(f"The data set {name} has no classes: every label is -1 or empty.")
+        raise InputError(f"The data set {name} has no classes: every label is -1, NA or empty.")
     kept = [label for label, count in images.items() if count >= (options.min_images or 0)]
     if options.parts:
         splits = seeded_split(kept, name, options.parts)

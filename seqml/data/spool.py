@@ -66,7 +66,7 @@ class Spool:
                 advance(1)
         for split in self._unlabelled.keys() & {split for split, label in self.counts if label}:
             faults.append(
-                f"The image {self._unlabelled[split]} has no class: a label is -1 or empty in "
+                f"The image {self._unlabelled[split]} has no class: a label is -1, NA or empty in "
                 f"{self.counts[split, '']:,} rows of its {split or 'only'} split. Label or remove them."
             )
         refuse(name, faults)

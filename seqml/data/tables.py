@@ -50,7 +50,7 @@ def label_text(value: Any, names: Sequence[Any] = ()) -> str:
     """
     value = value.item() if hasattr(value, "item") else value
     value = int(value) if isinstance(value, float) and value.is_integer() else value
-    if value is None or (isinstance(value, int) and value == -1):
+    if value in (None, -1) or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, int) and value >= 0:
         return label_text(names[value]) if len(names) else f"{value:06d}"

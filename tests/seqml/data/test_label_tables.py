@@ -117,6 +117,19 @@ def test_a_column_under_another_heading_has_to_be_named(tmp_path, expected, spli
     assert "metadata.csv" in found.split_by
 
 
+def test_a_one_hot_table_is_refused_as_such(tmp_path):
+    lines = [[f"{k}_{n}.png", *(str(float(k == own)) for own in CLASSES)] for k, n, _ in IMAGES]
+    labels = "\n".join(map(",".join, [["image", *CLASSES], *lines])).encode()
+    with pytest.raises(InputError, match=r"labels\.csv is one-hot"):
+        read(tmp_path, FLAT | {"labels.csv": labels})
+
+
+def test_lists_that_no_name_tells_apart_are_to_be_moved(tmp_path):
+    files = FOLDERS | lists("a/{}.txt", "\n".join) | {"train.txt": b"gone"}
+    with pytest.raises(InputError, match=r"without train\.txt: move them out"):
+        read(tmp_path, files)
+
+
 def test_a_label_without_a_table_is_refused(tmp_path):
     with pytest.raises(InputError, match="no table with a column species"):
         read(tmp_path, FOLDERS, "set[label=species]")
@@ -129,12 +142,12 @@ def test_lists_beside_split_folders_choose_the_images(tmp_path, expected):
     assert found.notes[0].startswith("images in no list are left out: 60")
 
 
-@pytest.mark.parametrize("pattern", ["{domain}_{{}}.txt", "{domain}/{{}}.txt"])
+@pytest.mark.parametrize("pattern", ["{domain}_{{}}.txt", "{domain}/{{}}.txt", "lists/{folder}/{{}}.txt"])
 def test_the_lists_of_two_domains_are_not_mixed(tmp_path, expected, pattern):
     files = class_files(CLASSES, "art/", 4) | class_files(CLASSES, "photo/", 5)
     for domain, folder in (("a", "art"), ("b", "photo")):
-        files |= lists(pattern.format(domain=domain), rows("", folder + "/{k}/{n}.png {k}\n"))
-    found = follow(tmp_path, files, r"a.train\.txt.*b.train\.txt.* give different images")
+        files |= lists(pattern.format(domain=domain, folder=folder), rows("", folder + "/{k}/{n}.png {k}\n"))
+    found = follow(tmp_path, files, r"(a|art).train\.txt.*(b|photo).train\.txt.* give different images")
     assert contents(found) == expected["divided"]
 
 
@@ -280,8 +293,11 @@ def hub_file(classes, labelled=True):
         {name.replace("images/", "train_images/"): image for name, image in FLAT.items()}
         | {f"test_images/{n}.png": encode(noise(n)) for n in range(8)}
         | {"train.csv": LABELS["labels.csv"], "test.csv": "\n".join(["id", *map(str, range(8))]).encode()},
+        class_files(CLASSES, "train/", 4) | {f"test/{n}.png": encode(noise(n)) for n in range(8)},
+        {"train.parquet": hub_file(CLASSES)}
+        | {"test.parquet": parquet({"image": [encode(noise(0))] * 8, "label": [float("nan")] * 8})},
     ],
-    ids=["parquet", "npz", "csv"],
+    ids=["parquet", "npz", "csv", "folders", "NaN"],
 )
 def test_a_split_without_labels_is_left_out(tmp_path, expected, files):
     found = follow(tmp_path, files, "its test images have no labels")
@@ -289,8 +305,9 @@ def test_a_split_without_labels_is_left_out(tmp_path, expected, files):
     assert found.notes == ("its test images have no labels, and are left out: 8",)
 
 
-def test_a_few_missing_labels_are_refused(tmp_path):
-    labels = LABELS["labels.csv"].replace(b"k07_1.png,k07", b"k07_1.png,")
+@pytest.mark.parametrize("missing", [b"", b"-1", b"-1.0", b"NA", b"NaN", b"null"])
+def test_a_few_missing_labels_are_refused(tmp_path, missing):
+    labels = LABELS["labels.csv"].replace(b"k07_1.png,k07", b"k07_1.png," + missing)
     with pytest.raises(InputError, match=r"k07_1\.png has no class"):
         read(tmp_path, FLAT | {"labels.csv": labels})
 
