@@ -1,9 +1,13 @@
 """From settings as a user gives them to a checked config: which keys apply, and what their names mean."""
 
-from collections.abc import Iterable, Mapping
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import BaseModel
 
 from seqml.assets import Asset, FoundBy, Lookup, TooLarge, find_file, paths_in
 from seqml.config import CONV_KEYS, Config, DomainsConfig, MetaConfig, Supplied, TasksConfig, config_class
@@ -108,6 +112,11 @@ def _assets(
     for part in (part for part in PARTS if part in flat and part in kind.model_fields):
         for name, field in options_class(part, flat[part], code).model_fields.items():
             key = dotted(f"{part}.{name}")
+            if lookup.stored is None and _hides_path(field.annotation):
+                raise InputError(
+                    f"{key}: a `Path` inside a dict, a model or a nested list cannot be sent with a trial. "
+                    "Give the option the type `Path` or `list[Path]`, or use `str` for a plain spelling."
+                )
             find = next((each.find for each in field.metadata if isinstance(each, FoundBy)), find_file)
             paths = paths_in(key, flat.get(key, field.default)) if _is_path(field.annotation) else {}
             try:
@@ -129,6 +138,26 @@ def _order(name: str) -> tuple[Any, ...]:
 
 def _is_path(annotation: Any) -> bool:
     return annotation is Path or any(map(_is_path, get_args(annotation)))
+
+
+def _hides_path(annotation: Any, in_list: bool = False) -> bool:
+    """Whether the type has a `Path` that is neither the option itself nor an item of its list."""
+    origin = get_origin(annotation)
+    is_list = origin in (list, tuple, Sequence, set, frozenset)
+    if origin in (Union, UnionType, Annotated) or (is_list and not in_list):
+        return any(_hides_path(each, in_list or is_list) for each in get_args(annotation))
+    return annotation is not Path and _holds_path(annotation)
+
+
+def _holds_path(annotation: Any, above: tuple[Any, ...] = ()) -> bool:
+    """Whether the type has a `Path` at any depth, in the fields of classes too."""
+    inner = list(get_args(annotation))
+    if isinstance(annotation, type) and annotation not in above:
+        if issubclass(annotation, BaseModel):
+            inner += [field.annotation for field in annotation.model_fields.values()]
+        else:
+            inner += inspect.get_annotations(annotation).values()
+    return annotation is Path or any(_holds_path(each, (*above, annotation)) for each in inner)
 
 
 def _owners() -> dict[str, str]:

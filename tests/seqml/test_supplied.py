@@ -56,6 +56,25 @@ def test_a_file_is_in_the_id_by_its_content_and_is_found_beside_the_sweep_file(t
         identity(settings | {"method.table": "c.txt"})
 
 
+@pytest.mark.parametrize("kind", ["dict[str, Path]", "list[list[Path]]", "Model", "list[Record]"])
+def test_a_path_that_would_not_be_sent_is_refused(tmp_path, kind):
+    text = f"""
+        import dataclasses, pydantic
+        from pathlib import Path
+        class Model(pydantic.BaseModel):
+            again: "Model | None" = None
+            file: Path
+        @dataclasses.dataclass
+        class Record:
+            file: Path
+        class Mine(seqml.Method):
+            class Options(seqml.MethodOptions):
+                files: {kind} | None = None
+    """
+    with pytest.raises(InputError, match=r"method\.files: .* `Path` or `list\[Path\]`, or use `str`"):
+        resolve(tiny.own_method(tmp_path, text))
+
+
 @pytest.fixture
 def notebook(monkeypatch):
     """Runs cells as IPython does: in a `__main__` without a file, with their text in the line cache."""
