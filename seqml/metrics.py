@@ -5,7 +5,7 @@ has the final row alone. What is undefined is None, as are the entries that `sco
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Self
 
@@ -99,7 +99,7 @@ class Decay:
         return cls(*(figures.get(f"{prefix}tau{name}") for name in ("", "_amplitude", "_rmse", "_bound")))
 
     def checked(self, curve: Sequence[float]) -> Self:
-        """The fit without its tau or bound, if the curve that it was made to is no decay.
+        """The fit, or an empty one if the curve that it was made to is no decay.
 
         The model never rises. A curve contradicts it if it climbs, from any point to a later one, by more
         than its own jitter, and by more than `LARGEST_RISE` or than the whole fall that tau stands for.
@@ -112,7 +112,7 @@ class Decay:
             allowed = min(allowed, self.amplitude - float(end))
         rise = (curve - np.minimum.accumulate(curve)).max()
         if rise > allowed and rise > JITTER_STEPS * np.median(np.abs(np.diff(curve))):
-            return replace(self, tau=None, bound=None)
+            return type(self)()
         return self
 
 

@@ -116,10 +116,10 @@ def test_a_noisy_decay_keeps_its_tau(amplitude, tau, length, runs, share):
     ],
     ids=["rising", "objective final", "first task lost", "hump", "valley"],
 )
-def test_a_curve_that_is_no_decay_has_neither_tau_nor_bound(corners, length):
+def test_a_curve_that_is_no_decay_has_no_fit(corners, length):
     curve = np.interp(np.arange(1, length + 1), list(corners), list(corners.values()))
     fits = [metrics.fit_decay(curve, 5), *noisy_fits([[value] * t for t, value in enumerate(curve, 1)])]
-    assert np.mean([(fit.tau, fit.bound) == (None, None) for fit in fits]) >= 0.99
+    assert np.mean([fit == metrics.Decay() for fit in fits]) >= 0.99
 
 
 def test_a_noisy_flat_curve_has_no_tau():

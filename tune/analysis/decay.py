@@ -70,7 +70,9 @@ def decays(
         if cell.protocol == "tasks" and cell.done:
             row = summary[cell.number] | {"cell": cell.number, "name": cell.name}
             if (curves := run_curves(store, cell, "mean_curve")) is not None:
-                row |= {"runs": curves.shape[1], **intervals(curves, cell.settings["ways"])}
+                row["runs"] = curves.shape[1]
+                if pd.notna(row["tau_amplitude"]):
+                    row |= intervals(curves, cell.settings["ways"])
                 if pd.isna(row["tau"]) and pd.isna(row["tau_bound"]):
                     row |= {"tau_low": np.nan, "tau_high": np.nan}
             yield row

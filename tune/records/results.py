@@ -98,7 +98,7 @@ class StoredResult:
     """As the names of its metrics spell them."""
 
     def __post_init__(self) -> None:
-        """Take away a tau that an earlier release gave to a curve that is no decay."""
+        """Take away a fit that an earlier release gave to a curve that is no decay."""
         for prefix, curve in self.mean_curves.items():
             stored = Decay.of(self.metrics, prefix)
             if (fit := stored.checked(curve)) != stored:

@@ -39,7 +39,9 @@ def test_every_table_drops_it_and_the_store_keeps_its_files(cli, out, seeds):
     assert before["tau"] > 50 and (last["acc"], last["bwt"]) == (before["acc"], before["bwt"])
     assert tables.trials["tau"].notna().tolist() == [True] * seeds + [False] * seeds
     assert tables.summary.loc[1, ["tau", "tau_bound", "val_tau", "tau_mean", "tau_diff"]].isna().all()
-    assert tables.decay.loc[1, ["tau", "tau_low", "tau_high"]].isna().all()
+    assert tables.decay.loc[1, "tau":"tau_rmse"].isna().all()
+    for table in (tables.trials, tables.summary):
+        assert table.iloc[-1][["tau_amplitude", "tau_rmse", "val_tau_amplitude"]].isna().all()
     assert tables.decay.loc[0, "tau_low"] == pytest.approx(4.4, abs=0.1)
     assert "tau" not in set(tables.effects["metric"])
     assert "no decay" in cli("table", "s", "--decay", "--format=latex").out
@@ -50,3 +52,9 @@ def test_it_cannot_win_a_search():
     tables = tune.sweep(search)
     assert tables.points["status"].tolist() == ["unscored", "done"]
     assert tables.summary["objective"].tolist() == ["both"]
+
+
+def test_its_report_is_drawn_without_any_fit(cli, out):
+    tune.sweep(sweep_of(TASKS | {"objective": "final"}))
+    cli("report", "s")
+    assert {"decay-fits", "tau-against-length"} <= {path.stem for path in out.rglob("*.png")}

@@ -93,7 +93,8 @@ def test_the_figures_show_the_stored_numbers(out, runner):
     line = drawn["by-length"].axes[0].containers[0][0]
     assert list(line.get_ydata()) == pytest.approx(tables.summary["acc_mean"].to_numpy())
     amplitudes = drawn["tau-against-length"].axes[1].lines[0].get_ydata()
-    assert amplitudes == pytest.approx(tables.decay["tau_amplitude"].to_numpy())
+    assert np.isfinite(amplitudes).any()
+    assert amplitudes == pytest.approx(tables.decay["tau_amplitude"].to_numpy(), nan_ok=True)
 
 
 @pytest.mark.parametrize("layers", [0, 2, 50])

@@ -38,7 +38,7 @@ def draw(sweep: SweepResults) -> Iterator[Drawing]:
     omitted += left_out((cell.name for cell in cells if cell not in curves), "for want of stored scores")
     yield _along(sweep, curves, omitted)
     fits = dict(zip(curves, decays(sweep.store, list(curves), sweep.rows), strict=True))
-    if fits := {cell: fit for cell, fit in fits.items() if fit["tau_amplitude"] >= 0}:
+    if fits := {cell: fit for cell, fit in fits.items() if curves[cell].shape[2] >= 3}:
         omitted += left_out((cell.name for cell in curves if cell not in fits), "with no fit")
         yield _fits(curves, fits, omitted)
         yield _against_length(fits, omitted)
@@ -149,7 +149,7 @@ def _against_length(fits: dict[CellResults, dict[str, Any]], omitted: str) -> Dr
     caption = (
         f"Bars are 95% intervals from {RESAMPLES:,} resamples of the seeds and the sequences. "
         "A three-pointed star marks a bound that tau, or its interval, lies beyond. Read tau with its "
-        "amplitude: a network that learns little has little to forget. A curve that is no decay has no tau."
+        "amplitude: a network that learns little has little to forget. A curve that is no decay has neither."
     )
     return Drawing("tau-against-length", "tau against L", caption + omitted, figure)
 
