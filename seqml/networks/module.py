@@ -34,6 +34,12 @@ NO_RECOMPUTING = (
 class ModuleTrunk(Trunk):
     """`weights` holds the parameters that require gradients. With none of those, it is frozen."""
 
+    _batchwise: bool
+    """Whether even in evaluation an image's features depend on its batch, or on chance."""
+    _random: bool
+    _constants: set[str]
+    """The tensors that the first training pass must leave as they are."""
+
     def __init__(self, config: Config, streams: Streams, domains: int = 0) -> None:
         self._name, self._half = config.backbone, config.precision == "bf16"
         self._users = "backbone" in config.supplied.sources
