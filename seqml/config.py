@@ -83,7 +83,7 @@ class Common(Settings):
     part_options: SkipValidation[Mapping[str, Options]] = Field(default={}, exclude=True)
     supplied: SkipValidation[Any] = Field(default=Supplied(), exclude=True, repr=False)
     backbone_function: SkipValidation[Any] = Field(default=None, exclude=True, repr=False)
-    """For a stored model whose backbone has been revised since, the function that built it then."""
+    """Stands in for the backbone's function: a stored model's earlier one, or a checking wrapper."""
 
     @classmethod
     def of(cls, flat: Mapping[str, Any], supplied: Supplied) -> Self:

@@ -22,6 +22,7 @@ from seqml import torch_flags
 from seqml.checkpoints import arrays
 from seqml.errors import Unsavable
 from seqml.methods.base import Method
+from seqml.networks.contents import OF_EVERY_LAYER
 from seqml.user_code import UserCode
 
 Places = Iterator[tuple[str, Any]]
@@ -32,7 +33,6 @@ _GLOBAL_GENERATORS = (
     torch.default_generator,
 )
 """A checkpoint holds these."""
-_OF_EVERY_LAYER = vars(nn.Module()).keys()
 
 
 class ModuleState:
@@ -74,11 +74,11 @@ class ModuleState:
             forms += [
                 path,
                 id(layer),
-                *([*vars(layer)[name]] for name in _OF_EVERY_LAYER if name.endswith("hooks")),
+                *([*vars(layer)[name]] for name in OF_EVERY_LAYER if name.endswith("hooks")),
             ]
             for name, value in vars(layer).items() if type(layer).__module__ in self._own else ():
                 plain = isinstance(value, int | float | torch.Tensor | torch.Size | None)
-                if not (plain or name in _OF_EVERY_LAYER):
+                if not (plain or name in OF_EVERY_LAYER):
                     yield f"{path}.{name}", value
         yield "a layer or hook of the backbone", forms
 

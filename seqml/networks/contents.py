@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import nn
 
-_OF_EVERY_MODULE = vars(nn.Module()).keys()
+OF_EVERY_LAYER = vars(nn.Module()).keys()
+"""The attributes that torch itself gives a module."""
 
 
 def contents(value: Any, path: str = "self", depth: int = 12) -> Iterator[tuple[str, Any]]:
@@ -26,5 +27,5 @@ def unregistered(module: nn.Module) -> Iterator[tuple[str, Any]]:
     """Yield what a module's layers hold in plain attributes, of which torch knows nothing."""
     for path, layer in module.named_modules():
         for name, value in vars(layer).items():
-            if name not in _OF_EVERY_MODULE:
+            if name not in OF_EVERY_LAYER:
                 yield from contents(value, f"{path}.{name}".lstrip("."), depth=4)

@@ -36,7 +36,6 @@ class ModuleTrunk(Trunk):
 
     _batchwise: bool
     """Whether even in evaluation an image's features depend on its batch, or on chance."""
-    _random: bool
     _constants: set[str]
     """The tensors that the first training pass must leave as they are."""
 
@@ -52,7 +51,7 @@ class ModuleTrunk(Trunk):
         self._adopt(list(trained.values()))
         self.frozen = not trained
         if self._batchwise and (self.frozen or getattr(config, "bn_eval", None) == "running"):
-            if self._random:
+            if self._is_random(_two_images(config).to(self.weights)):
                 raise InputError(
                     f"backbone: even in evaluation mode, {config.backbone} gives other features at each "
                     "pass. If it calls F.dropout, pass training=self.training."
@@ -71,7 +70,7 @@ class ModuleTrunk(Trunk):
 
     def _build(self, config: Config, streams: Streams) -> None:
         """Make the module on the CPU, from a seed of its own, so that all devices and methods start alike."""
-        images = torch.linspace(0, 1, 6 * config.image_size**2).view(2, 3, config.image_size, -1)
+        images = _two_images(config)
         with global_rng.kept(streams.device), torch.no_grad():
             global_rng.seed_all(int(streams["init"].integers(2**63)), streams.device)
             with torch.enable_grad():
@@ -89,13 +88,15 @@ class ModuleTrunk(Trunk):
             images = images.to(streams.device, streams.dtype)
             move(module, images)
             output = self._checked(module(images.clone()), images)  # A module may change its input.
-            again, beside_another = module(images.clone()), module(images[[0, 0]])
+            beside_another = module(images[[0, 0]])
         self.shape = (output.shape[1],)
-        self._random, self._batchwise = (
-            bool((output[0] - other[0]).abs().max() > 1e-3 * output.abs().max())
-            for other in (again, beside_another)
-        )
+        self._batchwise = _first_differs(output, beside_another)
         self.hold(held)
+
+    @torch.no_grad()
+    def _is_random(self, images: Tensor) -> bool:
+        with global_rng.kept(images.device):
+            return _first_differs(self._module(images.clone()), self._module(images))
 
     @property
     def module(self) -> nn.Module:
@@ -220,6 +221,15 @@ class ModuleTrunk(Trunk):
             f"({len(images)}, size), and gives {got} in {mode} mode. End it with pooling or nn.Flatten(), "
             "and return one tensor."
         )
+
+
+def _two_images(config: Config) -> Tensor:
+    return torch.linspace(0, 1, 6 * config.image_size**2).view(2, 3, config.image_size, -1)
+
+
+def _first_differs(features: Tensor, others: Tensor) -> bool:
+    """Whether the first image's features differ by more than rounding."""
+    return bool((features[0] - others[0]).abs().max() > 1e-3 * features.abs().max())
 
 
 @contextmanager

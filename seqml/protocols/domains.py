@@ -245,7 +245,8 @@ class DomainsRun:
 
     def weights(self) -> dict[str, Tensor]:
         """With `heads`, the head that scores each domain, if for some domain that is not its own."""
-        named = self.network.named_tensors()
+        final = self.network.named_tensors()
+        named = dict(final)
         if self.network.backbone.frozen and self.config.backbone == "pretrained":
             named = {name: own for name, own in named.items() if not name.startswith("trunk.")}
         heads, gates = zip(*map(self.method.scoring, range(len(self.config.domains))), strict=True)
@@ -255,16 +256,16 @@ class DomainsRun:
             named["adapted"] = torch.tensor(True)
         named |= {f"gates{domain}": own for domain, own in enumerate(gates) if own is not None}
         for domain, head in enumerate(heads):
-            named |= {f"domain{domain}.{name}": own for name, own in self._in_place_of(domain, head).items()}
+            differing = self._in_place_of(final, domain, head)
+            named |= {f"domain{domain}.{name}": own for name, own in differing.items()}
         own = {name: value for name, value in vars(self.method).items() if name != "moments"}
         return named | dict(_tensors_in(own, "method"))
 
-    def _in_place_of(self, domain: int, head: int) -> dict[str, Tensor]:
+    def _in_place_of(self, final: dict[str, Tensor], domain: int, head: int) -> dict[str, Tensor]:
         """Return what differs from the final network in the trunk and the head that score the domain."""
         snapshot = self.method.scored_by(domain)
         if snapshot is None and self.network.backbone.past is None:
             return {}
-        final = self.network.named_tensors()
         own = (self.learner if snapshot is None else snapshot.scorer()).network.named_tensors(int(head))
         used = "trunk.", f"head{0 if self.network.shared_head else int(head)}."
         return {
