@@ -13,6 +13,7 @@ import seqml.data
 from seqml.checks import check_data
 from seqml.config import Config
 from seqml.loaded import with_loaded
+from seqml.metrics import Decay
 from seqml.result import Result
 from tune.records.metrics import COSTS
 from tune.storage import files
@@ -64,8 +65,9 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
         figures = [key for key in stored.metrics if stored.sha256 is not None or "tau" not in key]
         # A trial that went on from an earlier release's checkpoint has no costs.
         figures = [key for key in figures if key not in COSTS or stored.metrics[key] is not None]
+        then = _corrected(stored, result)
         differences += _differences(
-            {key: stored.metrics[key] for key in figures}, {key: result.metrics.get(key) for key in figures}
+            {key: then[key] for key in figures}, {key: result.metrics.get(key) for key in figures}
         )
         for name, content in attachments(result).items():
             if (old := files.read_bytes(stored.folder / name)) is None:
@@ -82,6 +84,15 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
         lines = _differences(then, {key: result.provenance.get(key) for key in then})
         provenance += [f"up to its break at {part['at']:.0%}, {line}" for line in lines]
     return Comparison(differences, provenance, absent)
+
+
+def _corrected(stored: ResultFile, result: Result) -> dict[str, Any]:
+    """Return the stored figures as tables read them: without a fit to a curve that is no decay."""
+    metrics = dict(stored.metrics)
+    for prefix in ("", "val_"):
+        if curve := result.scores.get(f"{prefix}mean_curve"):
+            metrics |= Decay.of(metrics, prefix).checked(curve).figures(prefix)
+    return metrics
 
 
 def _within(old: bytes, new: bytes) -> bool:

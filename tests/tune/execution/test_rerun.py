@@ -11,6 +11,9 @@ from seqml.registry import BUILT_IN
 from tests.seqml.data import makers
 from tests.seqml.methods.test_every_method import QUICK
 from tests.tune.sweeps import DOMAINS, TASKS, real, rewrite, scripted, stored, sweep_of
+from tune.execution.rerun import compare
+from tune.storage.store import Store
+from tune.storage.stored_trial import find
 
 SLOWER = """
 import seqml
@@ -142,3 +145,16 @@ def test_ids_that_name_no_one_whole_result_are_refused(cli, out, store):
     }.items():
         done = cli("rerun", given)
         assert (done.code, message in done.err) == (2, True)
+
+
+def test_a_fit_that_was_stored_for_no_decay_is_no_difference_but_another_tau_is(cli, out, store, runner):
+    def rerun(curve, **figures):
+        matrix = [[float(value)] * length for length, value in enumerate(curve, 1)]
+        runner.trial = lambda job: scripted(job, matrix)
+        trial_id = store(TASKS | {"eval_length": len(curve)})
+        rewrite(out, trial_id, lambda record: record["metrics"].update(figures))
+        return compare(find(Store(out), trial_id), runner.trial(runner.jobs[-1])).result
+
+    assert rerun([20, 20, 20, 40, 42, 41, 40, 39], tau=96.5, tau_amplitude=13.0, tau_rmse=7.0) == []
+    [difference] = rerun([80, 65, 55, 48, 43, 40], tau=96.5)
+    assert difference.startswith("tau: was 96.5")
