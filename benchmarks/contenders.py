@@ -21,8 +21,8 @@ from torch.func import functional_call
 
 from benchmarks import plain
 from seqml.data.dataset import SPLITS, Dataset, Split
-from seqml.resolving import resolve
-from seqml.trial import start
+from seqml.runtime.resolving import resolve
+from seqml.runtime.trial import start
 
 LENGTH, SEQUENCES, WAYS = 5, 5, 5
 CHARACTERS, CLASSES, IMAGES = (1028, 20, 28, 28, 1), 20, 600

@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 import tune
 from seqml.protocols.run import TrainingLog
-from seqml.trial import Checkpoints, run_trial
+from seqml.runtime.trial import Checkpoints, run_trial
 
 FOUR = ["cifar-fs", "omniglot", "gtsrb", "cub"]
 SMALL = {"image_size": 28, "depth": 3, "filters": 16, "queries": 5, "meta_batch": 1}

@@ -175,7 +175,7 @@ def workers(root):
 
 def fill(folder):
     """Store under every trial's id a copy of the first cell's real result for that seed."""
-    from seqml.trial import run_trial
+    from seqml.runtime.trial import run_trial
 
     store, cells = Store(folder / "runs"), make_plan(open_sweep(folder / "s.yaml"), None).trials
     for number, model in enumerate(cells[0]):

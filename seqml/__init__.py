@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 from seqml.errors import InputError
 
 if TYPE_CHECKING:
-    from seqml.api import train
-    from seqml.fields import Options as LearnerOptions
+    from seqml.config.fields import Options as LearnerOptions
     from seqml.learners.base import Learner
     from seqml.methods.base import Method, MethodOptions
     from seqml.methods.memory import MemoryOptions
+    from seqml.runtime.api import train
 
 __version__ = "0.2.0"
 __all__ = ["InputError", "Learner", "LearnerOptions", "MemoryOptions", "Method", "MethodOptions", "train"]
 
 _HOMES = {
-    "train": "api:train",
+    "train": "runtime.api:train",
     "Learner": "learners.base:Learner",
-    "LearnerOptions": "fields:Options",
+    "LearnerOptions": "config.fields:Options",
     "Method": "methods.base:Method",
     "MethodOptions": "methods.base:MethodOptions",
     "MemoryOptions": "methods.memory:MemoryOptions",

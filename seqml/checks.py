@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from seqml.config import SHAPE, Config, MetaConfig, TasksConfig
+from seqml.config.data_options import advice, parse
 from seqml.data.dataset import SPLITS, Dataset, scored
 from seqml.data.episodes import TURNS
-from seqml.data.options import advice, parse
 from seqml.data.overlap import seen_in
 from seqml.errors import InputError
+from seqml.oldconfig import SHAPE, Config, MetaConfig, TasksConfig
 
 
 def check_data(config: Config, datasets: Mapping[str, Dataset]) -> None:

@@ -3,6 +3,7 @@
 Asking about a GPU starts CUDA, which a process that will fork must not do.
 """
 
+import os
 import re
 import warnings
 
@@ -15,6 +16,19 @@ _FULL = re.compile(
     r"(CUDA|HIP)\b.* out of memory|_ALLOC(ATION)?_FAILED|busy or unavailable|`(cublas|cusolverDn)Create"
 )
 """Besides torch's allocator, CUDA and its libraries each have their own words for a card with no room."""
+
+
+HOSTS = {"cpu"}
+"""Without a member, a CPU takes a GPU's paths, which is how they are tested where there is no GPU."""
+
+
+def is_gpu(device: "torch.device") -> bool:
+    return device.type not in HOSTS
+
+
+def fast_gpu() -> bool:
+    """Whether a GPU runs sequences in one pass, steps as CUDA graphs, and layers as fused kernels."""
+    return os.environ.get("SEQML_FAST_GPU") == "1"
 
 
 class UnusableGpu(InputError):

@@ -9,7 +9,7 @@ from seqml.errors import InputError
 from seqml.methods.memory import MemoryOptions
 
 if TYPE_CHECKING:
-    from seqml.config import Config, DomainsConfig, TasksConfig
+    from seqml.oldconfig import Config, DomainsConfig, TasksConfig
 
 MOST_VALUES = 10**11
 MOST_WEIGHTS = 2 * 10**10

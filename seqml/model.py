@@ -18,19 +18,19 @@ from PIL import Image
 from torch import Tensor, nn
 
 import seqml.data
-from seqml.augment import LUMA
-from seqml.config import Config, DomainsConfig, TasksConfig
+from seqml.data.augment import LUMA
 from seqml.data.episodes import Episodes
 from seqml.data.pixels import decode, squeeze
 from seqml.data.source import Sample
 from seqml.devices import choose_device
 from seqml.errors import InputError
-from seqml.fast.lookup import IMAGES_AT_ONCE, make_sampler
 from seqml.learners.base import Learner
 from seqml.networks.classifier import make_classifier
+from seqml.networks.fast.lookup import IMAGES_AT_ONCE, make_sampler
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
+from seqml.oldconfig import Config, DomainsConfig, TasksConfig
 from seqml.protocols.scoring import evaluation_episodes
 from seqml.protocols.seqfomaml import adapt
 from seqml.protocols.tasks import evaluation_sequence

@@ -10,12 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks import plain
-from seqml.config import CONV_KEYS
 from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
-from seqml.probe import check_parts
-from seqml.resolving import resolve
-from seqml.trial import Checkpoints, run_trial, start
+from seqml.oldconfig import CONV_KEYS
+from seqml.runtime.probe import check_parts
+from seqml.runtime.resolving import resolve
+from seqml.runtime.trial import Checkpoints, run_trial, start
 
 SHAPE = {"ways": 3, "shots": 2, "queries": 3, "filters": 4, "depth": 2, "meta_batch": 2}
 TASKS = SHAPE | {

@@ -23,7 +23,7 @@ from seqml.checkpoints import arrays
 from seqml.errors import Unsavable
 from seqml.methods.base import Method
 from seqml.networks.contents import OF_EVERY_LAYER
-from seqml.user_code import UserCode
+from seqml.plugins.user_code import UserCode
 
 Places = Iterator[tuple[str, Any]]
 

@@ -10,8 +10,8 @@ from seqml.checkpoints.sharing import Sharing
 from seqml.errors import Unsavable
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Run
-from seqml.result import Checkpoint
-from seqml.stages import Offer, SavedStage
+from seqml.runtime.result import Checkpoint
+from seqml.runtime.stages import Offer, SavedStage
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import torch
 from seqml import torch_flags
 from seqml.checkpoints.packer import Packer
 from seqml.errors import Unsavable
-from seqml.identity import digest
 from seqml.protocols.domains import DomainsRun
 from seqml.protocols.run import Position, Run
-from seqml.stages import Offer, SavedStage, Stage, declares
+from seqml.runtime.identity import digest
+from seqml.runtime.stages import Offer, SavedStage, Stage, declares
 
 CUDNN_ON_A_CPU = {
     "backends.cudnn.allow_tf32": None,

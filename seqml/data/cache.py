@@ -9,43 +9,24 @@ import json
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from filelock import FileLock
-from platformdirs import user_cache_path
 
+from seqml.cache_folder import cache_folder, replacing, writing
+from seqml.config.data_options import parse
 from seqml.corrections import revision
 from seqml.data.dataset import SPLITS, Dataset, Split
-from seqml.data.options import parse
 from seqml.data.source import Reading, Source
 from seqml.data.splitting import describe, divide
 from seqml.data.spool import Spool
-from seqml.errors import InputError
 
 VERSION = revision("decoding")
 READERS = 3
 """Raised when some files are read as other classes or splits. Those get a new fingerprint, and the
 results of all others stay current, which they would not under a new revision of `decoding`."""
 _LENGTH_BYTES = 8
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("SEQML_CACHE") or user_cache_path("seqml")).expanduser()
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Locks `path`, and yields a scratch path beside it that is gone afterwards."""
-    with _writing(path.parent), FileLock(f"{path}.lock"):
-        partial = Path(f"{path}.partial")
-        try:
-            yield partial
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def cached(name: str, source: Source, size: int) -> Dataset:
@@ -67,21 +48,9 @@ def cached(name: str, source: Source, size: int) -> Dataset:
 
 def uncached(name: str, reading: Reading, size: int) -> Dataset:
     """For images that have no stamp. The file behind the arrays goes when they do."""
-    with _writing(cache_folder()), tempfile.TemporaryFile(dir=cache_folder()) as file:
+    with writing(cache_folder()), tempfile.TemporaryFile(dir=cache_folder()) as file:
         _write(name, file, reading, size, "")
         return _read(name, file, "")
-
-
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to the cache {folder}: {error.strerror or error}. "
-            "Set SEQML_CACHE to a writable folder with room."
-        ) from error
 
 
 def _current(name: str, path: Path, stamp: str) -> Dataset | None:

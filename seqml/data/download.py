@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from seqml.data.cache import cache_folder, replacing
+from seqml.cache_folder import cache_folder, replacing
 from seqml.data.catalog import Archive
 from seqml.data.progress import meter
 from seqml.errors import InputError

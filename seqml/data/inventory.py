@@ -5,7 +5,7 @@ from pathlib import Path
 from seqml.data.catalog import PUBLISHED
 from seqml.data.loading import load
 from seqml.data.locate import AbsentError, check_root, locate, names_under
-from seqml.data.synthetic import SYNTHETIC
+from seqml.data.sources.synthetic import SYNTHETIC
 from seqml.errors import InputError
 
 SIZE = 2

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from seqml.config.data_options import parse, unsliced
 from seqml.data.cache import cached, uncached
 from seqml.data.catalog import PUBLISHED, published_split, resembles
 from seqml.data.dataset import Dataset
 from seqml.data.download import download
 from seqml.data.locate import Location, at_path, locate
-from seqml.data.objects import class_datasets, published_set, read_objects
-from seqml.data.options import parse, unsliced
 from seqml.data.slices import sliced
 from seqml.data.source import Reading
-from seqml.data.synthetic import SYNTHETIC, synthetic_source
+from seqml.data.sources.objects import class_datasets, published_set, read_objects
+from seqml.data.sources.synthetic import SYNTHETIC, synthetic_source
 from seqml.errors import InputError
 
 Root = str | os.PathLike[str] | Mapping[str, object] | None

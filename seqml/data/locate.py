@@ -9,9 +9,12 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
+from seqml.config.data_options import parse
 from seqml.data.catalog import MINIIMAGENET_PICKLES, PUBLISHED, Archive
 from seqml.data.download import download_path
-from seqml.data.files import (
+from seqml.data.names import called, published_at, stem
+from seqml.data.source import Reading, Source
+from seqml.data.sources.files import (
     ARCHIVE_ENDINGS,
     TABLE_ENDINGS,
     Entry,
@@ -21,15 +24,12 @@ from seqml.data.files import (
     reading,
     stamp,
 )
-from seqml.data.layout import images_in, read_folders
-from seqml.data.names import called, published_at, stem
-from seqml.data.options import parse
-from seqml.data.published import read_published
-from seqml.data.source import Reading, Source
+from seqml.data.sources.layout import images_in, read_folders
+from seqml.data.sources.published import read_published
+from seqml.data.sources.survey import has_own_split, holds_images, is_makers, likely_copies, lists_in
+from seqml.data.sources.synthetic import SYNTHETIC
+from seqml.data.sources.torchmeta import read_files, torchmeta_files
 from seqml.data.spool import refuse
-from seqml.data.survey import has_own_split, holds_images, is_makers, likely_copies, lists_in
-from seqml.data.synthetic import SYNTHETIC
-from seqml.data.torchmeta import read_files, torchmeta_files
 from seqml.errors import InputError
 
 _ENDINGS = (*ARCHIVE_ENDINGS, *TABLE_ENDINGS)

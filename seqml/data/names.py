@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from seqml.data.catalog import PUBLISHED
-from seqml.data.files import ARCHIVE_ENDINGS, TABLE_ENDINGS
+from seqml.data.sources.files import ARCHIVE_ENDINGS, TABLE_ENDINGS
 
 MOST_LINKS = 40
 

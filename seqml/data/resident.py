@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING
 
 from seqml.deferred import torch
-from seqml.fast import is_gpu
+from seqml.devices import is_gpu
 
 if TYPE_CHECKING:
     from torch import Tensor

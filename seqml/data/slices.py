@@ -3,8 +3,8 @@
 import hashlib
 from dataclasses import replace
 
+from seqml.config.data_options import parse
 from seqml.data.dataset import Dataset, Split
-from seqml.data.options import parse
 from seqml.errors import InputError
 
 

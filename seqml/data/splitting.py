@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from seqml.data.options import advice, parse
+from seqml.config.data_options import advice, parse
 from seqml.errors import InputError
 
 SHARES = (0.64, 0.16, 0.2)

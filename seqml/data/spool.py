@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, groupby, repeat
 from typing import IO
 
-from seqml.data.options import advice, parse
+from seqml.config.data_options import advice, parse
 from seqml.data.pixels import decode, squeeze
 from seqml.data.progress import meter
 from seqml.data.source import Reading

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from seqml import fields
+from seqml.config import fields
+from seqml.config.fields import NonNegative, Size
 from seqml.data.episodes import Episodes
 from seqml.deferred import torch
 from seqml.errors import InputError
-from seqml.fields import NonNegative, Size
 from seqml.learners.base import Learner
 from seqml.networks.layout import Layout, linear_layer
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
-    from seqml.config import DomainsConfig
+    from seqml.oldconfig import DomainsConfig
 
 
 class Anil(Learner):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from seqml import fields
+from seqml.config import fields
 from seqml.data.episodes import Episodes, labels
 from seqml.deferred import torch
 from seqml.errors import InputError
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
-    from seqml.config import DomainsConfig
+    from seqml.oldconfig import DomainsConfig
     from seqml.rng import Streams
 
 

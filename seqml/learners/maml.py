@@ -35,7 +35,7 @@ class Maml(Anil):
         return torch.stack([self._adapted(features.pick(episode)) for episode in range(len(features))])
 
     def _adapted(self, episode: Episodes) -> Tensor:
-        from seqml.fast.layers import twice_differentiable
+        from seqml.networks.fast.layers import twice_differentiable
 
         network, options, norm = (
             self.network,

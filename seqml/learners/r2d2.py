@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from seqml import fields
+from seqml.config import fields
+from seqml.config.fields import Positive
 from seqml.data.episodes import Episodes
 from seqml.deferred import torch
-from seqml.fields import Positive
 from seqml.learners.base import Learner
 
 if TYPE_CHECKING:

@@ -6,18 +6,18 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from seqml.augment import shift
+from seqml.config.fields import NonNegative, Share, Size
+from seqml.data.augment import shift
 from seqml.deferred import torch
 from seqml.errors import InputError
-from seqml.fields import NonNegative, Share, Size
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.config import DomainsConfig
     from seqml.data.episodes import Episodes
+    from seqml.oldconfig import DomainsConfig
 
 
 class AnchoredER(Method):

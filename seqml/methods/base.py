@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from seqml.adam import adam_direction, rate_factor
-from seqml.fields import Options
+from seqml.config.fields import Options
 from seqml.learners.snapshot import Snapshot
+from seqml.optim import adam_direction, rate_factor
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.config import DomainsConfig
     from seqml.data.episodes import Episodes, Sampler
     from seqml.learners.base import Learner
     from seqml.methods.memory import Memory
     from seqml.methods.own_parameters import OwnParameters
     from seqml.networks.trunk_heads import TrunkHeads
+    from seqml.oldconfig import DomainsConfig
     from seqml.rng import Streams
 
 

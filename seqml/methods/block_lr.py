@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from seqml.config.fields import NonNegative, Positive, Size
 from seqml.data.episodes import Episodes
 from seqml.deferred import torch
 from seqml.errors import InputError
-from seqml.fields import NonNegative, Positive, Size
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.config import DomainsConfig
+    from seqml.oldconfig import DomainsConfig
 
 EPISODES_PER_DOMAIN = 3
 

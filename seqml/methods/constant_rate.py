@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from seqml.fields import NonNegative
+from seqml.config.fields import NonNegative
 from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.config import DomainsConfig
+    from seqml.oldconfig import DomainsConfig
 
 
 class ConstantRate(Method):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from seqml.config.fields import NonNegative, Size
 from seqml.deferred import torch
-from seqml.fields import NonNegative, Size
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from seqml.fields import NonNegative, Size
+from seqml.config.fields import NonNegative, Size
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions, replay_loss
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
+from seqml.config.fields import Count, NonNegative
 from seqml.deferred import torch
-from seqml.fields import Count, NonNegative
 from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
+from seqml.config.fields import MOST_COUNT, NonNegative
 from seqml.deferred import torch
 from seqml.errors import InputError
-from seqml.fields import MOST_COUNT, NonNegative
 from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.config import DomainsConfig
+    from seqml.oldconfig import DomainsConfig
 
 EMBEDDING_LIMIT = 6
 COSH_LIMIT = 50

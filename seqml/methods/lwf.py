@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from seqml.config.fields import NonNegative, Positive
 from seqml.deferred import torch
-from seqml.fields import NonNegative, Positive
 from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:

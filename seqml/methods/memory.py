@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from seqml.config.fields import Count
 from seqml.deferred import torch
+from seqml.devices import is_gpu
 from seqml.errors import InputError
-from seqml.fast import is_gpu
-from seqml.fields import Count
 from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:

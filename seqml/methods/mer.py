@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from seqml.fields import NonNegative, Size
+from seqml.config.fields import NonNegative, Size
 from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions, replay_loss
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from seqml.config.fields import NonNegative, Size
 from seqml.deferred import torch
 from seqml.errors import InputError
-from seqml.fields import NonNegative, Size
 from seqml.methods.base import Method, MethodOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.config import DomainsConfig
     from seqml.data.episodes import Episodes
+    from seqml.oldconfig import DomainsConfig
 
 LIKELIHOOD_WEIGHT = 0.05
 PRIOR = ((0.25, 1.0), (0.75, math.exp(-6)))

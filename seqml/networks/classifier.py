@@ -11,14 +11,14 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqml.config import TasksConfig
 from seqml.data.episodes import Episodes
-from seqml.fast import fast_gpu, is_gpu
-from seqml.fast.folding import fold, output_moments, patch_moments
-from seqml.fast.layers import conv, filters_last, pool_relu, stem
+from seqml.devices import fast_gpu, is_gpu
+from seqml.networks.fast.folding import fold, output_moments, patch_moments
+from seqml.networks.fast.layers import conv, filters_last, pool_relu, stem
 from seqml.networks.layout import Layout, Shape, aligned, conv_layer, linear_layer
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
+from seqml.oldconfig import TasksConfig
 from seqml.rng import Streams
 
 BN_EPSILON = 1e-3

@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqml.backbones import options
-from seqml.config import DomainsConfig
-from seqml.fast.folding import fold, output_moments, patch_moments
-from seqml.fast.layers import conv, filters_last, in_chunks, pool_relu, stem
 from seqml.networks.alignment import align_layers
+from seqml.networks.backbones import options
+from seqml.networks.fast.folding import fold, output_moments, patch_moments
+from seqml.networks.fast.layers import conv, filters_last, in_chunks, pool_relu, stem
 from seqml.networks.layout import Layout, Shape, aligned, conv_layer
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
+from seqml.oldconfig import DomainsConfig
 from seqml.rng import Streams
 
 CHANNELS = 3

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from seqml.fast import is_gpu
+from seqml.devices import is_gpu
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -14,15 +14,15 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parameter import is_lazy
 
 from seqml import global_rng
-from seqml.backbones.building import build_module, held_layers
-from seqml.backbones.checks import check_trainable, constants, staying
-from seqml.config import Config
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
+from seqml.networks.backbones.building import build_module, held_layers
+from seqml.networks.backbones.checks import check_trainable, constants, staying
 from seqml.networks.layout import Layout, aligned
 from seqml.networks.norm import Norm
 from seqml.networks.statistics import PastStatistics
 from seqml.networks.trunk import Trunk
+from seqml.oldconfig import Config
 from seqml.rng import Streams
 
 NO_RECOMPUTING = (

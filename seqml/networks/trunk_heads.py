@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqml.config import DomainsConfig
-from seqml.fast.layers import conv, filters_last, pool_relu
 from seqml.networks.conv import ConvTrunk, batch_norm, fresh_statistics
+from seqml.networks.fast.layers import conv, filters_last, pool_relu
 from seqml.networks.layout import Layout, conv_layer
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
+from seqml.oldconfig import DomainsConfig
 from seqml.rng import Streams
 
 LearnerWeights = Callable[[int, np.random.Generator], Mapping[str, Any]]

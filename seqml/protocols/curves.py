@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from seqml.config import DomainsConfig, MetaConfig
+from seqml.config.keys import INNER_LOOP
 from seqml.errors import InputError
-from seqml.keys import INNER_LOOP
+from seqml.oldconfig import DomainsConfig, MetaConfig
 
 RESERVED = ("step", "loss", "domain", "format")
 """The log's own curves, and the number that the store writes beside them."""

@@ -10,28 +10,28 @@ import torch
 from torch import Tensor, nn
 
 from seqml import global_rng
-from seqml.augment import augmented
 from seqml.checkpoints.state import dumps
-from seqml.config import DomainsConfig
+from seqml.data.augment import augmented
 from seqml.data.dataset import SPLITS, Dataset
 from seqml.data.episodes import Sampler
 from seqml.data.resident import Resident
 from seqml.errors import InputError
-from seqml.fast.cuda_graph import GraphedStep, can_replay
-from seqml.fast.lookup import make_sampler
 from seqml.learners.base import Learner
 from seqml.methods.base import Context, Method
 from seqml.methods.memory import Memory
 from seqml.methods.own_parameters import OwnParameters
 from seqml.methods.sequential import Sequential
 from seqml.networks.conv import CHANNELS
+from seqml.networks.fast.cuda_graph import GraphedStep, can_replay
+from seqml.networks.fast.lookup import make_sampler
 from seqml.networks.parameter import BackboneParameter
+from seqml.oldconfig import DomainsConfig
 from seqml.protocols.costs import Costs
 from seqml.protocols.curves import final_figures, reported
 from seqml.protocols.run import Position, TrainingLog
 from seqml.protocols.scoring import accuracy
 from seqml.rng import Streams
-from seqml.stages import Row, Score, rows, scored_splits, starts_plainly
+from seqml.runtime.stages import Row, Score, rows, scored_splits, starts_plainly
 
 PLAIN_STREAMS = ("episodes", "augment episodes")
 """All that plain training draws from."""

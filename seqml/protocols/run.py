@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from seqml.config import Config
 from seqml.data.episodes import labels
+from seqml.oldconfig import Config
 from seqml.protocols.curves import append
 
 

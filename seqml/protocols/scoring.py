@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqml.data.episodes import Sampler
-from seqml.fast.lookup import looked_up
 from seqml.learners.base import Learner
+from seqml.networks.fast.lookup import looked_up
 from seqml.networks.norm import Norm
 from seqml.protocols.run import Diverged, correct
 from seqml.rng import generator

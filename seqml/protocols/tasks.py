@@ -8,18 +8,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqml import metrics
-from seqml.adam import adam_direction, rate_factor
-from seqml.augment import augmented
-from seqml.config import MetaConfig, TasksConfig
+from seqml.data.augment import augmented
 from seqml.data.dataset import Dataset, scored
 from seqml.data.episodes import Sampler
 from seqml.data.resident import Resident
-from seqml.fast import fast_gpu, is_gpu
-from seqml.fast.cuda_graph import GraphedStep, can_replay
-from seqml.fast.lookup import make_sampler
+from seqml.devices import fast_gpu, is_gpu
 from seqml.networks.classifier import make_classifier
+from seqml.networks.fast.cuda_graph import GraphedStep, can_replay
+from seqml.networks.fast.lookup import make_sampler
 from seqml.networks.norm import Norm
+from seqml.oldconfig import MetaConfig, TasksConfig
+from seqml.optim import adam_direction, rate_factor
+from seqml.protocols import metrics
 from seqml.protocols.run import Diverged, Position, TrainingLog, correct
 from seqml.protocols.seqfomaml import adapt, meta_gradient
 from seqml.rng import Streams, generator

@@ -17,7 +17,7 @@ from seqml.data.cache import uncached
 from seqml.data.episodes import Sampler
 from seqml.data.source import Reading, Sample
 from seqml.data.splitting import seeded_split
-from seqml.registry import BUILT_IN
+from seqml.plugins.registry import BUILT_IN
 from seqml.rng import generator
 from tests import tiny
 

@@ -9,9 +9,9 @@ import typer
 import seqml
 import seqml.data
 import tune
-from seqml.registry import BUILT_IN, definition
-from seqml.resolving import resolve
-from seqml.result import Result
+from seqml.plugins.registry import BUILT_IN, definition
+from seqml.runtime.resolving import resolve
+from seqml.runtime.result import Result
 from tune.cli import app
 from tune.records.status import Receipt
 from tune.service.server import make_app

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 
-from seqml.resolving import resolve
-from seqml.revisions import revision, revisions
-from seqml.seal import seal
+from seqml.runtime.resolving import resolve
+from seqml.runtime.revisions import revision, revisions
+from seqml.runtime.seal import seal
 from tests.golden.figures import CASES, TRIALS, moved
 
 FILE = Path(__file__).with_name("figures.json")

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from seqml import revisions
 from seqml.methods.er import ER
-from seqml.resolving import resolve
-from seqml.seal import SEAL, edits, logic_hash
+from seqml.runtime import revisions
+from seqml.runtime.resolving import resolve
+from seqml.runtime.seal import SEAL, edits, logic_hash
 from tests.golden.figures import CASES, TRIALS, moved
 from tests.golden.record import FILE, raised, update
 

@@ -13,10 +13,10 @@ import pandas as pd
 import pytest
 
 import tune
-from seqml import revisions
-from seqml.metrics import summarise
-from seqml.result import Result
-from seqml.trial import Checkpoints, run_trial
+from seqml.protocols.metrics import summarise
+from seqml.runtime import revisions
+from seqml.runtime.result import Result
+from seqml.runtime.trial import Checkpoints, run_trial
 from tests.golden.images import write_images
 from tests.tune.sweeps import real, stored
 from tune.execution.rerun import compare
@@ -32,8 +32,8 @@ def released(out, monkeypatch):
         archive.extractall(out.parent, filter="data")
     write_images(out.parent / "data")
     monkeypatch.setenv("SEQML_DATA", "data")
-    monkeypatch.setattr("seqml.revisions.edits", lambda: None)  # another test asks for the seal
-    monkeypatch.setattr("seqml.provenance.edits", lambda: None)
+    monkeypatch.setattr("seqml.runtime.revisions.edits", lambda: None)  # another test asks for the seal
+    monkeypatch.setattr("seqml.runtime.provenance.edits", lambda: None)
 
 
 def test_its_training_curves_are_a_frame(out):

@@ -24,8 +24,8 @@ FINISHED = ("current", "tasks", "corrected")
 def released(out, monkeypatch):
     with tarfile.open(Path(__file__).with_name("format-1-stages.tar.gz")) as archive:
         archive.extractall(out.parent, filter="data")
-    monkeypatch.setattr("seqml.revisions.edits", lambda: None)  # another test asks for the seal
-    monkeypatch.setattr("seqml.provenance.edits", lambda: None)
+    monkeypatch.setattr("seqml.runtime.revisions.edits", lambda: None)  # another test asks for the seal
+    monkeypatch.setattr("seqml.runtime.provenance.edits", lambda: None)
 
 
 @pytest.mark.parametrize("name", FINISHED)

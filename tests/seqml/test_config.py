@@ -5,8 +5,8 @@ import pytest
 
 from seqml.checks import check_data
 from seqml.errors import InputError
-from seqml.identity import trial_id
-from seqml.resolving import resolve, resolve_cell
+from seqml.runtime.identity import trial_id
+from seqml.runtime.resolving import resolve, resolve_cell
 from tests import tiny
 
 DOMAINS = {"protocol": "domains"}

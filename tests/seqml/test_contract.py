@@ -13,8 +13,8 @@ import torch
 
 from seqml.errors import InputError
 from seqml.model import Model
-from seqml.registry import BUILT_IN
-from seqml.resolving import resolve
+from seqml.plugins.registry import BUILT_IN
+from seqml.runtime.resolving import resolve
 from tests import tiny
 
 BACKBONES = {

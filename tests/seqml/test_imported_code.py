@@ -15,8 +15,8 @@ from zipfile import ZipFile
 import pytest
 
 from seqml.errors import InputError
-from seqml.resolving import resolve
-from seqml.stages import Offer, trainings
+from seqml.runtime.resolving import resolve
+from seqml.runtime.stages import Offer, trainings
 from tests import tiny
 from tests.tune.sweeps import DOMAINS, sweep_of
 from tune.planning.plan import make_plan
@@ -226,7 +226,9 @@ def test_a_package_from_elsewhere_is_imported_once_in_a_process(far):
 def test_also_if_a_script_has_imported_it_first(far):
     write(far / "lab.py", COUNTED)
     method("from lab import VALUE")
-    script = f"import sys; sys.path.append('{far}'); import lab, seqml.resolving as r; r.resolve({TRIAL})"
+    script = (
+        f"import sys; sys.path.append('{far}'); import lab, seqml.runtime.resolving as r; r.resolve({TRIAL})"
+    )
     time.sleep(1.1)  # A process's start is known to a second.
     subprocess.run([sys.executable, "-c", script], check=True)
     assert Path("imports").read_text() == "x"

@@ -2,8 +2,8 @@ import pytest
 
 from seqml import limits
 from seqml.errors import InputError
-from seqml.registry import BUILT_IN
-from seqml.resolving import resolve
+from seqml.plugins.registry import BUILT_IN
+from seqml.runtime.resolving import resolve
 from tests import tiny
 
 DOMAINS = {"protocol": "domains"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import curve_fit, least_squares
 
-from seqml import metrics
+from seqml.protocols import metrics
 
 
 def decaying_matrix(amplitude, tau, length, chance=20):

@@ -12,7 +12,7 @@ import torch
 import seqml
 from seqml.errors import InputError
 from seqml.model import Model
-from seqml.resolving import resolve
+from seqml.runtime.resolving import resolve
 from tests import tiny
 from tests.tiny import DOMAINS, RESNET, TASKS, close
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from seqml.errors import InputError
-from seqml.registry import BUILT_IN
+from seqml.plugins.registry import BUILT_IN
 from tests import tiny
 
 PARTS = """

@@ -7,11 +7,11 @@ import types
 import pytest
 
 import seqml
-from seqml.assets import Lookup
 from seqml.errors import InputError
-from seqml.identity import trial_id
 from seqml.methods.er import ER
-from seqml.resolving import resolve
+from seqml.plugins.assets import Lookup
+from seqml.runtime.identity import trial_id
+from seqml.runtime.resolving import resolve
 from tests import tiny
 
 READER = """

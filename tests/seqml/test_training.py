@@ -5,10 +5,10 @@ import pytest
 import torch
 from PIL import Image, ImageEnhance
 
-from seqml import augment
-from seqml.adam import rate_factor
+from seqml.data import augment
 from seqml.errors import InputError
-from seqml.registry import BUILT_IN
+from seqml.optim import rate_factor
+from seqml.plugins.registry import BUILT_IN
 from tests import tiny
 from tests.golden.figures import QUICK
 from tests.tiny import close

@@ -116,7 +116,7 @@ def test_progress_is_heard_for_each_task_of_an_evaluation_run():
 )
 def test_progress_is_heard_for_each_chunk_of_the_work_that_ends_a_domain(monkeypatch, settings, heard):
     # A split's 24 episodes are three chunks, and its 56 images four.
-    monkeypatch.setattr("seqml.fast.lookup.IMAGES_AT_ONCE", 16)
+    monkeypatch.setattr("seqml.networks.fast.lookup.IMAGES_AT_ONCE", 16)
     settings, shares = DOMAINS | {"eval_tasks": 24} | settings, []
     result = tiny.result(settings, progress=shares.append)
     assert shares[: 3 + heard + 1] == [1 / 12, 2 / 12, *[3 / 12] * (1 + heard), 1 / 3]

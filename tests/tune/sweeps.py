@@ -3,9 +3,9 @@
 import json
 from functools import partial
 
-from seqml.metrics import further, mean_curve, summarise
-from seqml.provenance import provenance as origin
-from seqml.result import Result
+from seqml.protocols.metrics import further, mean_curve, summarise
+from seqml.runtime.provenance import provenance as origin
+from seqml.runtime.result import Result
 from tune.storage import files
 
 SMALL = {"image_size": 8, "depth": 2, "filters": 4, "shots": 1, "queries": 2, "steps": 2, "meta_batch": 1}
@@ -41,7 +41,7 @@ def rewrite(out, trial_id, change):
 
 
 def real(job):
-    from seqml.trial import run_trial
+    from seqml.runtime.trial import run_trial
 
     return run_trial(job.config, job.seed, job.datasets)
 
@@ -104,7 +104,7 @@ def scoring(acc, bwt=lambda settings: -5.0):
 
 def run_here(queue, resources, launch):
     """Stands in for Ray with real trials, which save checkpoints and go on from them."""
-    from seqml.trial import Checkpoints, run_trial
+    from seqml.runtime.trial import Checkpoints, run_trial
 
     while job := queue.take():
         save = partial(queue.saved, job)

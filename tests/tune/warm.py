@@ -6,7 +6,13 @@ import sys
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["tune.cli", "tune.execution.controller", "tune.service.validation", "seqml.trial", "rich.console"]
+    [
+        "tune.cli",
+        "tune.execution.controller",
+        "tune.service.validation",
+        "seqml.runtime.trial",
+        "rich.console",
+    ]
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from seqml.assets import paths_in
+from seqml.plugins.assets import paths_in
 from tune.analysis.cell_results import data_names
 from tune.records.manifest import CellEntry, Manifest
 from tune.records.results import Origin

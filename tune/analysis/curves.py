@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from seqml.curve_points import frame
+from seqml.runtime.curve_points import frame
 from tune.analysis.sweep_results import SweepResults
 from tune.records.results import StoredResult
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from seqml.metrics import FASTEST_TAU, Array, Decay, fit_decays
+from seqml.protocols.metrics import FASTEST_TAU, Array, Decay, fit_decays
 from tune.analysis.cell_results import CellResults
 from tune.analysis.frames import Row
 from tune.records.manifest import Manifest

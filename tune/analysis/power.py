@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from seqml.metrics import Array
+from seqml.protocols.metrics import Array
 
 SEEDS = (4, 5, 6, 8, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
 """The answers that it gives. Finer steps would claim more than a few seeds can know."""

@@ -6,8 +6,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from seqml.config import SHAPE, added
-from seqml.resolving import resolve
+from seqml.oldconfig import SHAPE, added
+from seqml.runtime.resolving import resolve
 from tune.analysis.cell_results import CellResults
 
 CREDIT = "Published figures: “Towards learning to remember in meta learning of sequential domains”"

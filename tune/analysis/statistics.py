@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from seqml.metrics import Array
+from seqml.protocols.metrics import Array
 from tune.analysis.power import seeds_needed
 
 LEVEL = 0.05

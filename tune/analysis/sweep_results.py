@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from seqml.data.options import unsliced
+from seqml.config.data_options import unsliced
 from seqml.errors import InputError
 from tune.analysis import baseline, decay, effects, primary, published
 from tune.analysis.cell_results import SWEEP, CellResults, data_names

@@ -19,7 +19,7 @@ app = typer.Typer(help="List, fetch and look at data sets.", no_args_is_help=Tru
 @app.command("list")
 def list_sets(data: Data = None) -> None:
     """List the data sets that have a name, where each is, and whether it loads."""
-    from seqml.data.cache import cache_folder
+    from seqml.cache_folder import cache_folder
     from seqml.data.inventory import inventory
 
     _print_table(["name", "status", "from"], inventory(data and data.expanduser()))
@@ -35,10 +35,10 @@ def fetch(
     ] = None,
 ) -> None:
     """Download data sets into the cache, unless they are already there or under --data."""
+    from seqml.config.data_options import parse
     from seqml.data import loading
     from seqml.data.catalog import PUBLISHED
     from seqml.data.names import called
-    from seqml.data.options import parse
 
     names = list(map(_spelt, names))
     for name in names:
@@ -60,9 +60,9 @@ def show(
     out: Out = DEFAULT_OUT,
 ) -> None:
     """Count a data set's classes and images, and draw a contact sheet in OUT/data."""
+    from seqml.config.data_options import parse
     from seqml.data import load
     from seqml.data.contact_sheet import contact_sheet
-    from seqml.data.options import parse
 
     name = _spelt(name)
     dataset = load(name, image_size, data)
@@ -92,7 +92,7 @@ def show(
 
 def _spelt(name: str) -> str:
     """A mapping of a name and options is written as in a sweep file."""
-    from seqml.data.options import spelt
+    from seqml.config.data_options import spelt
     from tune.spec.yaml_text import parse
 
     return str(spelt(parse(name, "The data set"), "dataset")) if name.startswith("{name:") else name

@@ -84,7 +84,7 @@ def _run(
     estimate: bool,
 ) -> None:
     """`data` replaces the data folder of the last run if the user `insists`, or if that has gone."""
-    from seqml.assets import Lookup
+    from seqml.plugins.assets import Lookup
     from tune.planning.plan import make_plan
     from tune.service.submission_file import latest_sweep
     from tune.spec.sweep_file import parse_sweep

@@ -17,8 +17,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 
 import seqml
 from seqml.errors import InputError
-from seqml.result import Result
-from seqml.user_code import UserCode
+from seqml.plugins.user_code import UserCode
+from seqml.runtime.result import Result
 from tune.cli.options import DEFAULT_OUT, Data, Out
 from tune.cli.signals import interruptible
 from tune.execution.blame import blamed, one_line
@@ -69,7 +69,7 @@ def train(
 
 
 def _train_settings(arguments: list[str], data: Path | None, device: str | None, threads: int) -> Result:
-    from seqml.resolving import resolve
+    from seqml.runtime.resolving import resolve
     from tune.planning.blame import advised
     from tune.spec.overrides import read_pairs
 
@@ -101,7 +101,7 @@ def _train_cell(
     pairs = read_pairs(each for each in arguments if each not in overrides)
 
     from seqml import torch_flags
-    from seqml.trial import run_trial
+    from seqml.runtime.trial import run_trial
 
     with torch_flags.kept():  # the other cells' code is imported too, and may flip them
         job, name = choose(file, cell, pairs, data)

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from seqml.devices import ANOTHER_BUILD
-from seqml.fast import fast_gpu
+from seqml.devices import ANOTHER_BUILD, fast_gpu
 
 ANSWER = "answer "
 LIMIT_SECONDS = 60

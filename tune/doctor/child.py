@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from seqml.config import Config
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.devices import UnusableGpu, choose_device
-from seqml.fast.cuda_graph import EAGER_STEPS
-from seqml.fast.layers import gpu_kernels
-from seqml.resolving import resolve
+from seqml.networks.fast.cuda_graph import EAGER_STEPS
+from seqml.networks.fast.layers import gpu_kernels
+from seqml.oldconfig import Config
+from seqml.runtime.resolving import resolve
+from seqml.runtime.trial import run_trial, start
 from seqml.torch_flags import torch_settings
-from seqml.trial import run_trial, start
 from tune.doctor.checks import ANSWER
 
 TIMED_SECONDS = 1.0

@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 
 import seqml
-from seqml import provenance
-from seqml.data.cache import cache_folder
-from seqml.seal import edits
+from seqml.cache_folder import cache_folder
+from seqml.runtime import provenance
+from seqml.runtime.seal import edits
 
 LIBRARIES = ("torch", "triton", "numpy", "scipy", "pillow", "pydantic", "ray", "optuna", "transformers")
 VARIABLES = re.compile(r"SEQML_|(CUDA|HIP)_VISIBLE_DEVICES$|PYTORCH_(CUDA_)?ALLOC_CONF$|OMP_NUM_THREADS$")

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import islice
 
-from seqml.stages import Offer, Place, SavedStage, Stage, stages, trainings
+from seqml.runtime.stages import Offer, Place, SavedStage, Stage, stages, trainings
 from tune.records.jobs import Job
 from tune.records.manifest import Keep
 from tune.storage.stage_files import StageFiles

@@ -2,7 +2,7 @@
 
 import re
 
-from seqml.user_code import Source, UserCode
+from seqml.plugins.user_code import Source, UserCode
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n((?:    .*\n)*)', re.MULTILINE)
 _PLACE = re.compile(r"^\S+\.py:\d+ in \S+: ")

@@ -11,10 +11,10 @@ from safetensors import SafetensorError, deserialize
 
 import seqml.data
 from seqml.checks import check_data
-from seqml.config import Config
-from seqml.loaded import with_loaded
-from seqml.metrics import Decay
-from seqml.result import Result
+from seqml.oldconfig import Config
+from seqml.protocols.metrics import Decay
+from seqml.runtime.loaded import with_loaded
+from seqml.runtime.result import Result
 from tune.records.metrics import COSTS
 from tune.storage import files
 from tune.storage.result_file import WEIGHTS, ResultFile, attachments
@@ -42,7 +42,7 @@ def recompute(
     datasets = {name: seqml.data.load(name, config.image_size, data) for name in config.datasets}
     check_data(config, datasets)
 
-    from seqml.trial import run_trial
+    from seqml.runtime.trial import run_trial
 
     origin = stored.provenance
     return run_trial(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from seqml.stages import trainings
+from seqml.runtime.stages import trainings
 from tune.execution.pending import Pending
 from tune.records.jobs import Job
 from tune.storage.reservations import reserve, reserve_only

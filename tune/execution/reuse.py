@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from seqml.keys import flatten
-from seqml.revisions import has_other_weights, why_stale
+from seqml.config.keys import flatten
+from seqml.runtime.revisions import has_other_weights, why_stale
 from tune.records.jobs import Job
 from tune.records.results import StoredResult
 from tune.records.wording import show

@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from filelock import BaseFileLock
 
-from seqml.curve_points import Point
 from seqml.errors import InputError
-from seqml.result import Checkpoint, Result
-from seqml.revisions import has_other_weights, why_stale
-from seqml.stages import Offer, SavedStage
+from seqml.runtime.curve_points import Point
+from seqml.runtime.result import Checkpoint, Result
+from seqml.runtime.revisions import has_other_weights, why_stale
+from seqml.runtime.stages import Offer, SavedStage
 from tune.execution.beginnings import Beginnings
 from tune.execution.fail_fast import FailFast
 from tune.execution.pending import Pending

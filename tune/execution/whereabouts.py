@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from seqml.assets import paths_in
+from seqml.plugins.assets import paths_in
 from tune.planning.plan import Plan
 from tune.storage.store import Store
 from tune.storage.whereabouts import Whereabouts

@@ -9,7 +9,7 @@ from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
-from seqml.curve_points import PLACE, Point, scalars
+from seqml.runtime.curve_points import PLACE, Point, scalars
 from tune.records.wording import valid_utf8
 
 LIBRARY = "tensorboardX"

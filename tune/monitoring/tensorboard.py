@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from seqml.curve_points import Point, points
 from seqml.errors import InputError
+from seqml.runtime.curve_points import Point, points
 from tune.monitoring.event_file import EventFile
 from tune.records.jobs import Job
 from tune.records.results import StoredResult

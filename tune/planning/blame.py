@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from seqml.config.keys import DATA
 from seqml.errors import InputError
-from seqml.keys import DATA
 from tune.records.errors import SweepError
 from tune.spec.hydra import LISTS, advice, several, written
 from tune.spec.origin import Origin, Place

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from seqml.config import Config, DomainsConfig
 from seqml.errors import InputError
 from seqml.methods.base import Method
+from seqml.oldconfig import Config, DomainsConfig
 from tune.planning.recipe import SWITCHES, Recipe
 from tune.records.metrics import OF_DOMAIN, metric, signed
 from tune.records.wording import show

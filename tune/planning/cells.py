@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from seqml.config import Config
+from seqml.config.keys import DATA, flatten
 from seqml.errors import InputError
-from seqml.keys import DATA, flatten
-from seqml.resolving import unused_key
+from seqml.oldconfig import Config
+from seqml.runtime.resolving import unused_key
 from tune.planning.blame import in_cell
 from tune.planning.cell_space import fit, lacking
 from tune.planning.matching import SweptCell, check_baseline

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from seqml.config import Config
+from seqml.config.fields import Settings, choices, validate
+from seqml.config.keys import flatten
 from seqml.errors import InputError
-from seqml.fields import Settings, choices, validate
-from seqml.keys import flatten
+from seqml.oldconfig import Config
 from tune.planning.cells import Cell, expand
 from tune.planning.matching import near
 from tune.planning.plan import JobMaker

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from seqml.config.fields import choices
 from seqml.errors import InputError
-from seqml.fields import choices
 from tune.records.wording import label
 from tune.spec.origin import at
 

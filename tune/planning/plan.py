@@ -8,14 +8,14 @@ from typing import Any
 
 import seqml.data
 from seqml.checks import check_data
-from seqml.config import Config
 from seqml.data.dataset import Dataset
-from seqml.data.synthetic import SYNTHETIC
+from seqml.data.sources.synthetic import SYNTHETIC
 from seqml.errors import InputError
-from seqml.identity import trial_id
-from seqml.loaded import Loaded, with_loaded
-from seqml.probe import check_parts
-from seqml.resolving import order_domains
+from seqml.oldconfig import Config
+from seqml.runtime.identity import trial_id
+from seqml.runtime.loaded import Loaded, with_loaded
+from seqml.runtime.probe import check_parts
+from seqml.runtime.resolving import order_domains
 from tune.planning.cells import Cell, expand
 from tune.planning.comparisons import plan_comparisons
 from tune.records.jobs import Job

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from seqml.assets import Lookup
-from seqml.config import Config
+from seqml.config.keys import PARTS
 from seqml.errors import InputError
-from seqml.keys import PARTS
-from seqml.resolving import resolve, resolve_cell
+from seqml.oldconfig import Config
+from seqml.plugins.assets import Lookup
+from seqml.runtime.resolving import resolve, resolve_cell
 
 SWITCHES = ("protocol", "init", *PARTS)
 """The keys that decide which other keys apply."""

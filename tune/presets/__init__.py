@@ -6,8 +6,8 @@ sequential domains" (anonymous authors). They are the authors' measurements, not
 
 from pathlib import Path
 
+from seqml.config.fields import choices
 from seqml.errors import InputError
-from seqml.fields import choices
 
 _FOLDER = Path(__file__).parent
 

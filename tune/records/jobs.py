@@ -7,13 +7,13 @@ from typing import Annotated, Any, Protocol, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from seqml.config import Config
-from seqml.curve_points import Point
+from seqml.config.fields import Settings
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
-from seqml.fields import Settings
-from seqml.result import Checkpoint, Result
-from seqml.stages import Offer, SavedStage
+from seqml.oldconfig import Config
+from seqml.runtime.curve_points import Point
+from seqml.runtime.result import Checkpoint, Result
+from seqml.runtime.stages import Offer, SavedStage
 from tune.records.excerpt import Excerpt
 
 UNITS = 10_000
@@ -30,7 +30,7 @@ class Job:
     seed: int
     datasets: Mapping[str, Dataset]
     pilot: bool = False
-    """Whether it is only to be timed, by `seqml.pilot`."""
+    """Whether it is only to be timed, by `seqml.runtime.pilot`."""
 
 
 def _amount(value: float) -> float:

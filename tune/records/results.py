@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, Self
 
-from seqml.metrics import Decay
-from seqml.revisions import edits_in, parts
+from seqml.protocols.metrics import Decay
+from seqml.runtime.revisions import edits_in, parts
 from tune.records.metrics import OF_DOMAIN, VALIDATION
 from tune.records.wording import printable, valid_utf8
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from seqml.metrics import FASTEST_TAU, MEASURABLE_LENGTHS
+from seqml.protocols.metrics import FASTEST_TAU, MEASURABLE_LENGTHS
 from tune.analysis.decay import RESAMPLES
 from tune.analysis.frames import Row
 from tune.analysis.power import CHANCE, SEEDS

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import InstanceOf
 
-from seqml.config import Config, added
 from seqml.errors import InputError
-from seqml.resolving import order_domains
+from seqml.oldconfig import Config, added
+from seqml.runtime.resolving import order_domains
 from tune.planning.cells import Cell
 from tune.records.jobs import Job
 from tune.records.manifest import CellEntry, PointEntry, SearchEntry, TrialEntry

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from seqml.curve_points import PLACE, Point, scalars
+from seqml.runtime.curve_points import PLACE, Point, scalars
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 344, 10, 170
 MOST_POINTS = 600

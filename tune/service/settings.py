@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from seqml.assets import Lookup
-from seqml.data.cache import cache_folder
+from seqml.cache_folder import cache_folder
+from seqml.config.data_options import parse
+from seqml.config.keys import flatten
 from seqml.data.catalog import PUBLISHED
 from seqml.data.download import download_path
 from seqml.data.locate import check_root, locate
-from seqml.data.options import parse
-from seqml.data.synthetic import SYNTHETIC
+from seqml.data.sources.synthetic import SYNTHETIC
 from seqml.errors import InputError
-from seqml.keys import flatten
-from seqml.registry import BUILT_IN, find
+from seqml.plugins.assets import Lookup
+from seqml.plugins.registry import BUILT_IN, find
 from tune.planning.plan import Plan, make_plan
 from tune.records.jobs import Launch
 from tune.spec.sweep_file import SweepFile

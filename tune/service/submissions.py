@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from seqml.config.fields import choices
 from seqml.errors import InputError
-from seqml.fields import choices
 from tune.monitoring.heartbeat import HEARTBEAT, read_heartbeat
 from tune.monitoring.status_reader import StatusReader, each_status, version
 from tune.records.manifest import check_name

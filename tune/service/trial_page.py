@@ -8,8 +8,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from seqml.curve_points import points
 from seqml.errors import InputError
+from seqml.runtime.curve_points import points
 from tune.monitoring.status_reader import trial_names, version
 from tune.monitoring.tensorboard import logged_points
 from tune.records.excerpt import harmless

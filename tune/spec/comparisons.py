@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from seqml.config.fields import Settings, choices, validate
+from seqml.config.keys import flatten
 from seqml.errors import InputError
-from seqml.fields import Settings, choices, validate
-from seqml.keys import flatten
 from tune.records.metrics import BUILT_IN, metric
 from tune.spec.origin import at
 

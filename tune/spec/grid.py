@@ -9,8 +9,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from seqml.config.fields import Settings, validate
 from seqml.errors import InputError
-from seqml.fields import Settings, validate
 from tune.spec.hydra import advice
 from tune.spec.origin import at
 

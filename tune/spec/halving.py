@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from seqml.config.fields import Count, Settings, validate
 from seqml.errors import InputError
-from seqml.fields import Count, Settings, validate
 from tune.records.manifest import Rung
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from ruamel.yaml.nodes import MappingNode, Node
 
+from seqml.config.keys import PARTS
 from seqml.errors import InputError
-from seqml.keys import PARTS
 from tune.records.errors import SweepError
 
 Place = tuple[str, ...]

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from seqml.config import DomainsConfig, MetaConfig
+from seqml.config.fields import choices
+from seqml.config.keys import DATA, INNER_LOOP, PARTS, dotted, flatten
 from seqml.errors import InputError
-from seqml.fields import choices
-from seqml.keys import DATA, INNER_LOOP, PARTS, dotted, flatten
+from seqml.oldconfig import DomainsConfig, MetaConfig
 from tune.spec.hydra import LISTS, several
 from tune.spec.origin import Place
 from tune.spec.space import Range

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
-from seqml.config import DomainsConfig, MetaConfig
+from seqml.config.fields import Distinct, Settings, choices, validate
 from seqml.errors import InputError
-from seqml.fields import Distinct, Settings, choices, validate
+from seqml.oldconfig import DomainsConfig, MetaConfig
 from tune.records.metrics import BUILT_IN, is_fit_detail, metric, signed
 from tune.records.wording import count
 from tune.spec.halving import Halving, read_halving

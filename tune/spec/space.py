@@ -8,8 +8,8 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import PlainValidator, StrictBool, model_validator
 
+from seqml.config.fields import Settings, validate
 from seqml.errors import InputError
-from seqml.fields import Settings, validate
 from tune.records.wording import show
 from tune.spec.grid import read_axis
 

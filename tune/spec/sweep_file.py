@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from seqml.assets import Lookup
+from seqml.config.fields import Distinct, Settings, choices, validate
+from seqml.config.keys import flatten
 from seqml.errors import InputError
-from seqml.fields import Distinct, Settings, choices, validate
-from seqml.keys import flatten
+from seqml.plugins.assets import Lookup
 from tune import presets
 from tune.records.errors import SweepError
 from tune.records.jobs import Resources

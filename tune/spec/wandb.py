@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from seqml.config.keys import PARTS
 from seqml.errors import InputError
-from seqml.keys import PARTS
 from tune.spec.origin import Place, at
 
 _RANGES: dict[str, dict[str, Any]] = {

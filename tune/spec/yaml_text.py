@@ -11,7 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from seqml.errors import InputError
-from seqml.registry import name_of
+from seqml.plugins.registry import name_of
 from tune.records.errors import SweepError
 
 MAX_BYTES = 256 * 1024

@@ -15,8 +15,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel
 
 from seqml.errors import InputError
-from seqml.metrics import further, summarise
-from seqml.result import Result
+from seqml.protocols.metrics import further, summarise
+from seqml.runtime.result import Result
 from tune.records.results import Origin, StoredResult
 from tune.records.wording import clipped, valid_utf8
 from tune.storage import files

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from seqml.errors import InputError
-from seqml.stages import SavedStage, Stage
+from seqml.runtime.stages import SavedStage, Stage
 from tune.storage import files
 from tune.storage.store import Store
 

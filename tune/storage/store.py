@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from seqml.assets import Changed
-from seqml.config import Supplied
 from seqml.errors import InputError
-from seqml.user_code import UserCode
+from seqml.oldconfig import Supplied
+from seqml.plugins.assets import Changed
+from seqml.plugins.user_code import UserCode
 from tune.records.manifest import Manifest, check_name
 from tune.records.results import StoredResult
 from tune.storage import files

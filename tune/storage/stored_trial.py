@@ -8,14 +8,14 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqml.assets import Asset, Lookup, files_in
-from seqml.config import Config, DomainsConfig
-from seqml.discovery import discover
+from seqml.config.keys import flatten
 from seqml.errors import InputError
-from seqml.keys import flatten
-from seqml.registry import find as find_code
-from seqml.resolving import resolve
-from seqml.user_code import Source
+from seqml.oldconfig import Config, DomainsConfig
+from seqml.plugins.assets import Asset, Lookup, files_in
+from seqml.plugins.discovery import discover
+from seqml.plugins.registry import find as find_code
+from seqml.plugins.user_code import Source
+from seqml.runtime.resolving import resolve
 from tune.records.manifest import check_trial_id
 from tune.records.wording import count
 from tune.storage import files
@@ -107,8 +107,8 @@ def load_model(
                 f"{key}: {asset.path} is not what the trial ran with, and the store has no copy."
             )
 
-    from seqml.backbones.pretrained import revision1
     from seqml.model import Model
+    from seqml.networks.backbones.pretrained import revision1
 
     if stored.provenance.get("revisions", {}).get("backbone pretrained") == 1:
         config = config.model_copy(update={"backbone_function": revision1.pretrained})

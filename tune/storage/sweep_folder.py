@@ -13,8 +13,8 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
+from seqml.config.fields import choices
 from seqml.errors import InputError
-from seqml.fields import choices
 from tune.records.manifest import Manifest
 from tune.storage import files
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock
 
-from seqml.result import Checkpoint, Result
+from seqml.runtime.result import Checkpoint, Result
 from tune.records.excerpt import Excerpt, harmless
 from tune.records.results import IF_MISSING, StoredResult
 from tune.storage import files

@@ -10,9 +10,9 @@ from safetensors.torch import load, save
 from torch import nn
 
 from benchmarks import plain
-from seqml.backbones.resnet12 import resnet12
 from seqml.errors import InputError
 from seqml.model import Model
+from seqml.networks.backbones.resnet12 import resnet12
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
 from tests import tiny
@@ -140,7 +140,7 @@ def test_a_frozen_backbone_embeds_each_image_once_and_gives_the_same_figures(mon
     )
     once = tiny.finish(tiny.begin(settings))
     assert len(seen) == len({image.numpy().tobytes() for image in seen}) > 0
-    monkeypatch.setattr("seqml.fast.lookup.FrozenSampler.features", lambda self, index: None)
+    monkeypatch.setattr("seqml.networks.fast.lookup.FrozenSampler.features", lambda self, index: None)
     always = tiny.finish(tiny.begin(settings))
     close(torch.stack(once.network.heads), torch.stack(always.network.heads), 1e-6)
     assert once.scores() == always.scores()

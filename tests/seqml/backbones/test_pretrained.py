@@ -8,12 +8,12 @@ import pytest
 import torch
 from safetensors.torch import load, load_file, save, save_file
 
-from seqml.backbones.building import build_module
-from seqml.backbones.pretrained import revision1
 from seqml.errors import InputError
-from seqml.identity import identifying, trial_id
 from seqml.model import Model
-from seqml.resolving import resolve
+from seqml.networks.backbones.building import build_module
+from seqml.networks.backbones.pretrained import revision1
+from seqml.runtime.identity import identifying, trial_id
+from seqml.runtime.resolving import resolve
 from tests import tiny
 
 

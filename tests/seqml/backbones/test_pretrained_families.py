@@ -9,10 +9,10 @@ import transformers
 from PIL import Image
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from seqml.backbones.building import build_module
-from seqml.backbones.pretrained.families import FAMILIES
 from seqml.errors import InputError
-from seqml.resolving import resolve
+from seqml.networks.backbones.building import build_module
+from seqml.networks.backbones.pretrained.families import FAMILIES
+from seqml.runtime.resolving import resolve
 from tests import tiny
 
 SIDE = 32

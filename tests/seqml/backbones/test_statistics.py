@@ -9,7 +9,7 @@ from safetensors.torch import load
 
 from seqml.errors import InputError
 from seqml.model import Model
-from seqml.resolving import resolve
+from seqml.runtime.resolving import resolve
 from tests import tiny
 from tests.tiny import close
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from seqml.checkpoints import state as checkpoint
-from seqml.provenance import resumed
-from seqml.registry import BUILT_IN, definition
-from seqml.trial import Checkpoints
+from seqml.plugins.registry import BUILT_IN, definition
+from seqml.runtime.provenance import resumed
+from seqml.runtime.trial import Checkpoints
 from tests import tiny
 from tests.seqml.methods.test_every_method import QUICK
 

@@ -6,12 +6,12 @@ from functools import partial
 import pytest
 
 from seqml.errors import InputError
+from seqml.plugins.registry import BUILT_IN
 from seqml.protocols import domains
 from seqml.protocols.run import TrainingLog
-from seqml.registry import BUILT_IN
-from seqml.resolving import resolve
-from seqml.stages import Offer, SavedStage, stages
-from seqml.trial import Checkpoints
+from seqml.runtime.resolving import resolve
+from seqml.runtime.stages import Offer, SavedStage, stages
+from seqml.runtime.trial import Checkpoints
 from tests import tiny
 from tests.seqml.checkpoints.test_resume import figures
 from tests.seqml.methods.test_every_method import QUICK

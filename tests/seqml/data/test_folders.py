@@ -2,8 +2,8 @@ import unicodedata
 
 import pytest
 
-from seqml.data import files as data_files
 from seqml.data import load, pending_download
+from seqml.data.sources import files as data_files
 from seqml.errors import InputError
 from tests.seqml.data.makers import SPLITS, class_files, contents, encode, noise, split_files, write
 

@@ -10,9 +10,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from seqml import InputError
+from seqml.config.data_options import spelt
 from seqml.data import load
 from seqml.data.catalog import published_split
-from seqml.data.options import spelt
 from tests.seqml.data.makers import archives, class_files, contents, encode, noise, published_images, write
 from tests.seqml.data.thirty import CLASSES, DIVIDED, FLAT, FOLDERS, SPLITS, arrays, lists, npz, rows, sizes
 
@@ -323,6 +323,6 @@ def test_what_earlier_readers_cached_is_read_again(tmp_path, cache, monkeypatch,
     folder = str(write(tmp_path / "set", UNDIVIDED["batches"]))
     with monkeypatch.context() as earlier:
         earlier.setattr("seqml.data.cache.READERS", 1)
-        earlier.setattr("seqml.data.layout.read_lists", lambda *given: None)
+        earlier.setattr("seqml.data.sources.layout.read_lists", lambda *given: None)
         assert sizes(load(folder, 8)) == [2, 1, 1]
     assert contents(load(folder, 8)) == expected["undivided"]

@@ -8,8 +8,8 @@ import pytest
 
 from seqml.data import load, pending_download
 from seqml.data.catalog import PUBLISHED, published_split
-from seqml.data.files import listing
-from seqml.data.pickles import read_pickle
+from seqml.data.sources.files import listing
+from seqml.data.sources.pickles import read_pickle
 from seqml.errors import InputError
 from tests.seqml.data.makers import (
     archives,

@@ -7,11 +7,11 @@ import pytest
 import safetensors.numpy
 
 from seqml.checks import check_data
+from seqml.config.data_options import short_name, spelt
 from seqml.data import from_object, load
-from seqml.data.options import short_name, spelt
 from seqml.errors import InputError
-from seqml.resolving import resolve
-from seqml.trial import run_trial
+from seqml.runtime.resolving import resolve
+from seqml.runtime.trial import run_trial
 from tests.seqml.data.makers import archives, write
 from tests.tune.sweeps import DOMAINS
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from seqml.data import load, pending_download
-from seqml.data.synthetic import SYNTHETIC, synthetic_source
+from seqml.data.sources.synthetic import SYNTHETIC, synthetic_source
 
 
 @pytest.mark.parametrize("name", SYNTHETIC)

@@ -7,8 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from seqml import fast
-from seqml.fast import cuda_graph
+from seqml import devices
+from seqml.networks.fast import cuda_graph
 
 
 class Graph(TorchDispatchMode):
@@ -46,7 +46,7 @@ class Graph(TorchDispatchMode):
 @contextmanager
 def rehearsal():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fast, "HOSTS", set())
+        patch.setattr(devices, "HOSTS", set())
         patch.setattr(cuda_graph, "_side_stream", lambda device: None)
         patch.setattr(torch.cuda, "device", nullcontext)
         patch.setattr(torch.cuda, "CUDAGraph", Graph)

@@ -7,12 +7,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from seqml import fast
+from seqml import devices
 from seqml.checkpoints import state as checkpoint
-from seqml.fast import layers
 from seqml.model import Model
-from seqml.registry import BUILT_IN
-from seqml.resolving import resolve
+from seqml.networks.fast import layers
+from seqml.plugins.registry import BUILT_IN
+from seqml.runtime.resolving import resolve
 from tests import tiny
 from tests.tiny import DOMAINS, RESNET, TASKS, close
 
@@ -49,7 +49,7 @@ class Addresses(TorchDispatchMode):
 @pytest.fixture
 def addresses(monkeypatch, examples):
     monkeypatch.setenv("SEQML_FAST_GPU", "0")
-    monkeypatch.setattr(fast, "HOSTS", set())
+    monkeypatch.setattr(devices, "HOSTS", set())
     return Addresses(monkeypatch)
 
 
@@ -87,7 +87,7 @@ def test_vectors_that_stand_in_for_the_trunk(method, backbone, addresses):
 
 
 def test_the_watch_sees_a_view_that_is_not_copied(addresses, monkeypatch):
-    monkeypatch.setattr(fast, "HOSTS", {"cpu"})
+    monkeypatch.setattr(devices, "HOSTS", {"cpu"})
     with addresses:
         tiny.begin(SEQUENCES, dtype=torch.float32).advance()
     assert ("native_batch_norm.default", 1, (5,)) in addresses.misaligned
@@ -106,7 +106,7 @@ def test_a_module_that_is_called_itself_trains_as_on_a_cpu(backbone, addresses, 
     with addresses:
         copied = train()
     assert not addresses.misaligned
-    monkeypatch.setattr(fast, "HOSTS", {"cpu"})
+    monkeypatch.setattr(devices, "HOSTS", {"cpu"})
     for ours, theirs in zip(copied, train(), strict=True):
         close(ours, theirs)
 

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from seqml.fast import layers, lookup
 from seqml.learners.base import through
 from seqml.networks import classifier
+from seqml.networks.fast import layers, lookup
 from seqml.networks.trunk_heads import Norm
 from seqml.rng import generator
 from tests import tiny

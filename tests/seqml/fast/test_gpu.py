@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from seqml.checkpoints import state as checkpoint
-from seqml.fast import cuda_graph
 from seqml.model import Model
-from seqml.registry import BUILT_IN
-from seqml.resolving import resolve
+from seqml.networks.fast import cuda_graph
+from seqml.plugins.registry import BUILT_IN
+from seqml.runtime.resolving import resolve
 from tests import tiny
 from tests.seqml.fast.rehearsal import rehearsal
 

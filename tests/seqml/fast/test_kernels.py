@@ -31,7 +31,7 @@ def test_interpreted_they_agree_with_torch():
 def test_they_compile_for_an_h100(name, dtype, precision, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
-    from seqml.fast import fused, kernels
+    from seqml.networks.fast import fused, kernels
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     kernel = getattr(kernels, name)

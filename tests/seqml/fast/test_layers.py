@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from seqml.fast import layers
-from seqml.fast.folding import fold, output_moments, patch_moments
+from seqml.networks.fast import layers
+from seqml.networks.fast.folding import fold, output_moments, patch_moments
 from tests.tiny import close, random_like
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -21,7 +21,7 @@ SHAPES = pytest.mark.parametrize(
 def gpu_kernels_on_the_cpu(monkeypatch):
     """`test_kernels` runs this file again under Triton's interpreter."""
     if INTERPRETED:
-        from seqml.fast import fused
+        from seqml.networks.fast import fused
 
         monkeypatch.setattr(layers, "_fused", lambda like: fused)
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from seqml.registry import BUILT_IN
+from seqml.plugins.registry import BUILT_IN
 from tests import tiny
 
 OPTIONS = {"ucb": {"samples": 1}, "mer": {"rounds": 1}, "ewc": {"fisher_tasks": 1}}

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from seqml.fast import folding
+from seqml.networks.fast import folding
 from tests import tiny
 
 
@@ -18,7 +18,7 @@ class TF32(TorchDispatchMode):
 
 
 def test_the_folded_variance_of_an_edge_filter_survives_tf32(monkeypatch):
-    monkeypatch.setattr("seqml.fast.HOSTS", set())
+    monkeypatch.setattr("seqml.devices.HOSTS", set())
     brightness = torch.linspace(0, 1, 8)[:, None, None, None]
     images = brightness + 0.002 * tiny.random_like(torch.empty(8, 3, 12, 12)).float()
     kernel = tiny.random_like(torch.empty(5, 3, 3, 3), 1).float()

@@ -5,10 +5,10 @@ from functools import cache
 import pytest
 import torch
 
-from seqml import metrics
 from seqml.checkpoints import state as checkpoint
-from seqml.registry import BUILT_IN
-from seqml.resolving import resolve
+from seqml.plugins.registry import BUILT_IN
+from seqml.protocols import metrics
+from seqml.runtime.resolving import resolve
 from tests import tiny
 
 QUICK = {"ewc": {"fisher_tasks": 2}, "ucb": {"samples": 2}, "mer": {"rounds": 2}, "hat": {"period": 3}}

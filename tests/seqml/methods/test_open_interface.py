@@ -8,7 +8,7 @@ from safetensors.torch import load, save
 
 from seqml.checkpoints import state as checkpoint
 from seqml.errors import InputError
-from seqml.trial import Checkpoints
+from seqml.runtime.trial import Checkpoints
 from tests import tiny
 from tests.tiny import close
 

@@ -6,8 +6,8 @@ from safetensors.torch import load
 
 from seqml.errors import InputError
 from seqml.model import Model
-from seqml.resolving import resolve
-from seqml.trial import Checkpoints
+from seqml.runtime.resolving import resolve
+from seqml.runtime.trial import Checkpoints
 from tests import tiny
 
 METHODS = """

@@ -4,10 +4,10 @@ import torch
 
 from seqml.checks import check_data
 from seqml.errors import InputError
-from seqml.identity import trial_id
 from seqml.model import Model
 from seqml.protocols.scoring import evaluation_episodes
-from seqml.resolving import resolve
+from seqml.runtime.identity import trial_id
+from seqml.runtime.resolving import resolve
 from tests.tiny import DOMAINS, TASKS, begin, data_for, result
 
 ONE = DOMAINS | {"domains": ["a"]}

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from benchmarks import plain
 from seqml.networks.classifier import Classifier, Tasks
 from seqml.protocols.seqfomaml import meta_gradient
-from seqml.resolving import resolve
 from seqml.rng import generator
+from seqml.runtime.resolving import resolve
 from tests import tiny
 from tests.tiny import TASKS, close
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tune
-from seqml.metrics import decay_curve, fit_decays
+from seqml.protocols.metrics import decay_curve, fit_decays
 from tests.tune.search.landscapes import search_of
 from tests.tune.sweeps import TASKS, scripted, stored, sweep_of
 

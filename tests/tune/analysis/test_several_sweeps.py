@@ -10,8 +10,8 @@ import pytest
 from scipy.stats import ttest_rel
 
 import tune
-from seqml import revisions
 from seqml.errors import InputError
+from seqml.runtime import revisions
 from tests.golden.images import write_images
 from tests.tune.sweeps import DOMAINS, TASKS, scoring, scripted, sweep_of
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from seqml.metrics import decay_curve
+from seqml.protocols.metrics import decay_curve
 from tune.analysis.decay import intervals
 from tune.analysis.statistics import holm, paired
 

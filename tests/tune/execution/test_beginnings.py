@@ -68,7 +68,7 @@ def test_training_of_another_machine_is_not_reused_and_the_sweep_says_so(steps, 
     steps(sweep_of(TASKS))
     [path] = out.glob("stages/*/*")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("seqml.provenance.processor", lambda: "another")
+        patch.setattr("seqml.runtime.provenance.processor", lambda: "another")
         assert steps(sweep_of(TASKS | {"eval_runs": 1})) == 2
     assert "It comes from another processor" in capsys.readouterr().err
     assert len([*path.parent.iterdir()]) == 2

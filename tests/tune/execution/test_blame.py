@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from seqml.user_code import Source, UserCode
+from seqml.plugins.user_code import Source, UserCode
 from tests.tune.sweeps import scripted, sweep_of
 from tune.execution.blame import blamed
 

@@ -13,16 +13,16 @@ import pytest
 import torch
 from pydantic import TypeAdapter
 
-from seqml import pilot
 from seqml.data import load
 from seqml.data.episodes import Sampler
 from seqml.networks.classifier import Classifier
 from seqml.networks.conv import ConvTrunk
 from seqml.networks.module import ModuleTrunk
-from seqml.resolving import resolve
-from seqml.result import Checkpoint, Result
-from seqml.timing import StageTiming, Timing, images_reached
-from seqml.trial import run_trial
+from seqml.runtime import pilot
+from seqml.runtime.resolving import resolve
+from seqml.runtime.result import Checkpoint, Result
+from seqml.runtime.timing import StageTiming, Timing, images_reached
+from seqml.runtime.trial import run_trial
 from tests import tiny
 from tests.tune.processes import WITHOUT_A_REPORT
 from tests.tune.sweeps import DOMAINS, TASKS, run_here, scripted, sweep_of

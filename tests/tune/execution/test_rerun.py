@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tune
-from seqml.registry import BUILT_IN
+from seqml.plugins.registry import BUILT_IN
 from tests.seqml.data import makers
 from tests.seqml.methods.test_every_method import QUICK
 from tests.tune.sweeps import DOMAINS, TASKS, real, rewrite, scripted, stored, sweep_of

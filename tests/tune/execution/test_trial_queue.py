@@ -10,8 +10,8 @@ import pytest
 
 import tune
 from seqml.errors import InputError
-from seqml.result import Checkpoint
-from seqml.seal import edits
+from seqml.runtime.result import Checkpoint
+from seqml.runtime.seal import edits
 from tests.tune.lab import PLACES, Lab, cut_short, once_each
 from tests.tune.processes import SEQML
 from tests.tune.sweeps import scripted, sweep_of

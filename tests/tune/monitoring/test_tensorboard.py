@@ -9,9 +9,9 @@ from tensorboard.backend.event_processing.event_multiplexer import EventMultiple
 
 import seqml
 import tune
-from seqml.curve_points import points
-from seqml.result import Result
-from seqml.trial import run_trial
+from seqml.runtime.curve_points import points
+from seqml.runtime.result import Result
+from seqml.runtime.trial import run_trial
 from tests.tune.processes import HEAVY, loaded_by
 from tests.tune.sweeps import DOMAINS, TASKS, real, sweep_of
 from tune.monitoring.event_file import EventFile

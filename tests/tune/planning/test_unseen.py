@@ -11,7 +11,7 @@ import tune
 from seqml import InputError
 from seqml.checks import check_data
 from seqml.data import load
-from seqml.resolving import resolve
+from seqml.runtime.resolving import resolve
 from tests.seqml.data.makers import class_files, encode, write
 from tests.seqml.data.thirty import CLASSES, DIVIDED
 from tests.tune.sweeps import DOMAINS, real, sweep_of

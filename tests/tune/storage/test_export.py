@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import tune
-from seqml import InputError, revisions
+from seqml import InputError
+from seqml.runtime import revisions
 from tests.tune.storage.disk import kills, named, staged, tree, with_own
 from tests.tune.sweeps import real, scripted
 from tune.storage import files

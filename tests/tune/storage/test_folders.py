@@ -7,8 +7,8 @@ import pytest
 
 import tune
 from seqml import InputError
-from seqml.assets import Lookup
-from seqml.resolving import resolve
+from seqml.plugins.assets import Lookup
+from seqml.runtime.resolving import resolve
 from tests import tiny
 from tests.tune.sweeps import DOMAINS, real, rewrite, sweep_of
 
@@ -81,8 +81,8 @@ def test_a_trial_stored_before_folders_were_hashed_still_has_its_model(runner, o
 
 @pytest.mark.parametrize("fault", ["bytes", "files", "loop"])
 def test_a_large_folder_is_refused_unread(monkeypatch, fault):
-    monkeypatch.setattr("seqml.assets.checksum", pytest.fail)
-    monkeypatch.setattr("seqml.assets.MOST_FILES", 20)
+    monkeypatch.setattr("seqml.plugins.assets.checksum", pytest.fail)
+    monkeypatch.setattr("seqml.plugins.assets.MOST_FILES", 20)
     if fault == "bytes":
         with Path("tables/large").open("wb") as file:
             file.truncate(2**30)

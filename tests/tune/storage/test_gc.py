@@ -10,8 +10,9 @@ from contextlib import suppress
 import pytest
 
 import tune
-from seqml import InputError, revisions
-from seqml.result import Checkpoint
+from seqml import InputError
+from seqml.runtime import revisions
+from seqml.runtime.result import Checkpoint
 from tests.tune.storage.disk import kills, named, staged, tree, with_own
 from tests.tune.sweeps import DOMAINS, TASKS, run_here, scripted, stored
 from tune.execution import pending

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import tune
-from seqml import revisions
+from seqml.runtime import revisions
 from tests.tune.processes import eventually
 from tests.tune.sweeps import DOMAINS, rewrite, scripted, stored, sweep_of
 from tune.monitoring.status_reader import StatusReader
@@ -112,7 +112,7 @@ def test_a_comment_in_seqml_changes_nothing_and_an_edit_is_other_code(cli, monke
     cli.runner.trial = lambda job: scripted(job, code="before the comment")
     cli("sweep", A)
     assert (cli("sweep", A).code, len(cli.runner.jobs)) == (0, 2)
-    monkeypatch.setattr("seqml.revisions.edits", lambda: "mine")
+    monkeypatch.setattr("seqml.runtime.revisions.edits", lambda: "mine")
     done = cli("sweep", A)
     assert (done.code, "2 trials: this checkout of seqml/ is edited" in done.err) == (2, True)
 

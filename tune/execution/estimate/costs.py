@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from seqml.config import DomainsConfig
 from seqml.data.dataset import scored
-from seqml.stages import Stage, scored_splits, stages
-from seqml.timing import Timing, data_bytes, images_reached
+from seqml.oldconfig import DomainsConfig
+from seqml.runtime.stages import Stage, scored_splits, stages
+from seqml.runtime.timing import Timing, data_bytes, images_reached
 from tune.records.jobs import Job
 
 OVERHEAD_SECONDS = 0.04

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 
-from seqml.timing import Timing
+from seqml.runtime.timing import Timing
 from tune.execution import trial_queue
 from tune.execution.estimate.costs import TrialCost, trial_cost
 from tune.execution.estimate.pilots import PilotQueue, Shape

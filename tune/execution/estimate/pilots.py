@@ -8,9 +8,9 @@ from statistics import fmean
 
 from pydantic import TypeAdapter
 
-from seqml.result import Result
-from seqml.stages import Offer
-from seqml.timing import Timing
+from seqml.runtime.result import Result
+from seqml.runtime.stages import Offer
+from seqml.runtime.timing import Timing
 from tune.records.jobs import Claim, Job
 from tune.records.wording import duration
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from seqml.stages import Place, Stage
+from seqml.runtime.stages import Place, Stage
 from tune.execution.estimate.costs import TrialCost
 from tune.storage.stage_files import StageFiles
 

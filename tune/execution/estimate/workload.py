@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from seqml.timing import shape
+from seqml.runtime.timing import shape
 from tune.execution.estimate.pilots import Shape
 from tune.execution.pending import Pending
 from tune.records.jobs import Job

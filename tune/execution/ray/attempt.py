@@ -9,7 +9,7 @@ from pathlib import Path
 from traceback import StackSummary
 from typing import Any
 
-from seqml.curve_points import Point
+from seqml.runtime.curve_points import Point
 from tune.execution.ray import trial_process
 from tune.execution.ray.channel import JobMessage
 from tune.execution.ray.fork import Fork

@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from seqml.assets import Asset
-from seqml.identity import code_hash
-from seqml.result import Checkpoint
-from seqml.stages import Offer
+from seqml.plugins.assets import Asset
+from seqml.runtime.identity import code_hash
+from seqml.runtime.result import Checkpoint
+from seqml.runtime.stages import Offer
 from tune.execution.ray.resources import Allocation
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from seqml.assets import Asset
-from seqml.curve_points import Point
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
-from seqml.provenance import provenance
-from seqml.result import Checkpoint, Result
-from seqml.stages import SavedStage
+from seqml.plugins.assets import Asset
+from seqml.runtime.curve_points import Point
+from seqml.runtime.provenance import provenance
+from seqml.runtime.result import Checkpoint, Result
+from seqml.runtime.stages import SavedStage
 from tune.execution import pause
 from tune.execution.blame import blamed
 from tune.execution.fair_share import deal

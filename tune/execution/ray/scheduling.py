@@ -23,7 +23,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from seqml.stages import Offer
+from seqml.runtime.stages import Offer
 from tune.execution.ray import internals
 from tune.execution.ray.channel import Channel, JobMessage
 from tune.execution.ray.resources import Allocation, Node

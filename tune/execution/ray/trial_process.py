@@ -17,18 +17,18 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-from seqml.curve_points import scalars
 from seqml.data.dataset import Dataset
 from seqml.devices import UnusableGpu, gpu_is_full
-from seqml.result import Checkpoint
+from seqml.runtime.curve_points import scalars
+from seqml.runtime.result import Checkpoint
 from tune.execution.blame import one_line
 from tune.execution.ray.capture import Capture
 from tune.execution.ray.channel import JobMessage
 from tune.execution.ray.stack import Stack
 
 PRELOADED = (
-    "seqml.trial",
-    "seqml.pilot",
+    "seqml.runtime.trial",
+    "seqml.runtime.pilot",
     "seqml.networks.trunk_heads",
     "numpy.ctypeslib",
     "numpy.ma",
@@ -53,9 +53,9 @@ def preload() -> None:
 
     Nothing here may compute with torch or ask for a GPU: neither OpenMP's threads nor CUDA survive a fork.
     """
-    from seqml.provenance import provenance
-    from seqml.registry import BUILT_IN, options_class
-    from seqml.resolving import resolve
+    from seqml.plugins.registry import BUILT_IN, options_class
+    from seqml.runtime.provenance import provenance
+    from seqml.runtime.resolving import resolve
 
     for module in PRELOADED:
         importlib.import_module(module)
@@ -93,7 +93,7 @@ def _run(
     message: JobMessage, datasets: Mapping[str, Dataset], pipe: Connection, pausing: Callable[[], bool]
 ) -> None:
     """Sends (kind, value) down the pipe. The last kind is "finished", "paused" or one of `_failure`'s."""
-    from seqml import pilot, trial
+    from seqml.runtime import pilot, trial
 
     def send(kind: str, value: object) -> None:
         pipe.send((kind, value))

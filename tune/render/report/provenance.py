@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seqml.revisions import edits_in
+from seqml.runtime.revisions import edits_in
 from tune.analysis.sweep_results import SweepResults
 from tune.records.wording import count, printable
 from tune.storage.result_file import ResultFile

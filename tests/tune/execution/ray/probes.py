@@ -18,9 +18,9 @@ import numpy as np
 import psutil
 
 from seqml.data.dataset import SPLITS, Dataset, Split
-from seqml.resolving import resolve
-from seqml.result import Checkpoint, Result
-from seqml.stages import Offer
+from seqml.runtime.resolving import resolve
+from seqml.runtime.result import Checkpoint, Result
+from seqml.runtime.stages import Offer
 from tests.tune.processes import alive, eventually
 from tune.records.jobs import Job
 
@@ -78,7 +78,7 @@ class Probe:
 
 def take_over(action, arguments):
     """Runs as a trial's process unpickles a probe, and replaces its call of run_trial."""
-    from seqml import trial
+    from seqml.runtime import trial
 
     original = trial.run_trial
 

@@ -203,7 +203,7 @@ def test_a_node_with_another_seqml_is_refused(head, tmp_path, name, complaint):
     for package in ("seqml", "tune"):
         shutil.copytree(ROOT / package, tmp_path / package)
     if name == "edited":
-        with (tmp_path / "seqml/metrics.py").open("a") as file:
+        with (tmp_path / "seqml/protocols/metrics.py").open("a") as file:
             file.write("CHANCE = 0\n")
     else:
         (tmp_path / "tune/execution/ray/worker.py").unlink()

@@ -15,8 +15,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from seqml.assets import Lookup
-from seqml.resolving import resolve
+from seqml.plugins.assets import Lookup
+from seqml.runtime.resolving import resolve
 from tests.tune.execution.ray import probes
 from tests.tune.execution.ray.probes import DOMAINS, TASKS, ScriptedQueue, job, probe
 from tests.tune.processes import alive, eventually
@@ -217,7 +217,7 @@ def test_workers_outlast_a_pause_and_trials_that_fail_or_crash(story):
 
 
 def test_a_reused_worker_gives_the_same_bits_as_this_process(story):
-    from seqml.trial import run_trial
+    from seqml.runtime.trial import run_trial
 
     for real in story.real:
         here, there = run_trial(real.config, real.seed, real.datasets), story.results[real.trial_id]

@@ -3,7 +3,7 @@
 import pytest
 
 from seqml.errors import InputError
-from seqml.result import Checkpoint
+from seqml.runtime.result import Checkpoint
 from tests.tune.execution.ray.probes import ScriptedQueue, look, probe
 from tune.execution.ray import unusable
 from tune.execution.ray.relay import Relay

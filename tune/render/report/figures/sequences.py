@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from seqml.metrics import FASTEST_TAU, LEAST_AMPLITUDE, Array, decay_curve
+from seqml.protocols.metrics import FASTEST_TAU, LEAST_AMPLITUDE, Array, decay_curve
 from tune.analysis.cell_results import CellResults
 from tune.analysis.decay import RESAMPLES, decays, run_curves
 from tune.analysis.sweep_results import SweepResults

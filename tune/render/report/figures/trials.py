@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from seqml.data.options import short_name
-from seqml.metrics import Array
+from seqml.config.data_options import short_name
+from seqml.protocols.metrics import Array
 from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
 from tune.render.report.figures.lettering import Sheet

@@ -1,0 +1,38 @@
+"""How the keys of a trial's settings are spelt."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from seqml.errors import InputError
+
+PARTS = ("backbone", "learner", "method")
+"""Each is a name with options."""
+INNER_LOOP = ("inner_steps", "inner_lr", "first_order")
+"""A learner's options of these names need no prefix, since `protocol: tasks` has such keys too."""
+DATA = ("dataset", "domains", "unseen")
+
+
+def dotted(key: str) -> str:
+    """The one spelling of a key: `method` for `method.name`, and `inner_lr` for `learner.inner_lr`."""
+    part, _, option = key.partition(".")
+    if part in PARTS and option == "name":
+        return part
+    return option if part == "learner" and option in INNER_LOOP else key
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Spell `method: {name: x, blocks: 8}` as `method: x` and `method.blocks: 8`. `prefix` is for errors."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        nested = key in PARTS and isinstance(value, Mapping)
+        for name, item in ({f"{key}.{k}": v for k, v in value.items()} if nested else {key: value}).items():
+            if (name := dotted(str(name))) in flat:
+                raise InputError(f"{prefix}{name}: is given twice")
+            flat[name] = _data(item, f"{prefix}{name}") if name in DATA else item
+    return flat
+
+
+def _data(given: Any, key: str) -> Any:
+    from seqml.config.data_options import spelt  # It needs this module, by way of `fields`.
+
+    return spelt(given, key)

@@ -1,0 +1,113 @@
+"""Episodes share their images, so each image is embedded once and episodes look it up."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from seqml.data.dataset import Dataset
+from seqml.data.episodes import TURNS, Episodes, Sampler
+from seqml.data.resident import Resident
+from seqml.networks.norm import Norm
+from seqml.networks.trunk import Trunk
+from seqml.oldconfig import Config
+from seqml.rng import Streams
+
+EPISODES_AT_ONCE = 8
+IMAGES_AT_ONCE = 256
+TABLE_BYTES = 640 * 2**20
+"""Past this, the episodes are served from several smaller tables in turn."""
+FROZEN_AT_ONCE = 20
+
+
+@dataclass(frozen=True)
+class FrozenSampler(Sampler):
+    """Keeps a frozen backbone's features of the images that it has served.
+
+    An image is always embedded in the same batch, so its rounding does not depend on when it is first drawn.
+    """
+
+    backbone: Trunk
+    alive: Callable[[], None]
+
+    def needs(self) -> list[Tensor]:
+        return [*super().needs(), self._table[0]]
+
+    @torch.no_grad()
+    def features(self, index: Tensor) -> Tensor:
+        table, done = self._resident.of(self._table[0], written=True), self._table[1]
+        for batch in {*(index.flatten() // FROZEN_AT_ONCE).tolist()} - done:
+            own = torch.arange(batch * FROZEN_AT_ONCE, min((batch + 1) * FROZEN_AT_ONCE, len(table)))
+            own = own.to(self.device)
+            table[own] = self.backbone.features(self.images(self.pixels(own)), Norm.RUNNING)
+            done.add(batch)
+            self.alive()
+        return table[index]
+
+    @cached_property
+    def _table(self) -> tuple[Tensor, set[int]]:
+        count = len(self.split.images) * (TURNS if self.rotate else 1)
+        return torch.empty(count, *self.backbone.shape, dtype=self.dtype, device="cpu"), set()
+
+
+def make_sampler(
+    config: Config,
+    dataset: Dataset,
+    part: str,
+    channels: int,
+    streams: Streams,
+    backbone: Trunk | None,
+    alive: Callable[[], None],
+    resident: Resident | None = None,
+) -> Sampler:
+    """Augmented images never repeat, so nothing is kept of them."""
+    ways, shots, queries = config.shape(part).values()
+    shape = ways, shots, queries, config.rotates(dataset), channels
+    augmented = part == "train" and config.flat().get("augment")
+    if backbone and backbone.frozen and not augmented:
+        return FrozenSampler(
+            dataset.splits[part], *shape, streams.device, streams.dtype, backbone, alive, resident=resident
+        )
+    return Sampler(dataset.splits[part], *shape, streams.device, streams.dtype, resident=resident)
+
+
+def looked_up(
+    sampler: Sampler,
+    index: NDArray[np.int64],
+    stages: Sequence[Callable[[Tensor], Tensor]],
+    domain: int,
+    alive: Callable[[], None],
+) -> Iterator[Episodes]:
+    """The episodes of `index`, a few at a time, after `stages`: the trunk, and perhaps the head."""
+
+    def send(numbers: NDArray[np.int64]) -> Tensor:
+        return torch.from_numpy(numbers).to(sampler.device)
+
+    def embed(images: Tensor) -> Tensor:
+        known = sampler.features(images)
+        x = stages[0](sampler.images(sampler.pixels(images))) if known is None else known
+        for stage in stages[1:]:
+            x = stage(x)
+        return x.movedim(1, -1)
+
+    if not stages:
+        yield from (sampler.episodes(chunk, domain) for chunk in send(index).split(EPISODES_AT_ONCE))
+        return
+    like = embed(send(index[0, 0, :1]))
+    room = TABLE_BYTES // like.nbytes
+    size = len(index) if len(np.unique(index)) <= room else max(1, room // index[0].size)
+    for first in range(0, len(index), size):
+        served = index[first : first + size]
+        images, rows = np.unique(served, return_inverse=True)
+        table = like.new_empty(len(images), *like.shape[1:])
+        for own, part in zip(send(images).split(IMAGES_AT_ONCE), table.split(IMAGES_AT_ONCE), strict=True):
+            part.copy_(embed(own))
+            alive()
+        for chunk in send(rows.reshape(served.shape)).split(EPISODES_AT_ONCE):
+            parts = chunk.split([sampler.shots, sampler.queries], dim=2)
+            support, query = (table[part.flatten(1)].movedim(-1, 2) for part in parts)
+            yield Episodes(support, query, domain)

@@ -1,0 +1,1 @@
+"""Running any protocol: its id, checkpoints, stages, provenance and result."""

@@ -1,0 +1,76 @@
+"""`seqml.train`."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from seqml.checks import check_data
+from seqml.config.fields import Settings, validate
+from seqml.config.keys import flatten
+from seqml.data import load
+from seqml.deferred import torch
+from seqml.errors import DataWarning, InputError
+from seqml.plugins.registry import BUILT_IN
+from seqml.runtime.resolving import order_domains, resolve
+from seqml.runtime.result import Result
+
+
+class _Arguments(Settings):
+    seed: Annotated[int, Field(ge=0, lt=2**128)]
+    threads: Annotated[int, Field(ge=1, le=4096)]
+
+
+def train(
+    settings: Mapping[str, Any],
+    data: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    device: str | None = None,
+    threads: int = 1,
+    progress: Callable[[float], None] | None = None,
+) -> Result:
+    """Run one trial in this process, without Ray, and store nothing.
+
+    `settings` holds trial keys and `seed` (0). `data` is the folder in which data sets are looked up
+    (`SEQML_DATA`). `device` is "cpu" or "cuda"; by default a GPU is used if there is one. On CPU the result
+    has the same bits as in a sweep whose trials get `threads` CPUs. `progress` is called with the share of
+    the work done.
+    """
+    if not isinstance(settings, Mapping):
+        raise InputError(f"settings: should be a mapping of trial keys; got {settings!r:.80}")
+    arguments = validate(_Arguments, {"seed": settings.get("seed", 0), "threads": threads})
+    with _process_kept(settings):
+        config = resolve({key: value for key, value in settings.items() if key != "seed"})
+        data = data or os.environ.get("SEQML_DATA") or None
+        root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
+        datasets = {name: load(name, config.image_size, root) for name in config.datasets}
+        config = order_domains(config, datasets)
+        check_data(config, datasets)
+        for name, dataset in datasets.items():
+            for caution in dataset.cautions():
+                warnings.warn(f"{name}: {caution}", DataWarning, stacklevel=2)
+
+        from seqml.runtime.trial import run_trial
+
+        return run_trial(
+            config, arguments.seed, datasets, device=device, threads=arguments.threads, progress=progress
+        )
+
+
+@contextmanager
+def _process_kept(settings: Mapping[str, Any]) -> Iterator[None]:
+    """A user's module may flip torch's switches or seed its generators on import, before the trial."""
+    flat = flatten(settings)
+    if not any(
+        mark in str(flat.get(key)) for key in BUILT_IN for mark in ":<"
+    ):  # module:Name, or <class ...>
+        yield
+        return
+    from seqml import global_rng, torch_flags
+
+    with torch_flags.kept(), global_rng.kept(torch.device("cpu")):
+        yield
