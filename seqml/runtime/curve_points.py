@@ -23,8 +23,7 @@ def points(curves: Mapping[str, Any], start: int = 0) -> Iterator[Point]:
             before += steps[n - 1]  # a domain's last step is always logged
         if n >= start:
             point = {"domain": domains[n], "step": step, "total_step": before + step}
-            # The first release left a curve short if the last points lacked its key.
-            values = {name: curve[n] for name, curve in measured.items() if n < len(curve)}
+            values = {name: curve[n] for name, curve in measured.items()}
             for name, value in _leaves(values):
                 point[_free(name, point)] = value
             yield point

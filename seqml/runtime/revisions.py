@@ -10,8 +10,6 @@ from seqml.oldconfig import Config
 from seqml.plugins.registry import BASES, BUILT_IN, definition
 from seqml.runtime.seal import edits
 
-FIRST_RELEASE = "293eccb89a7e8b67"
-"""The code hash of the release that recorded no revisions. All its parts have revision 1."""
 OWNS_PARAMETERS = re.compile(r"\bnn\b(?!\.functional| import functional)|Parameter|requires_grad|deepcopy")
 """Matches any method that makes parameters, and some that do not, which only costs those a rerun."""
 
@@ -52,13 +50,6 @@ def revisions(config: Config) -> dict[str, int]:
     return {part: revision(part) for part in used}
 
 
-def edits_in(provenance: Mapping[str, Any]) -> str | None:
-    """What `edits` gave where the result or checkpoint was made."""
-    if "revisions" in provenance:
-        return provenance.get("edits")
-    return None if provenance.get("code") == FIRST_RELEASE else str(provenance.get("code"))
-
-
 def has_other_weights(provenance: Mapping[str, Any], config: Config) -> bool:
     """Whether a result or checkpoint began from other weights than its backbone loads now."""
     then, now = provenance.get("loaded"), config.supplied.loaded
@@ -67,12 +58,12 @@ def has_other_weights(provenance: Mapping[str, Any], config: Config) -> bool:
 
 def why_stale(provenance: Mapping[str, Any], config: Config) -> Iterator[str]:
     """Each reason why this code may not give the numbers of a result or checkpoint."""
-    if edits_in(provenance) != edits():
+    if provenance["edits"] != edits():
         yield "this checkout of seqml/ is edited" if edits() else "an edited checkout of seqml/ was used"
     if (loaded := config.supplied.loaded) and not loaded.constant and not provenance.get("loaded"):
         yield "the weights that its backbone loaded were not recorded, and may have changed"
     for part, now in revisions(config).items():
-        then = provenance.get("revisions", {}).get(part, 1)
+        then = provenance["revisions"].get(part, 1)
         if then > now:
             yield f"{part} had revision {then}, from a newer seqml"
         for number in range(then + 1, now + 1):

@@ -13,13 +13,14 @@ import pandas as pd
 import pytest
 
 import tune
-from seqml.protocols.metrics import summarise
+from seqml.protocols.metrics import further, summarise
 from seqml.runtime import revisions
 from seqml.runtime.result import Result
 from seqml.runtime.trial import Checkpoints, run_trial
 from tests.golden.images import write_images
 from tests.tune.sweeps import real, stored
 from tune.execution.rerun import compare
+from tune.storage.migrations.provenance import FIRST_RELEASE
 from tune.storage.store import Store
 from tune.storage.stored_trial import find
 
@@ -159,7 +160,7 @@ def test_its_checkpoints_are_gone_on_from(cli, out, monkeypatch):
     assert (done.code, done.err.count("goes on from its checkpoint")) == (0, 3)
     for trial_id, losses in json.loads(Path("expected/unbroken-losses.json").read_text()).items():
         assert stored(out, trial_id, "curves.json")["loss"] == pytest.approx(losses, rel=1e-2)
-        assert stored(out, trial_id)["provenance"]["resumed"][0]["code"] == revisions.FIRST_RELEASE
+        assert stored(out, trial_id)["provenance"]["resumed"][0]["code"] == FIRST_RELEASE
 
 
 def test_a_correction_makes_stale_only_what_used_the_part_and_another_sweep_keeps_its_table(cli, monkeypatch):
@@ -192,7 +193,8 @@ def test_rerun_does_not_take_the_other_solver_of_tau_for_a_difference(out):
     file = find(Store(), tune.load("diverged").trials["trial_id"][0])
     scores = json.loads(file.attachment("scores.json"))
     figures = {p + k: v for p in ("", "val_") for k, v in summarise(scores[f"{p}matrix"], 3).items()}
-    assert figures != file.metrics
+    figures |= further(scores)
+    assert figures.keys() == file.metrics.keys() and figures != file.metrics
     again = Result(file.trial_id, "done", file.config, file.seed, figures, provenance=file.provenance)
     assert compare(file, again).result == []
 
@@ -223,3 +225,11 @@ def test_gc_takes_nothing_that_it_reports_and_an_export_has_its_tables(cli, out)
     for store in (out, Path("copy")):
         assert tune.load("methods", store).trials.equals(tables.trials)
         assert list(store.glob("methods/*/anchor.py"))
+
+
+def test_reading_it_writes_nothing(out):
+    before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+    tables = tune.load([*FINISHED, "interrupted"])
+    assert len(tables.curves) and len(tables.decay)
+    tune.load_model(tables.trials["trial_id"][0])
+    assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before

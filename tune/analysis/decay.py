@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,9 +10,6 @@ import pandas as pd
 from seqml.protocols.metrics import FASTEST_TAU, Array, Decay, fit_decays
 from tune.analysis.cell_results import CellResults
 from tune.analysis.frames import Row
-from tune.records.manifest import Manifest
-from tune.records.results import StoredResult
-from tune.search.history import History
 from tune.storage.store import Store
 
 Key = TypeVar("Key")
@@ -76,26 +72,6 @@ def decays(
                 if pd.isna(row["tau"]) and pd.isna(row["tau_bound"]):
                     row |= {"tau_low": np.nan, "tau_high": np.nan}
             yield row
-
-
-def refitted(
-    manifest: Manifest, histories: Mapping[int, History], results: Mapping[str, StoredResult]
-) -> dict[str, StoredResult]:
-    """The first release's results whose tau its solver got wrong. A search keeps the scores that it saw."""
-    curves = {}
-    for number, cell in enumerate(manifest.cells):
-        for trial in cell.trials:
-            if (result := results[trial.trial_id]).first_release:
-                own = cell if trial.point is None else histories[number].points[trial.point]
-                for prefix, curve in result.mean_curves.items():
-                    curves[trial.trial_id, prefix] = curve, own.settings["ways"]
-    corrected: dict[str, StoredResult] = {}
-    for (trial_id, prefix), fit in _fits(curves).items():
-        result, figures = corrected.get(trial_id) or results[trial_id], fit.figures(prefix)
-        old, new = np.array([[result.metrics.get(name), value] for name, value in figures.items()], float).T
-        if not np.allclose(old, new, rtol=1e-3, atol=1e-3, equal_nan=True):
-            corrected[trial_id] = replace(result, metrics={**result.metrics, **figures})
-    return corrected
 
 
 def _fits(curves: Mapping[Key, tuple[Any, int]]) -> dict[Key, Decay]:

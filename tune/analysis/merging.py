@@ -126,7 +126,7 @@ def _read(versions: Sequence[Version]) -> list[_Source]:
             own = contents(store, manifest)
         earlier |= joined(own) | earlier
         results = {
-            trial_id: store.trial(trial_id).reported(manifest.results.get(trial_id), completed=True)
+            trial_id: store.trial(trial_id).reported(manifest.results.get(trial_id))
             for trial_id in manifest.trial_ids()
         }
         sources.append(_Source(version.name, manifest, own, results, cancelled_cells(version.folder)))

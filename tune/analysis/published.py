@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from seqml.oldconfig import SHAPE, added
+from seqml.oldconfig import SHAPE
 from seqml.runtime.resolving import resolve
 from tune.analysis.cell_results import CellResults
 
@@ -52,10 +52,10 @@ def beside(cell: CellResults) -> dict[str, Any]:
     if not row or in_common(theirs["domains"]) < LEAST_IN_COMMON:
         return {}
     reasons: dict[str, list[str]] = {kind: [] for kind in REASONS}
-    defaults = added(settings)
+    defaults = {own: settings[key] for key, own in SHAPE.items() if key in settings}
     for key, value in theirs.items():
         allowed = STRENGTHS if key == "method.strength" else [value]
-        allowed = [value, defaults[key]] if key in SHAPE.values() and key in defaults else allowed
+        allowed = [value, defaults[key]] if key in defaults else allowed
         if settings.get(key) not in allowed and key not in ("unseen", "forward", "score_every"):
             reasons[KINDS.get(key, "settings")].append(key)
     if any(record.origin.subsets for record in cell.done.values()):

@@ -21,7 +21,7 @@ HIGHER, LOWER, EQUIVALENT, UNCLEAR = "higher", "lower", "equivalent", "cannot te
 FEW_SEEDS, CONSTANT = "too few seeds to tell", "same on every seed"
 
 LATER_COLUMNS: dict[str, Any] = {"family_size": "Int64", "p_equivalent": float, "seeds_needed": "Int64"}
-"""The parts of a `Difference` that stand last in a table, so that older columns keep their places."""
+"""The parts of a `Difference` that stand last in a table."""
 
 BySeed = Mapping[int, float]
 Pair = tuple[BySeed, BySeed]

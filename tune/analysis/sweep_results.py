@@ -151,16 +151,14 @@ def _tabulate(
     versions: Sequence[Version], manifest: Manifest, known: Results, overlap: Overlap
 ) -> SweepResults:
     store = versions[0].store
-    stored = {
-        trial_id: known.get(trial_id)
-        or store.trial(trial_id).reported(manifest.results.get(trial_id), completed=True)
+    results = {
+        trial_id: known.get(trial_id) or store.trial(trial_id).reported(manifest.results.get(trial_id))
         for trial_id in manifest.trial_ids()
     }
     histories = {
-        n: History(cell, cell.search, stored) for n, cell in enumerate(manifest.cells) if cell.search
+        n: History(cell, cell.search, results) for n, cell in enumerate(manifest.cells) if cell.search
     }
     cells = [histories[n].reported() if n in histories else cell for n, cell in enumerate(manifest.cells)]
-    results = {**stored, **decay.refitted(manifest, histories, stored)}
     reported_cells = _cell_results(cells, histories, manifest.varied, results, overlap)
     rivals = defaultdict[Hashable, list[StoredResult]](list)
     for cell in reported_cells:

@@ -11,12 +11,10 @@ from safetensors import SafetensorError, deserialize
 
 import seqml.data
 from seqml.checks import check_data
+from seqml.errors import InputError
 from seqml.oldconfig import Config
-from seqml.protocols.metrics import Decay
 from seqml.runtime.loaded import with_loaded
 from seqml.runtime.result import Result
-from tune.records.metrics import COSTS
-from tune.storage import files
 from tune.storage.result_file import WEIGHTS, ResultFile, attachments
 
 
@@ -59,18 +57,17 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
     """Bit for bit, in everything but the time taken."""
     outcome = {"status": result.status, "error": result.error}
     differences = list(_differences({key: getattr(stored, key) for key in outcome}, outcome))
-    absent = []
+    absent: list[str] = []
     if stored.status == result.status:
-        # The first release fitted tau by another solver. The curves that it was fitted to are compared.
-        figures = [key for key in stored.metrics if stored.sha256 is not None or "tau" not in key]
-        # A trial that went on from an earlier release's checkpoint has no costs.
-        figures = [key for key in figures if key not in COSTS or stored.metrics[key] is not None]
-        then = _corrected(stored, result)
-        differences += _differences(
-            {key: then[key] for key in figures}, {key: result.metrics.get(key) for key in figures}
-        )
+        # A revised metric comes from the scores, which are compared.
+        metrics = {key: value for key, value in stored.metrics.items() if key not in stored.revised}
+        differences += _differences(metrics, {key: result.metrics.get(key) for key in metrics})
         for name, content in attachments(result).items():
-            if (old := files.read_bytes(stored.folder / name)) is None:
+            try:
+                old = stored.attachment(name)
+            except InputError:
+                old = b""  # it is damaged
+            if old is None:
                 absent.append(name)
             elif old != content and not (name == WEIGHTS and _within(old, content)):
                 differences.append(f"{name} differs")
@@ -86,17 +83,8 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
     return Comparison(differences, provenance, absent)
 
 
-def _corrected(stored: ResultFile, result: Result) -> dict[str, Any]:
-    """Return the stored figures as tables read them: without a fit to a curve that is no decay."""
-    metrics = dict(stored.metrics)
-    for prefix in ("", "val_"):
-        if curve := result.scores.get(f"{prefix}mean_curve"):
-            metrics |= Decay.of(metrics, prefix).checked(curve).figures(prefix)
-    return metrics
-
-
 def _within(old: bytes, new: bytes) -> bool:
-    """Whether `new` has every tensor of `old`. The first release did not save a method's own."""
+    """Whether `new` has every tensor of `old`."""
     with suppress(SafetensorError):
         return dict(deserialize(old)).items() <= dict(deserialize(new)).items()
     return False

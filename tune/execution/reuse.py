@@ -58,7 +58,7 @@ def look_up(
             found.lacks_weights = True
             fault: str | None = "its stored result has no weights, and this sweep keeps them"
         elif not (fault := _fault(file, job)):
-            return Found(file.completed(), stale)
+            return Found(file.summary, stale)
         found.fault = found.fault or fault
     if folder.latest_is_unreadable():
         found.fault = "its result.json is damaged"

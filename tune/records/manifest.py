@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from seqml.errors import InputError
-from seqml.oldconfig import SHAPE, with_added
+from seqml.oldconfig import SHAPE
 from tune.records.metrics import metric
 from tune.records.wording import printable
 
@@ -95,10 +95,6 @@ class CellEntry(BaseModel):
             raise ValueError("a trial belongs to no point")
         if self.search and any(trial.rung not in range(len(self.search.rungs) or 1) for trial in self.trials):
             raise ValueError("a trial belongs to no rung")
-        searched = self.search.space if self.search else ()
-        self.settings = {
-            k: v for k, v in with_added(self.settings).items() if k not in searched or k in self.settings
-        }
         return self
 
 
@@ -127,7 +123,7 @@ class Manifest(BaseModel):
     margin: float | dict[str, float] = {}
     cells: list[CellEntry]
     data: dict[str, DataEntry] = {}
-    """By name. The first release recorded none."""
+    """By name."""
     keep: Keep = "stages"
     fresh: str | None = None
     """While a run with --fresh is unfinished, the mark that its results, checkpoints and stages have."""
@@ -144,7 +140,7 @@ class Manifest(BaseModel):
         return list(dict.fromkeys(trial.trial_id for cell in self.cells for trial in cell.trials))
 
     def as_stored(self) -> dict[str, Any]:
-        """Without the `search` and `point` of a cell that is not searched, as format 1 has it."""
+        """Without the `search` and `point` of a cell that is not searched."""
         return self.model_dump(exclude_unset=True)
 
 

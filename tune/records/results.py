@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, Self
 
-from seqml.protocols.metrics import Decay
-from seqml.runtime.revisions import edits_in, parts
 from tune.records.metrics import OF_DOMAIN, VALIDATION
 from tune.records.wording import printable, valid_utf8
 
@@ -41,25 +39,23 @@ class Origin:
     """Those that can move its figures, each with every version that it ran under."""
 
     @classmethod
-    def of(cls, provenance: Mapping[str, Any], settings: Mapping[str, Any]) -> Self:
-        revisions = provenance.get("revisions") or dict.fromkeys(parts(settings), 1)
+    def of(cls, provenance: Mapping[str, Any]) -> Self:
         stretches = [{**provenance, "device": str(provenance.get("device")).split(" + ")[-1]}]
-        sources = provenance.get("sources") or {"method": provenance.get("method_source")}
         for earlier in reversed(provenance.get("resumed", ())):
             stretches.append(stretches[-1] | earlier)
-        ignored = UNCOMPARED if any(sources.values()) else UNCOMPARED + DECODERS
+        ignored = UNCOMPARED if provenance["sources"] else UNCOMPARED + DECODERS
         versions = [item for stretch in stretches for item in stretch.get("versions", {}).items()]
         return _shared(
             cls(
                 provenance.get("code"),
                 provenance.get("device"),
-                edits_in(provenance),
-                tuple(revisions.items()),
+                provenance["edits"],
+                tuple(provenance["revisions"].items()),
                 frozenset(map(_hardware, stretches)),
                 tuple(provenance.get("subsets", ())),
                 tuple(name for name, split in provenance.get("splits", {}).items() if split["own"]),
                 tuple(provenance.get("data", {}).values()),
-                tuple((key, digest) for key, digest in sources.items() if digest),
+                tuple(provenance["sources"].items()),
                 tuple(provenance.get("assets", {}).items()),
                 frozenset((name, version) for name, version in versions if name not in ignored),
             )
@@ -93,16 +89,10 @@ class StoredResult:
     origin: Origin = Origin()
     mean_curves: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """For `protocol: tasks`, under "" for test classes and "val_" for validation classes."""
-    first_release: bool = False
+    revised: tuple[tuple[str, float | None], ...] = ()
+    """The metrics that a migration has computed again, with the values that they were stored with."""
     domains: tuple[str, ...] = ()
     """As the names of its metrics spell them."""
-
-    def __post_init__(self) -> None:
-        """Take away a fit that an earlier release gave to a curve that is no decay."""
-        for prefix, curve in self.mean_curves.items():
-            stored = Decay.of(self.metrics, prefix)
-            if (fit := stored.checked(curve)) != stored:
-                object.__setattr__(self, "metrics", {**self.metrics, **fit.figures(prefix)})
 
     def spelt(self, domains: Sequence[str]) -> Self:
         """With its domains named as a sweep names them, which need not be the sweep that computed it."""

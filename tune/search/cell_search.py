@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pydantic import InstanceOf
 
 from seqml.errors import InputError
-from seqml.oldconfig import Config, added
+from seqml.oldconfig import Config
 from seqml.runtime.resolving import order_domains
 from tune.planning.cells import Cell
 from tune.records.jobs import Job
@@ -20,6 +20,7 @@ from tune.records.results import StoredResult
 from tune.search.scores import Score, promoted, ranked, score
 from tune.spec.search import Search
 from tune.spec.space import Values, describe, size, walk
+from tune.storage.migrations.manifests import added_keys
 
 if TYPE_CHECKING:
     from tune.search.samplers import Sampler
@@ -38,7 +39,7 @@ class Point(PointEntry):
 def search_id(cell: Cell, search: Search) -> str:
     """A key that seqml has gained changes no id, while it has its default."""
     flats = [probe.flat() for probe in cell.probes]
-    probes = [dict(item for item in flat.items() if item not in added(flat).items()) for flat in flats]
+    probes = [dict(item for item in flat.items() if item not in added_keys(flat).items()) for flat in flats]
     described = json.dumps([search.identity(), probes], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]
 

@@ -21,11 +21,12 @@ def score(records: Sequence[StoredResult], maximize: Sequence[str]) -> Score | N
 
 
 def _figure(record: StoredResult, objective: str) -> float | None:
-    """A tau too slow or too fast to measure counts as its bound."""
+    """A tau too slow or too fast to measure counts as its bound. No migration changes what a search saw."""
     name, sign = signed(valid_utf8(objective))
-    value = record.metrics.get(name)
+    metrics = {**record.metrics, **dict(record.revised)}
+    value = metrics.get(name)
     if value is None and name == "val_tau":
-        value = record.metrics.get("val_tau_bound")
+        value = metrics.get("val_tau_bound")
     return None if value is None else sign * value
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from seqml.errors import InputError
 from tune.storage import files
 from tune.storage.inventory import REMOVED, TOP, Entry, inventory
+from tune.storage.migrations.reservations import refuse_unreserved_sweeps
 from tune.storage.needs import Keys, Needs
 from tune.storage.reservations import store_lock
 from tune.storage.result_file import RESULT
 from tune.storage.store import Store
-from tune.storage.sweep_folder import HOLDER, SweepFolder
 from tune.storage.versions import Version
 
 WRITING_SECONDS = 3600
@@ -66,7 +66,7 @@ def forget(version: Version, waiting: Callable[[], None]) -> Path:
     if not folder.path.is_dir():
         folder.manifest()  # refuses a name that no sweep has
     with store_lock(store, exclusive=True, waiting=waiting), files.writing(folder.path):
-        if version.number is None and _is_running(folder):
+        if version.number is None and files.is_locked(folder.path):
             raise InputError(f"The sweep {version.name!r} is running. Stop it first.")
         return folder.path.rename(files.next_folder(store.root / REMOVED) / version.name)
 
@@ -75,24 +75,8 @@ def forget(version: Version, waiting: Callable[[], None]) -> Path:
 def _alone(store: Store, waiting: Callable[[], None]) -> Iterator[None]:
     """No sweep begins or reserves anything meanwhile."""
     with store_lock(store, exclusive=True, waiting=waiting):
-        for folder in map(SweepFolder, (path.parent for path in store.root.glob(f"sweeps/*/{HOLDER}"))):
-            if (
-                (holder := files.read(folder.path / HOLDER))
-                and "reserves" not in holder
-                and _is_running(folder)
-            ):
-                raise InputError(
-                    f"An older seqml is running the sweep {folder.path.name!r}, and does not say which files "
-                    "it is using. Wait for it to end."
-                )
+        refuse_unreserved_sweeps(store.root)
         yield
-
-
-def _is_running(folder: SweepFolder) -> bool:
-    """Only under the store's exclusive lock, or a sweep that is starting could take us for its twin."""
-    if lock := files.try_lock(folder.path):
-        lock.release()
-    return lock is None
 
 
 def _garbage(store: Store, needs: Needs, entries: Iterable[Entry]) -> Garbage:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 from seqml.errors import InputError
 
 FORMAT = 1
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+"""What comes of using a record of the wrong shape."""
 
 _DIGEST_BYTES = 32
 _LONGEST_HEADER = 10**6
@@ -58,14 +60,22 @@ def encode_checked(record: dict[str, Any]) -> bytes:
     return encode(record | {"checksum": checksum(record)})
 
 
-def read_checked(path: Path, sign: str) -> dict[str, Any] | None:
-    """Like `read`, with a `checksum` that is right. The first release wrote neither that nor `sign`."""
-    if (record := read(path)) is None:
+def read_checked(
+    path: Path, migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict
+) -> dict[str, Any] | None:
+    """Read what `encode_checked` made, and migrate it. The checksum is that of what was written."""
+    if (written := read(path)) is None:
         return None
-    found = checksum(record)
-    if record.get("checksum", None if sign in record else found) != found:
+    try:
+        record = migrate(written)
+    except MALFORMED:
         return None
-    return record | {"checksum": found}
+    return record if record.get("checksum") == checksum(written) else None
+
+
+def digest(name: str, content: bytes) -> str:
+    """Return the SHA-256 of a file's content. JSON may have the line ends that git gives it on Windows."""
+    return hashlib.sha256(content.replace(b"\r\n", b"\n") if name.endswith(".json") else content).hexdigest()
 
 
 def read_bytes(path: Path) -> bytes | None:
@@ -142,3 +152,10 @@ def try_lock(folder: Path) -> BaseFileLock | None:
         except Timeout:
             return None
     return lock
+
+
+def is_locked(folder: Path) -> bool:
+    """Only under the store's exclusive lock, or a sweep that is starting could take us for its twin."""
+    if lock := try_lock(folder):
+        lock.release()
+    return lock is None

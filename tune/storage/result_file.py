@@ -1,27 +1,27 @@
 """A result.json, and the files that stand beside it."""
 
-import hashlib
-import json
 import os
 import sys
 from array import array
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Final, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, InstanceOf
 
 from seqml.errors import InputError
-from seqml.protocols.metrics import further, summarise
 from seqml.runtime.result import Result
 from tune.records.results import Origin, StoredResult
 from tune.records.wording import clipped, valid_utf8
 from tune.storage import files
+from tune.storage.migrations.curves import migrate_curves
+from tune.storage.migrations.results import migrate_result
 
-RESULT, SCORES, CURVES, WEIGHTS = "result.json", "scores.json", "curves.json", "weights.safetensors"
+RESULT: Final = "result.json"
+SCORES: Final = "scores.json"
+CURVES: Final = "curves.json"
+WEIGHTS: Final = "weights.safetensors"
 LONGEST_ERROR, LONGEST_TRACEBACK = 1000, 20_000
 LARGEST_FIGURE = 1e150
 """A method's figure beyond this counts as infinite, and so as undefined: its variance would overflow."""
@@ -29,8 +29,8 @@ LARGEST_FIGURE = 1e150
 Attachment = Literal["scores.json", "curves.json", "weights.safetensors"]
 
 
-def attachments(result: Result) -> dict[str, bytes]:
-    own: dict[str, bytes | None] = {
+def attachments(result: Result) -> dict[Attachment, bytes]:
+    own: dict[Attachment, bytes | None] = {
         SCORES: files.encode(result.scores) if result.scores else None,
         CURVES: files.encode(result.curves) if result.curves else None,
         WEIGHTS: result.weights,
@@ -45,7 +45,7 @@ def contents(result: Result) -> dict[str, bytes]:
     record: dict[str, Any] = {key: getattr(result, key) for key in own}
     record |= {
         "sizes": {name: len(content) for name, content in beside.items()},
-        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in beside.items()},
+        "sha256": {name: files.digest(name, content) for name, content in beside.items()},
     }
     # Repeated from scores.json, so that tables can pool them without opening that far larger file.
     record |= {key: result.scores[key] for key in ("mean_curve", "val_mean_curve") if key in result.scores}
@@ -65,15 +65,16 @@ class ResultFile(BaseModel, strict=True):
     traceback: str | None
     provenance: dict[str, Any]
     sizes: dict[Attachment, int]
-    sha256: dict[Attachment, str] | None = None
-    """The first release wrote none."""
+    sha256: InstanceOf[Mapping[str, str]]
+    revised: dict[str, float | None] = {}
+    """The metrics that a migration has computed again, with the values that they were stored with."""
     mean_curve: list[float] = []
     val_mean_curve: list[float] = []
 
     @classmethod
     def read(cls, folder: Path, trial_id: str) -> Self | None:
         """None if it is absent, damaged or another trial's."""
-        record = files.read_checked(folder / RESULT, "sha256")
+        record = files.read_checked(folder / RESULT, lambda written: migrate_result(written, folder))
         if record is None or record.get("trial_id") != trial_id:
             return None
         for key, most in (("error", LONGEST_ERROR), ("traceback", LONGEST_TRACEBACK)):
@@ -82,7 +83,7 @@ class ResultFile(BaseModel, strict=True):
         try:
             file = cls.model_validate(record | {"folder": folder})
             return file if file.summary.status != "done" or file.metrics["acc"] is not None else None
-        except (ValueError, TypeError, LookupError, AttributeError):  # only a file without a checksum can
+        except files.MALFORMED:
             return None
 
     @cached_property
@@ -95,21 +96,11 @@ class ResultFile(BaseModel, strict=True):
             _figures(self.metrics),
             self.seconds,
             self.error,
-            Origin.of(self.provenance, self.config),
+            Origin.of(self.provenance),
             {prefix: array("d", curve) for prefix, curve in curves.items() if curve},
-            first_release=self.sha256 is None,
+            revised=tuple(self.revised.items()),
             domains=tuple(map(_name, self.config.get("domains", ()))),
         )
-
-    def completed(self) -> StoredResult:
-        """The summary, with the metrics that seqml has gained since it was stored, if it has its scores."""
-        summary = self.summary
-        if self.status == "done" and "worst_acc" not in self.metrics:
-            with suppress(InputError):  # damage is for `damaged` to report
-                if scores := self.attachment("scores.json"):
-                    gained = further(json.loads(scores), summary.domains)
-                    return replace(summary, metrics=_figures(gained | self.metrics))
-        return summary
 
     def lacks_weights(self) -> bool:
         return self.status == "done" and not (self.folder / WEIGHTS).exists()
@@ -137,24 +128,10 @@ class ResultFile(BaseModel, strict=True):
                 f"{self.folder / name} is damaged. Run the sweep again to compute that trial anew, or "
                 "delete the file to do without it."
             )
-        return content
+        return migrate_curves(content) if content and name == CURVES else content
 
     def _is(self, name: Attachment, content: bytes) -> bool:
-        if name == WEIGHTS and self.sha256 is None:
-            return len(content) == self.sizes.get(name) and content[8:9] == b"{"
-        if name != WEIGHTS:
-            content = content.replace(b"\r\n", b"\n")  # as git may leave it on Windows
-        if self.sha256 is not None:
-            return hashlib.sha256(content).hexdigest() == self.sha256.get(name)
-        try:  # Without a checksum, the figures can still be held against their matrices.
-            stored = json.loads(content)
-            return name != SCORES or all(
-                self.metrics[prefix + figure] == value
-                for prefix in ("", "val_")
-                for figure, value in summarise(stored[f"{prefix}matrix"]).items()
-            )
-        except (ValueError, TypeError, LookupError):
-            return False
+        return files.digest(name, content) == self.sha256.get(name)
 
 
 def _name(text: str) -> str:

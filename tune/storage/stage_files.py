@@ -56,7 +56,7 @@ class StageFiles:
 
     def scores(self, saved: SavedStage) -> dict[str, float]:
         with suppress(InputError):
-            if record := files.read_checked(self._scores_path(saved), "scores"):
+            if record := files.read_checked(self._scores_path(saved)):
                 return dict(record.get("scores", {}))
         return {}
 

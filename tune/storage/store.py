@@ -1,6 +1,5 @@
 """The output folder: a folder for each trial, which sweeps share, and one for each sweep."""
 
-import csv
 import io
 import json
 import os
@@ -16,6 +15,7 @@ from seqml.plugins.user_code import UserCode
 from tune.records.manifest import Manifest, check_name
 from tune.records.results import StoredResult
 from tune.storage import files
+from tune.storage.migrations.pins import migrate_pins
 from tune.storage.result_file import Attachment
 from tune.storage.sweep_folder import SweepFolder
 from tune.storage.trial_folder import TrialFolder
@@ -49,30 +49,7 @@ class Store:
         return self.manifest_in(self.sweep(name))
 
     def manifest_in(self, folder: SweepFolder) -> Manifest:
-        manifest = folder.manifest()
-        if "results" not in manifest.model_fields_set:
-            manifest.results = self._infer_pins(folder, manifest)
-        return manifest
-
-    def _infer_pins(self, folder: SweepFolder, manifest: Manifest) -> dict[str, str]:
-        """The first release pinned nothing. It reported what its table names, or else its latest result."""
-        table = (files.read_bytes(folder.path / "trials.csv") or b"").decode(errors="replace")
-        csv.field_size_limit(max(csv.field_size_limit(), len(table)))  # an error text may fill megabytes
-        rows = {
-            (row.get("trial_id"), row.get("status"), row.get("code"))
-            for row in csv.DictReader(io.StringIO(table, newline=""))
-        }
-        listed = {row for row in rows if row[1] != "failed"}
-        ended = {trial_id for trial_id, status, _ in rows if status != "pending"}
-        pins = {}
-        for trial_id in manifest.trial_ids():
-            results = [file.summary for file in self.trial(trial_id).results()]
-            named = [each for each in results if (trial_id, each.status, each.origin.code) in listed]
-            if found := named or [each for each in results if each.first_release]:
-                pins[trial_id] = found[0].checksum
-            elif trial_id in ended or self.trial(trial_id).latest_is_unreadable():
-                pins[trial_id] = "unreadable"
-        return pins
+        return migrate_pins(folder.manifest(), folder.path, self.trials)
 
     def check_writable(self) -> None:
         with files.writing(self.trials):

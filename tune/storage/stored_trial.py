@@ -1,6 +1,5 @@
 """One stored trial by its id: its result, its config, and its trained model."""
 
-import re
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -98,7 +97,7 @@ def load_model(
     settings = {
         key: value for key, value in flat.items() if key.partition(".")[0] not in ("method", "augment")
     }
-    for kind in stored.provenance.get("sources", {}).keys() & {"backbone", "learner"}:
+    for kind in stored.provenance["sources"].keys() & {"backbone", "learner"}:
         _check_source(store, stored, kind, method_folder)
     config = stored_config(store, stored, method_folder, settings)
     for key, asset in config.supplied.assets.items():
@@ -108,14 +107,10 @@ def load_model(
             )
 
     from seqml.model import Model
-    from seqml.networks.backbones.pretrained import revision1
+    from tune.storage.migrations.models import migrate_model
 
-    if stored.provenance.get("revisions", {}).get("backbone pretrained") == 1:
-        config = config.model_copy(update={"backbone_function": revision1.pretrained})
-    first_head = "sources" not in stored.provenance and _scored_by_first_head(
-        store, stored, flat.get("method")
-    )
-    return Model(config, weights, domain, device, head=0 if first_head else None)
+    config, weights = migrate_model(stored, config, weights, method_copy(store, stored))
+    return Model(config, weights, domain, device)
 
 
 def _with_weights(store: Store, latest: ResultFile) -> ResultFile:
@@ -151,14 +146,3 @@ def _check_source(store: Store, stored: ResultFile, kind: str, folder: Path | No
 def _is_in(copy: Path, source: Source) -> bool:
     content = files.read_bytes(copy / source.relative_path)
     return content is not None and decode_source(content) == source.text
-
-
-def _scored_by_first_head(store: Store, stored: ResultFile, method: str | None) -> bool:
-    """The first release did not record which head scores a domain."""
-    if (copy := method_copy(store, stored)) and any(
-        re.search(rb"def scoring\b|FixFirst", path.read_bytes()) for path in copy.rglob("*.py")
-    ):
-        warnings.warn(
-            f"{method} may score a domain with another's head: choose that one by domain=", stacklevel=4
-        )
-    return method == "fixfirst"

@@ -17,6 +17,7 @@ from seqml.config.fields import choices
 from seqml.errors import InputError
 from tune.records.manifest import Manifest
 from tune.storage import files
+from tune.storage.migrations.manifests import migrate_manifest
 
 MANIFEST = "manifest.json"
 JOURNAL = "pins.log"
@@ -41,7 +42,7 @@ class SweepFolder:
         self.path = path
 
     def manifest(self) -> Manifest:
-        """As it is stored. `Store.manifest` also knows the pins of one that has none."""
+        """Read the manifest. For its pins, use `Store.manifest`."""
         path = self.path / MANIFEST
         journal = files.read_bytes(self.path / JOURNAL) or b""  # first, since it goes once it is in the other
         if not path.exists():
@@ -51,7 +52,7 @@ class SweepFolder:
                 f"{choices(self.path.name, names)}"
             )
         try:
-            manifest = Manifest.model_validate(files.read_checked(path, "results"))
+            manifest = Manifest.model_validate(files.read_checked(path, migrate_manifest))
         except ValidationError:
             raise Damaged(
                 f"{path} is damaged. Run the sweep again to rebuild it from the stored trials."
@@ -73,7 +74,7 @@ class SweepFolder:
             )
         try:
             me = {"pid": os.getpid(), "host": socket.gethostname(), "since": time.strftime("%F %T %Z")}
-            self.write(holder.name, files.encode(me | {"reserves": True}))  # as older releases do not
+            self.write(holder.name, files.encode(me | {"reserves": True}))
             yield
         finally:
             with files.writing(self.path):

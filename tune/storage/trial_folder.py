@@ -36,14 +36,14 @@ class TrialFolder:
     def result(self, checksum: str) -> ResultFile | None:
         return next((file for file in self.results() if file.checksum == checksum), None)
 
-    def reported(self, checksum: str | None, *, completed: bool = False) -> StoredResult:
-        """What a sweep with this pin reports. With `completed`, an older result's scores are read too."""
+    def reported(self, checksum: str | None) -> StoredResult:
+        """What a sweep with this pin reports."""
         if checksum is None:
             return StoredResult(self.path.name)
         fault = "its result is missing or damaged"
         for file in (file for file in self.results() if file.checksum == checksum):
             if not (name := file.damaged(thorough=False)):
-                return file.completed() if completed else file.summary
+                return file.summary
             fault = f"its {name} is damaged"
         return StoredResult(self.path.name, "missing", error=f"{fault}: {IF_MISSING}")
 

@@ -11,10 +11,10 @@ from safetensors.torch import load, load_file, save, save_file
 from seqml.errors import InputError
 from seqml.model import Model
 from seqml.networks.backbones.building import build_module
-from seqml.networks.backbones.pretrained import revision1
 from seqml.runtime.identity import identifying, trial_id
 from seqml.runtime.resolving import resolve
 from tests import tiny
+from tune.storage.migrations import pretrained_revision1
 
 
 def settings(model, **options):
@@ -83,7 +83,7 @@ def test_a_model_of_revision_1_computes_as_it_did(tmp_path):
     config = resolve(settings(tmp_path) | {"heads": "none"})
     classifier.resnet.embedder.embedder.normalization.running_mean += 0.5
     weights = {f"trunk.model.{name}": tensor for name, tensor in classifier.resnet.state_dict().items()}
-    config = config.model_copy(update={"backbone_function": revision1.pretrained})
+    config = config.model_copy(update={"backbone_function": pretrained_revision1.pretrained})
     images = torch.rand(2, 3, 17, 17)
     mean, std = torch.tensor([[0.4, 0.5, 0.6], [0.2, 0.3, 0.4]])[:, :, None, None]
     expected = classifier.resnet((images - mean) / std).pooler_output.flatten(1)

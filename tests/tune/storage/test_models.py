@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from PIL import Image
 
@@ -108,13 +107,6 @@ def test_own_code_runs_only_from_where_its_owner_says(train, out):
     assert accuracy(tune.load_model(trial.trial_id, method_dir=copy)) == expected
 
 
-def test_a_method_keeps_its_tensors_and_a_released_fixfirst_its_first_head(train, out, monkeypatch):
-    trials = train(DOMAINS | {"eval_tasks": 20}, grid={"method": ["block-lr", "fixfirst"]})
-    assert tune.load_model(trials.trial_id[0]).method["rates"].shape == (2, 4)
-    expected = tune.load_model(trials.trial_id[1], domain=0).embed(images := np.ones((1, 8, 8), np.uint8))
-    rewrite(out, trials.trial_id[1], lambda record: record["provenance"].pop("sources"))
-    load = safetensors.torch.load
-    monkeypatch.setattr(
-        "safetensors.torch.load", lambda x: {k: v for k, v in load(x).items() if k != "heads"}
-    )
-    assert tune.load_model(trials.trial_id[1]).embed(images).equal(expected)
+def test_a_method_keeps_its_tensors(train):
+    [trial_id] = train(DOMAINS | {"method": "block-lr"}).trial_id
+    assert tune.load_model(trial_id).method["rates"].shape == (2, 4)

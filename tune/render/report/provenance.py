@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seqml.runtime.revisions import edits_in
 from tune.analysis.sweep_results import SweepResults
 from tune.records.wording import count, printable
 from tune.storage.result_file import ResultFile
@@ -83,7 +82,7 @@ def _facts(origin: dict[str, Any]) -> dict[str, Any]:
     return {
         "Versions": versions or None,
         "Hash of seqml's code": origin.get("code"),
-        "Edits to seqml's code": edits_in(origin),
+        "Edits to seqml's code": origin.get("edits"),
         **{f"Revision of {part}": number for part, number in origin.get("revisions", {}).items()},
         OWN_CODE: origin.get("method_source"),
         **{key.capitalize(): origin.get(key) for key in plain},

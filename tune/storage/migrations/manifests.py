@@ -1,0 +1,37 @@
+"""A sweep's manifest.json, and the trial keys that seqml has gained since its first release."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tune.storage import files
+
+
+def added_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the gained keys that apply beside these settings, each with the value that older trials ran as.
+
+    List every new key of a built-in protocol here, or stored searches lose their ids.
+    """
+    protocol = settings.get("protocol")
+    if protocol not in ("tasks", "domains"):
+        return {}
+    added: dict[str, Any] = {"backbone": "conv"}
+    if protocol == "domains" or settings.get("init") == "meta":
+        added |= {"augment": [], "schedule": "constant", "weight_decay": 0.0}
+    if protocol == "domains":
+        added |= {"unseen": [], "forward": False, "score_every": 1}
+    return added | {f"eval_{key}": settings[key] for key in ("ways", "shots", "queries") if key in settings}
+
+
+def migrate_manifest(written: dict[str, Any]) -> dict[str, Any]:
+    """Give each cell the gained keys. The first release wrote neither a checksum nor pins."""
+    record = written | {"cells": [_migrate_cell(cell) for cell in written["cells"]]}
+    if "results" not in written:
+        record.setdefault("checksum", files.checksum(written))
+    return record
+
+
+def _migrate_cell(cell: dict[str, Any]) -> dict[str, Any]:
+    settings = cell["settings"]
+    known = {*settings, *(cell["search"]["space"] if cell.get("search") else ())}
+    lacking = {key: value for key, value in added_keys(settings).items() if key not in known}
+    return cell | {"settings": settings | lacking}
