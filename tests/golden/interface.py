@@ -1,72 +1,87 @@
-"""Everything public that can be listed, a line for each name."""
+"""What seqml offers today, under the headings of interface.txt."""
 
 import inspect
-from dataclasses import fields
-from importlib import import_module
+import json
+from pathlib import Path
+from pkgutil import resolve_name
 
 import typer
 
 import seqml
-import seqml.data
 import tune
-from seqml.plugins.registry import BUILT_IN, definition
-from seqml.runtime.resolving import resolve
-from seqml.runtime.result import Result
+from tests.tune.sweeps import DOMAINS, TASKS
 from tune.cli import app
 from tune.records.status import Receipt
 from tune.service.server import make_app
 
 
-def _commands(command, name="seqml"):
-    yield name
-    for parameter in command.params:
-        yield from (f"{name} {option}" for option in parameter.opts if option.startswith("-"))
-        if parameter.envvar:
-            yield f"{name} ${parameter.envvar}"
+def commands(command=None, name="seqml"):
+    """Return each command's flags and environment variables."""
+    command = command or typer.main.get_command(app)
+    flags = [flag for parameter in command.params for flag in parameter.opts]
+    found = {name: flags + [f"${parameter.envvar}" for parameter in command.params if parameter.envvar]}
     for word, inner in getattr(command, "commands", {}).items():
-        yield from _commands(inner, f"{name} {word}")
+        found |= commands(inner, f"{name} {word}")
+    return found
 
 
-def _members(owner, names, prefix):
-    for name in names:
-        if not name.startswith("_"):
-            member = inspect.getattr_static(owner, name, None) or getattr(owner, name)
-            yield f"{prefix}.{name}"
-            if inspect.isfunction(member):
-                for place, parameter in enumerate(inspect.signature(member).parameters.values()):
-                    at = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{place}: "
-                    yield f"{prefix}.{name}({at}{parameter.replace(annotation=parameter.empty)})"
+def routes():
+    """Return each route's parameters."""
 
-
-def _routes():
     class Service:
         auth = None
 
-    for path, methods in make_app(Service).openapi()["paths"].items():
-        for method, route in methods.items():
-            yield f"{method.upper()} {path}"
-            yield from (f"{method.upper()} {path} {each['name']}" for each in route.get("parameters", ()))
+    return {
+        f"{method.upper()} {path}": [parameter["name"] for parameter in route.get("parameters", ())]
+        for path, methods in make_app(Service).openapi()["paths"].items()
+        for method, route in methods.items()
+    }
 
 
-def _keys():
-    kinds = [{}, *({"protocol": "domains", "learner": "anil", "method": name} for name in BUILT_IN["method"])]
-    for settings in kinds:
-        yield from (f"{settings.get('method', 'tasks')}: {key}" for key in resolve(settings).flat())
+def keys(headings, pretrained):
+    """Return the trial keys under each heading such as `method=er`, as a sweep's manifest lists them."""
+    variants = {}
+    for heading in headings:
+        key, value = heading.split("=")
+        variants[heading] = TASKS if value == "tasks" else DOMAINS | {key: value}
+        if key == "backbone":
+            del variants[heading]["filters"], variants[heading]["depth"]
+        if value == "resnet12":
+            variants[heading]["image_size"] = 16
+        if value == "pretrained":
+            variants[heading]["backbone.model"] = str(pretrained)
+    tune.sweep({"name": "keys", "variants": variants})
+    cells = json.loads(Path("runs/sweeps/keys/manifest.json").read_text())["cells"]
+    return {heading: list(cell["settings"]) for cell in cells for heading in cell["variants"]}
 
 
-def interface():
-    client = type(tune.connect("127.0.0.1:1", "token"))
-    lines = [*_commands(typer.main.get_command(app)), *_routes(), *_keys()]
-    lines += _members(seqml, seqml.__all__, "seqml")
-    lines += _members(tune, tune.__all__, "tune")
-    lines += _members(seqml.data, ["from_object"], "seqml.data")
-    lines += _members(client, vars(client), "client")
-    lines += _members(seqml.Method, vars(seqml.Method), "Method")
-    lines += [f"result.{field.name}" for field in fields(Result)]
-    lines += [f"status.{name}" for name in Receipt.model_fields]
-    for method in (definition("method", name) for name in BUILT_IN["method"]):
-        assert getattr(import_module(method.__module__), method.__name__) is method
-        own = [*vars(method), *vars(seqml.Method)]
-        lines += _members(method, own, f"{method.__module__}.{method.__name__}")
-        lines.append(f"{method.__module__}.{method.__name__}")
-    return sorted(set(lines))
+def objects():
+    """Return one of each thing that the public functions return, after training a trial."""
+    tables = tune.sweep({"name": "objects", "trial": DOMAINS})
+    return {
+        "tables": tables,
+        "model": tune.load_model(tables.trials["trial_id"][0]),
+        "result": seqml.train(DOMAINS),
+        "client": tune.connect("127.0.0.1:1", "token"),
+        "status": Receipt.model_construct(**dict.fromkeys(Receipt.model_fields)),
+    }
+
+
+def find(name, objects):
+    """Look up a dotted name that begins with a package, or with one of the objects."""
+    first, _, member = name.partition(".")
+    if first not in objects:
+        return resolve_name(name)
+    return getattr(objects[first], member) if member else objects[first]
+
+
+def parameters(function):
+    """Return `0:name=default` for each, without the position for one that has to be given by its name."""
+    own = [
+        parameter for parameter in inspect.signature(function).parameters.values() if parameter.name != "self"
+    ]
+    return [
+        ("" if parameter.kind is parameter.KEYWORD_ONLY else f"{place}:")
+        + str(parameter.replace(annotation=parameter.empty))
+        for place, parameter in enumerate(own)
+    ]
