@@ -21,7 +21,7 @@ from torch.func import functional_call
 
 from benchmarks import plain
 from seqml.data.dataset import SPLITS, Dataset, Split
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from seqml.runtime.trial import start
 
 LENGTH, SEQUENCES, WAYS = 5, 5, 5

@@ -16,8 +16,9 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-import tune
 from seqml.protocols.run import TrainingLog
+
+import tune
 from seqml.runtime.trial import Checkpoints, run_trial
 
 FOUR = ["cifar-fs", "omniglot", "gtsrb", "cub"]
@@ -45,7 +46,7 @@ def measure(out, trial, **sections):
         began = time.process_time()
         for number, job in enumerate(iter(queue.take, None)):
             save, share = partial(queue.saved, job), partial(queue.staged, job)
-            saving = Checkpoints(60, save, queue.note, offer=queue.offer(job), share=share)
+            saving = Checkpoints(60, save, queue.note, stages=queue.stages(job), share=share)
             turns = [("alone", None), ("swept", saving)][:: 1 if number % 2 else -1]
             found = {who: compute(who, job, checkpoints) for who, checkpoints in turns}
             alone, swept = (

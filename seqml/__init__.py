@@ -10,13 +10,26 @@ if TYPE_CHECKING:
     from seqml.learners.base import Learner
     from seqml.methods.base import Method, MethodOptions
     from seqml.methods.memory import MemoryOptions
+    from seqml.protocols.base import Protocol, ProtocolOptions
     from seqml.runtime.api import train
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "Learner", "LearnerOptions", "MemoryOptions", "Method", "MethodOptions", "train"]
+__all__ = [
+    "InputError",
+    "Learner",
+    "LearnerOptions",
+    "MemoryOptions",
+    "Method",
+    "MethodOptions",
+    "Protocol",
+    "ProtocolOptions",
+    "train",
+]
 
 _HOMES = {
     "train": "runtime.api:train",
+    "Protocol": "protocols.base:Protocol",
+    "ProtocolOptions": "protocols.base:ProtocolOptions",
     "Learner": "learners.base:Learner",
     "LearnerOptions": "config.fields:Options",
     "Method": "methods.base:Method",

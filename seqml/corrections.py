@@ -7,6 +7,9 @@ CORRECTIONS: dict[str, list[str]] = {
     "folding in TF32": ["on a GPU, the first batch norm's variance is exact, where TF32 rounded it away"],
     "method anchored-er with dropout": ["dropout no longer counts as drift"],
     "method parameters": ["a method's own parameters are trained, where the default step left them alone"],
+    "method first domain": [
+        "a method's own step runs on the first domain, whatever `plain_first_domain` says"
+    ],
     "backbone pretrained": [
         "a model now sees whole images, sized and normalised as by its own processor, is pooled as its own "
         "classifier pools it, and keeps its batch-norm statistics"

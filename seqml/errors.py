@@ -1,4 +1,4 @@
-"""The errors that are a user's to mend."""
+"""The errors that are a user's to mend, and those that end or hamper a trial."""
 
 
 class InputError(ValueError):
@@ -7,6 +7,10 @@ class InputError(ValueError):
 
 class DataWarning(UserWarning):
     """A data set loads, and something about it may spoil the results."""
+
+
+class Diverged(Exception):
+    """A loss, a weight or a prediction is no longer finite."""
 
 
 class Unsavable(TypeError):

@@ -9,6 +9,11 @@ from seqml.deferred import torch
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
+def decayed(gradient: torch.Tensor, weights: torch.Tensor, decay: float) -> torch.Tensor:
+    """Add the gradient of decay / 2 * |weights|^2."""
+    return gradient.add(weights.detach(), alpha=decay) if decay else gradient
+
+
 def adam_direction(moments: dict[str, torch.Tensor], gradient: torch.Tensor) -> torch.Tensor:
     """Advance `moments` (empty at first) in place, and return u = m_hat / (sqrt(v_hat) + epsilon)."""
     if not moments:
@@ -21,7 +26,7 @@ def adam_direction(moments: dict[str, torch.Tensor], gradient: torch.Tensor) -> 
 
 
 def rate_factor(schedule: str, step: int, steps: int) -> float:
-    """What the learning rate is multiplied by, after `step` of `steps`."""
+    """Return what the learning rate is multiplied by, after `step` of `steps`."""
     if schedule == "cosine":
         return (1 + math.cos(math.pi * step / max(steps, 1))) / 2
     return 0.1 ** ((2 * step >= steps) + (4 * step >= 3 * steps)) if schedule == "step" else 1.0

@@ -67,9 +67,13 @@ def kept() -> Iterator[None]:
     try:
         yield
     finally:
-        for name, position in before.items():
-            if position is not None and position != _position(name):
-                SWITCHES[name][1](position)
+        move_to(before)
+
+
+def move_to(positions: dict[str, Any]) -> None:
+    for name, position in positions.items():
+        if position is not None and position != _position(name):
+            SWITCHES[name][1](position)
 
 
 @contextmanager

@@ -10,11 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks import plain
+from seqml.config.few_shot import CONV_KEYS
 from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
-from seqml.oldconfig import CONV_KEYS
-from seqml.runtime.probe import check_parts
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
+from seqml.runtime.rehearsal import check_parts
+from seqml.runtime.run import Run
 from seqml.runtime.trial import Checkpoints, run_trial, start
 
 SHAPE = {"ways": 3, "shots": 2, "queries": 3, "filters": 4, "depth": 2, "meta_batch": 2}
@@ -64,9 +65,35 @@ def data_for(config):
     return {name: dataset(name, config.image_size) for name in config.datasets}
 
 
+class Running:
+    """A trial that a test advances piece by piece. It has the attributes of its protocol."""
+
+    def __init__(self, protocol):
+        self.protocol, self.run = protocol, Run(protocol)
+        self.log, self._work = self.run.log, self.run.work()
+
+    @property
+    def finished(self):
+        return self.run.finished
+
+    def __getattr__(self, name):
+        return getattr(self.protocol, name)
+
+    def advance(self):
+        """Take a step. After a stage's last, evaluate it and begin the next that trains."""
+        stage, steps, ended = self.stage, self.steps_done, self.steps_done >= self.steps()
+        while not self.finished:
+            next(self._work)
+            if self.stage != stage and self.stage.name[0] == "learn" if ended else self.steps_done > steps:
+                return
+
+    def accuracy(self, part, domain):
+        return self.evaluate((part, domain))
+
+
 def begin(settings, seed=0, device="cpu", dtype=torch.float64):
     config = resolve(settings)
-    return start(config, seed, data_for(config), device, dtype)
+    return Running(start(config, seed, data_for(config), device, dtype))
 
 
 def result(settings, seed=0, **options):
@@ -120,7 +147,9 @@ def plain_copy(run):
     """A domains run's trunk and heads as stock modules, with fresh statistics."""
     config, network = run.config, run.network
     trunk = fill(plain.trunk(config.filters, config.depth, network.backbone.normalised), network.trunk)
-    return trunk, [fill(plain.head(config.filters), head) for head in network.heads]
+    return trunk, [
+        fill(plain.head(config.filters), head) for head in map(network.head, range(network.head_count))
+    ]
 
 
 def close(actual, expected, tolerance=1e-9):
@@ -129,7 +158,8 @@ def close(actual, expected, tolerance=1e-9):
 
 
 def same_network(one, other):
-    return all(torch.equal(a, b) for a, b in zip(one.network.tensors(), other.network.tensors(), strict=True))
+    one, other = one.network.tensors(), other.network.tensors()
+    return one.keys() == other.keys() and all(tensor.equal(other[name]) for name, tensor in one.items())
 
 
 def slope(function, point, direction, step=1e-6):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from seqml.model import Model
+    from seqml.protocols.model import Model
     from tune.analysis.tables import Tables
     from tune.service.client import Client
 

@@ -52,7 +52,7 @@ class Settings(BaseModel):
 
 
 class Options(Settings):
-    """A method's or learner's own settings: a field `x` is the key `method.x` or `learner.x`."""
+    """A part's own settings: a method's field `x` is the key `method.x`."""
 
     @classmethod
     def defaults(cls, config: Any) -> dict[str, Any]:
@@ -61,6 +61,10 @@ class Options(Settings):
 
     def check(self, config: Any) -> None:
         """Raise InputError if these options do not suit the trial's other settings."""
+
+
+class BackboneOptions(Options):
+    frozen: bool = False
 
 
 S = TypeVar("S", bound=Settings)

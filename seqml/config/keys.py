@@ -10,6 +10,8 @@ PARTS = ("backbone", "learner", "method")
 INNER_LOOP = ("inner_steps", "inner_lr", "first_order")
 """A learner's options of these names need no prefix, since `protocol: tasks` has such keys too."""
 DATA = ("dataset", "domains", "unseen")
+SHAPE = {"ways": "eval_ways", "shots": "eval_shots", "queries": "eval_queries"}
+"""The keys of a training episode's shape, and those of an evaluation episode's, which default to them."""
 
 
 def dotted(key: str) -> str:
@@ -18,6 +20,11 @@ def dotted(key: str) -> str:
     if part in PARTS and option == "name":
         return part
     return option if part == "learner" and option in INNER_LOOP else key
+
+
+def option_key(part: str, option: str) -> str:
+    """Return the key of a part's option. Those of a user's protocol have no prefix."""
+    return option if part == "protocol" else dotted(f"{part}.{option}")
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Any
 from seqml.data.episodes import Episodes
 from seqml.deferred import torch
 from seqml.errors import InputError
-from seqml.plugins.registry import definition
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.oldconfig import DomainsConfig, MetaConfig
     from seqml.rng import Streams
 
     Draw = Callable[[Callable[[Any], Any]], Tensor]
@@ -62,14 +60,14 @@ def jitter(images: Tensor, draw: Draw) -> Tensor:
     return grey(x).lerp(x, saturation).clamp(0, 1)
 
 
-def augmented(config: DomainsConfig | MetaConfig, streams: Streams, batch: Episodes, stream: str) -> Episodes:
-    """Episodes of each `stream` have draws of their own, so all methods see the shared ones alike."""
+def augmented(config: Any, streams: Streams, batch: Episodes, stream: str) -> Episodes:
+    """Apply `config.augment`. Each `stream` has draws of its own, so methods see shared episodes alike."""
     if not config.augment:
         return batch
     both = torch.cat([batch.support, batch.query], -4)
     images = both.flatten(0, -4)
     for name in config.augment:
-        change, shape = definition("augment", name, config.code), images.shape
+        change, shape = config.plugins.definition("augment", name), images.shape
         images = (
             change(images.contiguous())
             if ":" in name
@@ -86,4 +84,4 @@ def augmented(config: DomainsConfig | MetaConfig, streams: Streams, batch: Episo
             )
     images = images.contiguous(memory_format=torch.channels_last).unflatten(0, both.shape[:-3])
     support, query = images.split([batch.support.shape[-4], batch.query.shape[-4]], -4)
-    return Episodes(support, query, batch.domain, batch.remembered)
+    return batch.with_items(support, query)

@@ -1,4 +1,4 @@
-"""Few-shot episodes: drawn as indices on the host, gathered as pixels on the device."""
+"""Few-shot episodes: drawn as indices on the host, gathered as items on the device."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,15 +24,19 @@ TURNS = 4
 
 @dataclass(frozen=True)
 class Episodes:
-    """`support` is (episodes, ways * shots, ...) and `query` (episodes, ways * queries, ...), class by class.
+    """A batch of few-shot problems. `support` and `query` are (episodes, items, ...).
 
-    They hold images, (channels, H, W) in [0, 1], or what a network has made of them. `domain` chooses the
-    head; it is a one-element tensor where it was drawn at random.
+    An item is an input of the network, such as an image, (channels, H, W) in [0, 1], or what the network has
+    made of one. All episodes of a batch have the same labels.
     """
 
     support: Tensor
     query: Tensor
+    shots: tuple[int, ...]
+    """How many support items each class has. They come class by class."""
+    query_labels: Tensor
     domain: int | Tensor = 0
+    """Chooses the head. It is a one-element tensor where it was drawn at random."""
     remembered: bool = False
     """Whether they come from the memory of a past domain."""
     _known: tuple[Tensor, Tensor, tuple[int, int]] | None = field(default=None, init=False, repr=False)
@@ -40,8 +44,21 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.support)
 
+    @property
+    def support_labels(self) -> Tensor:
+        return labels(self.shots, self.support.device)
+
+    def support_targets(self) -> Tensor:
+        """Return the support labels, one-hot: (items, ways)."""
+        like = self.support
+        return torch.eye(len(self.shots), dtype=like.dtype, device=like.device)[self.support_labels]
+
+    def with_items(self, support: Tensor, query: Tensor) -> Episodes:
+        """Return the same episodes with other items, such as their features."""
+        return Episodes(support, query, self.shots, self.query_labels, self.domain, self.remembered)
+
     def pick(self, index: int | Tensor) -> Episodes:
-        """One episode, as a batch of one."""
+        """Return one episode, as a batch of one."""
 
         def one(x: Tensor) -> Tensor:
             return x[index : index + 1] if isinstance(index, int) else x.index_select(0, index)
@@ -50,26 +67,37 @@ class Episodes:
         return picked if known is None else picked.knowing(one(known.support), one(known.query))
 
     def knowing(self, support: Tensor, query: Tensor) -> Episodes:
-        """Attach a frozen backbone's features. A copy by `replace` lacks them: its images may differ."""
+        """Attach a frozen backbone's features. A copy by `replace` lacks them: its items may differ."""
         object.__setattr__(self, "_known", (support, query, (self.support._version, self.query._version)))
         return self
 
     def known_features(self) -> Episodes | None:
-        """None also if the images were changed in place."""
+        """Return those features, unless the items were changed in place."""
         if self._known is None or self._known[2] != (self.support._version, self.query._version):
             return None
-        return replace(self, support=self._known[0], query=self._known[1])
+        return self.with_items(*self._known[:2])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_known": self.known_features()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A restored tensor counts its changes anew."""
+        vars(self).update(state)
+        if known := state["_known"]:
+            self.knowing(known.support, known.query)
 
     @staticmethod
     def join(batches: Sequence[Episodes]) -> Episodes:
-        """One batch of them all, under the first one's domain."""
+        """Return one batch of them all, under the first one's domain."""
         support, query = torch.cat([b.support for b in batches]), torch.cat([b.query for b in batches])
-        return Episodes(support, query, batches[0].domain)
+        return replace(batches[0].with_items(support, query), remembered=False)
 
 
-def labels(count: int, ways: int, device: torch.device) -> Tensor:
-    """The labels of an episode's `count` support or query images."""
-    return torch.arange(count, device=device) // (count // ways)
+def labels(counts: Sequence[int], device: torch.device) -> Tensor:
+    """Return the labels of items that come class by class, so many of each."""
+    if len(set(counts)) == 1:  # This needs no copy to the device.
+        return torch.arange(sum(counts), device=device) // counts[0]
+    return torch.repeat_interleave(torch.tensor(counts, device=device))
 
 
 @dataclass(frozen=True)
@@ -111,7 +139,7 @@ class Sampler:
         return np.searchsorted(self._starts, index, "right") - 1
 
     def episodes(self, index: Tensor, domain: int = 0) -> Episodes:
-        return self.divide(self.pixels(index), self.features(index), domain)
+        return self.divide(self.items(index), self.features(index), domain)
 
     def needs(self) -> list[Tensor]:
         """What it has on the device while it is used."""
@@ -121,30 +149,43 @@ class Sampler:
         """A frozen backbone's, (*index.shape, size), if there is one."""
         return None
 
-    def pixels(self, index: Tensor) -> Tensor:
-        """uint8, (*index.shape, H, W, channels as stored)."""
+    def items(self, index: Tensor) -> Tensor:
+        """Return them as they are stored, (*index.shape, ...). An image is uint8, (H, W, channels)."""
         stored = self._resident.of(self._stored)
-        pixels = stored.index_select(0, index.flatten() % len(stored))
+        items = stored.index_select(0, index.flatten() % len(stored))
         if self.rotate:
             source = self._turned.index_select(0, index.flatten() // len(stored))
-            pixels = pixels.flatten(1).gather(1, source)
-        return pixels.view(*index.shape, *stored.shape[1:])
+            items = items.flatten(1).gather(1, source)
+        return items.view(*index.shape, *stored.shape[1:])
 
     def divide(
-        self, pixels: Tensor, features: Tensor | None, domain: int | Tensor, remembered: bool = False
+        self, items: Tensor, features: Tensor | None, domain: int | Tensor, remembered: bool = False
     ) -> Episodes:
-        """Episodes from pixels of shape (..., ways, shots + queries, H, W, channels as stored)."""
-        sizes = [self.shots, self.queries]
-        support, query = (self.images(part.flatten(-5, -4)) for part in pixels.split(sizes, dim=-4))
-        episodes = Episodes(support, query, domain, remembered)
-        if features is None:
-            return episodes
-        return episodes.knowing(*(part.flatten(-3, -2) for part in features.split(sizes, dim=-2)))
+        """Make episodes of stored items, (..., ways, shots + queries, ...)."""
+        axis = items.dim() - self.split.images.ndim
 
-    def images(self, pixels: Tensor) -> Tensor:
-        """(..., channels, H, W) in [0, 1], with the channels last in memory."""
-        pixels = pixels.expand(*pixels.shape[:-1], self.channels)
+        def parts(x: Tensor) -> list[Tensor]:
+            return [part.flatten(axis - 1, axis) for part in x.split([self.shots, self.queries], axis)]
+
+        support, query = map(self.inputs, parts(items))
+        query_labels = labels([self.queries] * self.ways, self.device)
+        episodes = Episodes(support, query, (self.shots,) * self.ways, query_labels, domain, remembered)
+        return episodes if features is None else episodes.knowing(*parts(features))
+
+    def in_colour(self, items: Tensor) -> Tensor:
+        """Give stored images the network's number of channels."""
+        return items.expand(*items.shape[:-1], self.channels) if self._holds_images else items
+
+    def inputs(self, items: Tensor) -> Tensor:
+        """Return stored items as a network takes them. Images have their channels last in memory."""
+        if not self._holds_images:
+            return items.to(self.dtype) if items.is_floating_point() else items
+        pixels = self.in_colour(items)
         return pixels.to(self.dtype, memory_format=torch.contiguous_format).div_(255).movedim(-1, -3)
+
+    @property
+    def _holds_images(self) -> bool:
+        return self.split.images.ndim == 4
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from seqml.config import fields
@@ -10,6 +10,7 @@ from seqml.config.fields import NonNegative, Size
 from seqml.data.episodes import Episodes
 from seqml.deferred import torch
 from seqml.errors import InputError
+from seqml.inner.sgd import sgd
 from seqml.learners.base import Learner
 from seqml.networks.layout import Layout, linear_layer
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
-    from seqml.oldconfig import DomainsConfig
+    from seqml.config.few_shot import LearningConfig
 
 
 class Anil(Learner):
@@ -26,7 +27,7 @@ class Anil(Learner):
         inner_lr: NonNegative = 0.01
         first_order: bool = False
 
-        def check(self, config: DomainsConfig) -> None:
+        def check(self, config: LearningConfig) -> None:
             if config.bn_eval != "batch":
                 raise InputError(
                     f"bn_eval: learner {config.learner} keeps no running statistics, so it takes only 'batch'"
@@ -39,20 +40,19 @@ class Anil(Learner):
     def initial_weights(self, size: int, rng: np.random.Generator) -> Mapping[str, Any]:
         return Layout(linear_layer(size, self.config.ways)).pytorch_defaults(rng)
 
-    def adapt(self, embedded: Episodes) -> tuple[Tensor, Tensor]:
-        """Each episode's adapted kernel, (episodes, ways, size), and bias, (episodes, 1, ways)."""
-        options, x, head = self.options, embedded.support, self.weights(embedded)
-        kernel, bias = head["linear.kernel"].expand(len(x), -1, -1), head["linear.bias"].expand(len(x), 1, -1)
-        targets = self.targets(x)
-        for _ in range(options.inner_steps):
-            # The mean cross-entropy's gradient, written out, so that autograd can differentiate through it.
+    def adapt(self, embedded: Episodes) -> Sequence[Tensor]:
+        """Return each episode's adapted kernel, (episodes, ways, size), and bias, (episodes, 1, ways)."""
+        options, x, targets = self.options, embedded.support, embedded.support_targets()
+
+        def gradients(kernel: Tensor, bias: Tensor) -> list[Tensor]:
+            """Those of the mean cross-entropy, written out, so that autograd can differentiate them."""
             error = (torch.baddbmm(bias, x, kernel.mT).softmax(2) - targets) / len(targets)
-            kernel_gradient, bias_gradient = error.mT @ x, error.sum(1, keepdim=True)
-            if options.first_order:
-                kernel_gradient, bias_gradient = kernel_gradient.detach(), bias_gradient.detach()
-            kernel = kernel.sub(kernel_gradient, alpha=options.inner_lr)
-            bias = bias.sub(bias_gradient, alpha=options.inner_lr)
-        return kernel, bias
+            both = [error.mT @ x, error.sum(1, keepdim=True)]
+            return [gradient.detach() for gradient in both] if options.first_order else both
+
+        head = self.weights(embedded)
+        start = head["linear.kernel"].expand(len(x), -1, -1), head["linear.bias"].expand(len(x), 1, -1)
+        return sgd(gradients, start, options.inner_steps, options.inner_lr)
 
     def logits(self, embedded: Episodes) -> Tensor:
         kernel, bias = self.adapt(embedded)

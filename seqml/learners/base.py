@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
-    from seqml.oldconfig import DomainsConfig
+    from seqml.config.few_shot import LearningConfig
     from seqml.rng import Streams
 
 
@@ -38,10 +38,8 @@ class Learner(ABC):
     fixed_ways: ClassVar[bool] = False
     """Whether its weights fit only one number of ways."""
     adapts_trunk: ClassVar[bool] = False
-    counts: list[int] | None = None
-    """Each class's support images, where a loaded model is given unequal numbers of them."""
 
-    def __init__(self, config: DomainsConfig, streams: Streams) -> None:
+    def __init__(self, config: LearningConfig, streams: Streams) -> None:
         from seqml.networks.trunk_heads import TrunkHeads
 
         self.config, self._scoring = config, False
@@ -75,9 +73,7 @@ class Learner(ABC):
         """The support images' labels, one-hot: (ways * shots, ways)."""
         ways, device = self.config.ways, support.device
         rows = torch.eye(ways, dtype=support.dtype, device=device)
-        if self.counts:
-            return rows.repeat_interleave(torch.tensor(self.counts, device=device), 0)
-        return rows[labels(support.shape[1], ways, device)]
+        return rows[labels([support.shape[1] // ways] * ways, device)]
 
     # What methods use.
 
@@ -88,11 +84,11 @@ class Learner(ABC):
         return self.head_loss(self.features(batch, track, trunk, gates), track)
 
     @staticmethod
-    def cross_entropy(logits: Tensor) -> Tensor:
-        """The mean over all queries, for logits (episodes, queries, ways) with the queries class by class."""
+    def cross_entropy(logits: Tensor, right: Tensor | None = None) -> Tensor:
+        """Return the mean loss of logits (episodes, queries, ways). By default the labels come in order."""
         episodes, queries, ways = logits.shape
-        right = labels(queries, ways, logits.device).repeat(episodes)
-        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), right)
+        right = labels([queries // ways] * ways, logits.device) if right is None else right
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), right.repeat(episodes))
 
     def features(
         self, batch: Episodes, track: bool = True, trunk: Tensor | None = None, gates: Tensor | None = None
@@ -113,7 +109,7 @@ class Learner(ABC):
     def head_logits(self, features: Episodes, track: bool = True) -> Tensor:
         logits = self.logits(self.embed(features, track))
         wanted = *features.query.shape[:2], self.config.ways
-        if "learner" in self.config.supplied.sources and (got := getattr(logits, "shape", None)) != wanted:
+        if "learner" in self.config.plugins.sources and (got := getattr(logits, "shape", None)) != wanted:
             raise InputError(
                 f"learner: logits() should give (episodes, ways * queries, ways), here {wanted}, "
                 f"and gives {type(logits).__name__ if got is None else tuple(got)}"
@@ -121,7 +117,7 @@ class Learner(ABC):
         return logits
 
     def head_loss(self, features: Episodes, track: bool = True) -> Tensor:
-        return self.cross_entropy(self.head_logits(features, track))
+        return self.cross_entropy(self.head_logits(features, track), features.query_labels)
 
     def through_head(self, batch: Episodes, domain: int | None, track: bool) -> tuple[Episodes, bool]:
         """The features for a domain's head, and whether that may track them: only the batch's own does."""
@@ -140,9 +136,14 @@ class Learner(ABC):
         ours, theirs = self.embed(own), self.embed(replace(other, domain=own.domain))
         both = replace(ours, query=torch.cat([ours.query, theirs.query], 1))
         if self.fixed_ways:
-            return self.cross_entropy(torch.cat(self.logits(both).chunk(2, dim=1)))
-        both = replace(both, support=torch.cat([ours.support, theirs.support], 1))
-        return self.cross_entropy(self.shaped(ways=2 * self.config.ways).logits(both))
+            return self.cross_entropy(torch.cat(self.logits(both).chunk(2, dim=1)), own.query_labels)
+        both = replace(
+            both,
+            support=torch.cat([ours.support, theirs.support], 1),
+            shots=ours.shots + theirs.shots,
+            query_labels=torch.cat([ours.query_labels, theirs.query_labels + len(ours.shots)]),
+        )
+        return self.cross_entropy(self.shaped(ways=len(both.shots)).logits(both), both.query_labels)
 
     # What seqml uses.
 
@@ -181,4 +182,4 @@ class Learner(ABC):
 def through(batch: Episodes, layers: Callable[[Tensor], Tensor]) -> Episodes:
     """Apply `layers` to all the support images, then to all the query images."""
     support, query = (layers(x.flatten(0, 1)).unflatten(0, x.shape[:2]) for x in (batch.support, batch.query))
-    return Episodes(support, query, batch.domain, batch.remembered)
+    return batch.with_items(support, query)

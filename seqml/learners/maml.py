@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from seqml.data.episodes import Episodes
 from seqml.deferred import torch
+from seqml.inner.sgd import sgd
 from seqml.learners.anil import Anil
 
 if TYPE_CHECKING:
@@ -52,15 +53,16 @@ class Maml(Anil):
             w = network.head_layout.operands(head)
             return torch.addmm(w["linear.bias"], network.embed(x, 0, norm, 1, head), w["linear.kernel"].T)
 
+        def gradients(*theta: Tensor) -> tuple[Tensor, ...]:
+            loss = self.cross_entropy(forward(episode.support[0], *theta)[None], episode.support_labels)
+            return torch.autograd.grad(loss, theta, create_graph=second_order)
+
         theta = [network.head(episode.domain)]
         theta += [] if network.backbone.frozen else [network.backbone.tied() if trunk is None else trunk]
         with torch.enable_grad(), twice_differentiable(second_order):
             theta = [w if w.requires_grad else w.detach().requires_grad_() for w in theta]
-            for _ in range(options.inner_steps):
-                loss = self.cross_entropy(forward(episode.support[0], *theta)[None])
-                gradients = torch.autograd.grad(loss, theta, create_graph=second_order)
-                theta = [w.sub(g, alpha=options.inner_lr) for w, g in zip(theta, gradients, strict=True)]
-        return forward(episode.query[0], *theta)
+            adapted = sgd(gradients, theta, options.inner_steps, options.inner_lr)
+        return forward(episode.query[0], *adapted)
 
     def embed(self, features: Episodes, track: bool = False) -> Episodes:
         """Before any adaptation."""
@@ -70,11 +72,12 @@ class Maml(Anil):
 
     def inter_loss(self, own: Episodes, other: Episodes) -> Tensor:
         both = replace(own, query=torch.cat([own.query, other.query], 1))
-        return self.cross_entropy(torch.cat(self.head_logits(both).chunk(2, dim=1)))
+        return self.cross_entropy(torch.cat(self.head_logits(both).chunk(2, dim=1)), own.query_labels)
 
     def _features(
         self, batch: Episodes, norm: Norm, batches: int, trunk: Tensor | None, gates: Tensor | None
     ) -> Episodes:
         if self.network.backbone.frozen:
             return super()._features(batch, norm, batches, trunk, gates)
-        return Images(batch.support, batch.query, batch.domain, batch.remembered, trunk, gates, norm)
+        labelled = batch.support, batch.query, batch.shots, batch.query_labels
+        return Images(*labelled, batch.domain, batch.remembered, trunk, gates, norm)

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 class Protonet(Learner):
     def logits(self, embedded: Episodes) -> Tensor:
-        if self.counts:
-            prototypes = torch.stack([images.mean(1) for images in embedded.support.split(self.counts, 1)], 1)
+        shots = embedded.shots
+        if len(set(shots)) == 1:
+            prototypes = embedded.support.unflatten(1, (len(shots), -1)).mean(2)
         else:
-            prototypes = embedded.support.unflatten(1, (-1, self.config.shots)).mean(2)
+            prototypes = torch.stack([items.mean(1) for items in embedded.support.split(shots, 1)], 1)
         return -(embedded.query[:, :, None] - prototypes[:, None]).square().sum(3)

@@ -32,5 +32,5 @@ class R2D2(Learner):
         ridge, scale = self.options.ridge * w["log_ridge"].exp(), self.options.scale * w["log_scale"].exp()
         gram = x @ x.mT + ridge * torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
         # Unchecked, so that a matrix that is no longer finite shows as divergence.
-        dual = torch.linalg.solve_ex(gram, self.targets(x).expand(len(x), -1, -1)).result
+        dual = torch.linalg.solve_ex(gram, embedded.support_targets().expand(len(x), -1, -1)).result
         return scale * (embedded.query @ x.mT @ dual)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from seqml.deferred import torch
 
@@ -14,30 +15,19 @@ if TYPE_CHECKING:
     from seqml.learners.base import Learner
 
 
-class Snapshot(Sequence["Tensor"]):
-    """It computes as scoring does, without gradients. As a sequence, it is its weights and statistics.
+class Snapshot:
+    """It computes as scoring does, without gradients. `tensors` are its weights and statistics, by name.
 
     A batch goes through its own domain's head, or through that of `self.domain` if it comes later.
     """
 
-    def __init__(self, learner: Learner, domain: int) -> None:
+    def __init__(self, learner: Learner, domain: int, tensors: Mapping[str, Tensor]) -> None:
         self.domain, self._learner = domain, learner
-        self._tensors = [tensor.clone() for tensor in learner.network.tensors()]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """It may come from a trial that begins alike, and has more or fewer domains."""
-        vars(self).update(state)
-        self._tensors = self._learner.network.fitted(self._tensors)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._tensors[index]
-
-    def __len__(self) -> int:
-        return len(self._tensors)
+        self.tensors = {name: tensor.clone() for name, tensor in tensors.items()}
 
     @property
     def trunk(self) -> Tensor:
-        return self._tensors[0]
+        return self.tensors["trunk"]
 
     def logits(self, batch: Episodes, domain: int | None = None) -> Tensor:
         with torch.no_grad():
@@ -52,11 +42,13 @@ class Snapshot(Sequence["Tensor"]):
     def scorer(self) -> Learner:
         """The learner as scoring uses it, on this network."""
         scorer = self._learner.scorer()
-        scorer.network = scorer.network.holding(self._tensors, self.domain)
+        scorer.network = scorer.network.holding(self.tensors, self.domain)
         return scorer
 
     def _features(self, batch: Episodes, domain: int | None) -> tuple[Learner, Episodes]:
         scorer = self.scorer()
         if domain is None and isinstance(batch.domain, int):
             domain = min(batch.domain, self.domain)
+        elif domain is None:
+            batch = replace(batch, domain=torch.clamp(batch.domain, max=self.domain))
         return scorer, scorer.through_head(batch, domain, track=False)[0]

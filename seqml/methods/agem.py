@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class AGEM(Method):
-    shares_beginnings = plain_first_domain = True
+    shares_beginnings = True
 
     class Options(MemoryOptions):
         replay_tasks: Size = 3

@@ -16,12 +16,12 @@ from seqml.methods.memory import MemoryOptions
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from seqml.config.few_shot import LearningConfig
     from seqml.data.episodes import Episodes
-    from seqml.oldconfig import DomainsConfig
 
 
 class AnchoredER(Method):
-    shares_beginnings = plain_first_domain = True
+    shares_beginnings = True
 
     class Options(MemoryOptions):
         replay_tasks: Size = 2
@@ -29,7 +29,7 @@ class AnchoredER(Method):
         anchor_weight: NonNegative = 3.0
         shift: Share = 1 / 16
 
-        def check(self, config: DomainsConfig) -> None:
+        def check(self, config: LearningConfig) -> None:
             frozen = getattr(config.part_options["backbone"], "frozen", False)
             if self.anchor_weight and config.definition("learner").adapts_trunk and not frozen:
                 raise InputError(

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from seqml.config.fields import Options
 from seqml.learners.snapshot import Snapshot
-from seqml.optim import adam_direction, rate_factor
+from seqml.optim import adam_direction, decayed, rate_factor
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from seqml.config.few_shot import LearningConfig
     from seqml.data.episodes import Episodes, Sampler
     from seqml.learners.base import Learner
     from seqml.methods.memory import Memory
     from seqml.methods.own_parameters import OwnParameters
     from seqml.networks.trunk_heads import TrunkHeads
-    from seqml.oldconfig import DomainsConfig
     from seqml.rng import Streams
 
 
@@ -30,7 +30,7 @@ class MethodOptions(Options):
 class Context:
     """What the protocol lends to a method. The protocol saves whatever changes in it."""
 
-    config: DomainsConfig
+    config: LearningConfig
     learner: Learner
     samplers: Sequence[Sampler]
     memory: Memory
@@ -49,8 +49,7 @@ class Context:
 class Method:
     """Trains a network on one domain after another.
 
-    Every attribute that a method sets is its state, and is checkpointed: keep them to tensors, arrays,
-    modules, optimisers, snapshots, numbers, strings, and lists and dicts of those.
+    Every attribute that a method sets is its state, and is checkpointed.
     """
 
     Options: ClassVar[type[MethodOptions]] = MethodOptions
@@ -58,8 +57,6 @@ class Method:
     """False for a method that sees all domains at once: it has one stage, and the order does not apply."""
     shares_beginnings: ClassVar[bool] = False
     """True if it never looks at later domains, their heads or their number. No subclass inherits it."""
-    plain_first_domain: ClassVar[bool] = False
-    """True to have `sequential`'s steps on the first domain, in place of its own. Nor is this inherited."""
     counts_domains: ClassVar[bool] = False
     """With `shares_beginnings`: the number of domains does matter to it. A subclass inherits this limit."""
 
@@ -123,7 +120,7 @@ class Method:
     # What a method may use.
 
     @property
-    def config(self) -> DomainsConfig:
+    def config(self) -> LearningConfig:
         return self.context.config
 
     @property
@@ -177,7 +174,7 @@ class Method:
 
     def snapshot(self) -> Snapshot:
         """A frozen copy of the network, with `logits` and `embeddings` of its own."""
-        return Snapshot(self.learner, self.domain)
+        return Snapshot(self.learner, self.domain, self.network.tensors())
 
     def draw(self, make: Callable[[Any], Any], stream: str = "method") -> Tensor:
         """`make(rng)`, from a seeded NumPy generator, as a tensor on the trial's device."""
@@ -219,6 +216,5 @@ class Method:
         return adam_direction(self.moments.setdefault(name, {}), gradient)
 
     def _decayed(self, gradient: Tensor, weights: Tensor | None) -> Tensor:
-        decay = self.config.weight_decay
         self.context.scheduled |= weights is self.trunk
-        return gradient.add(weights.detach(), alpha=decay) if decay and weights is not None else gradient
+        return gradient if weights is None else decayed(gradient, weights, self.config.weight_decay)

@@ -14,13 +14,13 @@ from seqml.methods.memory import MemoryOptions
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.oldconfig import DomainsConfig
+    from seqml.config.few_shot import LearningConfig
 
 EPISODES_PER_DOMAIN = 3
 
 
 class BlockLR(Method):
-    shares_beginnings = plain_first_domain = True
+    shares_beginnings = True
 
     class Options(MemoryOptions):
         blocks: Size = 4
@@ -31,11 +31,11 @@ class BlockLR(Method):
         inter_weight: NonNegative = 1e-4
 
         @classmethod
-        def defaults(cls, config: DomainsConfig) -> dict[str, Any]:
+        def defaults(cls, config: LearningConfig) -> dict[str, Any]:
             hyper_lr = config.scaled_rate(5e-5 if config.learner == "anil" else 1e-4)
             return {"hyper_lr": hyper_lr, "max_rate": 2 * config.lr}
 
-        def check(self, config: DomainsConfig) -> None:
+        def check(self, config: LearningConfig) -> None:
             if config.backbone == "conv" and config.filters % self.blocks:
                 raise InputError(f"method.blocks: {self.blocks} does not divide filters ({config.filters})")
 

@@ -10,17 +10,17 @@ from seqml.methods.base import Method, MethodOptions
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.oldconfig import DomainsConfig
+    from seqml.config.few_shot import LearningConfig
 
 
 class ConstantRate(Method):
-    shares_beginnings = plain_first_domain = True
+    shares_beginnings = True
 
     class Options(MethodOptions):
         rate: NonNegative = 1e-4
 
         @classmethod
-        def defaults(cls, config: DomainsConfig) -> dict[str, Any]:
+        def defaults(cls, config: LearningConfig) -> dict[str, Any]:
             return {"rate": config.scaled_rate(cls.model_fields["rate"].default)}
 
     def update_trunk(self, gradient: Tensor) -> None:

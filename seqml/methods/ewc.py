@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class EWC(Method):
-    shares_beginnings = plain_first_domain = True
+    shares_beginnings = True
 
     class Options(MethodOptions):
         strength: NonNegative = 100.0

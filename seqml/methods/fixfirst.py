@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class FixFirst(Method):
-    shares_beginnings = plain_first_domain = True
+    shares_beginnings = True
 
     def steps(self) -> int:
         return self.config.steps if self.domain == 0 else 0

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class FrozenTrunk(Method):
-    shares_beginnings = plain_first_domain = True
+    shares_beginnings = True
 
     def step(self) -> Tensor:
         if self.domain == 0:

@@ -14,7 +14,7 @@ from seqml.methods.base import Method, MethodOptions
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.oldconfig import DomainsConfig
+    from seqml.config.few_shot import LearningConfig
 
 EMBEDDING_LIMIT = 6
 COSH_LIMIT = 50
@@ -29,7 +29,7 @@ class HAT(Method):
         period: Annotated[int, Field(ge=2, le=MOST_COUNT)] = 200
         binarize: bool = False
 
-        def check(self, config: DomainsConfig) -> None:
+        def check(self, config: LearningConfig) -> None:
             if config.backbone != "conv":
                 raise InputError(
                     f"method: {config.method} needs gates on the filters, and the backbone {config.backbone} "

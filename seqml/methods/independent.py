@@ -5,25 +5,24 @@ from __future__ import annotations
 from copy import deepcopy
 from typing import TYPE_CHECKING
 
+from seqml.learners.snapshot import Snapshot
 from seqml.methods.base import Method
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from seqml.learners.snapshot import Snapshot
-
 
 class Independent(Method):
-    shares_beginnings = plain_first_domain = True
+    shares_beginnings = True
 
     def setup(self) -> None:
         self.start = [theta.clone() for theta in self.shared()]
-        self.attributes = self.network.backbone.attributes()
+        self.attributes = deepcopy(self.network.backbone.attributes())
         self.finished: list[Snapshot] = []
 
     def begin_domain(self) -> None:
         if self.domain > 0:
-            self.finished.append(self.snapshot())
+            self.finished.append(Snapshot(self.learner, self.domain, self.network.tensors(self.domain - 1)))
             for theta, start in zip(self.shared(), self.start, strict=True):
                 theta.copy_(start)
             self.network.backbone.load_attributes(deepcopy(self.attributes))
@@ -32,13 +31,8 @@ class Independent(Method):
         return self.finished[domain] if domain < self.domain else None
 
     def shared(self) -> list[Tensor]:
-        """The weights and statistics that one domain would otherwise hand on to the next."""
-        network = self.network
+        """Return the weights and statistics that one domain would otherwise hand on to the next."""
+        network, statistics = self.network, self.network.backbone.buffers().values()
         if network.shared_head:
-            return [
-                self.trunk.detach(),
-                self.head.detach(),
-                *network.backbone.statistics(),
-                network.head_stats,
-            ]
-        return [self.trunk.detach(), *network.backbone.statistics()]
+            return [self.trunk.detach(), self.head.detach(), *statistics, network.head_stats]
+        return [self.trunk.detach(), *statistics]

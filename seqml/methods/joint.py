@@ -20,7 +20,8 @@ class Joint(Method):
         return self.config.steps * len(self.config.domains)
 
     def step(self) -> Tensor:
-        count, heads = len(self.config.domains), self.network.heads
+        count = len(self.config.domains)
+        heads = [self.network.head(domain) for domain in range(self.network.head_count)]
         loss, g = self.trunk.new_zeros(()), torch.zeros_like(self.trunk)
         head_gradients = [torch.zeros_like(head) for head in heads]
         for domain in range(count):

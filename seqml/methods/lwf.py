@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class LwF(Method):
-    shares_beginnings = plain_first_domain = True
+    shares_beginnings = True
 
     class Options(MethodOptions):
         distil_weight: NonNegative = 1.0

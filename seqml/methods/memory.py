@@ -56,15 +56,15 @@ class Memory:
 
     @cached_property
     def _stored(self) -> tuple[Tensor, Tensor | None]:
-        """Pixels, (domains * size, ways, shots + queries, H, W, 3), and a frozen backbone's features."""
-        pixels, features = [], []
+        """Stored items, (domains * size, ways, shots + queries, ...), and a frozen backbone's features."""
+        items, features = [], []
         for domain, sampler in enumerate(self._samplers[:-1]):
             if sampler.resident:
                 sampler.resident.turn_to(("train", domain))
             index = self._streams.send(self._indices[domain])
-            pixels.append(sampler.pixels(index).expand(-1, -1, -1, -1, -1, 3))
+            items.append(sampler.in_colour(sampler.items(index)))
             features += [] if (known := sampler.features(index)) is None else [known]
-        return torch.cat(pixels), torch.cat(features) if features else None
+        return torch.cat(items), torch.cat(features) if features else None
 
     def of_domain(self, domain: int, count: int) -> Episodes:
         """`count` different episodes of one past domain, or all that there are, in random order."""
@@ -86,10 +86,9 @@ class Memory:
     def dealt(self, past: int) -> Episodes:
         """A new episode of one of the first `past` domains, from the images of all its remembered ones."""
         places = self._draw(lambda rng: self._deal(rng, int(rng.integers(past))))
-        pixels = self._stored[0].flatten(0, 2).index_select(0, places.flatten())
+        items = self._stored[0].flatten(0, 2).index_select(0, places.flatten())
         domain = places[0, :1] // (self.size * places.numel())
-        episode = self._samplers[0].divide(pixels.unflatten(0, (1, *places.shape)), None, domain, True)
-        return self._augment(episode, "memory")
+        return self._remembered(items.unflatten(0, (1, *places.shape)), None, domain)
 
     def _deal(self, rng: np.random.Generator, domain: int) -> NDArray[np.int64]:
         """Places among all stored images, (ways, shots + queries).
@@ -115,10 +114,12 @@ class Memory:
         return self._streams.draw("memory", make)
 
     def _episodes(self, slots: Tensor, domain: int | Tensor) -> Episodes:
-        pixels, features = self._stored
+        items, features = self._stored
         features = None if features is None else features.index_select(0, slots)
-        episodes = self._samplers[0].divide(pixels.index_select(0, slots), features, domain, remembered=True)
-        return self._augment(episodes, "memory")
+        return self._remembered(items.index_select(0, slots), features, domain)
+
+    def _remembered(self, items: Tensor, features: Tensor | None, domain: int | Tensor) -> Episodes:
+        return self._augment(self._samplers[0].divide(items, features, domain, remembered=True), "memory")
 
 
 def replay_loss(method: Method, count: int) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from seqml.config.fields import NonNegative, Size
@@ -11,6 +10,8 @@ from seqml.methods.memory import MemoryOptions, replay_loss
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from seqml.learners.snapshot import Snapshot
 
 
 class MER(Method):
@@ -45,8 +46,9 @@ class MER(Method):
     def _optimise(self, name: str, gradient: Tensor) -> Tensor:
         return gradient if self.options.optimizer == "sgd" else super()._optimise(name, gradient)
 
-    def pull_back(self, start: Sequence[Tensor], share: float) -> None:
+    def pull_back(self, start: Snapshot, share: float) -> None:
         """theta = start + share * (theta - start), for weights and running statistics, not Adam's moments."""
-        for theta, old in zip(self.network.tensors(), start, strict=True):
+        for name, theta in self.network.tensors().items():
+            old = start.tensors[name]
             if theta.is_floating_point():
                 theta.copy_(old.lerp(theta, share).where(old.isfinite(), theta))

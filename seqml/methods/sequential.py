@@ -6,4 +6,4 @@ from seqml.methods.base import Method
 class Sequential(Method):
     """Adam on the current domain's loss, for the trunk and the current head."""
 
-    shares_beginnings = plain_first_domain = True
+    shares_beginnings = True

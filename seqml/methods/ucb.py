@@ -13,8 +13,8 @@ from seqml.methods.base import Method, MethodOptions
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from seqml.config.few_shot import LearningConfig
     from seqml.data.episodes import Episodes
-    from seqml.oldconfig import DomainsConfig
 
 LIKELIHOOD_WEIGHT = 0.05
 PRIOR = ((0.25, 1.0), (0.75, math.exp(-6)))
@@ -32,7 +32,7 @@ class UCB(Method):
         rate_scale: NonNegative = 1.0
         kl_weight: NonNegative = 1e-5
 
-        def check(self, config: DomainsConfig) -> None:
+        def check(self, config: LearningConfig) -> None:
             if config.fine_tunes:
                 raise InputError(
                     f"method: {config.method} draws each weight with a deviation of about 0.05, which "
@@ -40,6 +40,8 @@ class UCB(Method):
                 )
 
     def setup(self) -> None:
+        for _ in range(self.network.head_count):
+            self.network.draw_head(self.context.streams["init"])
         for name, mu in self.network.trunk_layout.split(self.trunk.detach()).items():
             # Another backbone keeps its own start.
             if self.config.backbone == "conv" and name.endswith(("kernel", "bias")):

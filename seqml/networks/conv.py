@@ -1,6 +1,7 @@
 """The backbone `conv`: `depth` x (convolution, optional batch norm, ReLU, pooling), by the fast layers."""
 
 import copy
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Self
 
@@ -9,72 +10,50 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from seqml.config.few_shot import NetworkConfig
 from seqml.networks.alignment import align_layers
-from seqml.networks.backbones import options
+from seqml.networks.backbones.conv import conv as stock_module
 from seqml.networks.fast.folding import fold, output_moments, patch_moments
 from seqml.networks.fast.layers import conv, filters_last, in_chunks, pool_relu, stem
 from seqml.networks.layout import Layout, Shape, aligned, conv_layer
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
-from seqml.oldconfig import DomainsConfig
 from seqml.rng import Streams
 
 CHANNELS = 3
-BN_MOMENTUM, BN_EPSILON = 0.1, 1e-5
+BN_MOMENTUM, BN_EPSILON, KERAS_EPSILON = 0.1, 1e-5, 1e-3
+
+Moments = tuple[Tensor, Tensor]
+"""The mean and the covariance of a batch's patches."""
 
 
 class ConvTrunk(Trunk):
-    """`stats` is (normalised layers, 2, filters): running means and variances."""
+    """`stats` is (normalised layers, 2, filters): running means and variances.
 
-    def __init__(self, config: DomainsConfig, streams: Streams) -> None:
+    With `keras`, it has the initialisation and the epsilon of that library, in which SeqFOMAML was written,
+    and always normalises by the batch.
+    """
+
+    def __init__(
+        self,
+        config: NetworkConfig,
+        streams: Streams,
+        *,
+        normalised: bool,
+        channels: int = CHANNELS,
+        keras: bool = False,
+    ) -> None:
         self.depth, self.filters, self.half = config.depth, config.filters, config.precision == "bf16"
-        self.normalised = config.trunk_norm == "shared_bn"
+        self.normalised, self._keras = normalised, keras
+        self._epsilon = KERAS_EPSILON if keras else BN_EPSILON
         self.shape = self.filters, *[config.image_size >> self.depth] * 2
         shapes: dict[str, Shape] = {}
         for layer in range(self.depth):
-            shapes |= conv_layer(layer, self.filters if layer else CHANNELS, self.filters, self.normalised)
+            shapes |= conv_layer(layer, self.filters if layer else channels, self.filters, normalised)
         self.layout = Layout(shapes)
-        initial = self.layout.pytorch_defaults(streams["init"])
+        initial = (self.layout.keras_defaults if keras else self.layout.pytorch_defaults)(streams["init"])
         self.weights = streams.send(self.layout.build(lambda name, _: initial[name])).requires_grad_()
-        self.stats = streams.send(fresh_statistics(self.depth if self.normalised else 0, self.filters))
-
-    @cached_property
-    def module(self) -> nn.Module:
-        with torch.device("meta"):
-            module = options.conv(self.filters, self.depth, self.normalised)
-        for path, view in zip(
-            dict(module.named_parameters()), self.layout.split(self.weights.detach()).values(), strict=True
-        ):
-            layer, _, name = path.rpartition(".")
-            setattr(module.get_submodule(layer), name, nn.Parameter(view))
-        self._adopt(list(module.parameters()))
-        norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
-        for norm, stats in zip(norms, self.stats, strict=True):
-            norm.running_mean, norm.running_var = stats[0], stats[1]
-            norm.num_batches_tracked = stats.new_zeros((), dtype=torch.long)
-        align_layers(module)
-        return module
-
-    def statistics(self) -> list[Tensor]:
-        return [self.stats]
-
-    def holding(self, weights: Tensor, statistics: list[Tensor]) -> Self:
-        other = copy.copy(self)
-        vars(other).pop("module", None)
-        other.weights, (other.stats,), other.parameters = weights, statistics, ()
-        return other
-
-    def of_module(self) -> Self:
-        weights = torch.cat([parameter.flatten() for parameter in self.module.parameters()])
-        running = [buffer for buffer in self.module.buffers() if buffer.is_floating_point()]
-        stats = torch.cat([weights.new_empty(0), *running])
-        return self.holding(weights, [stats.view(self.stats.shape)])
-
-    def named_tensors(self, domain: int | None = None) -> dict[str, Tensor]:
-        named = self.layout.split(self.weights)
-        for layer, (mean, variance) in enumerate(self.stats):
-            named |= {f"{layer}.mean": mean, f"{layer}.variance": variance}
-        return named
+        self.stats = streams.send(fresh_statistics(self.depth if normalised else 0, self.filters))
 
     def features(
         self,
@@ -86,46 +65,114 @@ class ConvTrunk(Trunk):
         domain: int | Tensor | None = None,
     ) -> Tensor:
         w = self.operands(trunk)
-        dtype = torch.bfloat16 if self.half else images.dtype
-        kernels = [filters_last(w[f"{layer}.kernel"], dtype) for layer in range(self.depth)]
+        kernels = self._kernels(w)
+        if self.normalised and norm is not Norm.RUNNING:
+            parts = images.chunk(batches)
+            return torch.cat(
+                [self._layers(x[None], w, kernels, norm, gates, patch_moments(x)) for x in parts]
+            )
+        return in_chunks(lambda x: self._layers(x[None], w, kernels, norm, gates), images, self.filters)
 
-        def block(x: Tensor, layer: int) -> Tensor:
+    def side_by_side(self, images: Tensor, w: Mapping[str, Tensor], moments: Moments) -> Tensor:
+        """Run several networks in one pass. Each argument has them first, and so has the flat result."""
+        x = self._layers(images, w, self._kernels(w), Norm.BATCH, None, moments)
+        return x.reshape(len(x), len(images), -1).transpose(0, 1).to(images.dtype)
+
+    def _kernels(self, w: Mapping[str, Tensor]) -> dict[int, Tensor]:
+        """Arrange the kernels for `conv`, but for one that a batch norm is folded into."""
+        layers = range(1 if self.normalised else 0, self.depth)
+        return {layer: self._arranged(w[f"{layer}.kernel"]) for layer in layers}
+
+    def _arranged(self, kernel: Tensor) -> Tensor:
+        return filters_last(kernel, torch.bfloat16 if self.half else kernel.dtype)
+
+    def _layers(
+        self,
+        images: Tensor,
+        w: Mapping[str, Tensor],
+        kernels: Mapping[int, Tensor],
+        norm: Norm,
+        gates: Tensor | None,
+        moments: Moments | None = None,
+    ) -> Tensor:
+        """Take images (networks, n, channels, H, W) to activations (n, networks * filters, H, W)."""
+        x = aligned(images)
+        for layer in range(self.depth):
             bias = w[f"{layer}.bias"]
             if layer == 0:
-                kernel, bias = self._folded(x, w, norm, dtype) if self.normalised else (kernels[0], bias)
-                return stem(aligned(x)[None], kernel, bias)
-            if self.normalised:
-                x = conv(x, kernels[layer], bias.to(dtype))
-                return pool_relu(batch_norm(x, w, layer, self.stats, layer, norm, 1))
-            return pool_relu(conv(x, kernels[layer]), bias)
-
-        def layers(x: Tensor) -> Tensor:
-            for layer in range(self.depth):
-                x = block(x, layer)
-                if gates is not None:
-                    x = x * gates[layer, :, None, None].to(dtype)
-            return x
-
-        if self.normalised and norm is not Norm.RUNNING:
-            return torch.cat([layers(batch) for batch in images.chunk(batches)])
-        return in_chunks(layers, images, self.filters)
+                x = stem(x, *(self._folded(x, w, norm, moments) if self.normalised else (kernels[0], bias)))
+            elif self.normalised:
+                # A batch's mean takes the bias away again, so only running means need it.
+                x = conv(x, kernels[layer], None if self._keras else bias.to(x.dtype))
+                x = pool_relu(batch_norm(x, w, layer, self.stats, layer, norm, 1, self._epsilon))
+            else:
+                x = pool_relu(conv(x, kernels[layer]), bias)
+            if gates is not None:
+                x = x * gates[layer, :, None, None].to(x.dtype)
+        return x
 
     def _folded(
-        self, images: Tensor, w: dict[str, Tensor], norm: Norm, dtype: torch.dtype
+        self, images: Tensor, w: Mapping[str, Tensor], norm: Norm, moments: Moments | None
     ) -> tuple[Tensor, Tensor]:
-        """The first layer's kernel and bias, with its batch norm folded in."""
-        running = self.stats[0]
-        if norm is Norm.RUNNING:
-            mean, variance = running[0] - w["0.bias"], running[1]
+        """Return the first layer's kernel and bias, with its batch norm folded in."""
+        if moments is None:
+            mean, variance = self.stats[0, 0] - w["0.bias"], self.stats[0, 1]
         else:
-            mean, variance = output_moments(w["0.kernel"], *patch_moments(images))
+            mean, variance = output_moments(w["0.kernel"], moments[0], aligned(moments[1]))
         if norm is Norm.TRACK:
-            count = images[:, 0].numel()
-            running.lerp_(
-                torch.stack([mean + w["0.bias"], variance * count / (count - 1)]).detach(), BN_MOMENTUM
-            )
-        kernel, bias = fold(w["0.kernel"], w["0.scale"], w["0.shift"], mean, variance, BN_EPSILON)
-        return filters_last(kernel, dtype), bias
+            count = images[:, :, 0].numel()
+            seen = torch.stack([mean + w["0.bias"], variance * count / (count - 1)])
+            self.stats[0].lerp_(seen.detach(), BN_MOMENTUM)
+        kernel, bias = fold(w["0.kernel"], w["0.scale"], w["0.shift"], mean, variance, self._epsilon)
+        return self._arranged(kernel), bias.flatten()
+
+    @cached_property
+    def module(self) -> nn.Module:
+        with torch.device("meta"):
+            module = stock_module(self.filters, self.depth, self.normalised)
+        for path, view in zip(
+            dict(module.named_parameters()), self.layout.split(self.weights.detach()).values(), strict=True
+        ):
+            layer, _, name = path.rpartition(".")
+            setattr(module.get_submodule(layer), name, nn.Parameter(view))
+        self._adopt(list(module.parameters()))
+        for norm in self._share_statistics(module):
+            norm.num_batches_tracked = self.stats.new_zeros((), dtype=torch.long)
+        align_layers(module)
+        return module
+
+    def _share_statistics(self, module: nn.Module) -> list[nn.BatchNorm2d]:
+        norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+        for norm, stats in zip(norms, self.stats, strict=True):
+            norm.running_mean, norm.running_var = stats[0], stats[1]
+        return norms
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {"statistics": self.stats}
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        super().load(tensors)
+        self.stats = tensors["trunk.statistics"]
+        if self.parameters:
+            self._share_statistics(self.module)
+
+    def holding(self, tensors: Mapping[str, Tensor]) -> Self:
+        other = copy.copy(self)
+        vars(other).pop("module", None)
+        other.weights, other.stats, other.parameters = tensors["trunk"], tensors["trunk.statistics"], ()
+        return other
+
+    def of_module(self) -> Self:
+        weights = torch.cat([parameter.flatten() for parameter in self.module.parameters()])
+        running = [buffer for buffer in self.module.buffers() if buffer.is_floating_point()]
+        stats = torch.cat([weights.new_empty(0), *running])
+        return self.holding({"trunk": weights, "trunk.statistics": stats.view(self.stats.shape)})
+
+    def named_tensors(self, domain: int | None = None) -> dict[str, Tensor]:
+        named = self.layout.split(self.weights)
+        for layer, (mean, variance) in enumerate(self.stats):
+            named |= {f"{layer}.mean": mean, f"{layer}.variance": variance}
+        return named
 
 
 def fresh_statistics(count: int, filters: int) -> np.ndarray:
@@ -134,22 +181,25 @@ def fresh_statistics(count: int, filters: int) -> np.ndarray:
 
 def batch_norm(
     x: Tensor,
-    w: dict[str, Tensor],
+    w: Mapping[str, Tensor],
     layer: int | str,
     stats: Tensor,
     row: int | Tensor,
     norm: Norm,
     batches: int,
+    epsilon: float = BN_EPSILON,
 ) -> Tensor:
-    scale, shift = w[f"{layer}.scale"], w[f"{layer}.shift"]
+    scale, shift = w[f"{layer}.scale"].flatten(), w[f"{layer}.shift"].flatten()
     rows = slice(row, row + 1) if isinstance(row, int) else row
     # A copy, since autograd keeps these and a later pass may update the originals.
-    running = [aligned(row) for row in stats[rows].clone()[0]]
-    mean, variance = (None, None) if norm in (Norm.BATCH, Norm.TRANSDUCTIVE) else running
-    parts = [
-        F.batch_norm(part, mean, variance, scale, shift, norm is not Norm.RUNNING, BN_MOMENTUM, BN_EPSILON)
-        for part in map(aligned, x.chunk(batches))
-    ]
+    running = [aligned(row) for row in stats[rows].clone()[0]] if norm in (Norm.TRACK, Norm.RUNNING) else []
+    mean, variance = running or (None, None)
+
+    def normalised(batch: Tensor) -> Tensor:
+        training = norm is not Norm.RUNNING
+        return F.batch_norm(aligned(batch), mean, variance, scale, shift, training, BN_MOMENTUM, epsilon)
+
+    x = torch.cat([normalised(batch) for batch in x.chunk(batches)]) if batches > 1 else normalised(x)
     if norm is Norm.TRACK:
         stats[rows] = torch.stack(running)
-    return torch.cat(parts) if batches > 1 else parts[0]
+    return x

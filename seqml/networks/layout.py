@@ -75,6 +75,17 @@ class Layout:
 
         return {name: np.broadcast_to(make(name, shape), shape) for name, shape in self.shapes.items()}
 
+    def keras_defaults(self, rng: np.random.Generator) -> dict[str, NDArray[np.float64]]:
+        """Glorot-uniform kernels, scales of 1, and zeros elsewhere."""
+
+        def make(name: str, shape: Shape) -> NDArray[np.float64] | float:
+            if not name.endswith("kernel"):
+                return float(name.endswith("scale"))
+            limit = np.sqrt(6 / ((shape[0] + shape[1]) * prod(shape[2:])))
+            return rng.uniform(-limit, limit, shape)
+
+        return {name: np.broadcast_to(make(name, shape), shape) for name, shape in self.shapes.items()}
+
 
 def conv_layer(name: int | str, inputs: int, filters: int, normalised: bool) -> dict[str, Shape]:
     shapes: dict[str, Shape] = {f"{name}.kernel": (filters, inputs, 3, 3), f"{name}.bias": (filters,)}

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, Self, TypeGuard
 
@@ -14,6 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parameter import is_lazy
 
 from seqml import global_rng
+from seqml.config.few_shot import NetworkConfig
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
 from seqml.networks.backbones.building import build_module, held_layers
@@ -22,7 +23,6 @@ from seqml.networks.layout import Layout, aligned
 from seqml.networks.norm import Norm
 from seqml.networks.statistics import PastStatistics
 from seqml.networks.trunk import Trunk
-from seqml.oldconfig import Config
 from seqml.rng import Streams
 
 NO_RECOMPUTING = (
@@ -36,12 +36,12 @@ class ModuleTrunk(Trunk):
 
     _batchwise: bool
     """Whether even in evaluation an image's features depend on its batch, or on chance."""
-    _constants: set[str]
+    _checked_constants: set[str]
     """The tensors that the first training pass must leave as they are."""
 
-    def __init__(self, config: Config, streams: Streams, domains: int = 0) -> None:
+    def __init__(self, config: NetworkConfig, streams: Streams, domains: int = 0) -> None:
         self._name, self._half = config.backbone, config.precision == "bf16"
-        self._users = "backbone" in config.supplied.sources
+        self._users = "backbone" in config.plugins.sources
         self._build(config, streams)
         module = self._module
         trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
@@ -61,14 +61,20 @@ class ModuleTrunk(Trunk):
                 "batch, as with track_running_stats=False. It needs `bn_eval: batch`, and cannot be frozen."
             )
         self._stand_ins: dict[str, Tensor] = {}
+        self._method_is_users = "method" in config.plugins.sources
+        self._frozen_as_built = {
+            name: tensor.detach().clone() if self._method_is_users else tensor.detach()
+            for name, tensor in self._others().items()
+            if self.frozen or isinstance(tensor, nn.Parameter)
+        }
         if domains < 2:
-            self._constants = set()
+            self._checked_constants = set()
         if domains and not self.frozen:
             self.past = PastStatistics.of(module, self.held, domains)
         self.set_modes(Norm.TRACK)
         align_layers(module)
 
-    def _build(self, config: Config, streams: Streams) -> None:
+    def _build(self, config: NetworkConfig, streams: Streams) -> None:
         """Make the module on the CPU, from a seed of its own, so that all devices and methods start alike."""
         images = _two_images(config)
         with global_rng.kept(streams.device), torch.no_grad():
@@ -80,7 +86,7 @@ class ModuleTrunk(Trunk):
                 for parameter in module.parameters():
                     parameter.requires_grad = False
             # What a pass adds to the attributes later is a cache, and may change.
-            self._constants = set(constants(module)) if self._users else set()
+            self._checked_constants = set(constants(module)) if self._users else set()
             held = held_layers(module)
             module.to(images).eval()
             if any(map(is_lazy, [*module.parameters(), *module.buffers()])):
@@ -131,9 +137,9 @@ class ModuleTrunk(Trunk):
         # Only the module as it stands, without batch norm, can be run again during the backward pass.
         repeatable = trunk is None and norm.trains == self._module.training and not self.normalised
         guarded = self._users and torch.is_grad_enabled() and not repeatable
-        first_training = norm.trains and torch.is_grad_enabled() and bool(self._constants)
+        first_training = norm.trains and torch.is_grad_enabled() and bool(self._checked_constants)
         with (
-            staying(self._module, self._constants) if first_training else nullcontext(),
+            staying(self._module, self._checked_constants) if first_training else nullcontext(),
             modes_kept(self._module),
             torch.autocast(images.device.type, torch.bfloat16, enabled=self._half),
             self.passes.unwatched(),
@@ -142,7 +148,7 @@ class ModuleTrunk(Trunk):
             self.set_modes(norm)
             found = [self._checked(functional_call(self._module, tensors, (aligned(x),)), x) for x in parts]
         if first_training:
-            self._constants = set()
+            self._checked_constants = set()
         if self.past and norm is Norm.TRACK and self._may_be_past(domain):
             self.past.write(domain, tensors)
         return (torch.cat(found) if len(found) > 1 else found[0]).to(images.dtype)
@@ -152,26 +158,60 @@ class ModuleTrunk(Trunk):
             self.past.write(self.domain, dict(self._module.named_buffers()))
         self.domain = domain
 
-    def statistics(self) -> list[Tensor]:
-        return [] if self.frozen else [each.detach() for each in self._others().values()]
+    def buffers(self) -> dict[str, Tensor]:
+        return {} if self.frozen else {name: buffer.detach() for name, buffer in self._module.named_buffers()}
 
-    def holding(self, weights: Tensor, statistics: list[Tensor]) -> Self:
+    def constants(self) -> dict[str, Tensor]:
+        named = dict(self._module.named_parameters()) | dict(self._module.named_buffers())
+        return {name: named[name].detach() for name in self._frozen_as_built}
+
+    def frozen_weights(self) -> dict[str, Tensor]:
+        """A pretrained model's are in its files."""
+        frozen, changed = super().frozen_weights(), self.tensors()
+        return {name: x for name, x in frozen.items() if name in changed or self._name != "pretrained"}
+
+    def without_frozen(self, named: dict[str, Tensor]) -> dict[str, Tensor]:
+        named = super().without_frozen(named)
+        if (
+            self.frozen and self._name == "pretrained"
+        ):  # Another release of its library may have other layers.
+            del named["trunk.attributes"]
+        return named
+
+    def tensors(self) -> dict[str, Tensor]:
+        """A user's method may change frozen weights too, as when it merges an adapter into them."""
+        tensors = super().tensors()
+        for name, now in self.constants().items() if self._method_is_users else ():
+            if not now.equal(self._frozen_as_built[name]):
+                tensors[f"trunk.{name}"] = now
+        return tensors
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        super().load(tensors)
+        for name, constant in self.constants().items():
+            if not constant.equal(saved := tensors.get(f"trunk.{name}", self._frozen_as_built[name])):
+                constant.copy_(saved)
+        for name in self.buffers():
+            self._module.get_buffer(name).data = tensors[f"trunk.{name}"]
+
+    def holding(self, tensors: Mapping[str, Tensor]) -> Self:
         other = copy.copy(self)
-        other.weights, other.parameters = weights, ()
-        other._stand_ins = dict(zip(self._others(), statistics, strict=False))
+        other.weights, other.parameters = tensors["trunk"], ()
+        own = {name.removeprefix("trunk."): x for name, x in tensors.items() if name.startswith("trunk.")}
+        other._stand_ins = self._frozen_as_built | own if self._method_is_users else own
         return other
 
     def of_module(self) -> Self:
         like = next(self._module.parameters(), self.weights)
         move(self._module, like)
         parts = [self._module.get_parameter(name).flatten() for name in self.layout.shapes]
-        return self.holding(torch.cat(parts) if parts else like.new_empty(0), [])
+        return self.holding({"trunk": torch.cat(parts) if parts else like.new_empty(0)})
 
     def named_tensors(self, domain: int | None = None) -> dict[str, Tensor]:
         """Under "attributes", its layers' plain numbers are JSON. "held" marks those in evaluation mode."""
         named = self.layout.split(self.weights) | self._others() | self._stand_ins | self._past_of(domain)
         numbers = {}
-        for path, own in self.attributes(copied=False).items():
+        for path, own in self.attributes().items():
             named |= {f"{path}.{name}".lstrip("."): v for name, v in own.items() if isinstance(v, Tensor)}
             numbers[path] = {
                 name: v for name, v in own.items() if name != "training" and not isinstance(v, Tensor)
@@ -223,7 +263,7 @@ class ModuleTrunk(Trunk):
         )
 
 
-def _two_images(config: Config) -> Tensor:
+def _two_images(config: NetworkConfig) -> Tensor:
     return torch.linspace(0, 1, 6 * config.image_size**2).view(2, 3, config.image_size, -1)
 
 

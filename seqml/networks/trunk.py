@@ -1,8 +1,7 @@
 """A backbone as methods see it: one flat vector of weights, of which a module's parameters are views."""
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Set
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from seqml.networks.contents import is_plain
 from seqml.networks.layout import Layout
 from seqml.networks.norm import Norm
 from seqml.networks.passes import Passes
@@ -72,12 +72,41 @@ class Trunk(ABC):
         self.domain = domain
 
     @abstractmethod
-    def statistics(self) -> list[Tensor]:
-        """Whatever training may change beside `weights`."""
+    def buffers(self) -> dict[str, Tensor]:
+        """Return what training changes beside `weights`."""
+
+    def constants(self) -> dict[str, Tensor]:
+        """Return the frozen tensors. A trial's state leaves them out, since building it gives them again."""
+        return {}
+
+    def frozen_weights(self) -> dict[str, Tensor]:
+        """Return the constants that a model needs from the store, by their names in a network."""
+        return {f"trunk.{name}": constant for name, constant in self.constants().items()}
+
+    def without_frozen(self, named: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return a network's named tensors without the constants."""
+        constants = {f"trunk.{name}" for name in self.constants()}
+        return {name: tensor for name, tensor in named.items() if name not in constants}
+
+    def layers_and_weights(self) -> dict[str, Any]:
+        """Return by name what a user's code can reach and change: the module's layers and parameters."""
+        layers = {f"layer {path}": layer for path, layer in self.module.named_modules()}
+        parameters = {f"parameter {path}": parameter for path, parameter in self.module.named_parameters()}
+        return {**layers, **parameters, "trunk": self.weights}
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Return all that training has changed by name, to be changed in place."""
+        buffers = {f"trunk.{name}": buffer for name, buffer in self.buffers().items()}
+        return {"trunk": self.weights.detach(), **buffers}
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        """Take over saved `tensors()`, so that what shared their memory when they were saved still does."""
+        self.weights.data = tensors["trunk"]
+        self._adopt(self.parameters)
 
     @abstractmethod
-    def holding(self, weights: Tensor, statistics: list[Tensor]) -> Self:
-        """The same network with other tensors."""
+    def holding(self, tensors: Mapping[str, Tensor]) -> Self:
+        """Return the same network with other `tensors()`."""
 
     @abstractmethod
     def of_module(self) -> Self:
@@ -92,15 +121,10 @@ class Trunk(ABC):
         """Shared with the copies that `holding` makes afterwards."""
         return Passes(self.weights.device)
 
-    def attributes(self, *, copied: bool = True) -> dict[str, dict[str, Any]]:
-        """What its module's layers keep outside their buffers, such as DropBlock's count of batches."""
-
-        def plain(value: Any) -> bool:
-            return type(value) in (bool, int, float) or (type(value) is Tensor and not value.requires_grad)
-
+    def attributes(self) -> dict[str, dict[str, Any]]:
+        """Return what its layers keep outside their buffers, such as DropBlock's count of batches."""
         layers = self.module.named_modules() if self.parameters or self.frozen else ()
-        found = {path: {k: v for k, v in vars(layer).items() if plain(v)} for path, layer in layers}
-        return copy.deepcopy(found) if copied else found
+        return {path: {k: v for k, v in vars(layer).items() if is_plain(v)} for path, layer in layers}
 
     def load_attributes(self, saved: dict[str, dict[str, Any]]) -> None:
         for path, attributes in saved.items():
@@ -131,9 +155,9 @@ class Trunk(ABC):
             own[place] = own[place] + _flat([direct.get(id(w)) for w in self.parameters], self.parameters)
         return tuple(own)
 
-    def _adopt(self, parameters: list[nn.Parameter]) -> None:
+    def _adopt(self, parameters: Sequence[nn.Parameter]) -> None:
         for parameter, view in zip(
-            parameters, self.layout.split(self.weights.detach()).values(), strict=True
+            parameters, self.layout.split(self.weights.detach()).values(), strict=False
         ):
             parameter.data = view
         self.parameters = tuple(parameters)

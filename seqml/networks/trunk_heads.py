@@ -1,6 +1,7 @@
 """The network of `protocol: domains`: a trunk that all domains share, and a head for each."""
 
 import copy
+import re
 from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any, Self
@@ -10,16 +11,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from seqml.config.few_shot import LearningConfig
 from seqml.networks.conv import ConvTrunk, batch_norm, fresh_statistics
 from seqml.networks.fast.layers import conv, filters_last, pool_relu
 from seqml.networks.layout import Layout, conv_layer
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
-from seqml.oldconfig import DomainsConfig
 from seqml.rng import Streams
 
 LearnerWeights = Callable[[int, np.random.Generator], Mapping[str, Any]]
+_ROW = re.compile(r"head\d+\.statistics|past\d+")
 
 
 class TrunkHeads:
@@ -27,32 +29,44 @@ class TrunkHeads:
 
     On `conv` that layer is a convolution, batch norm, ReLU and pooling, with its running means and variances
     in `head_stats`, (heads, 2, filters). On another backbone it is linear, and starts as the identity.
+    A head is made when it is first asked for.
     """
 
     def __init__(
-        self, config: DomainsConfig, streams: Streams, learner: LearnerWeights = lambda *_: {}
+        self, config: LearningConfig, streams: Streams, learner: LearnerWeights = lambda *_: {}
     ) -> None:
         # Under `bn_eval: batch`, only a user's layers may still be scored with their buffers.
-        keeps_statistics = config.bn_eval == "running" or "backbone" in config.supplied.sources
+        keeps_statistics = config.bn_eval == "running" or "backbone" in config.plugins.sources
         self.backbone: Trunk = (
-            ConvTrunk(config, streams)
+            ConvTrunk(config, streams, normalised=config.trunk_norm == "shared_bn")
             if config.backbone == "conv"
             else ModuleTrunk(config, streams, len(config.domains) if keeps_statistics else 0)
         )
         self.shared_head = config.heads != "per_domain"
+        self.head_count = 1 if self.shared_head else len(config.domains)
         self.head_kind = None if config.heads == "none" else "conv" if config.backbone == "conv" else "linear"
         width, *sides = self.backbone.shape
         self.size = width * prod(side // 2 if self.head_kind == "conv" else side for side in sides)
         """Of an embedding."""
-        self.heads: list[Tensor] = []
-        for _ in range(1 if self.shared_head else len(config.domains)):
-            parts = self._layer(width, streams["init"])
-            own = learner(self.size, streams["init"])
-            parts |= {name: np.asarray(value, float) for name, value in own.items()}
-            self.head_layout = Layout({name: value.shape for name, value in parts.items()})
-            vector = np.concatenate([value.ravel() for value in parts.values()] or [[]])
-            self.heads.append(streams.send(vector).requires_grad_())
-        self.head_stats = streams.send(fresh_statistics(len(self.heads), width * (self.head_kind == "conv")))
+        self._streams, self._learner_weights = streams, learner
+        self._generators = [copy.deepcopy(streams["init"])]
+        """For each head, the generator as the heads before it leave it."""
+        self.heads: dict[int, Tensor] = {}
+        self.head_layout = Layout({name: part.shape for name, part in self._initial_head(0).items()})
+        self.head_stats = streams.send(fresh_statistics(self.head_count, width * (self.head_kind == "conv")))
+        self.head(0)
+
+    def draw_head(self, rng: np.random.Generator) -> dict[str, Any]:
+        """Draw a head's initial weights."""
+        layer, own = self._layer(self.backbone.shape[0], rng), self._learner_weights(self.size, rng)
+        return layer | {name: np.asarray(value, float) for name, value in own.items()}
+
+    def _initial_head(self, number: int) -> dict[str, Any]:
+        while len(self._generators) <= number:
+            self._initial_head(len(self._generators) - 1)
+        parts = self.draw_head(rng := copy.deepcopy(self._generators[number]))
+        self._generators[number + 1 : number + 2] = [rng]
+        return parts
 
     def _layer(self, width: int, rng: np.random.Generator) -> dict[str, Any]:
         if self.head_kind == "conv":
@@ -73,12 +87,18 @@ class TrunkHeads:
         return self.backbone.module
 
     def head(self, domain: int | Tensor) -> Tensor:
-        """A domain's head. One that was drawn at random is a past one, which takes no gradient."""
-        if self.shared_head:
-            return self.heads[0]
-        if isinstance(domain, int):
-            return self.heads[domain]
-        return torch.stack(self.heads).detach().index_select(0, domain)[0]
+        """Return a domain's head. One that was drawn at random is a past one, which takes no gradient."""
+        if isinstance(domain, Tensor) and not self.shared_head:
+            so_far = [self.head(number) for number in range(self.backbone.domain + 1)]
+            return torch.stack(so_far).detach().index_select(0, domain)[0]
+        number = self.head_number(domain)
+        if number not in self.heads:
+            vector = np.concatenate([part.ravel() for part in self._initial_head(number).values()] or [[]])
+            self.heads[number] = self._streams.send(vector).requires_grad_()
+        return self.heads[number]
+
+    def head_number(self, domain: int | Tensor) -> int:
+        return 0 if self.shared_head else range(self.head_count)[domain]
 
     def embed(
         self, features: Tensor, domain: int | Tensor, norm: Norm, batches: int = 1, head: Tensor | None = None
@@ -96,49 +116,62 @@ class TrunkHeads:
         return sum((empty.sum() for empty in (self.trunk, head) if not len(empty)), x)
 
     def trained(self) -> list[Tensor]:
-        """The weights themselves, which may hold gradients."""
-        return [self.trunk, *self.heads]
+        """Return the weights themselves, which may hold gradients."""
+        return [self.trunk, *self.heads.values()]
 
-    def tensors(self) -> list[Tensor]:
-        """Everything that training changes, to be changed in place."""
-        return [tensor.detach() for tensor in (*self.trained(), *self.backbone.statistics(), self._own_stats)]
+    def tensors(self, domain: int | None = None) -> dict[str, Tensor]:
+        """Return all that training has changed, or what one domain uses of it, to be changed in place."""
+        tensors, past = self.backbone.tensors(), self.backbone.past
+        for number in self.heads if domain is None else [self.head_number(domain)]:
+            tensors[f"head{number}"] = self.head(number).detach()
+            tensors[f"head{number}.statistics"] = self.head_stats[number]
+        for number in range(self.backbone.domain) if past else ():
+            if domain in (None, number):
+                tensors[f"past{number}"] = past.table[number]
+        return tensors
 
-    @property
-    def _own_stats(self) -> Tensor:
-        """The statistics with a row for each head or domain. Only one of trunk and heads has such."""
-        return self.backbone.past.table if self.backbone.past else self.head_stats
+    def state(self) -> dict[str, Tensor]:
+        """Return `tensors()` to be saved: the heads themselves, and no row that brings its table along."""
+        tensors = self.tensors()
+        rows = {name: row.clone() for name, row in tensors.items() if _ROW.fullmatch(name)}
+        return tensors | rows | {f"head{number}": head for number, head in self.heads.items()}
 
-    def count_heads(self, tensors: list[Tensor]) -> int:
-        """In the `tensors()` of this network for any number of domains."""
-        return len(tensors) - len(self.tensors()) + len(self.heads)
+    def load(self, state: Mapping[str, Tensor], domain: int) -> None:
+        """Take over a state that was saved during that domain."""
+        self.backbone.load(state)
+        self._take_heads(state, domain)
 
-    def fitted(self, tensors: list[Tensor]) -> list[Tensor]:
-        """Such tensors without the heads that this one lacks, and with copies of those that they lack."""
-        theirs, ours = self.count_heads(tensors), len(self.heads)
-        heads = [
-            *tensors[1 : 1 + min(theirs, ours)],
-            *(head.detach().clone() for head in self.heads[theirs:]),
-        ]
-        stats = torch.cat([tensors[-1][: len(self._own_stats)], self._own_stats[len(tensors[-1]) :]])
-        return [tensors[0], *heads, *tensors[1 + theirs : -1], stats]
-
-    def holding(self, tensors: list[Tensor], domain: int) -> Self:
-        """The same network with copies of `tensors()`, which were taken during that domain."""
-        other, count = copy.copy(self), len(self.heads)
-        other.backbone = self.backbone.holding(tensors[0], tensors[1 + count : -1])
-        other.heads, other.backbone.domain = tensors[1 : 1 + count], domain
-        if self.backbone.past:
-            other.backbone.past = copy.copy(self.backbone.past)
-            other.backbone.past.table = tensors[-1]
-        else:
-            other.head_stats = tensors[-1]
+    def holding(self, tensors: Mapping[str, Tensor], domain: int) -> Self:
+        """Return the same network with other `tensors()`, which were taken during that domain."""
+        other = copy.copy(self)
+        other.backbone = self.backbone.holding(tensors)
+        other.backbone.past = copy.copy(self.backbone.past)
+        other._take_heads(tensors, domain)
         return other
 
+    def _take_heads(self, tensors: Mapping[str, Tensor], domain: int) -> None:
+        self.backbone.domain = domain
+        numbers = range(self.head_count)
+        self.heads = {number: tensors[f"head{number}"] for number in numbers if f"head{number}" in tensors}
+        self.head_stats = _with_rows(self.head_stats, tensors, "head{}.statistics")
+        if past := self.backbone.past:
+            past.table = _with_rows(past.table, tensors, "past{}")
+
     def named_tensors(self, domain: int | None = None) -> dict[str, Tensor]:
-        """All weights. The trunk's statistics are those of `domain`, by default the current one."""
+        """Return all weights, layer by layer. The trunk's statistics are those of `domain`."""
         named = {f"trunk.{name}": part for name, part in self.backbone.named_tensors(domain).items()}
-        for number, (head, (mean, variance)) in enumerate(zip(self.heads, self.head_stats, strict=True)):
+        for number, head in self.heads.items():
             parts = self.head_layout.split(head)
-            parts |= {"conv.mean": mean, "conv.variance": variance} if self.head_kind == "conv" else {}
+            if self.head_kind == "conv":
+                parts["conv.mean"], parts["conv.variance"] = self.head_stats[number]
             named |= {f"head{number}.{name}": part for name, part in parts.items()}
         return named
+
+
+def _with_rows(table: Tensor, tensors: Mapping[str, Tensor], name: str) -> Tensor:
+    """Return a copy of the table, with those of its rows replaced that `tensors` has."""
+    table = table.clone()
+    for number in range(len(table)):
+        if (row := tensors.get(name.format(number))) is not None:
+            table[number] = row
+    return table

@@ -1,4 +1,4 @@
-"""Finds a trial's backbone, learner, method and augmentations by name: ours, or a user's `module:Name`."""
+"""Finds a trial's protocol and parts by name: ours, or a user's `module:Name`."""
 
 import inspect
 import re
@@ -13,19 +13,18 @@ from typing import Any
 
 from pydantic import create_model
 
-from seqml.config.fields import Options, suggestion
+from seqml.config.fields import BackboneOptions, Options, suggestion
+from seqml.deferred import torch
 from seqml.errors import InputError
-from seqml.learners.base import Learner
-from seqml.methods.base import Method
-from seqml.networks.backbones.options import BackboneOptions
 from seqml.plugins.discovery import nearby_code
 from seqml.plugins.guard import guarded
 from seqml.plugins.inline import import_name
 from seqml.plugins.user_code import UserCode
 
 BUILT_IN = {
+    "protocol": {"tasks": "protocols.tasks.loop:Tasks", "domains": "protocols.domains.loop:Domains"},
     "backbone": {
-        "conv": "networks.backbones.options:conv",
+        "conv": "networks.backbones.conv:conv",
         "resnet12": "networks.backbones.resnet12:resnet12",
         "pretrained": "networks.backbones.pretrained:pretrained",
     },
@@ -56,9 +55,10 @@ BUILT_IN = {
     },
     "augment": {"crop": "data.augment:crop", "flip": "data.augment:flip", "jitter": "data.augment:jitter"},
 }
-BASES: dict[str, type] = {"learner": Learner, "method": Method}
+BASES = {"protocol": "seqml:Protocol", "learner": "seqml:Learner", "method": "seqml:Method"}
 """The other kinds are functions."""
 HOOKS = {
+    "protocol": ["Options", "setup", "lower_is_better"],
     "learner": ["Options", "initial_weights", "fixed_ways", "pools_episodes"],
     "method": [
         *("Options", "setup", "begin_domain", "steps", "step", "loss", "update_trunk", "end_domain"),
@@ -112,9 +112,9 @@ def definition(kind: str, name: str, code: UserCode | None = None) -> Any:
         return resolve_name(f"seqml.{BUILT_IN[kind][name]}")
     assert code
     module, attribute = name.split(":")
-    with blamed(f"{kind}: importing failed", code, module), guarded(code):
+    with blamed(f"{kind}: importing failed", code, module), guarded(code), _seeded():
         members = vars(resolve_name(f"{module}:"))
-    base = BASES.get(kind)
+    base = resolve_name(BASES[kind]) if kind in BASES else None
     fitting = {
         key: each
         for key, each in members.items()
@@ -132,6 +132,17 @@ def definition(kind: str, name: str, code: UserCode | None = None) -> Any:
     if base:
         _check_hooks(kind, fitting[attribute], code)
     return fitting[attribute]
+
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """Let every import draw the same numbers, so that a resumed trial finds its modules as they were."""
+    from seqml import global_rng
+
+    host = torch.device("cpu")
+    with global_rng.kept(host):
+        global_rng.seed_all(0, host)
+        yield
 
 
 def _check_hooks(kind: str, own: type, code: UserCode) -> None:
@@ -166,7 +177,7 @@ def options_class(kind: str, name: str, code: UserCode | None = None) -> type[Op
         options = getattr(found, "Options", Options)
     if not (isinstance(options, type) and issubclass(options, Options)):
         raise InputError(f"{kind}: {attribute}.Options should be a subclass of seqml.{kind.title()}Options")
-    if "name" in options.model_fields:
+    if "name" in options.model_fields and kind != "protocol":
         raise InputError(f"{kind}: {attribute} cannot have an option `name`, which names the {kind} itself")
     return options
 

@@ -1,1 +1,1 @@
-"""The two experiments: sequences of tasks, and sequences of domains."""
+"""Experiments. Each has its own settings, training, scores, metrics and model."""

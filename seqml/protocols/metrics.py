@@ -178,16 +178,17 @@ def summarise(matrix: Matrix, ways: int | None = None) -> dict[str, float | None
     return figures if ways is None else figures | fit_decay(mean_curve(matrix), ways).figures()
 
 
-def further(scores: Mapping[str, Any], domains: Sequence[str] = ()) -> dict[str, float | None]:
-    """The figures beside `summarise`, for both splits. A domain that comes twice has its later place's."""
-    figures: dict[str, float | None] = {}
-    for prefix in ("", "val_") if "val_matrix" in scores else ("",):
-        matrix = scores[f"{prefix}matrix"]
-        own = {"forgetting": forgetting(matrix), "worst_acc": min(matrix[-1])}
-        own |= {f"acc.{name}": value for name, value in zip(domains, matrix[-1], strict=False)}
-        if (forward := scores.get(f"{prefix}forward_matrix")) is not None:
-            own["fwt"] = fwt(forward)
-        if unseen := scores.get(f"{prefix}unseen"):
-            own["unseen_acc"] = fmean(unseen)
-        figures |= {prefix + name: value for name, value in own.items()}
+def of_split(
+    scores: Mapping[str, Any], split: str, *, ways: int | None = None, domains: Sequence[str] = ()
+) -> dict[str, float | None]:
+    """Return all figures of "val" or "test". A domain that comes twice has its later place's."""
+    prefix = "val_" if split == "val" else ""
+    if (matrix := scores.get(f"{prefix}matrix")) is None:
+        return dict.fromkeys(summarise(scores["matrix"], ways))
+    figures = summarise(matrix, ways) | {"forgetting": forgetting(matrix), "worst_acc": min(matrix[-1])}
+    figures |= {f"acc.{name}": value for name, value in zip(domains, matrix[-1], strict=False)}
+    if (forward := scores.get(f"{prefix}forward_matrix")) is not None:
+        figures["fwt"] = fwt(forward)
+    if unseen := scores.get(f"{prefix}unseen"):
+        figures["unseen_acc"] = fmean(unseen)
     return figures

@@ -9,14 +9,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from seqml.checks import check_data
 from seqml.config.fields import Settings, validate
 from seqml.config.keys import flatten
-from seqml.data import load
-from seqml.deferred import torch
 from seqml.errors import DataWarning, InputError
 from seqml.plugins.registry import BUILT_IN
-from seqml.runtime.resolving import order_domains, resolve
+from seqml.protocols.resolving import resolve
 from seqml.runtime.result import Result
 
 
@@ -47,9 +44,8 @@ def train(
         config = resolve({key: value for key, value in settings.items() if key != "seed"})
         data = data or os.environ.get("SEQML_DATA") or None
         root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
-        datasets = {name: load(name, config.image_size, root) for name in config.datasets}
-        config = order_domains(config, datasets)
-        check_data(config, datasets)
+        datasets = {name: config.load_dataset(name, root) for name in config.datasets}
+        config = config.fitted(datasets)
         for name, dataset in datasets.items():
             for caution in dataset.cautions():
                 warnings.warn(f"{name}: {caution}", DataWarning, stacklevel=2)
@@ -63,14 +59,14 @@ def train(
 
 @contextmanager
 def _process_kept(settings: Mapping[str, Any]) -> Iterator[None]:
-    """A user's module may flip torch's switches or seed its generators on import, before the trial."""
+    """A user's module may flip torch's switches on import, before the trial."""
     flat = flatten(settings)
     if not any(
         mark in str(flat.get(key)) for key in BUILT_IN for mark in ":<"
     ):  # module:Name, or <class ...>
         yield
         return
-    from seqml import global_rng, torch_flags
+    from seqml import torch_flags
 
-    with torch_flags.kept(), global_rng.kept(torch.device("cpu")):
+    with torch_flags.kept():
         yield

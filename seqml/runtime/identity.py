@@ -2,30 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from seqml.data.dataset import Dataset
-from seqml.oldconfig import Config
+from seqml.protocols.staged import Datasets, ProtocolConfig
 
 
-def trial_id(config: Config, seed: int, datasets: Mapping[str, Dataset]) -> str:
-    """A hash of the changed settings, the seed, and the content of data, code and files; never of paths."""
-    data = [data_key(config, datasets[name]) for name in config.datasets]
-    return digest({"settings": identifying(config), "seed": seed, "data": data})
-
-
-def identifying(config: Config) -> dict[str, Any]:
-    settings = {k: v for k, v in config.changed().items() if k not in ("dataset", "domains", "rotations")}
-    settings |= {"unseen": len(settings["unseen"])} if "unseen" in settings else {}
-    settings |= {f"{key} source": source for key, source in config.supplied.sources.items()}
-    return settings | config.supplied.files("digest")
-
-
-def data_key(config: Config, dataset: Dataset) -> list[Any]:
-    return [dataset.fingerprint, config.rotates(dataset)]
+def trial_id(config: ProtocolConfig, seed: int, datasets: Datasets) -> str:
+    """Hash the changed settings, the seed, and the content of data, code and files; never their paths."""
+    return digest({"settings": config.identifying(), "seed": seed, "data": config.data_keys(datasets)})
 
 
 def digest(value: Any) -> str:

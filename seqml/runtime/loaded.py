@@ -27,7 +27,7 @@ from seqml.plugins.registry import blamed
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from seqml.oldconfig import Config
+    from seqml.protocols.staged import ProtocolConfig
 
 ROUNDING = 1e-5
 """A table of sines or a resized embedding may differ by this share between two processors."""
@@ -50,25 +50,25 @@ class Loaded:
         return all(abs(ours - theirs) <= ROUNDING * norm for (ours, norm), (theirs, _) in pairs)
 
 
-def with_loaded(config: Config, known: dict[str, Loaded]) -> Config:
+def with_loaded(config: ProtocolConfig, known: dict[str, Loaded]) -> ProtocolConfig:
     """Return the config with what its backbone loads. `known` keeps that for others that are built alike.
 
     A built-in backbone loads only files that are in the trial's id.
     """
-    supplied = config.supplied
-    if "backbone" not in supplied.sources:
+    plugins = config.plugins
+    if "backbone" not in plugins.sources:
         return config
-    settings = config.flat() | supplied.files("digest")
+    settings = config.flat() | plugins.files("digest")
     own = {key: value for key, value in settings.items() if key.partition(".")[0] == "backbone"}
-    key = json.dumps([own, config.image_size, supplied.sources["backbone"]], sort_keys=True)
+    key = json.dumps([own, settings["image_size"], plugins.sources["backbone"]], sort_keys=True)
     if key not in known:
         known[key] = _find(config)
-    return config.model_copy(update={"supplied": replace(supplied, loaded=known[key])})
+    return config.model_copy(update={"plugins": replace(plugins, loaded=known[key])})
 
 
-def checking_loaded(config: Config) -> Config:
+def checking_loaded(config: ProtocolConfig) -> ProtocolConfig:
     """Return the config with a backbone that is refused if it loads other weights than it did in the plan."""
-    if not (planned := config.supplied.loaded):
+    if not (planned := config.plugins.loaded):
         return config
 
     def check(module: nn.Module) -> None:
@@ -85,7 +85,7 @@ def checking_loaded(config: Config) -> Config:
 
 
 @contextmanager
-def weights_restored(config: Config) -> Iterator[Config]:
+def weights_restored(config: ProtocolConfig) -> Iterator[ProtocolConfig]:
     """Undo a rehearsal's training, since a backbone's function may return the same layers every time."""
     kept: list[tuple[nn.Module, dict[str, Any]]] = []
 
@@ -95,7 +95,7 @@ def weights_restored(config: Config) -> Iterator[Config]:
         kept.append((module, {name: each.detach().clone() for name, each in tensors if not is_lazy(each)}))
 
     try:
-        yield _after_build(config, keep) if "backbone" in config.supplied.sources else config
+        yield _after_build(config, keep) if "backbone" in config.plugins.sources else config
     finally:
         for module, values in reversed(kept):
             for name, tensor in (*module.named_parameters(), *module.named_buffers()):
@@ -103,7 +103,7 @@ def weights_restored(config: Config) -> Iterator[Config]:
                     tensor.data = values[name]
 
 
-def _after_build(config: Config, listener: Callable[[nn.Module], None]) -> Config:
+def _after_build(config: ProtocolConfig, listener: Callable[[nn.Module], None]) -> ProtocolConfig:
     """Return the config with a backbone's function that shows `listener` each module that it makes."""
     build = config.definition("backbone")
 
@@ -116,7 +116,7 @@ def _after_build(config: Config, listener: Callable[[nn.Module], None]) -> Confi
     return config.model_copy(update={"backbone_function": heard})
 
 
-def _find(config: Config) -> Loaded:
+def _find(config: ProtocolConfig) -> Loaded:
     """Build a user's backbone under two seeds, and describe what the two have in common."""
     from seqml import global_rng
     from seqml.networks.backbones.building import build_module
@@ -154,10 +154,10 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
     return vectors
 
 
-def _fetched(module: nn.Module, config: Config) -> tuple[str, ...]:
+def _fetched(module: nn.Module, config: ProtocolConfig) -> tuple[str, ...]:
     functions = (getattr(type(layer), "forward", None) for layer in module.modules())
     files = {each.__code__.co_filename for each in functions if isinstance(each, FunctionType)}
-    files -= {source.file for source in config.supplied.code.sources}
+    files -= {source.file for source in config.plugins.code.sources}
     return tuple(
         sorted(checksum(Path(file)) for file in files if not is_library(file) and Path(file).is_file())
     )

@@ -26,10 +26,10 @@ from seqml.networks.fast.lookup import EPISODES_AT_ONCE, FROZEN_AT_ONCE, FrozenS
 from seqml.networks.norm import Norm
 from seqml.oldconfig import Config
 from seqml.protocols.domains import DomainsRun
+from seqml.protocols.domains.scoring import accuracy, evaluation_episodes
 from seqml.protocols.run import Diverged
-from seqml.protocols.scoring import accuracy, evaluation_episodes
-from seqml.protocols.seqfomaml import adapt
 from seqml.protocols.tasks import TasksRun, evaluation_sequence
+from seqml.protocols.tasks.seqfomaml import adapt
 from seqml.runtime.provenance import provenance
 from seqml.runtime.result import Result
 from seqml.runtime.timing import StageTiming, Timing, data_bytes
@@ -79,7 +79,7 @@ class Pilot:
     def time(self, config: Config, seed: int, datasets: Mapping[str, Dataset]) -> Timing:
         omitted = max(0, config.flat().get(FISHER, 0) - FISHER_TASKS)
         if omitted:
-            config = config.of(config.flat() | {FISHER: FISHER_TASKS}, config.supplied)
+            config = config.of(config.flat() | {FISHER: FISHER_TASKS}, config.plugins)
         run = start(config, seed, datasets, self.device, alive=self._beat)
         assert isinstance(run, DomainsRun | TasksRun)
         samplers = [

@@ -14,8 +14,8 @@ from typing import Any
 import seqml
 from seqml.data.dataset import Dataset
 from seqml.devices import fast_gpu
-from seqml.oldconfig import Config
 from seqml.plugins.libraries import installed_versions
+from seqml.protocols.staged import ProtocolConfig
 from seqml.runtime.identity import code_hash
 from seqml.runtime.revisions import revisions
 from seqml.runtime.seal import edits
@@ -23,20 +23,22 @@ from seqml.runtime.seal import edits
 LIBRARIES = ("torch", "numpy", "scipy", "pillow", "ray")
 
 
-def provenance(config: Config, datasets: Mapping[str, Dataset], device: str, threads: int) -> dict[str, Any]:
+def provenance(
+    config: ProtocolConfig, datasets: Mapping[str, Dataset], device: str, threads: int
+) -> dict[str, Any]:
     """`device` is "cpu" or the GPU's model name."""
-    code, supplied = config.code, config.supplied
+    code, plugins = config.code, config.plugins
     imported = installed_versions(name for name, _ in code.libraries) if code else {}
+    libraries = [*LIBRARIES, "transformers"] if config.flat().get("backbone") == "pretrained" else LIBRARIES
     return {
         "code": code_hash(),
         "revisions": revisions(config),
         "edits": edits(),
         "method_source": code.digest if code else None,
-        "sources": dict(supplied.sources),
-        "loaded": supplied.loaded.digest if supplied.loaded else None,
-        "assets": {key: asset.digest for key, asset in supplied.assets.items()},
-        "versions": dict(_versions(*LIBRARIES, *["transformers"] * (config.backbone == "pretrained")))
-        | imported,
+        "sources": dict(plugins.sources),
+        "loaded": plugins.loaded.digest if plugins.loaded else None,
+        "assets": {key: asset.digest for key, asset in plugins.assets.items()},
+        "versions": _versions(*libraries) | imported,
         "commit": commit(),
         "image": image(),
         "platform": f"{platform.system()} {platform.machine()}",

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from seqml.runtime.curve_points import frame
+from seqml.runtime.state import State
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,11 +22,13 @@ class Result:
     scores: dict[str, Any] = field(default_factory=dict, repr=False)
     curves: dict[str, Any] = field(default_factory=dict, repr=False)
     weights: bytes | None = field(default=None, repr=False)
-    """The final weights, as a safetensors file."""
+    """The trained weights, as a safetensors file."""
     provenance: dict[str, Any] = field(default_factory=dict, repr=False)
     seconds: float = 0.0
     error: str | None = None
     traceback: str | None = field(default=None, repr=False)
+    frozen_weights: bytes | None = field(default=None, repr=False)
+    """Those of a backbone that training leaves alone, likewise. A pretrained model's stay in its files."""
 
     def curves_frame(self) -> "pd.DataFrame":
         """`curves` with a row for each point, in the columns of `tune.load(name).curves`."""
@@ -43,3 +46,6 @@ class Checkpoint:
     fraction: float
     seconds: float
     provenance: dict[str, Any] = field(repr=False)
+
+    def unpack(self, packer: Any) -> Any:
+        return packer.unpack(State.from_bytes(self.state))

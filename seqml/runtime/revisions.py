@@ -6,8 +6,8 @@ from typing import Any
 
 from seqml.config.keys import PARTS, flatten
 from seqml.corrections import CORRECTIONS, revision
-from seqml.oldconfig import Config
-from seqml.plugins.registry import BASES, BUILT_IN, definition
+from seqml.plugins.registry import BUILT_IN, definition
+from seqml.protocols.staged import ProtocolConfig
 from seqml.runtime.seal import edits
 
 OWNS_PARAMETERS = re.compile(r"\bnn\b(?!\.functional| import functional)|Parameter|requires_grad|deepcopy")
@@ -17,6 +17,8 @@ OWNS_PARAMETERS = re.compile(r"\bnn\b(?!\.functional| import functional)|Paramet
 def parts(settings: Mapping[str, Any]) -> list[str]:
     """Those that a trial uses, going by its `nested` settings. A user's code is no part of seqml."""
     protocol, flat = settings.get("protocol"), flatten(settings)
+    if protocol not in BUILT_IN["protocol"]:
+        return ["own protocol"]
     used = ["sampling", "decoding", f"network {protocol}", f"protocol {protocol}"]
     named = [(kind, flat.get(kind)) for kind in PARTS] + [
         ("augment", each) for each in flat.get("augment", ())
@@ -38,29 +40,29 @@ def _cases(flat: Mapping[str, Any]) -> dict[str, bool]:
     }
 
 
-def revisions(config: Config) -> dict[str, int]:
+def revisions(config: ProtocolConfig) -> dict[str, int]:
     used = parts(config.nested())
-    for kind in (kind for kind in BASES if kind in config.supplied.sources):
+    for kind in (kind for kind in ("learner", "method") if kind in config.plugins.sources):
         own = config.definition(kind)
         used += [f"{kind} {name}" for name in BUILT_IN[kind] if issubclass(own, definition(kind, name))]
-    if "method" in config.supplied.programs and OWNS_PARAMETERS.search(
-        config.supplied.programs["method"].text
-    ):
+    if "method" in config.plugins.programs and OWNS_PARAMETERS.search(config.plugins.programs["method"].text):
         used.append("method parameters")
+    if "method" in config.plugins.sources and vars(config.definition("method")).get("plain_first_domain"):
+        used.append("method first domain")
     return {part: revision(part) for part in used}
 
 
-def has_other_weights(provenance: Mapping[str, Any], config: Config) -> bool:
+def has_other_weights(provenance: Mapping[str, Any], config: ProtocolConfig) -> bool:
     """Whether a result or checkpoint began from other weights than its backbone loads now."""
-    then, now = provenance.get("loaded"), config.supplied.loaded
+    then, now = provenance.get("loaded"), config.plugins.loaded
     return bool(then and now and then != now.digest)
 
 
-def why_stale(provenance: Mapping[str, Any], config: Config) -> Iterator[str]:
+def why_stale(provenance: Mapping[str, Any], config: ProtocolConfig) -> Iterator[str]:
     """Each reason why this code may not give the numbers of a result or checkpoint."""
     if provenance["edits"] != edits():
         yield "this checkout of seqml/ is edited" if edits() else "an edited checkout of seqml/ was used"
-    if (loaded := config.supplied.loaded) and not loaded.constant and not provenance.get("loaded"):
+    if (loaded := config.plugins.loaded) and not loaded.constant and not provenance.get("loaded"):
         yield "the weights that its backbone loaded were not recorded, and may have changed"
     for part, now in revisions(config).items():
         then = provenance["revisions"].get(part, 1)

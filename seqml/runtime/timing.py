@@ -63,8 +63,8 @@ def shape(config: Config, datasets: Mapping[str, Dataset]) -> str:
 
     Of a rate or weight of ours it matters only whether it is 0. A user's option may mean anything.
     """
-    supplied = config.supplied
-    own = tuple(f"{key}." for key in supplied.sources)
+    plugins = config.plugins
+    own = tuple(f"{key}." for key in plugins.sources)
     settings = {
         key: bool(value) if isinstance(value, float) and not key.startswith(own) else value
         for key, value in config.flat().items()
@@ -72,7 +72,7 @@ def shape(config: Config, datasets: Mapping[str, Dataset]) -> str:
     }
     colours = sorted(datasets[name].splits["test"].images.shape[3] for name in config.datasets)
     data = len(getattr(config, "domains", ())), colours
-    return json.dumps([settings, data, dict(supplied.sources)], sort_keys=True)
+    return json.dumps([settings, data, dict(plugins.sources)], sort_keys=True)
 
 
 def data_bytes(datasets: Mapping[str, Dataset]) -> int:

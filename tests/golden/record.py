@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
-from seqml.runtime.resolving import resolve
-from seqml.runtime.revisions import revision, revisions
+from seqml.corrections import revision
+from seqml.protocols.resolving import resolve
+from seqml.runtime.revisions import revisions
 from seqml.runtime.seal import seal
 from tests.golden.figures import CASES, TRIALS, moved
 

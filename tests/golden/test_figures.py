@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from seqml.methods.er import ER
+from seqml.protocols.resolving import resolve
 from seqml.runtime import revisions
-from seqml.runtime.resolving import resolve
 from seqml.runtime.seal import SEAL, edits, logic_hash
 from tests.golden.figures import CASES, TRIALS, moved
 from tests.golden.record import FILE, raised, update

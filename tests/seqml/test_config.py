@@ -2,11 +2,11 @@ import pickle
 from dataclasses import replace
 
 import pytest
-
 from seqml.checks import check_data
+
 from seqml.errors import InputError
+from seqml.protocols.resolving import resolve, resolve_cell
 from seqml.runtime.identity import trial_id
-from seqml.runtime.resolving import resolve, resolve_cell
 from tests import tiny
 
 DOMAINS = {"protocol": "domains"}

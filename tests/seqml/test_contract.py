@@ -12,9 +12,9 @@ import safetensors.torch
 import torch
 
 from seqml.errors import InputError
-from seqml.model import Model
 from seqml.plugins.registry import BUILT_IN
-from seqml.runtime.resolving import resolve
+from seqml.protocols.model import Model
+from seqml.protocols.resolving import resolve
 from tests import tiny
 
 BACKBONES = {

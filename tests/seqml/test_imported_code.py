@@ -15,8 +15,8 @@ from zipfile import ZipFile
 import pytest
 
 from seqml.errors import InputError
-from seqml.runtime.resolving import resolve
-from seqml.runtime.stages import Offer, trainings
+from seqml.protocols.resolving import resolve
+from seqml.runtime.stages import trainings
 from tests import tiny
 from tests.tune.sweeps import DOMAINS, sweep_of
 from tune.planning.plan import make_plan
@@ -226,9 +226,7 @@ def test_a_package_from_elsewhere_is_imported_once_in_a_process(far):
 def test_also_if_a_script_has_imported_it_first(far):
     write(far / "lab.py", COUNTED)
     method("from lab import VALUE")
-    script = (
-        f"import sys; sys.path.append('{far}'); import lab, seqml.runtime.resolving as r; r.resolve({TRIAL})"
-    )
+    script = f"import sys; sys.path.append('{far}'); import lab, seqml.protocols.resolving as r; r.resolve({TRIAL})"
     time.sleep(1.1)  # A process's start is known to a second.
     subprocess.run([sys.executable, "-c", script], check=True)
     assert Path("imports").read_text() == "x"
@@ -249,7 +247,7 @@ def test_a_rehearsal_leaves_the_weights_that_a_module_holds(far):
     )
     write("net.py", "import lab\ndef build(k: int = 0): return lab.NET")
     jobs = plan(tiny.on("net:build", DOMAINS), **{"backbone.k": [1, 2]}).fixed()
-    assert len({job.config.supplied.loaded for job, _ in jobs}) == 1
+    assert len({job.config.plugins.loaded for job, _ in jobs}) == 1
 
 
 def test_an_edit_reaches_a_trial_through_a_module_that_was_imported_once(far):

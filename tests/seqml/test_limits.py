@@ -3,7 +3,7 @@ import pytest
 from seqml import limits
 from seqml.errors import InputError
 from seqml.plugins.registry import BUILT_IN
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from tests import tiny
 
 DOMAINS = {"protocol": "domains"}

@@ -11,8 +11,8 @@ import torch
 
 import seqml
 from seqml.errors import InputError
-from seqml.model import Model
-from seqml.runtime.resolving import resolve
+from seqml.protocols.model import Model
+from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.tiny import DOMAINS, RESNET, TASKS, close
 

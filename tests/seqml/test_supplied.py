@@ -10,8 +10,8 @@ import seqml
 from seqml.errors import InputError
 from seqml.methods.er import ER
 from seqml.plugins.assets import Lookup
+from seqml.protocols.resolving import resolve
 from seqml.runtime.identity import trial_id
-from seqml.runtime.resolving import resolve
 from tests import tiny
 
 READER = """
@@ -47,7 +47,7 @@ def test_a_file_is_in_the_id_by_its_content_and_is_found_beside_the_sweep_file(t
         identity(settings | {"method.more": [name, "b.txt"]}) for name in ("a.txt", "b.txt", "beside/a.txt")
     ]
     assert listed[0] == listed[1] != listed[2]
-    asset = resolve(a).supplied.assets["method.table"]
+    asset = resolve(a).plugins.assets["method.table"]
     (tmp_path / "a.txt").write_text("3")
     assert identity(a) != before
     with pytest.raises(InputError, match=r"a\.txt has changed since the sweep was planned"):

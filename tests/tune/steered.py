@@ -64,4 +64,4 @@ class Steered(ER):
 
 
 class Sharing(Steered):
-    shares_beginnings = True
+    shares_stage_cache = True

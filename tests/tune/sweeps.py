@@ -3,7 +3,7 @@
 import json
 from functools import partial
 
-from seqml.protocols.metrics import further, mean_curve, summarise
+from seqml.protocols.metrics import mean_curve, of_split
 from seqml.runtime.provenance import provenance as origin
 from seqml.runtime.result import Result
 from tune.storage import files
@@ -62,9 +62,9 @@ def scripted(job, matrix=((60.0,), (50.0, 70.0)), status="done", **provenance):
     scores = {"matrix": matrix, "val_matrix": matrix}
     if tasks:
         scores |= {"mean_curve": mean_curve(matrix), "val_mean_curve": mean_curve(matrix)}
-    metrics = summarise(matrix, job.config.ways if tasks else None)
+    ways, domains = job.config.ways if tasks else None, getattr(job.config, "domains", ())
+    metrics = of_split(scores, "test", ways=ways, domains=domains)
     metrics |= {f"val_{name}": value for name, value in metrics.items()}
-    metrics |= further(scores, getattr(job.config, "domains", ()))
     return Result(**common, metrics=metrics, scores=scores, weights=b"weights")
 
 
@@ -113,7 +113,7 @@ def run_here(queue, resources, launch):
             save,
             queue.note,
             queue.checkpoint(job),
-            offer=queue.offer(job),
+            stages=queue.stages(job),
             share=partial(queue.staged, job),
         )
         queue.finished(job, run_trial(job.config, job.seed, job.datasets, checkpoints=checkpoints))

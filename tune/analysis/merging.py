@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from seqml.oldconfig import SHAPE
+from seqml.config.keys import SHAPE
 from tune.analysis.cell_results import HASH, SWEEP
 from tune.analysis.contents import Contents, contents, joined, respelt
 from tune.planning.matching import ORDER, SweptCell, baselines_for, values_of

@@ -6,8 +6,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from seqml.oldconfig import SHAPE
-from seqml.runtime.resolving import resolve
+from seqml.config.keys import SHAPE
+from seqml.protocols.resolving import resolve
 from tune.analysis.cell_results import CellResults
 
 CREDIT = "Published figures: “Towards learning to remember in meta learning of sequential domains”"

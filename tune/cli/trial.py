@@ -69,7 +69,7 @@ def train(
 
 
 def _train_settings(arguments: list[str], data: Path | None, device: str | None, threads: int) -> Result:
-    from seqml.runtime.resolving import resolve
+    from seqml.protocols.resolving import resolve
     from tune.planning.blame import advised
     from tune.spec.overrides import read_pairs
 

@@ -15,8 +15,8 @@ from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.devices import UnusableGpu, choose_device
 from seqml.networks.fast.cuda_graph import EAGER_STEPS
 from seqml.networks.fast.layers import gpu_kernels
-from seqml.oldconfig import Config
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
+from seqml.protocols.staged import ProtocolConfig
 from seqml.runtime.trial import run_trial, start
 from seqml.torch_flags import torch_settings
 from tune.doctor.checks import ANSWER
@@ -76,7 +76,7 @@ def step_seconds(device: str, settings: dict[str, Any]) -> float:
     return (time.perf_counter() - began) / steps
 
 
-def _noisy_pictures(config: Config) -> dict[str, Dataset]:
+def _noisy_pictures(config: ProtocolConfig) -> dict[str, Dataset]:
     """A random picture for each class, with other noise in each copy."""
     rng, classes, count = np.random.default_rng(0), 2 * config.ways, config.shots + config.queries
     shape = config.image_size, config.image_size, 1 if config.protocol == "tasks" else 3

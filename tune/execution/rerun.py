@@ -9,10 +9,8 @@ from typing import Any
 
 from safetensors import SafetensorError, deserialize
 
-import seqml.data
-from seqml.checks import check_data
 from seqml.errors import InputError
-from seqml.oldconfig import Config
+from seqml.protocols.staged import ProtocolConfig
 from seqml.runtime.loaded import with_loaded
 from seqml.runtime.result import Result
 from tune.storage.result_file import WEIGHTS, ResultFile, attachments
@@ -29,7 +27,7 @@ class Comparison:
 
 
 def recompute(
-    config: Config,
+    config: ProtocolConfig,
     stored: ResultFile,
     data: Path | None,
     device: str | None,
@@ -37,8 +35,8 @@ def recompute(
     progress: Callable[[float], None],
 ) -> Result:
     """On the stored trial's kind of device and number of threads, unless others are given."""
-    datasets = {name: seqml.data.load(name, config.image_size, data) for name in config.datasets}
-    check_data(config, datasets)
+    datasets = {name: config.load_dataset(name, data) for name in config.datasets}
+    config.fitted(datasets)  # to refuse data that cannot supply it
 
     from seqml.runtime.trial import run_trial
 
@@ -69,7 +67,7 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
                 old = b""  # it is damaged
             if old is None:
                 absent.append(name)
-            elif old != content and not (name == WEIGHTS and _within(old, content)):
+            elif old != content and not (name == WEIGHTS and _comes_again(old, result)):
                 differences.append(f"{name} differs")
     origin = {
         key: value for key, value in stored.provenance.items() if key not in ("stages", "reused", "fresh")
@@ -83,10 +81,15 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
     return Comparison(differences, provenance, absent)
 
 
-def _within(old: bytes, new: bytes) -> bool:
-    """Whether `new` has every tensor of `old`."""
+def _comes_again(weights: bytes, result: Result) -> bool:
+    """Whether the result has each of these tensors. Of a method's own, it need not keep all."""
     with suppress(SafetensorError):
-        return dict(deserialize(old)).items() <= dict(deserialize(new)).items()
+        files = filter(None, [result.weights, result.frozen_weights])
+        now = {name: tensor for file in files for name, tensor in deserialize(file)}
+        kept = [
+            (name, x) for name, x in deserialize(weights) if name in now or not name.startswith("method.")
+        ]
+        return all(now.get(name) == tensor for name, tensor in kept)
     return False
 
 

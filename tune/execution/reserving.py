@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from seqml.runtime.stages import trainings
+from seqml.runtime.stages import places
 from tune.execution.pending import Pending
 from tune.records.jobs import Job
 from tune.storage.reservations import reserve, reserve_only
@@ -30,8 +30,8 @@ def _paths(pending: Pending, jobs: Iterable[Job]) -> Iterator[str]:
     for job in jobs:
         yield f"trials/{job.trial_id}"
         if (result := pending.results.get(job.trial_id)) is None or result.status == "failed":
-            supplied = job.config.supplied
-            yield from (f"methods/{code.digest}" for code in [supplied.code] if code)
-            yield from (f"files/{asset.digest}" for asset in supplied.assets.values())
-            own = trainings(job.config, job.seed, job.datasets)
-            yield from (f"stages/{line}" for stage in own for line in stage.lines)
+            plugins = job.config.plugins
+            yield from (f"methods/{code.digest}" for code in [plugins.code] if code)
+            yield from (f"files/{asset.digest}" for asset in plugins.assets.values())
+            own = places(job.config, job.seed, job.datasets).values()
+            yield from (f"stages/{place.key}" for place in own)

@@ -88,7 +88,7 @@ def _other_setting(stored: Mapping[str, Any], job: Job) -> str | None:
     """An id leaves defaults out, so it cannot show that one has changed. A new key's default is harmless."""
     for key, wanted in (job.config.flat() | {"seed": job.seed}).items():
         if (
-            key not in (*_IN_THE_FINGERPRINT, *job.config.supplied.spellings)
+            key not in (*_IN_THE_FINGERPRINT, *job.config.plugins.spellings)
             and stored.get(key, wanted) != wanted
         ):
             return f"{key}={show(stored[key])}, and not {show(wanted)}"

@@ -14,10 +14,10 @@ from seqml.errors import InputError
 from seqml.runtime.curve_points import Point
 from seqml.runtime.result import Checkpoint, Result
 from seqml.runtime.revisions import has_other_weights, why_stale
-from seqml.runtime.stages import Offer, SavedStage
-from tune.execution.beginnings import Beginnings
+from seqml.runtime.stages import SavedStage, StoredStages
 from tune.execution.fail_fast import FailFast
 from tune.execution.pending import Pending
+from tune.execution.stage_cache import StageCache
 from tune.monitoring.heartbeat import Heartbeat
 from tune.monitoring.progress import Progress
 from tune.monitoring.tensorboard import TensorBoard
@@ -27,6 +27,7 @@ from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
 from tune.records.results import StoredResult
 from tune.storage.cancelled import cancelled_cells, take_up_cells
 from tune.storage.migrations.provenance import migrate_provenance
+from tune.storage.reservations import reserve
 from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
@@ -99,7 +100,7 @@ class TrialQueue:
     ) -> None:
         self._pending = pending
         self._record = ended
-        self._beginnings = Beginnings(StageFiles(store, pending.fresh), pending.plan.file.keep)
+        self._stage_cache = StageCache(StageFiles(store, pending.fresh), pending.plan.file.keep)
         self._waiting = deque(self._released())
         self._store = store
         self._folder = store.sweep(pending.plan.file.name)
@@ -148,7 +149,7 @@ class TrialQueue:
         if not self._claim_first():
             return None
         job = self._waiting.popleft()
-        self._beginnings.started(job, searching=bool(self._pending.later()))
+        self._stage_cache.started(job, searching=bool(self._pending.later()))
         self._running[job.trial_id] = job
         return job
 
@@ -168,14 +169,14 @@ class TrialQueue:
         self.note(f"Trial {job.trial_id} goes on from its checkpoint, at {checkpoint.fraction:.0%}")
         return checkpoint
 
-    def offer(self, job: Job) -> Offer:
-        offer = self._beginnings.offer(job)
-        if offer.stored:
-            self._setups[job.trial_id] = {each.setup for each in offer.stored}
-        return offer
+    def stages(self, job: Job) -> StoredStages:
+        stages = self._stage_cache.stages_for(job)
+        if stages.saved:
+            self._setups[job.trial_id] = {each.setup for each in stages.saved}
+        return stages
 
     def staged(self, job: Job, stage: SavedStage) -> None:
-        self._beginnings.saved(job, stage)
+        self._stage_cache.saved(job, stage)
 
     def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
         self._progress.advanced(job, fraction, stalled)
@@ -214,14 +215,17 @@ class TrialQueue:
             self._progress.say(text)
 
     def finished(self, job: Job, result: Result) -> None:
-        self._store.save_supplied(job.config.supplied)
+        self._store.save_plugins(job.config.plugins)
         # A failure keeps the work that led up to it. A checkpoint that led nowhere may be its cause.
         keep = result.status == "failed" and job.trial_id in self._checkpointed
         if self._pending.plan.file.keep == "none":
             result = replace(result, weights=None)
+        elif result.frozen_weights:
+            reserve(self._store, self._folder, [f"files/{result.provenance['frozen']}"])
+            self._store.save_frozen_weights(result.provenance["frozen"], result.frozen_weights)
         record = self._store.trial(job.trial_id).save(self._marked(result), keep_checkpoint=keep)
         self._let_go(job)
-        own = {name.rpartition("-")[2] for name in result.provenance.get("stages", ())}
+        own = {name.split("-")[1] for name in result.provenance.get("stages", ())}
         if (offered := self._setups.pop(job.trial_id, None)) and own and own.isdisjoint(offered):
             self.note(OTHER_SETUP)
         self._ended(job, record, reused=bool(result.provenance.get("reused")))
@@ -233,10 +237,10 @@ class TrialQueue:
         return replace(made, provenance=made.provenance | {"fresh": fresh}) if fresh else made
 
     def _released(self) -> list[Job]:
-        return self._beginnings.add(self._pending.release())
+        return self._stage_cache.add(self._pending.release())
 
     def _let_go(self, job: Job) -> None:
-        self._beginnings.stopped(job)
+        self._stage_cache.stopped(job)
         self._checkpointed.discard(job.trial_id)
         self._printing.discard(job.trial_id)
         self._locks.pop(job.trial_id).release()
@@ -261,7 +265,7 @@ class TrialQueue:
         self._progress.finished(job, record, elsewhere=elsewhere, reused=reused)
         self._record(job, record)
         self._tensorboard.ended(job, record)
-        self._beginnings.ended(job)
+        self._stage_cache.ended(job)
         self._waiting.extend(self._released())
 
     def _claim_first(self) -> bool:
@@ -270,7 +274,7 @@ class TrialQueue:
         busy = 0  # at the back of the queue, since other sweeps run them
         for _ in range(len(self._waiting)):
             # The rest may have been cancelled meanwhile, or be waiting for what is being trained.
-            position = self._beginnings.choose(islice(self._waiting, max(0, len(self._waiting) - busy)))
+            position = self._stage_cache.choose(islice(self._waiting, max(0, len(self._waiting) - busy)))
             if position is None:
                 break
             job = self._waiting[position]

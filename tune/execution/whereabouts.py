@@ -16,9 +16,9 @@ def record_whereabouts(plan: Plan, store: Store) -> None:
     except FileNotFoundError:  # the working folder has been removed
         return
     configs = [config for cell in plan.cells for config in cell.probes]
-    code = {config.code.digest: config.supplied for config in configs if config.code}
-    for supplied in code.values():
-        store.save_supplied(supplied)
+    code = {config.code.digest: config.plugins for config in configs if config.code}
+    for plugins in code.values():
+        store.save_plugins(plugins)
     data = plan.make_jobs.data
     on_disk = isinstance(data, str | os.PathLike)
     imports, own = [working / entry for entry in sys.path], (sys.prefix, sys.base_prefix)
@@ -35,9 +35,9 @@ def record_whereabouts(plan: Plan, store: Store) -> None:
 
 def _root_of_relative_paths(plan: Plan, working: Path) -> Path | None:
     paths = {name for cell in plan.cells for name in cell.datasets() if Path(name).exists()}
-    for config in (config for cell in plan.cells for config in cell.probes if config.supplied.assets):
+    for config in (config for cell in plan.cells for config in cell.probes if config.plugins.assets):
         for key, value in config.flat().items():
-            paths |= {path for at, path in paths_in(key, value).items() if at in config.supplied.assets}
+            paths |= {path for at, path in paths_in(key, value).items() if at in config.plugins.assets}
     relative = [path for path in paths if not path.startswith(("/", "~"))]
     lookup = plan.file.lookup
     roots = lookup.within or [*filter(None, [lookup.folder]), working]

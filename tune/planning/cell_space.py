@@ -9,7 +9,8 @@ from typing import Any
 
 from seqml.errors import InputError
 from seqml.methods.base import Method
-from seqml.oldconfig import Config, DomainsConfig
+from seqml.protocols.domains.settings import DomainsConfig
+from seqml.protocols.staged import ProtocolConfig
 from tune.planning.recipe import SWITCHES, Recipe
 from tune.records.metrics import OF_DOMAIN, metric, signed
 from tune.records.wording import show
@@ -30,7 +31,7 @@ NEEDS = {
 class Fitted:
     search: Search
     """With only the keys and objectives that apply to the cell. Its space may be empty."""
-    probes: list[Config]
+    probes: list[ProtocolConfig]
     """Valid points that, among them, hold every listed value and both ends of every range."""
     dropped: set[str]
 
@@ -38,7 +39,7 @@ class Fitted:
 def fit(search: Search, recipe: Recipe) -> Fitted:
     written = {key: corners(dimension) for key, dimension in search.space.items()}
     switches = {key: values for key, values in written.items() if key in SWITCHES}
-    probes: list[Config] = []
+    probes: list[ProtocolConfig] = []
     space: Space = {}
     droppings = []
     for row in itertools.product(*switches.values()):
@@ -62,7 +63,7 @@ def fit(search: Search, recipe: Recipe) -> Fitted:
     )
 
 
-def _check_halving(halving: Halving, space: Space, probes: list[Config], recipe: Recipe) -> None:
+def _check_halving(halving: Halving, space: Space, probes: list[ProtocolConfig], recipe: Recipe) -> None:
     if "steps" in space:
         raise InputError("search.halving sets the steps of each rung, so take steps out of search.space.")
     steps, *others = {getattr(probe, "steps", 0) for probe in probes}
@@ -82,7 +83,9 @@ def _check_halving(halving: Halving, space: Space, probes: list[Config], recipe:
             raise InputError(f"search.halving.min_steps is too few: {error}") from None
 
 
-def _valid(recipe: Recipe, options: dict[str, list[Any]], guess: Values) -> tuple[Values, Config, set[str]]:
+def _valid(
+    recipe: Recipe, options: dict[str, list[Any]], guess: Values
+) -> tuple[Values, ProtocolConfig, set[str]]:
     faults = []
     for point in itertools.chain([guess] if guess else [], _combinations(options)):
         try:
@@ -131,7 +134,7 @@ def lacking(who: str, objectives: Sequence[str]) -> str:
     return f"{who} {' or '.join(names)}. {advice}".rstrip()
 
 
-def has_metric(config: Config, objective: str) -> bool:
+def has_metric(config: ProtocolConfig, objective: str) -> bool:
     wanted = metric(signed(objective)[0])
     if not isinstance(config, DomainsConfig):
         least = {"acc": 1, "learning_acc": 1, "worst_acc": 1, "bwt": 2, "forgetting": 2, "tau": 3}

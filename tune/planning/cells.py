@@ -8,8 +8,8 @@ from typing import Any
 
 from seqml.config.keys import DATA, flatten
 from seqml.errors import InputError
-from seqml.oldconfig import Config
-from seqml.runtime.resolving import unused_key
+from seqml.protocols.resolving import unused_key
+from seqml.protocols.staged import ProtocolConfig
 from tune.planning.blame import in_cell
 from tune.planning.cell_space import fit, lacking
 from tune.planning.matching import SweptCell, check_baseline
@@ -29,7 +29,7 @@ Axes = dict[Place, list[Any] | Orders]
 
 @dataclass
 class Cell:
-    probes: list[Config]
+    probes: list[ProtocolConfig]
     """The cell's config or, if it is searched, enough of its points to check it by."""
     recipe: Recipe
     search: Search | None
@@ -51,7 +51,7 @@ class Cell:
         return in_cell(error, str(self) if named else "", settings, self.places, file.origin)
 
     @property
-    def config(self) -> Config:
+    def config(self) -> ProtocolConfig:
         return self.probes[0]
 
     def datasets(self) -> list[str]:

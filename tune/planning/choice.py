@@ -6,7 +6,7 @@ from typing import Any
 from seqml.config.fields import Settings, choices, validate
 from seqml.config.keys import flatten
 from seqml.errors import InputError
-from seqml.oldconfig import Config
+from seqml.protocols.staged import ProtocolConfig
 from tune.planning.cells import Cell, expand
 from tune.planning.matching import near
 from tune.planning.plan import JobMaker
@@ -73,7 +73,7 @@ def _is_near(cell: Cell, key: str, value: Any) -> bool:
     return _has(cell, key, value) or (key in cell.settings() and near(cell.settings()[key], value))
 
 
-def _config(cell: Cell, point: dict[str, Any]) -> Config:
+def _config(cell: Cell, point: dict[str, Any]) -> ProtocolConfig:
     if not cell.search:
         return cell.config
     missing = [key for key in cell.search.space if key not in point]

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import seqml.data
-from seqml.checks import check_data
 from seqml.data.dataset import Dataset
 from seqml.data.sources.synthetic import SYNTHETIC
 from seqml.errors import InputError
-from seqml.oldconfig import Config
+from seqml.protocols.staged import ProtocolConfig
 from seqml.runtime.identity import trial_id
 from seqml.runtime.loaded import Loaded, with_loaded
-from seqml.runtime.probe import check_parts
-from seqml.runtime.resolving import order_domains
+from seqml.runtime.rehearsal import check_parts
 from tune.planning.cells import Cell, expand
 from tune.planning.comparisons import plan_comparisons
 from tune.records.jobs import Job
@@ -31,17 +29,15 @@ class JobMaker:
         self.loaded: dict[tuple[str, int], Dataset] = {}
         self._backbones: dict[str, Loaded] = {}
 
-    def load(self, config: Config) -> dict[str, Dataset]:
+    def load(self, config: ProtocolConfig) -> dict[str, Dataset]:
         for name in config.datasets:
             if (name, config.image_size) not in self.loaded:
                 self.loaded[name, config.image_size] = seqml.data.load(name, config.image_size, self.data)
         return {name: self.loaded[name, config.image_size] for name in config.datasets}
 
-    def __call__(self, config: Config, seeds: Sequence[int]) -> list[Job]:
+    def __call__(self, config: ProtocolConfig, seeds: Sequence[int]) -> list[Job]:
         datasets = self.load(config)
-        config = order_domains(config, datasets)
-        check_data(config, datasets)
-        config = with_loaded(config, self._backbones)
+        config = with_loaded(config.fitted(datasets), self._backbones)
         return [Job(trial_id(config, seed, datasets), config, seed, datasets) for seed in seeds]
 
 
@@ -78,7 +74,9 @@ class Plan:
             yield from ((job, cell) for job, cell in zip(jobs, self.cells, strict=True) if job)
 
 
-def _check_validation(config: Config, datasets: Mapping[str, Dataset], objectives: Sequence[str]) -> None:
+def _check_validation(
+    config: ProtocolConfig, datasets: Mapping[str, Dataset], objectives: Sequence[str]
+) -> None:
     """Refuse a search whose objectives would be taken on a data set without validation classes."""
     on_unseen = any(objective.endswith("val_unseen_acc") for objective in objectives)
     for name, dataset in datasets.items():
@@ -107,8 +105,8 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
                 datasets = make_jobs.load(config)
             except InputError as error:  # a fault in the data itself is not the cell's
                 raise cell.blame(error, file, named=False) from None
-            cell.probes[number] = order_domains(config, datasets)
             try:
+                cell.probes[number] = config.fitted(datasets)
                 if cell.search:
                     _check_validation(config, datasets, cell.search.maximize)
                 jobs = make_jobs(config, () if cell.search else cell.seeds)

@@ -6,9 +6,9 @@ from typing import Any
 
 from seqml.config.keys import PARTS
 from seqml.errors import InputError
-from seqml.oldconfig import Config
 from seqml.plugins.assets import Lookup
-from seqml.runtime.resolving import resolve, resolve_cell
+from seqml.protocols.resolving import resolve, resolve_cell
+from seqml.protocols.staged import ProtocolConfig
 
 SWITCHES = ("protocol", "init", *PARTS)
 """The keys that decide which other keys apply."""
@@ -22,7 +22,7 @@ class Recipe:
     lookup: Lookup
     vet: Callable[[dict[str, Any]], None] | None = None
 
-    def config(self, point: dict[str, Any]) -> tuple[Config, set[str]]:
+    def config(self, point: dict[str, Any]) -> tuple[ProtocolConfig, set[str]]:
         """The config with a search's point laid over it, and the keys that do not apply to it."""
         settings = self._with(point)
         config, dropped = resolve_cell(settings, self.lookup)
@@ -33,7 +33,7 @@ class Recipe:
         dropped |= self.factors.keys() - scaled.keys()
         return resolve_cell(settings | scaled, self.lookup)[0], dropped
 
-    def shortened(self, point: dict[str, Any], steps: int) -> Config:
+    def shortened(self, point: dict[str, Any], steps: int) -> ProtocolConfig:
         """The point's config on a rung of so many steps."""
         factors = {key: by for key, by in self.factors.items() if key != "steps"}
         return replace(self, factors=factors).config(point | {"steps": steps})[0]

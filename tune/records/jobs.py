@@ -10,10 +10,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from seqml.config.fields import Settings
 from seqml.data.dataset import Dataset
 from seqml.errors import InputError
-from seqml.oldconfig import Config
+from seqml.protocols.staged import ProtocolConfig
 from seqml.runtime.curve_points import Point
 from seqml.runtime.result import Checkpoint, Result
-from seqml.runtime.stages import Offer, SavedStage
+from seqml.runtime.stages import SavedStage, StoredStages
 from tune.records.excerpt import Excerpt
 
 UNITS = 10_000
@@ -26,7 +26,7 @@ class Job:
     """One trial to run. Jobs that use the same data share its `Dataset` objects."""
 
     trial_id: str
-    config: Config
+    config: ProtocolConfig
     seed: int
     datasets: Mapping[str, Dataset]
     pilot: bool = False
@@ -131,7 +131,7 @@ class JobQueue(Protocol):
     def checkpoint(self, job: Job) -> Checkpoint | None:
         """What the job goes on from, if anything. Asked each time that a worker is given it."""
 
-    def offer(self, job: Job) -> Offer:
+    def stages(self, job: Job) -> StoredStages:
         """The stages that the job may start from, and those to save. Asked along with `checkpoint`."""
 
     def staged(self, job: Job, stage: SavedStage) -> None:

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from seqml.config.keys import SHAPE
 from seqml.errors import InputError
-from seqml.oldconfig import SHAPE
 from tune.records.metrics import metric
 from tune.records.wording import printable
 

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 from pydantic import InstanceOf
 
 from seqml.errors import InputError
-from seqml.oldconfig import Config
-from seqml.runtime.resolving import order_domains
+from seqml.protocols.staged import ProtocolConfig
 from tune.planning.cells import Cell
 from tune.records.jobs import Job
 from tune.records.manifest import CellEntry, PointEntry, SearchEntry, TrialEntry
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 MAX_REFUSED = 10_000
 """How many repeats and invalid points in a row end a walk through a finite space."""
 
-MakeJobs = Callable[[Config, Sequence[int]], list[Job]]
+MakeJobs = Callable[[ProtocolConfig, Sequence[int]], list[Job]]
 
 
 class Point(PointEntry):
@@ -188,7 +187,7 @@ class CellSearch:
                 continue
             if jobs[0].trial_id not in self._seen:
                 self._seen.add(jobs[0].trial_id)
-                config = order_domains(config, jobs[0].datasets)
+                config = config.fitted(jobs[0].datasets)
                 own = dict(item for item in config.flat().items() if item not in self._shared.items())
                 return Point(values=values, settings=own, skipped=self._skipped, outcome=None, jobs=jobs)
         return None

@@ -6,7 +6,7 @@ from typing import Any
 from seqml.config.fields import choices
 from seqml.config.keys import DATA, INNER_LOOP, PARTS, dotted, flatten
 from seqml.errors import InputError
-from seqml.oldconfig import DomainsConfig, MetaConfig
+from seqml.protocols.resolving import BUILT_IN_KEYS
 from tune.spec.hydra import LISTS, several
 from tune.spec.origin import Place
 from tune.spec.space import Range
@@ -16,7 +16,7 @@ SECTIONS = (
     *("name", "trial", "grid", "variants", "seeds", "baseline", "primary", "margin"),
     *("search", "resources", "keep"),
 )
-_SETTINGS = {"seed", *INNER_LOOP, *DomainsConfig.model_fields, *MetaConfig.model_fields}
+_SETTINGS = {"seed", *INNER_LOOP, *BUILT_IN_KEYS}
 
 
 def is_setting(key: str) -> bool:
@@ -99,7 +99,7 @@ def _locate(document: dict[str, Any], key: str) -> Place:
     if section not in SECTIONS:
         raise InputError(
             f"Cannot set {key}: a sweep file has no section or setting {section!r}. "
-            + choices(section, [*SECTIONS, *sorted(_SETTINGS - {"part_options", "supplied"})])
+            + choices(section, [*SECTIONS, *sorted(_SETTINGS)])
         )
     if section != "variants" or not rest:
         return (section, *_within(section, rest))

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, SkipValidation
 
 from seqml.config.fields import Distinct, Settings, choices, validate
 from seqml.errors import InputError
-from seqml.oldconfig import DomainsConfig, MetaConfig
+from seqml.protocols.resolving import BUILT_IN_KEYS
 from tune.records.metrics import BUILT_IN, is_fit_detail, metric, signed
 from tune.records.wording import count
 from tune.spec.halving import Halving, read_halving
@@ -19,8 +19,7 @@ OBJECTIVES = ("val_acc", "val_bwt", "val_learning_acc", "val_tau")
 """The order of their columns. Those of other objectives follow."""
 NO_FIGURES = {
     *("cell", "point", "variant", "status", "n", "pareto", "chosen", "notes", "seconds"),
-    *DomainsConfig.model_fields,
-    *MetaConfig.model_fields,
+    *BUILT_IN_KEYS,
 }
 """No method's own figure has one of these names, which are the tables'."""
 DEFAULT_TRIALS = 20

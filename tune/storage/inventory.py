@@ -34,7 +34,7 @@ _KINDS = [
         ("printed output", rf"({_TRIAL})/output\.txt", "/"),
         ("leftovers", rf"({_TRIAL}/\.incoming)/.+", ""),
         ("leftovers", r"(.+/\.[^/]+\.[0-9a-f]{32})", ""),
-        ("stages", rf"({_LINE}/\d+-[0-9a-f]+)(?:\.json)?", ""),
+        ("stages", rf"({_LINE}/\d+(?:-[0-9a-f]+){{1,2}})(?:\.json)?", ""),
         ("code copies", rf"(methods/{_HASH})/.+\.pyc?", ""),
         ("files", f"(files/{_HASH})/.+", ""),
         ("removed sweeps", rf"({_REMOVED}/\d+/[^/]+)(?:/history/\d+)?/(?:{'|'.join(_OF_A_SWEEP)})", ""),

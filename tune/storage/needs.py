@@ -23,7 +23,7 @@ class Keys:
     checksum: str
     failed: bool
     always: tuple[str, ...]
-    weights: str
+    weights: tuple[str, ...]
     stages: tuple[str, ...]
 
     @classmethod
@@ -32,11 +32,16 @@ class Keys:
         code = [f"methods/{digest}" for digest in [provenance.get("method_source")] if digest]
         assets = [f"files/{digest}" for digest in provenance.get("assets", {}).values()]
         stages = tuple(f"stages/{name}" for name in provenance.get("stages", ()))
+        frozen = [f"files/{digest}" for digest in [provenance.get("frozen")] if digest]
         always = f"{folder}/{RESULT}", *code, *assets
-        return cls(file.checksum, file.status == "failed", always, f"{folder}/{WEIGHTS}", stages)
+        return cls(file.checksum, file.status == "failed", always, (f"{folder}/{WEIGHTS}", *frozen), stages)
 
     def kept(self, keep: str) -> list[str]:
-        return [*self.always, *[self.weights] * (keep != "none"), *self.stages * (keep == "stages")]
+        return [
+            *self.always,
+            *(self.weights if keep != "none" else ()),
+            *(self.stages if keep == "stages" else ()),
+        ]
 
 
 class Needs:

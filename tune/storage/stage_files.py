@@ -1,21 +1,26 @@
-"""The stored stages: stages/LINE/STEPS-SETUP is a state, and the .json beside it the accuracies taken there.
+"""The stored stages: stages/KEY/STEPS-SETUP-CHECKSUM is a state, and the .json beside it has its scores.
 
 They only save time, so one that is damaged or has gone counts as absent.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 from seqml.errors import InputError
-from seqml.runtime.stages import SavedStage, Stage
+from seqml.protocols.staged import Datasets, ProtocolConfig
+from seqml.runtime.stages import Place, SavedStage, places, score_keys
+from seqml.runtime.state import State
 from tune.storage import files
 from tune.storage.store import Store
 
-MOST_SCORES = 2000
-"""A file starts anew beyond this, as every point of a user's method may add to that of one first domain."""
+NAME = re.compile(r"([0-9]+)-([0-9a-f]+)-([0-9a-f]+)")
+
+
+class _Damaged(Exception):
+    """Its argument is the name of a stage that cannot be read."""
 
 
 class StageFiles:
@@ -23,79 +28,104 @@ class StageFiles:
         """A fresh run gives its mark, and sees only the stages that have it."""
         self._root, self._fresh = store.root / "stages", fresh
 
-    def beginnings(self, stage: Stage) -> list[SavedStage]:
-        """Those that have a state and that this stage can start from, the longest first. None is read."""
+    def listed(self, place: Place) -> list[SavedStage]:
+        """Return the stages at this place and their beginnings, without their states and scores."""
         found = []
-        for line in stage.lines:
-            with suppress(OSError):
-                names = (
-                    re.fullmatch(r"([0-9]+)-([0-9a-f]+)", path.name) for path in (self._root / line).iterdir()
+        for path in sorted((self._root / place.key).glob("*")):
+            if (name := NAME.fullmatch(path.name)) and int(name[1]) <= place.steps:
+                header = files.header(path)
+                if self._fresh in (None, header.get("fresh")):
+                    found.append(
+                        SavedStage(Place(place.key, int(name[1])), name[2], name[3], header.get("parent"))
+                    )
+        return found
+
+    def chains(self, own: Iterable[Place], damaged: Collection[str] = ()) -> list[list[SavedStage]]:
+        """Return for each set-up the longest line of stages of which each went on from the one before."""
+        longest: dict[str, list[SavedStage]] = {}
+        ending_in: dict[str | None, list[SavedStage]] = {None: []}
+        for place in own:
+            usable = [
+                each for each in self.listed(place) if each.parent in ending_in and each.name not in damaged
+            ]
+            chains = [
+                [*ending_in[each.parent], each] for each in sorted(usable, key=lambda each: each.place.steps)
+            ]
+            longest |= {chain[-1].setup: chain for chain in chains}
+            ending_in = {chain[-1].name: chain for chain in chains if chain[-1].place == place}
+            if not ending_in:
+                break
+        return list(longest.values())
+
+    def for_trial(self, config: ProtocolConfig, seed: int, datasets: Datasets) -> list[SavedStage]:
+        """Return all that a trial can use, on whichever kind of machine it is given."""
+        stages, damaged = places(config, seed, datasets), set[str]()
+        while chains := self.chains(stages.values(), damaged):
+            wanted = {
+                place.key: score_keys(config, stage, datasets).values() for stage, place in stages.items()
+            }
+            try:
+                return [saved for chain in chains for saved in self._read(chain, wanted)]
+            except _Damaged as error:
+                damaged.add(error.args[0])
+        return []
+
+    def _read(
+        self, chain: list[SavedStage], wanted: Mapping[str, Collection[str | None]]
+    ) -> list[SavedStage]:
+        """Add the scores, and the states of the last stage and of those that lack a wanted score."""
+        read: list[SavedStage] = []
+        arrays, missing = dict[str, bytes](), set[str]()
+        for saved in reversed(chain):
+            scores = self.scores(saved)
+            needed = not read or not {*wanted[saved.place.key]} <= scores.keys()
+            state = self._state(saved) if needed or missing else None
+            if state:
+                missing |= set(state.uses) - arrays.keys() if needed else set()
+                arrays |= {name: state.arrays[name] for name in missing & state.arrays.keys()}
+                missing -= arrays.keys()
+            read.append(
+                replace(
+                    saved, scores=scores, state=replace(state, arrays=arrays) if state and needed else None
                 )
-                found += [SavedStage(line, int(name[1]), name[2]) for name in names if name]
-        usable = (each for each in found if stage.begins_with(each.line, each.steps))
-        return sorted((each for each in usable if self._trusts(each.name)), key=lambda each: -each.steps)
+            )
+        return read
 
-    def discard_distrusted(self, stage: Stage) -> None:
-        """A fresh run deletes the other states and scores of a stage's lines, so that no sweep finds them."""
-        for line in stage.lines if self._fresh else ():
-            with files.writing(self._root / line):
-                for path in sorted((self._root / line).glob("*"), reverse=True):  # scores before their state
-                    name = re.fullmatch(r"([0-9]+-[0-9a-f]+)(\.json)?", path.name)
-                    if name and not self._trusts(f"{line}/{name[1]}"):
-                        path.unlink(missing_ok=True)
+    def _state(self, saved: SavedStage) -> State:
+        with suppress(OSError, ValueError):
+            header, body = files.unseal((self._root / saved.name).read_bytes())
+            if header.get("stage") == saved.name:
+                return State.from_bytes(body)
+        raise _Damaged(saved.name)
 
-    def for_trial(self, stages: Sequence[Stage]) -> list[SavedStage]:
-        """All that a trial can use, on whichever kind of machine it is given."""
-        listed = [self.beginnings(stage) for stage in stages]
-        setups = {each.setup for own in listed for each in own}
-        return [
-            saved
-            for setup in setups
-            for saved in self._read(stages, [[each for each in own if each.setup == setup] for own in listed])
-        ]
-
-    def scores(self, saved: SavedStage) -> dict[str, float]:
+    def scores(self, saved: SavedStage) -> dict[str, Any]:
         with suppress(InputError):
-            if record := files.read_checked(self._scores_path(saved)):
+            if record := files.read_checked(self._root / f"{saved.name}.json"):
                 return dict(record.get("scores", {}))
         return {}
 
     def save(self, saved: SavedStage, trial_id: str) -> None:
-        """Two trials that write one stage write the same state. One may lose the other's accuracies."""
+        """Two trials that write one name write the same state. One may lose the other's scores."""
         path = self._root / saved.name
         with files.writing(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
-            if saved.state is not None:
-                header = {"trial_id": trial_id, "stage": saved.name, "fresh": self._fresh}
-                files.write(path, files.seal(header, saved.state), durable=False)
+            if saved.state:
+                header = {
+                    "trial_id": trial_id,
+                    "stage": saved.name,
+                    "parent": saved.parent,
+                    "fresh": self._fresh,
+                }
+                files.write(path, files.seal(header, saved.state.to_bytes()), durable=False)
             if saved.scores:
-                earlier = self.scores(saved)
-                scores = (earlier if len(earlier) < MOST_SCORES else {}) | dict(saved.scores)
-                record = files.encode_checked({"scores": scores})
-                files.write(self._scores_path(saved), record, durable=False)
+                record = files.encode_checked({"scores": self.scores(saved) | dict(saved.scores)})
+                files.write(self._root / f"{saved.name}.json", record, durable=False)
 
-    def _read(self, stages: Sequence[Stage], listed: list[list[SavedStage]]) -> Iterator[SavedStage]:
-        """A stage whose accuracies are all known needs no state, if the trial can go on from a later one."""
-        later = False
-        for stage, candidates in zip(stages[::-1], listed[::-1], strict=True):
-            skippable, later = later, False
-            for saved in candidates:
-                scores = self.scores(saved) if saved.steps == stage.steps else {}
-                skipped = skippable and {*stage.scores.values()} <= scores.keys()
-                state = None if skipped else self._state(saved)
-                if skipped or state:
-                    later = True
-                    yield replace(saved, state=state, scores=scores)
-                    break
-
-    def _trusts(self, name: str) -> bool:
-        return not self._fresh or files.header(self._root / name).get("fresh") == self._fresh
-
-    def _state(self, saved: SavedStage) -> bytes | None:
-        with suppress(OSError, ValueError):
-            header, state = files.unseal((self._root / saved.name).read_bytes())
-            return state if header.get("stage") == saved.name else None
-        return None
-
-    def _scores_path(self, saved: SavedStage) -> Path:
-        return self._root / f"{saved.name}.json"
+    def discard_distrusted(self, key: str) -> None:
+        """A fresh run deletes the other states and scores of this key, so that no sweep finds them."""
+        folder = self._root / key
+        with files.writing(folder):
+            for path in sorted(folder.glob("*"), reverse=True) if self._fresh else ():  # scores come first
+                state = path.with_name(path.name.removesuffix(".json"))
+                if NAME.fullmatch(state.name) and files.header(state).get("fresh") != self._fresh:
+                    path.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """The output folder: a folder for each trial, which sweeps share, and one for each sweep."""
 
+import hashlib
 import io
 import json
 import os
@@ -9,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from seqml.errors import InputError
-from seqml.oldconfig import Supplied
 from seqml.plugins.assets import Changed
+from seqml.plugins.named import Plugins
 from seqml.plugins.user_code import UserCode
 from tune.records.manifest import Manifest, check_name
 from tune.records.results import StoredResult
@@ -19,6 +20,8 @@ from tune.storage.migrations.pins import migrate_pins
 from tune.storage.result_file import Attachment
 from tune.storage.sweep_folder import SweepFolder
 from tune.storage.trial_folder import TrialFolder
+
+FROZEN = "frozen.safetensors"
 
 
 class Store:
@@ -57,17 +60,34 @@ class Store:
         if not os.access(self.trials, os.W_OK):
             raise InputError(f"Cannot write to {self.trials}: Permission denied. Choose another --out.")
 
-    def save_supplied(self, supplied: Supplied) -> None:
+    def save_plugins(self, plugins: Plugins) -> None:
         """Keep a copy of a trial's own code and files, which will be edited. No sweep ever uses the copy."""
-        if supplied.code:
-            self._save_code(supplied.code)
-        for asset in supplied.assets.values():
+        if plugins.code:
+            self._save_code(plugins.code)
+        for asset in plugins.assets.values():
             folder = self.assets / asset.digest
             if not all((folder / name).exists() for name in asset.names):
                 with suppress(Changed), files.writing(folder):
                     for name, content in asset.read().items():
                         (folder / name).parent.mkdir(parents=True, exist_ok=True)
                         files.write(folder / name, content)
+
+    def save_frozen_weights(self, digest: str, content: bytes) -> None:
+        """Keep them once, for all trials that have the same."""
+        path = self.assets / digest / FROZEN
+        if files.read_bytes(path) != content:
+            with files.writing(path.parent):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                files.write(path, content)
+
+    def frozen_weights(self, digest: str) -> bytes:
+        content = files.read_bytes(path := self.assets / digest / FROZEN)
+        if content is None or not hashlib.sha256(content).hexdigest().startswith(digest):
+            raise InputError(
+                f"{path}, which holds the trial's frozen weights, is missing or damaged. Copy it from the "
+                "original store, or run the sweep with --fresh."
+            )
+        return content
 
     def _save_code(self, code: UserCode) -> None:
         folder = self.methods / code.digest

@@ -5,24 +5,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import decode_source
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from seqml.config.keys import flatten
 from seqml.errors import InputError
-from seqml.oldconfig import Config, DomainsConfig
 from seqml.plugins.assets import Asset, Lookup, files_in
 from seqml.plugins.discovery import discover
 from seqml.plugins.registry import find as find_code
 from seqml.plugins.user_code import Source
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
+from seqml.protocols.staged import ProtocolConfig
 from tune.records.manifest import check_trial_id
 from tune.records.wording import count
 from tune.storage import files
 from tune.storage.result_file import ResultFile
 from tune.storage.store import Store
-
-if TYPE_CHECKING:
-    from seqml.model import Model
 
 
 def find(store: Store, given: str) -> ResultFile:
@@ -47,7 +44,7 @@ def method_copy(store: Store, stored: ResultFile) -> Path | None:
 
 def stored_config(
     store: Store, stored: ResultFile, method_folder: Path | None, settings: Mapping[str, Any] | None = None
-) -> Config:
+) -> ProtocolConfig:
     """A user's code is never taken from the store unasked: the store may be somebody else's."""
     try:
         config = resolve(settings or stored.config, Lookup(method_folder, stored=_assets(store, stored)))
@@ -57,9 +54,7 @@ def stored_config(
         raise InputError(
             f"{error}\nTo run the store's copy of the code, {how}" if copy else str(error)
         ) from None
-    if isinstance(config, DomainsConfig):  # in the order that it ran, whatever `joint` would now sort by
-        return config.model_copy(update={"domains": tuple(stored.config["domains"])})
-    return config
+    return config.as_stored(stored.config)
 
 
 def _assets(store: Store, stored: ResultFile) -> dict[str, Asset | None]:
@@ -76,7 +71,7 @@ def _assets(store: Store, stored: ResultFile) -> dict[str, Asset | None]:
 
 def load_model(
     store: Store, trial_id: str, domain: int | str | None, device: str, method_folder: Path | None
-) -> "Model":
+) -> Any:
     """Neither the method nor the augmentations are needed, so their code is not looked for."""
     stored = find(store, trial_id)
     if stored.status != "done":
@@ -97,20 +92,24 @@ def load_model(
     settings = {
         key: value for key, value in flat.items() if key.partition(".")[0] not in ("method", "augment")
     }
-    for kind in stored.provenance["sources"].keys() & {"backbone", "learner"}:
+    for kind in stored.provenance["sources"].keys() & {"protocol", "backbone", "learner"}:
         _check_source(store, stored, kind, method_folder)
     config = stored_config(store, stored, method_folder, settings)
-    for key, asset in config.supplied.assets.items():
+    for key, asset in config.plugins.assets.items():
         if asset.digest != stored.provenance["assets"].get(key):
             raise InputError(
                 f"{key}: {asset.path} is not what the trial ran with, and the store has no copy."
             )
 
-    from seqml.model import Model
+    import safetensors.torch
+
     from tune.storage.migrations.models import migrate_model
 
-    config, weights = migrate_model(stored, config, weights, method_copy(store, stored))
-    return Model(config, weights, domain, device)
+    tensors = safetensors.torch.load(weights)
+    if digest := stored.provenance.get("frozen"):
+        tensors |= safetensors.torch.load(store.frozen_weights(digest))
+    config, tensors = migrate_model(stored, config, tensors, method_copy(store, stored))
+    return config.load_model(tensors, stored.seed, domain, device)
 
 
 def _with_weights(store: Store, latest: ResultFile) -> ResultFile:

@@ -5,11 +5,11 @@ import inspect
 import torch
 from torch import nn
 
+from seqml.config.few_shot import NetworkConfig
 from seqml.errors import InputError
-from seqml.oldconfig import Config
 
 
-def build_module(config: Config) -> nn.Module:
+def build_module(config: NetworkConfig) -> nn.Module:
     """Return the backbone as its function makes it, on the CPU. It draws from the global generators."""
     build = config.definition("backbone")
     given = dict(config.part_options["backbone"]) | {"image_size": config.image_size}

@@ -8,21 +8,12 @@ import torch
 from torch import Tensor
 
 from seqml.devices import fast_gpu, is_gpu
-from seqml.oldconfig import ADDED, Config
 from seqml.rng import Streams
-from seqml.runtime.stages import EVALUATION
 
 Step = Callable[[], Tensor]
 
 EAGER_STEPS = 2
 """These create the optimiser's state and let the libraries choose their kernels."""
-
-
-def can_replay(config: Config) -> bool:
-    """Only the papers' own parts are known to suit a graph. Other steps may depend on Python's state."""
-    flat = config.flat()
-    changed = any(flat.get(key, value) != value for key, value in ADDED.items() if key not in EVALUATION)
-    return not (changed or config.code) and flat.get("learner") in (None, "protonet", "anil")
 
 
 class GraphedStep:
@@ -32,15 +23,20 @@ class GraphedStep:
     which is refilled before each replay from the same streams in the same order.
     """
 
-    def __init__(self, streams: Streams) -> None:
-        self._streams = streams
+    def __init__(self, streams: Streams, replayable: bool = True) -> None:
+        """A step that is not `replayable` is simply called."""
+        self._streams, self._replayable = streams, replayable
+        self.reset()
+
+    def reset(self) -> None:
+        """Drop the graph, since the step or the tensors that it reads have changed."""
         self._eager = 0
         self._buffers: list[Tensor] = []
         self._draws: list[tuple[str, Callable[[Any], Any]]] = []
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, step: Step) -> Tensor:
-        if not (is_gpu(self._streams.device) and fast_gpu()):
+        if not (self._replayable and is_gpu(self._streams.device) and fast_gpu()):
             return step()
         with torch.cuda.device(self._streams.device):
             if self._eager < EAGER_STEPS:

@@ -9,13 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqml.data.dataset import Dataset
-from seqml.data.episodes import TURNS, Episodes, Sampler
-from seqml.data.resident import Resident
+from seqml.data.episodes import TURNS, Episodes, Sampler, labels
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
-from seqml.oldconfig import Config
-from seqml.rng import Streams
 
 EPISODES_AT_ONCE = 8
 IMAGES_AT_ONCE = 256
@@ -43,7 +39,7 @@ class FrozenSampler(Sampler):
         for batch in {*(index.flatten() // FROZEN_AT_ONCE).tolist()} - done:
             own = torch.arange(batch * FROZEN_AT_ONCE, min((batch + 1) * FROZEN_AT_ONCE, len(table)))
             own = own.to(self.device)
-            table[own] = self.backbone.features(self.images(self.pixels(own)), Norm.RUNNING)
+            table[own] = self.backbone.features(self.inputs(self.items(own)), Norm.RUNNING)
             done.add(batch)
             self.alive()
         return table[index]
@@ -52,27 +48,6 @@ class FrozenSampler(Sampler):
     def _table(self) -> tuple[Tensor, set[int]]:
         count = len(self.split.images) * (TURNS if self.rotate else 1)
         return torch.empty(count, *self.backbone.shape, dtype=self.dtype, device="cpu"), set()
-
-
-def make_sampler(
-    config: Config,
-    dataset: Dataset,
-    part: str,
-    channels: int,
-    streams: Streams,
-    backbone: Trunk | None,
-    alive: Callable[[], None],
-    resident: Resident | None = None,
-) -> Sampler:
-    """Augmented images never repeat, so nothing is kept of them."""
-    ways, shots, queries = config.shape(part).values()
-    shape = ways, shots, queries, config.rotates(dataset), channels
-    augmented = part == "train" and config.flat().get("augment")
-    if backbone and backbone.frozen and not augmented:
-        return FrozenSampler(
-            dataset.splits[part], *shape, streams.device, streams.dtype, backbone, alive, resident=resident
-        )
-    return Sampler(dataset.splits[part], *shape, streams.device, streams.dtype, resident=resident)
 
 
 def looked_up(
@@ -89,7 +64,7 @@ def looked_up(
 
     def embed(images: Tensor) -> Tensor:
         known = sampler.features(images)
-        x = stages[0](sampler.images(sampler.pixels(images))) if known is None else known
+        x = stages[0](sampler.inputs(sampler.items(images))) if known is None else known
         for stage in stages[1:]:
             x = stage(x)
         return x.movedim(1, -1)
@@ -97,6 +72,7 @@ def looked_up(
     if not stages:
         yield from (sampler.episodes(chunk, domain) for chunk in send(index).split(EPISODES_AT_ONCE))
         return
+    query_labels = labels([sampler.queries] * sampler.ways, sampler.device)
     like = embed(send(index[0, 0, :1]))
     room = TABLE_BYTES // like.nbytes
     size = len(index) if len(np.unique(index)) <= room else max(1, room // index[0].size)
@@ -110,4 +86,4 @@ def looked_up(
         for chunk in send(rows.reshape(served.shape)).split(EPISODES_AT_ONCE):
             parts = chunk.split([sampler.shots, sampler.queries], dim=2)
             support, query = (table[part.flatten(1)].movedim(-1, 2) for part in parts)
-            yield Episodes(support, query, domain)
+            yield Episodes(support, query, (sampler.shots,) * sampler.ways, query_labels, domain)

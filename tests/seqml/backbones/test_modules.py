@@ -11,10 +11,10 @@ from torch import nn
 
 from benchmarks import plain
 from seqml.errors import InputError
-from seqml.model import Model
 from seqml.networks.backbones.resnet12 import resnet12
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
+from seqml.protocols.model import Model
 from tests import tiny
 from tests.tiny import close
 

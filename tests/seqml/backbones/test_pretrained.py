@@ -9,10 +9,10 @@ import torch
 from safetensors.torch import load, load_file, save, save_file
 
 from seqml.errors import InputError
-from seqml.model import Model
 from seqml.networks.backbones.building import build_module
+from seqml.protocols.model import Model
+from seqml.protocols.resolving import resolve
 from seqml.runtime.identity import identifying, trial_id
-from seqml.runtime.resolving import resolve
 from tests import tiny
 from tune.storage.migrations import pretrained_revision1
 

@@ -12,7 +12,7 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from seqml.errors import InputError
 from seqml.networks.backbones.building import build_module
 from seqml.networks.backbones.pretrained.families import FAMILIES
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from tests import tiny
 
 SIDE = 32

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load
 
 from seqml.errors import InputError
-from seqml.model import Model
-from seqml.runtime.resolving import resolve
+from seqml.protocols.model import Model
+from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.tiny import close
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-
 from seqml.checkpoints import state as checkpoint
+
 from seqml.plugins.registry import BUILT_IN, definition
 from seqml.runtime.provenance import resumed
 from seqml.runtime.trial import Checkpoints

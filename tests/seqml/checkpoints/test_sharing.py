@@ -4,13 +4,13 @@ import textwrap
 from functools import partial
 
 import pytest
+from seqml.protocols.run import TrainingLog
 
 from seqml.errors import InputError
 from seqml.plugins.registry import BUILT_IN
 from seqml.protocols import domains
-from seqml.protocols.run import TrainingLog
-from seqml.runtime.resolving import resolve
-from seqml.runtime.stages import Offer, SavedStage, stages
+from seqml.protocols.resolving import resolve
+from seqml.runtime.stages import SavedStage, stages
 from seqml.runtime.trial import Checkpoints
 from tests import tiny
 from tests.seqml.checkpoints.test_resume import figures
@@ -170,7 +170,7 @@ MINE = """
         def metrics(self):
             return dict(heads=len(self.teacher))
 """
-BOTH = "shares_beginnings = plain_first_domain = True"
+BOTH = "shares_stage_cache = plain_first_domain = True"
 
 
 def mine(folder, declared="", setup="", more=""):
@@ -220,7 +220,7 @@ def test_the_name_of_an_options_file_follows_the_file(shelf, tmp_path):
 
 
 def test_a_subclass_of_a_method_that_counts_domains_counts_them_too(shelf, tmp_path):
-    text = "import seqml.methods.ucb\nclass Mine(seqml.methods.ucb.UCB):\n    shares_beginnings = True"
+    text = "import seqml.methods.ucb\nclass Mine(seqml.methods.ucb.UCB):\n    shares_stage_cache = True"
     settings = tiny.own_method(tmp_path, text) | BASE | {"method.samples": 1, "steps": 1}
     shelf.run(settings | {"domains": ["a"]})
     assert shelf.check(settings | {"domains": ["a", "b"]}) == 2
@@ -295,7 +295,7 @@ def test_a_backbone_whose_state_no_stage_restores_trains_again(shelf, tmp_path, 
 )
 def test_a_method_whose_state_no_stage_restores_trains_again(shelf, tmp_path, ending):
     (tmp_path / "late.py").write_text("import torch\nclass Late(torch.nn.Identity): ...")
-    text = f"class Mine(seqml.Method):\n    shares_beginnings = True\n    def end_domain(self): {ending}"
+    text = f"class Mine(seqml.Method):\n    shares_stage_cache = True\n    def end_domain(self): {ending}"
     settings = tiny.on(tiny.RESNET, tiny.own_method(tmp_path, text) | BASE)
     shelf.run(settings | {"domains": ["a", "grey"]})
     assert shelf.check(settings) >= 4

@@ -6,8 +6,8 @@ import functools
 import numpy as np
 import pytest
 import torch
-
 from seqml.checkpoints.state import dumps, loads
+
 from seqml.errors import Unsavable
 
 

@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pytest
 import safetensors.numpy
-
 from seqml.checks import check_data
+
 from seqml.config.data_options import short_name, spelt
 from seqml.data import from_object, load
 from seqml.errors import InputError
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from seqml.runtime.trial import run_trial
 from tests.seqml.data.makers import archives, write
 from tests.tune.sweeps import DOMAINS

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from seqml.data import load
+from seqml.protocols.resolving import resolve
 from seqml.runtime.identity import trial_id
-from seqml.runtime.resolving import resolve
 from seqml.runtime.trial import start
 from tests import tiny
 from tests.seqml.data.makers import SPLITS, archives, class_files, published_images, split_files, write

@@ -4,15 +4,15 @@ import copy
 
 import pytest
 import torch
+from seqml.checkpoints import state as checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from seqml import devices
-from seqml.checkpoints import state as checkpoint
-from seqml.model import Model
 from seqml.networks.fast import layers
 from seqml.plugins.registry import BUILT_IN
-from seqml.runtime.resolving import resolve
+from seqml.protocols.model import Model
+from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.tiny import DOMAINS, RESNET, TASKS, close
 

@@ -9,12 +9,12 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
-
 from seqml.checkpoints import state as checkpoint
-from seqml.model import Model
+
 from seqml.networks.fast import cuda_graph
 from seqml.plugins.registry import BUILT_IN
-from seqml.runtime.resolving import resolve
+from seqml.protocols.model import Model
+from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.seqml.fast.rehearsal import rehearsal
 

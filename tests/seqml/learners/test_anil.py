@@ -5,8 +5,8 @@ from torch import nn
 
 from benchmarks import plain
 from seqml.data.episodes import Episodes
+from seqml.protocols.resolving import resolve
 from seqml.rng import Streams
-from seqml.runtime.resolving import resolve
 from tests import tiny
 from tests.tiny import close
 

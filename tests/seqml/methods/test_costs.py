@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-
 from seqml.checkpoints import state as checkpoint
+
 from tests import tiny
 
 EPISODE, STEPS = 15, 9

@@ -4,11 +4,11 @@ from functools import cache
 
 import pytest
 import torch
-
 from seqml.checkpoints import state as checkpoint
+
 from seqml.plugins.registry import BUILT_IN
 from seqml.protocols import metrics
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from tests import tiny
 
 QUICK = {"ewc": {"fisher_tasks": 2}, "ucb": {"samples": 2}, "mer": {"rounds": 2}, "hat": {"period": 3}}

@@ -1,8 +1,8 @@
 import torch
+from seqml.checkpoints import state as checkpoint
 from torch import nn
 
 from benchmarks import plain
-from seqml.checkpoints import state as checkpoint
 from tests import tiny
 from tests.tiny import close
 

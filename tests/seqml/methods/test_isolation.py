@@ -9,7 +9,7 @@ import torch
 
 import seqml
 from seqml import torch_flags
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.seqml.test_trial import global_state
 

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from benchmarks import plain
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.tiny import close
 

@@ -5,8 +5,8 @@ import json
 import pytest
 import torch
 from safetensors.torch import load, save
-
 from seqml.checkpoints import state as checkpoint
+
 from seqml.errors import InputError
 from seqml.runtime.trial import Checkpoints
 from tests import tiny

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from seqml.checkpoints import state as checkpoint
+
 from seqml.errors import InputError
 from seqml.plugins.assets import Lookup
-from seqml.runtime.resolving import resolve, resolve_cell
+from seqml.protocols.resolving import resolve, resolve_cell
 from tests import tiny
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "own-method.md").read_text()

@@ -5,8 +5,8 @@ import torch
 from safetensors.torch import load
 
 from seqml.errors import InputError
-from seqml.model import Model
-from seqml.runtime.resolving import resolve
+from seqml.protocols.model import Model
+from seqml.protocols.resolving import resolve
 from seqml.runtime.trial import Checkpoints
 from tests import tiny
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
-
 from seqml.checks import check_data
+
 from seqml.errors import InputError
-from seqml.model import Model
-from seqml.protocols.scoring import evaluation_episodes
+from seqml.protocols.domains.scoring import evaluation_episodes
+from seqml.protocols.model import Model
+from seqml.protocols.resolving import resolve
 from seqml.runtime.identity import trial_id
-from seqml.runtime.resolving import resolve
 from tests.tiny import DOMAINS, TASKS, begin, data_for, result
 
 ONE = DOMAINS | {"domains": ["a"]}

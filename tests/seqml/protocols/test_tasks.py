@@ -7,9 +7,9 @@ import torch.nn.functional as F
 
 from benchmarks import plain
 from seqml.networks.classifier import Classifier, Tasks
-from seqml.protocols.seqfomaml import meta_gradient
+from seqml.protocols.resolving import resolve
+from seqml.protocols.tasks.seqfomaml import meta_gradient
 from seqml.rng import generator
-from seqml.runtime.resolving import resolve
 from tests import tiny
 from tests.tiny import TASKS, close
 

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-
 from seqml.checks import check_data
+
 from seqml.errors import InputError
+from seqml.protocols.resolving import resolve
 from seqml.runtime.identity import trial_id
-from seqml.runtime.resolving import resolve
 from tests import tiny
 
 WIDER = {"forward": True, "unseen": ["c", "d"], "eval_tasks": 20}

@@ -6,9 +6,9 @@ from collections import Counter
 
 import psutil
 import pytest
+from seqml.protocols.run import TrainingLog
 
 import tune
-from seqml.protocols.run import TrainingLog
 from tests.tune.lab import STEERED, Lab
 from tests.tune.processes import alive, eventually
 from tests.tune.sweeps import DOMAINS, TASKS, real, run_here, scripted, stored, sweep_of
@@ -117,5 +117,5 @@ def test_a_sweep_killed_after_a_shared_beginning_repeats_no_step_and_has_the_bit
     assert lab.steps() == Counter({(0, d, step): (1, 2, 2)[d] for d in range(3) for step in range(4)})
     with pytest.MonkeyPatch.context() as patch:
         for name in "stages", "trainings":
-            patch.setattr(f"tune.execution.beginnings.{name}", lambda *_: [])
+            patch.setattr(f"tune.execution.stage_cache.{name}", lambda *_: [])
         lab.assert_equal_to_an_unbroken_run()

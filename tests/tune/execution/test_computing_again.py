@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from seqml.protocols.run import TrainingLog
 
 import tune
 from seqml import InputError
-from seqml.protocols.run import TrainingLog
 from tests import tiny
 from tests.tune.sweeps import DOMAINS, rewrite, run_here, scripted, sweep_of
 from tune.execution.trial_queue import TrialQueue

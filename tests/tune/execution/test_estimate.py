@@ -18,8 +18,8 @@ from seqml.data.episodes import Sampler
 from seqml.networks.classifier import Classifier
 from seqml.networks.conv import ConvTrunk
 from seqml.networks.module import ModuleTrunk
+from seqml.protocols.resolving import resolve
 from seqml.runtime import pilot
-from seqml.runtime.resolving import resolve
 from seqml.runtime.result import Checkpoint, Result
 from seqml.runtime.timing import StageTiming, Timing, images_reached
 from seqml.runtime.trial import run_trial

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from seqml.errors import InputError
-from seqml.runtime.resolving import resolve_cell
+from seqml.protocols.resolving import resolve_cell
 from tune.planning.cells import expand
 from tune.spec.sweep_file import open_sweep
 

@@ -10,7 +10,7 @@ import pytest
 
 import tune
 from seqml.data import load
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from tests.tune.processes import ROOT
 from tests.tune.sweeps import scripted
 from tune import presets

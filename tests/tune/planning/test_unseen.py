@@ -6,12 +6,12 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
+from seqml.checks import check_data
 
 import tune
 from seqml import InputError
-from seqml.checks import check_data
 from seqml.data import load
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from tests.seqml.data.makers import class_files, encode, write
 from tests.seqml.data.thirty import CLASSES, DIVIDED
 from tests.tune.sweeps import DOMAINS, real, sweep_of

@@ -8,7 +8,7 @@ import pytest
 import tune
 from seqml import InputError
 from seqml.plugins.assets import Lookup
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.tune.sweeps import DOMAINS, real, rewrite, sweep_of
 

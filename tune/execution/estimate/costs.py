@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from seqml.data.dataset import scored
-from seqml.oldconfig import DomainsConfig
+from seqml.protocols.domains.settings import DomainsConfig
 from seqml.runtime.stages import Stage, scored_splits, stages
 from seqml.runtime.timing import Timing, data_bytes, images_reached
 from tune.records.jobs import Job

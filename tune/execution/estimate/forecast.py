@@ -111,6 +111,6 @@ def _checkpointed(store: Store, job: Job, fresh: str | None) -> float:
 
 def _file_bytes(trials: list[Trial], store: Store) -> int:
     """The store keeps a copy of the files that trials name, such as a pretrained model."""
-    assets = {asset for trial in trials for asset in trial.job.config.supplied.assets.values()}
+    assets = {asset for trial in trials for asset in trial.job.config.plugins.assets.values()}
     new = [asset for asset in assets if not (store.assets / asset.digest).exists()]
     return sum((asset.folder / name).stat().st_size for asset in new for name in asset.names)

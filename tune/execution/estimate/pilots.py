@@ -9,7 +9,7 @@ from statistics import fmean
 from pydantic import TypeAdapter
 
 from seqml.runtime.result import Result
-from seqml.runtime.stages import Offer
+from seqml.runtime.stages import StoredStages
 from seqml.runtime.timing import Timing
 from tune.records.jobs import Claim, Job
 from tune.records.wording import duration
@@ -111,8 +111,8 @@ class PilotQueue:
     def claim(self, claim: Claim) -> list[Claim]:
         return [claim]
 
-    def offer(self, job: Job) -> Offer:
-        return Offer()
+    def stages(self, job: Job) -> StoredStages:
+        return StoredStages()
 
     def _ignore(self, *_: object) -> None:
         """A pilot has no checkpoint to go on from, and nothing of it is kept."""

@@ -49,7 +49,7 @@ class Stock:
 
     def awaited(self, cost: TrialCost, now: float) -> float:
         """When a running trial will have trained something that this one needs, or else now."""
-        dues = (due for each in cost.stages for _, due in self._beginnings(each.stage))
+        dues = (due for each in cost.stages for _, due in self._stage_cache(each.stage))
         return next((due for due in dues if due > now), now)
 
     def run(self, cost: TrialCost, now: float) -> float:
@@ -58,7 +58,7 @@ class Stock:
         there = [self.due(each.stage) <= now for each in cost.stages]
         for number, each in enumerate(cost.stages):
             stage, states = each.stage, self._states[each.stage.line]
-            begun = max((steps for steps, due in self._beginnings(stage) if due <= now), default=0)
+            begun = max((steps for steps, due in self._stage_cache(stage) if due <= now), default=0)
             for steps in self._askers[stage.line] if begun < stage.steps else ():
                 if steps > begun and stage.begins_with(stage.line, steps):
                     due = clock + each.training * (steps - begun) / stage.steps

@@ -11,7 +11,7 @@ from typing import Any
 from seqml.plugins.assets import Asset
 from seqml.runtime.identity import code_hash
 from seqml.runtime.result import Checkpoint
-from seqml.runtime.stages import Offer
+from seqml.runtime.stages import StoredStages
 from tune.execution.ray.resources import Allocation
 
 
@@ -31,7 +31,7 @@ class JobMessage:
     stall_seconds: float
     shares_process: bool
     """Whether it leaves its process as it found it, and so may run in one with others that do."""
-    offer: Offer
+    stages: StoredStages
 
 
 @cache

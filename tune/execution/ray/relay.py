@@ -178,14 +178,14 @@ class Relay:
         taken.fraction = last.fraction if last else 0.0
         self._queue.progressed(job, taken.fraction)
         datasets = {name: self._number(dataset) for name, dataset in job.datasets.items()}
-        assets = {asset: self._number(asset) for asset in job.config.supplied.assets.values()}
+        assets = {asset: self._number(asset) for asset in job.config.plugins.assets.values()}
         call = pickle.dumps((job.config, job.seed, job.pilot))
         every, limit = self._launch.checkpoint_seconds, self._resources.time_limit
         # A GPU's libraries choose their kernels by the memory that is free, and remember their choices.
         shares = not (job.config.draws_globally or assets or share.gpus or job.pilot)
-        offer = self._queue.offer(job)
+        stages = self._queue.stages(job)
         return JobMessage(
-            number, call, datasets, assets, share, every, last, limit, STALL_SECONDS, shares, offer
+            number, call, datasets, assets, share, every, last, limit, STALL_SECONDS, shares, stages
         )
 
     def shared(self, number: int) -> Dataset | dict[str, np.ndarray]:

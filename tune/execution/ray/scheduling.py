@@ -23,7 +23,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from seqml.runtime.stages import Offer
+from seqml.runtime.stages import StoredStages
 from tune.execution.ray import internals
 from tune.execution.ray.channel import Channel, JobMessage
 from tune.execution.ray.resources import Allocation, Node
@@ -199,9 +199,9 @@ class Dispatcher:
             self._shared[number] = ray.put(self._ask("shared", number))
         # Tune sends a trial's config back with every report, so saved states stay out of it.
         shared = {n: self._shared[n] for n in numbers}
-        if not (message.checkpoint or message.offer.stored):
+        if not (message.checkpoint or message.stages.saved):
             return Assignment(message, shared, None)
-        return Assignment(replace(message, checkpoint=None, offer=Offer()), shared, ray.put(message))
+        return Assignment(replace(message, checkpoint=None, stages=StoredStages()), shared, ray.put(message))
 
 
 class JobSearcher(Searcher):

@@ -54,8 +54,8 @@ def preload() -> None:
     Nothing here may compute with torch or ask for a GPU: neither OpenMP's threads nor CUDA survive a fork.
     """
     from seqml.plugins.registry import BUILT_IN, options_class
+    from seqml.protocols.resolving import resolve
     from seqml.runtime.provenance import provenance
-    from seqml.runtime.resolving import resolve
 
     for module in PRELOADED:
         importlib.import_module(module)
@@ -122,7 +122,7 @@ def _run(
                 partial(send, "warned"),
                 message.checkpoint,
                 urgent=pausing,
-                offer=message.offer,
+                stages=message.stages,
                 share=partial(send_pickled, "staged"),
             ),
             logged=lambda points: send("logged", list(map(scalars, points))),

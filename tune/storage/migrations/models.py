@@ -4,19 +4,20 @@ import re
 import warnings
 from pathlib import Path
 
-import safetensors.torch
 import torch
 
 from seqml.config.keys import flatten
-from seqml.oldconfig import Config
+from seqml.protocols.staged import ProtocolConfig
 from tune.storage.migrations.checksums import InferredChecksums
 from tune.storage.migrations.pretrained_revision1 import pretrained
 from tune.storage.result_file import ResultFile
 
+Weights = dict[str, torch.Tensor]
+
 
 def migrate_model(
-    stored: ResultFile, config: Config, weights: bytes, code_copy: Path | None
-) -> tuple[Config, bytes]:
+    stored: ResultFile, config: ProtocolConfig, weights: Weights, code_copy: Path | None
+) -> tuple[ProtocolConfig, Weights]:
     """Return what makes today's `Model` compute as the trial did. `code_copy` holds the user's code."""
     if stored.provenance["revisions"].get("backbone pretrained") == 1:
         config = config.model_copy(update={"backbone_function": pretrained})
@@ -25,12 +26,12 @@ def migrate_model(
     return config, weights
 
 
-def _with_heads(stored: ResultFile, weights: bytes, code_copy: Path | None) -> bytes:
+def _with_heads(stored: ResultFile, weights: Weights, code_copy: Path | None) -> Weights:
     """Add which head scores each domain, which the first release did not record."""
     method = flatten(stored.config).get("method")
     if method == "fixfirst":
         heads = torch.zeros(len(stored.config["domains"]), dtype=torch.int64)
-        return safetensors.torch.save(safetensors.torch.load(weights) | {"heads": heads})
+        return weights | {"heads": heads}
     sources = code_copy.rglob("*.py") if code_copy else ()
     if any(re.search(rb"def scoring\b|FixFirst", path.read_bytes()) for path in sources):
         warnings.warn(

@@ -2,13 +2,14 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from seqml.errors import InputError
-from seqml.protocols.metrics import Decay, fit_decay, further
+from seqml.protocols.metrics import Decay, fit_decay, of_split
 from tune.storage import files
 from tune.storage.migrations.checksums import InferredChecksums
 from tune.storage.migrations.provenance import migrate_provenance
@@ -74,5 +75,6 @@ def _add_further_metrics(record: Record, folder: Path) -> None:
     with suppress(InputError):
         scores = files.read_bytes(folder / "scores.json")
         if scores and files.digest("scores.json", scores) == record["sha256"].get("scores.json"):
-            gained = further(json.loads(scores), record["config"].get("domains", ()))
-            record["metrics"] = gained | record["metrics"]
+            figures = partial(of_split, json.loads(scores), domains=record["config"].get("domains", ()))
+            validation = {f"val_{name}": value for name, value in figures("val").items()}
+            record["metrics"] = figures("test") | validation | record["metrics"]

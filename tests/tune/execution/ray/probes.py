@@ -18,9 +18,9 @@ import numpy as np
 import psutil
 
 from seqml.data.dataset import SPLITS, Dataset, Split
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from seqml.runtime.result import Checkpoint, Result
-from seqml.runtime.stages import Offer
+from seqml.runtime.stages import StoredStages
 from tests.tune.processes import alive, eventually
 from tune.records.jobs import Job
 
@@ -316,8 +316,8 @@ class ScriptedQueue:
     def checkpoint(self, job):
         return self.checkpoints.get(job.trial_id)
 
-    def offer(self, job):
-        return Offer()
+    def stages(self, job):
+        return StoredStages()
 
     def saved(self, job, checkpoint):
         self.checkpoints[job.trial_id] = checkpoint

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from seqml.plugins.assets import Lookup
-from seqml.runtime.resolving import resolve
+from seqml.protocols.resolving import resolve
 from tests.tune.execution.ray import probes
 from tests.tune.execution.ray.probes import DOMAINS, TASKS, ScriptedQueue, job, probe
 from tests.tune.processes import alive, eventually

@@ -1,0 +1,123 @@
+"""The settings that networks, learners and methods read."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SkipValidation
+
+from seqml.config.base import Config
+from seqml.config.fields import MOST_SIZE, Count, Distinct, NonNegative, Options, Positive, Size
+from seqml.config.keys import INNER_LOOP
+
+
+def _as_list(value: Any) -> Any:
+    if value is None or value == "none":
+        return []
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+Name = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+]
+Names = Annotated[tuple[Name, ...], Field(max_length=10_000), BeforeValidator(_as_list)]
+Ways = Annotated[int, Field(ge=2, le=MOST_SIZE)]
+Side = Annotated[int, Field(ge=2, le=1024)]
+Schedule = Literal["constant", "cosine", "step"]
+
+CONV_KEYS = {"filters", "depth", "trunk_norm"}
+"""They apply to `backbone: conv` alone."""
+FINE_TUNING_LR = 1e-5
+"""The default `lr` of a pretrained backbone that is not frozen. A trial's id holds it as if it were given."""
+
+
+class NetworkConfig(Config):
+    """A backbone, and the shape of the episodes that it trains on."""
+
+    ways: Ways = 5
+    precision: Literal["fp32", "tf32", "bf16"] = "fp32"
+    backbone: str = "conv"
+    shots: Size
+    queries: Size = 10
+    image_size: Side
+    filters: Annotated[int, Field(ge=1, le=2**15)] = 64
+    depth: Annotated[int, Field(ge=1, le=10)] = 4
+    backbone_function: SkipValidation[Any] = Field(default=None, exclude=True, repr=False)
+    """Stands in for the backbone's function: a stored model's earlier one, or a checking wrapper."""
+
+    @classmethod
+    def keys(cls, flat: Mapping[str, Any]) -> set[str]:
+        keys = super().keys(flat)
+        return keys if flat.get("backbone", "conv") == "conv" else keys - CONV_KEYS
+
+    def with_options(self, part: str, options: Options, given: Mapping[str, Any]) -> Self:
+        config = super().with_options(part, options, given)
+        if config.fine_tunes and "lr" not in given:
+            return config.model_copy(update={"lr": FINE_TUNING_LR})
+        return config
+
+    @property
+    def fine_tunes(self) -> bool:
+        """Whether `lr` moves the weights of a pretrained backbone."""
+        trains = "lr" in type(self).model_fields
+        return trains and self.backbone == "pretrained" and not dict(self.part_options["backbone"])["frozen"]
+
+    @property
+    def draws_globally(self) -> bool:
+        return super().draws_globally or self.backbone != "conv"
+
+    def definition(self, part: str) -> Any:
+        if part == "backbone" and self.backbone_function:
+            return self.backbone_function
+        return super().definition(part)
+
+
+class LearningConfig(NetworkConfig):
+    """What a learner and a method are given. It holds no key that only scoring needs."""
+
+    domains: Annotated[Names, Field(min_length=1)] = (
+        "miniimagenet",
+        "cifar-fs",
+        "omniglot",
+        "aircraft",
+        "cub",
+    )
+    learner: str = "protonet"
+    shots: Size = 5
+    image_size: Side = 84
+    rotations: bool = True
+    heads: Literal["per_domain", "shared", "none"] = "per_domain"
+    trunk_norm: Literal["none", "shared_bn"] = "none"
+    bn_eval: Literal["running", "batch"] = "running"
+    steps: Count = 8000
+    meta_batch: Size = 3
+    lr: Positive = 1e-3
+    schedule: Schedule = "constant"
+    weight_decay: NonNegative = 0.0
+    augment: Annotated[Names, Distinct] = ()
+    method: str = "sequential"
+    read_other: SkipValidation[Callable[[str], Any] | None] = Field(default=None, exclude=True, repr=False)
+    """Gives any other setting, and so lets the protocol know that training may depend on it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in INNER_LOOP and "learner" in self.part_options:
+            return getattr(self.part_options["learner"], name)
+        if not name.startswith("_") and self.read_other:
+            return self.read_other(name)
+        return super().__getattr__(name)  # type: ignore[misc]
+
+    @property
+    def options(self) -> Any:
+        """The method's."""
+        return self.part_options["method"]
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the order of the domains applies."""
+        return bool(self.definition("method").ordered)
+
+    def scaled_rate(self, rate: float) -> float:
+        """Adjust a rate that suits training from scratch, at an `lr` of 0.001, to that of fine-tuning."""
+        return float(f"{rate * self.lr / 1e-3:g}") if self.fine_tunes else rate

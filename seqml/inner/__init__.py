@@ -1,0 +1,1 @@
+"""Inner loops: how weights adapt to a support set."""

@@ -1,0 +1,53 @@
+"""What a method has used, as counts that do not depend on the machine."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from seqml.data.episodes import Episodes
+from seqml.methods.base import Method
+from seqml.networks.contents import attributes_of, contents
+
+
+def costs(method: Method) -> dict[str, float]:
+    return {
+        "cost.compute": float(method.network.backbone.passes.total),
+        "cost.parameters": float(parameters(method)),
+        "cost.memory": float(remembered_images(method)),
+    }
+
+
+def parameters(method: Method) -> int:
+    """The weights that score the domains, each counted once."""
+    network, sizes = method.network, dict[tuple[Any, ...], int]()
+    for domain in range(len(method.config.domains)):
+        (head, gates), which = method.scoring(domain), id(method.scored_by(domain))
+        sizes["trunk", which] = len(network.trunk)
+        sizes["head", which, network.head_number(int(head))] = len(network.head(0))
+        sizes["gates", domain] = 0 if gates is None else gates.numel()
+    own = () if method.config.backbone == "conv" else network.module.named_parameters()
+    frozen = sum(each.numel() for name, each in own if name not in network.trunk_layout.shapes)
+    return frozen + sum(sizes.values())
+
+
+def remembered_images(method: Method) -> int:
+    """Those of the memory and the method's attributes, and all of a domain that it samples out of turn."""
+    config, context = method.config, method.context
+    episodes = method.memory.size * (len(config.domains) - 1)
+    whole = range(len(config.domains)) if not config.ordered else context.revisited
+    return (
+        episodes * config.ways * (config.shots + config.queries)
+        + sum(len(context.samplers[domain].split.images) for domain in whole)
+        + sum(images_in(value, config.image_size) for _, value in contents(attributes_of(method)))
+    )
+
+
+def images_in(value: Any, side: int) -> int:
+    """Count the images that a tensor, an array or a batch is."""
+    if isinstance(value, Episodes):
+        return images_in(value.support, side) + images_in(value.query, side)
+    if isinstance(value, Tensor | np.ndarray) and value.shape[-3:] in ((3, side, side), (side, side, 3)):
+        return prod(value.shape[:-3])
+    return 0

@@ -1,0 +1,219 @@
+"""Lets a method learn one domain after another, and scores the domains."""
+
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from seqml.data.augment import augmented
+from seqml.data.dataset import SPLITS, scored
+from seqml.data.episodes import Sampler
+from seqml.data.resident import Resident
+from seqml.errors import InputError
+from seqml.learners.base import Learner
+from seqml.methods.base import Context, Method
+from seqml.methods.memory import Memory
+from seqml.methods.own_parameters import OwnParameters
+from seqml.networks.contents import attributes_of, set_attributes
+from seqml.networks.conv import CHANNELS
+from seqml.networks.fast.cuda_graph import GraphedStep
+from seqml.networks.parameter import BackboneParameter
+from seqml.protocols import metrics as accuracies
+from seqml.protocols.domains.costs import costs
+from seqml.protocols.domains.reports import final_figures, reported
+from seqml.protocols.domains.scoring import accuracy
+from seqml.protocols.domains.settings import END, LEARN, START, DomainsConfig
+from seqml.protocols.domains.weights import trained_weights
+from seqml.protocols.sampling import make_sampler
+from seqml.protocols.staged import StagedProtocol
+from seqml.rng import Streams
+
+
+class Domains(StagedProtocol):
+    config: DomainsConfig
+
+    def setup(self) -> None:
+        config, learning = self.config, self.config.for_learning(self._note_evaluation_key)
+        self.streams = Streams(self.seed, self.device, self.trial.dtype)
+        self.learner: Learner = config.definition("learner")(learning, self.streams)
+        self.network = self.learner.network
+        self.network.backbone.check_trainable()
+        _refuse_weights(self.learner)
+        for parameter in self.network.module.parameters() if config.code else ():
+            parameter.__class__ = BackboneParameter
+        training, augment = self._make_samplers(), partial(augmented, config, self.streams)
+        memory = Memory(training, self.streams, getattr(config.options, "memory_tasks", 0), augment)
+        self.context = Context(
+            learning, self.learner, training, memory, self.streams, self.trial.alive, augment
+        )
+        self._users, self._passes = "method" in config.plugins.sources, self.network.backbone.passes
+        self._counting = self._passes.watching if self._users else nullcontext
+        self._graphed = GraphedStep(self.streams, config.replayable)
+        self._first_domain = 0 if config.ordered else len(config.domains) - 1
+        with self._counting():
+            self.method: Method = config.definition("method")(self.context)
+            self.context.own = OwnParameters(self.method) if self._users else None
+            self._first_sum = self.network.trunk.detach().sum()
+            self._begin_domain(self._first_domain)
+
+    def _note_evaluation_key(self) -> None:
+        self.read_evaluation_key = True
+
+    def _make_samplers(self) -> list[Sampler]:
+        """Make one for each split of each data set, and return those that the method trains on."""
+        config, datasets, self._resident = self.config, self.trial.datasets, Resident(self.device)
+        source = CHANNELS, self.streams, self.network.backbone, self.trial.alive, self._resident
+        self.samplers = {
+            part: [make_sampler(config, datasets[name], part, *source) for name in config.datasets]
+            for part in SPLITS
+        }
+        self._scored = scored(datasets[name] for name in config.domains)
+        training = self.samplers["train"][: len(config.domains)]
+        used = training + [sampler for part in self._scored for sampler in self.samplers[part]]
+        self._resident.reserve([[sampler] for sampler in used] + ([] if config.ordered else [training]))
+        return training
+
+    def begin(self) -> None:
+        kind, domain = self.stage.name
+        with self._counting():
+            if kind == LEARN and domain != self._first_domain:
+                self._begin_domain(domain)
+            elif kind == END:
+                self._end_domain()
+
+    def _begin_domain(self, domain: int) -> None:
+        method = self.method
+        method.domain, method.steps_done, method.moments, self.steps_done = domain, 0, {}, 0
+        self._resident.turn_to(("train", domain))
+        self.network.backbone.turn_to(domain)
+        self.network.head(domain)
+        method.begin_domain()
+        self._graphed.reset()
+
+    def steps(self) -> int:
+        return self.method.steps() if self.stage.name[0] == LEARN else 0
+
+    def step(self) -> Tensor:
+        method = self.method
+        self._resident.turn_to(("train", method.domain))
+        with self._counting():
+            loss = self._graphed(method.step)
+        self.steps_done = method.steps_done = method.steps_done + 1
+        if self.context.own:
+            self.context.own.check(loss)
+        return loss
+
+    def _end_domain(self) -> None:
+        config = self.config
+        wanted = config.schedule != "constant" or config.weight_decay
+        if wanted and not self.context.scheduled and not self.network.trunk.sum().equal(self._first_sum):
+            raise InputError(
+                f"method: {config.method} changes the trunk by itself, so `schedule` and `weight_decay` "
+                "have not applied. Use descend(), or apply schedule() and config.weight_decay yourself."
+            )
+        self._resident.turn_to(("train", self.method.domain))
+        self.method.end_domain()
+
+    def evaluate(self, evaluation: tuple[str, int]) -> float:
+        """A domain that was not trained on takes the latest domain's head, and at the start the first."""
+        (part, domain), method = evaluation, self.method
+        self._graphed.reset()
+        self._resident.turn_to((part, domain))
+        with self._passes.uncounted():  # A user's `scoring` may make passes too.
+            trained = min(domain, method.domain)
+            head, gates = (0, None) if self.stage.name[0] == START else method.scoring(trained)
+            snapshot = method.scored_by(trained)
+            learner = self.learner if snapshot is None else snapshot.scorer()
+            sampler, count = self.samplers[part][domain], self.config.eval_tasks
+            return accuracy(learner, sampler, part, count, head, gates, self.trial.alive)
+
+    def rehearse(self) -> None:
+        """Score without the method, which may not be ready before a domain ends."""
+        accuracy(self.learner, self.samplers["test"][0], "test", 1, 0, None, self.trial.alive)
+        # Our methods make other passes through a user's backbone later, and need no whole domain before.
+        later = self.method.domain + 1 < len(self.config.domains)
+        if later and "backbone" in self.config.plugins.sources and not self._users:
+            self._begin_domain(1)
+            if self.method.steps():
+                self.step()
+
+    def report(self) -> dict[str, Any]:
+        return {"domain": self.method.domain, **reported(self.method.report())}
+
+    def watched(self) -> list[Tensor]:
+        """A module's buffers may hold infinities on purpose."""
+        return (
+            [*self.network.tensors().values()] if self.config.backbone == "conv" else self.network.trained()
+        )
+
+    def progress(self, evaluated: float) -> float:
+        kind, domain = self.stage.name
+        steps = self.steps_done if kind == END else self.steps()
+        within = (self.steps_done + (evaluated if kind == END else 0)) / (steps + 1)
+        return (domain - self._first_domain + within) / (len(self.config.domains) - self._first_domain)
+
+    def scores(self) -> dict[str, Any]:
+        scores: dict[str, list[Any]] = {f"{prefix}matrix": [] for prefix in self._scored.values()}
+        for stage in self.config.stages(self.trial.datasets):
+            for name, part, positions in self.config.rows(stage, self.trial.datasets):
+                row = [None if n is None else self.measured[stage.name][part, n] for n in positions]
+                scores.setdefault(name, []).extend(row if name.endswith("unseen") else [row])
+        return scores
+
+    def score(self, split: str) -> dict[str, float | None]:
+        return accuracies.of_split(self.scores(), split, domains=self.config.domains)
+
+    def metrics(self) -> dict[str, float | None]:
+        used = costs(self.method)
+        # By the class's function: a method may have an attribute of that name.
+        own = final_figures(type(self.method).metrics(self.method))
+        return super().metrics() | own | used
+
+    def weights(self) -> dict[str, Tensor]:
+        return trained_weights(self.method)
+
+    def frozen_weights(self) -> dict[str, Tensor]:
+        return self.network.backbone.frozen_weights()
+
+    def state(self) -> dict[str, Any]:
+        method = attributes_of(self.method)
+        # The next domain resets them, and no built-in method reads them before.
+        if not self._users and self.steps_done >= self.method.steps() and not self.stage.extensible_steps:
+            method["moments"] = {}
+        return {
+            "network": self.network.state(),
+            "method": method,
+            "scheduled": self.context.scheduled,
+            "revisited": sorted(self.context.revisited),
+            "passes": self._passes.total,
+            "trained parameters": self.context.own.state() if self.context.own else [],
+            "streams": self.streams.state(),
+        }
+
+    def load(self, state: dict[str, Any]) -> None:
+        set_attributes(self.method, state["method"])
+        self.steps_done = self.method.steps_done
+        self.network.load(state["network"], self.method.domain)
+        self.context.scheduled, self.context.revisited = state["scheduled"], set(state["revisited"])
+        self._passes.total.copy_(state["passes"])
+        if self.context.own:
+            self.context.own.load(state["trained parameters"])
+        self.streams.load(state["streams"])
+        self._graphed.reset()
+
+    def fixtures(self) -> dict[str, Any]:
+        lent = {name: getattr(self.context, name) for name in ("config", "learner", "memory", "streams")}
+        return lent | {"context": self.context, "method": self.method, "network": self.network}
+
+    def shared_with_user(self) -> dict[str, Any]:
+        return {"learner": self.learner, **self.network.backbone.layers_and_weights()}
+
+
+def _refuse_weights(learner: Learner) -> None:
+    for name, value in (vars(type(learner)) | vars(learner)).items():
+        if isinstance(value, Tensor | nn.Module):
+            raise InputError(
+                f"learner: its attribute {name} would be neither trained nor saved. "
+                "Return such weights from initial_weights(), and read them with weights()."
+            )

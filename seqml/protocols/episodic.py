@@ -1,0 +1,118 @@
+"""What the settings of the built-in protocols share: both train and score on episodes of images."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+import seqml.data
+from seqml.config.few_shot import NetworkConfig, Ways
+from seqml.config.fields import Size
+from seqml.config.keys import SHAPE
+from seqml.data.dataset import Dataset, Split
+from seqml.data.episodes import TURNS
+from seqml.errors import InputError
+from seqml.protocols.staged import Datasets, ProtocolConfig
+
+MOST_VALUES, MOST_WEIGHTS = 10**11, 2 * 10**10
+"""Limits on the products of settings that decide a trial's memory. Each is beyond the largest GPU."""
+IMAGES = "ways x (shots + queries)"
+PIXELS = f"{IMAGES} x image_size^2"
+
+SHORT_SCORING = {"eval_tasks": 1, "eval_runs": 1, "eval_length": 1}
+SMALL_EPISODES = {"ways": 2, "shots": 2, "queries": 1, "eval_ways": 2, "eval_shots": 2, "eval_queries": 1}
+SMALL_STEP = SHORT_SCORING | SMALL_EPISODES | {"meta_batch": 2, "length": 1, "inner_steps": 1}
+"""A step of a dozen images, which the machine that plans can take whatever the network."""
+
+
+class EpisodicConfig(NetworkConfig, ProtocolConfig):
+    eval_ways: Ways
+    eval_shots: Size
+    eval_queries: Size
+
+    @classmethod
+    def defaults(cls, flat: Mapping[str, Any], plugins: Any) -> dict[str, Any]:
+        return {own: flat.get(key, cls.model_fields[key].default) for key, own in SHAPE.items()}
+
+    def shape(self, split: str) -> dict[str, int]:
+        """Return the ways, shots and queries of a split's episodes."""
+        return {key: getattr(self, key if split == "train" else own) for key, own in SHAPE.items()}
+
+    @abstractmethod
+    def rotates(self, dataset: Dataset) -> bool:
+        """Whether each quarter turn of one of its classes is a further class."""
+
+    def classes(self, dataset: Dataset, split: str) -> int:
+        return len(dataset.splits[split].counts) * (TURNS if self.rotates(dataset) else 1)
+
+    def load_dataset(self, name: str, folder: Any) -> Dataset:
+        return seqml.data.load(name, self.image_size, folder)
+
+    def data_key(self, dataset: Dataset) -> list[Any]:
+        return [dataset.fingerprint, self.rotates(dataset)]
+
+    def data_keys(self, datasets: Datasets) -> list[Any]:
+        return [self.data_key(datasets[name]) for name in self.datasets]
+
+    def identifying(self) -> dict[str, Any]:
+        in_data_keys = ("dataset", "domains", "rotations")
+        return {key: value for key, value in super().identifying().items() if key not in in_data_keys}
+
+    def rehearsals(self, datasets: Datasets) -> list[tuple[Self, Datasets]]:
+        """The papers' network needs none. A user's code may need the real episodes, and gets a second try."""
+        if self.backbone == "conv" and not self.code:
+            return []
+        small = self._capped(SMALL_STEP), {name: _noise(dataset) for name, dataset in datasets.items()}
+        if self.plugins.sources.keys() <= {"backbone"}:
+            return [small]
+        return [small, (self._capped(SHORT_SCORING), datasets)]
+
+    def _capped(self, limits: Mapping[str, int]) -> Self:
+        flat = self.flat()
+        return self.of(
+            flat | {key: min(flat[key], limits[key]) for key in flat.keys() & limits}, self.plugins
+        )
+
+    @property
+    def replayable(self) -> bool:
+        """Whether its steps suit a CUDA graph, as only the papers' own parts are known to."""
+        plain = {"backbone": "conv", "augment": [], "schedule": "constant", "weight_decay": 0.0}
+        flat = self.flat()
+        return not self.code and all(flat.get(key, value) == value for key, value in plain.items())
+
+    @property
+    def pixels_of_an_episode(self) -> int:
+        return self.ways * (self.shots + self.queries) * self.image_size**2
+
+    def check_side(self, poolings: int) -> None:
+        if self.backbone == "conv" and self.image_size < 2**poolings:
+            raise ValueError(
+                f"image_size: {self.image_size} is too small for depth {self.depth}, whose {poolings} "
+                f"poolings need {2**poolings} pixels or more"
+            )
+
+    def check_weights(self, heads: int, head_layers: int, linear: bool) -> None:
+        """Count the layers of `conv` that take `filters` channels, which are nearly all of a large one."""
+        kernel, side = 9 * self.filters**2, self.image_size >> (self.depth + head_layers)
+        head = head_layers * kernel + (self.ways * self.filters * side**2 if linear else 0)
+        if self.backbone == "conv":
+            weights = (self.depth - 1) * kernel + heads * head
+            check_size("weights of the network", weights, "filters, depth and the heads", MOST_WEIGHTS)
+
+
+def check_size(what: str, size: int, source: str, limit: int = MOST_VALUES) -> None:
+    if size > limit:
+        raise InputError(
+            f"The {what} come to {size:,}, and the limit is {limit:,}. They follow from {source}."
+        )
+
+
+def _noise(dataset: Dataset) -> Dataset:
+    """Return just enough random images for one small episode, in the data set's shape."""
+    classes, each = SMALL_STEP["ways"], SMALL_STEP["shots"] + SMALL_STEP["queries"]
+    shape = classes * each, *dataset.splits["test"].images.shape[1:]
+    pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    split = Split(pixels, (each,) * classes, tuple(map(str, range(classes))))
+    return replace(dataset, splits=dict.fromkeys(dataset.splits, split))

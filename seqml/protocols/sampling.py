@@ -1,0 +1,44 @@
+"""How the built-in protocols draw episodes, and count the right answers."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from seqml.data.dataset import Dataset
+from seqml.data.episodes import Sampler
+from seqml.data.resident import Resident
+from seqml.networks.fast.lookup import FrozenSampler
+from seqml.networks.trunk import Trunk
+from seqml.protocols.episodic import EpisodicConfig
+from seqml.rng import Streams
+
+
+def make_sampler(
+    config: EpisodicConfig,
+    dataset: Dataset,
+    part: str,
+    channels: int,
+    streams: Streams,
+    backbone: Trunk | None,
+    alive: Callable[[], None],
+    resident: Resident | None = None,
+) -> Sampler:
+    """A frozen backbone's features are kept, but for those of augmented images, which never repeat."""
+    ways, shots, queries = config.shape(part).values()
+    shape = ways, shots, queries, config.rotates(dataset), channels
+    augmented = part == "train" and getattr(config, "augment", ())
+    if backbone and backbone.frozen and not augmented:
+        return FrozenSampler(
+            dataset.splits[part], *shape, streams.device, streams.dtype, backbone, alive, resident=resident
+        )
+    return Sampler(dataset.splits[part], *shape, streams.device, streams.dtype, resident=resident)
+
+
+def correct(logits: Tensor, labels: Tensor) -> Tensor:
+    """Count the right answers among logits (..., queries, ways).
+
+    The count is NaN where a logit is not finite, which an argmax would pass off as chance.
+    """
+    right = (logits.argmax(-1) == labels).sum(-1, dtype=torch.float64)
+    return right.where(logits.isfinite().flatten(-2).all(-1), torch.nan)

@@ -1,0 +1,1 @@
+"""`protocol: tasks`: meta-train an initialisation, then learn long task sequences from it by plain SGD."""

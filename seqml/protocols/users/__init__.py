@@ -1,0 +1,1 @@
+"""A user's `seqml.Protocol`, which runs as one stage."""

@@ -1,0 +1,151 @@
+"""The one loop that runs every protocol: stage by stage, from the store where it can, and resumable."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from seqml.errors import Unsavable
+from seqml.protocols.staged import Stage, StagedProtocol
+from seqml.runtime.log import TrainingLog
+from seqml.runtime.memo import Chain, Memo
+from seqml.runtime.packing import Packer
+from seqml.runtime.result import Checkpoint
+from seqml.runtime.stages import SavedStage, score_keys
+from seqml.runtime.state import State
+
+
+class Unloadable(Exception):
+    """A stored state does not fit the trial, which may now be half loaded."""
+
+    def __init__(self, stored: Checkpoint | SavedStage, cause: Exception) -> None:
+        super().__init__(f"{type(cause).__name__}: {cause}")
+        self.stored = stored
+
+
+class Run:
+    """Takes a protocol that has just been set up. Without a packer it can neither save nor load."""
+
+    def __init__(
+        self, protocol: StagedProtocol, memo: Memo | None = None, packer: Packer | None = None
+    ) -> None:
+        self.protocol, self.memo, self._packer = protocol, memo or Memo({}, Chain(None)), packer
+        self.log = TrainingLog(protocol.report, protocol.watched)
+        self.stages: list[Stage] = protocol.config.stages(protocol.trial.datasets)
+        self.number, self._begun, self._evaluated = 0, False, 0.0
+        self._unscored: str | None = None
+        """The checksum of the state before the stage's evaluations."""
+        protocol.stage = self.stages[0]
+
+    def work(self) -> Iterator[bool]:
+        """Yield wherever it can be checkpointed, with True after a stage's evaluations, and at the end."""
+        while not self.finished:
+            stage = self.protocol.stage = self.stages[self.number]
+            stored = self.memo.stored(stage)
+            keys = score_keys(self.protocol.config, stage, self.protocol.trial.datasets)
+            measured = self.protocol.measured.setdefault(stage.name, {})
+            if stored:
+                measured |= {each: stored.scores[key] for each, key in keys.items() if key in stored.scores}
+            if stored and stored.state is None:
+                self.memo.use(stage, stored)
+            else:
+                yield from self._train(stage, stored)
+                yield from self._evaluate(stage, keys)
+            self.number, self._begun, self._evaluated = self.number + 1, False, 0.0
+        yield False
+
+    @property
+    def finished(self) -> bool:
+        return self.number == len(self.stages)
+
+    def _train(self, stage: Stage, stored: SavedStage | None) -> Iterator[bool]:
+        protocol = self.protocol
+        if stored and self._is_ahead(stored, stage):
+            self._load(stored)
+            self.memo.use(stage, stored)
+            if stage.extensible_steps:
+                self.log.replay(stage.extensible_steps)
+        elif not self._begun:
+            self.log.losses = [] if stage.extensible_steps else None
+            protocol.begin()
+            if self.number and protocol.steps():  # Beginning may have been long work.
+                self._begun = True
+                yield False
+        self._begun = True
+        while protocol.steps_done < protocol.steps():
+            self.log.add(protocol.step(), protocol.steps_done, protocol.steps())
+            if protocol.steps_done < stage.extensible_steps:
+                self._save(stage, protocol.steps_done)
+            yield False
+        self._save(stage, stage.extensible_steps)
+
+    def _is_ahead(self, stored: SavedStage, stage: Stage) -> bool:
+        if stored.place.steps < stage.extensible_steps:
+            return stored.place.steps > self.protocol.steps_done
+        return not self.memo.has_passed(stage)
+
+    def _save(self, stage: Stage, steps: int) -> None:
+        if self.protocol.read_evaluation_key:
+            self.memo.leave()
+        # Between two points of the curves, a trial may have diverged unnoticed.
+        if self.memo.wants(stage, steps) and self.log.weights_are_finite() and (state := self._trained()):
+            self.memo.save(stage, steps, state)
+        whole = steps == stage.extensible_steps and stage.reads is not None
+        if whole and not self.memo.has_passed(stage):
+            self.memo.leave()
+
+    def _evaluate(self, stage: Stage, keys: dict[Any, str | None]) -> Iterator[bool]:
+        protocol, measured = self.protocol, self.protocol.measured[stage.name]
+        missing = [evaluation for evaluation in keys if evaluation not in measured]
+        # A user's scoring may draw a number or change a layer, and all that follows then depends on it.
+        watched = bool(missing and protocol.config.code and self.memo.chain.setup and any(keys.values()))
+        if watched and self._unscored is None:
+            self._unscored = self._checksum()
+        for evaluation in missing:
+            measured[evaluation] = protocol.evaluate(evaluation)
+            self._evaluated = len(measured) / len(keys)
+            if evaluation != missing[-1]:
+                yield False
+        if protocol.read_evaluation_key or (watched and self._unscored != (self._checksum() or "unknown")):
+            self.memo.leave()
+        self._unscored = None
+        if missing:
+            self.memo.file_scores(stage, {key: measured[each] for each, key in keys.items() if key})
+            if stage != self.stages[-1]:
+                yield stage.reads is not None
+
+    @property
+    def fraction(self) -> float:
+        return 1.0 if self.finished else self.protocol.progress(self._evaluated)
+
+    def _trained(self) -> State | None:
+        try:
+            return self._packer.pack({"log": self.log.state()}) if self._packer else None
+        except Unsavable:
+            return None
+
+    def _checksum(self) -> str | None:
+        return state.checksum if (state := self._trained()) else None
+
+    def checkpoint(self) -> State:
+        """Return all that `resume` needs, or raise Unsavable."""
+        assert self._packer
+        position = {"stage": self.protocol.stage.name, "measured": self.protocol.measured}
+        sharing = {"chain": asdict(self.memo.chain), "unscored": self._unscored}
+        return self._packer.pack({"log": self.log.state(), **position, **sharing})
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        state = self._load(checkpoint)
+        self.number, self._begun = self.stages.index(Stage(state["stage"])), True
+        self.protocol.stage, self.protocol.measured = self.stages[self.number], state["measured"]
+        self.memo.go_on_from(Chain(**state["chain"]))
+        self._unscored = state["unscored"]
+
+    def _load(self, stored: Checkpoint | SavedStage) -> dict[str, Any]:
+        assert self._packer
+        try:
+            state: dict[str, Any] = stored.unpack(self._packer)
+            self._packer.restore(state)
+            self.log.load(state["log"])
+        except Exception as error:
+            raise Unloadable(stored, error) from error
+        return state
