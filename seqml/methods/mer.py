@@ -48,7 +48,8 @@ class MER(Method):
 
     def pull_back(self, start: Snapshot, share: float) -> None:
         """theta = start + share * (theta - start), for weights and running statistics, not Adam's moments."""
-        for name, theta in self.network.tensors().items():
-            old = start.tensors[name]
+        now = self.network.tensors()
+        for name, old in start.tensors.items():
+            theta = now[name]
             if theta.is_floating_point():
                 theta.copy_(old.lerp(theta, share).where(old.isfinite(), theta))

@@ -27,7 +27,7 @@ Row = tuple[str, str, list[int | None]]
 """The name of a score, its split, and positions among the data sets, with None for one that is left out."""
 
 
-class DomainsConfig(EpisodicConfig, LearningConfig):
+class DomainsConfig(LearningConfig, EpisodicConfig):
     """A learner may change the defaults."""
 
     DECIDING = ("protocol", "learner", "method")
@@ -119,10 +119,6 @@ class DomainsConfig(EpisodicConfig, LearningConfig):
     @property
     def datasets(self) -> tuple[str, ...]:
         return self.domains + self.unseen
-
-    @property
-    def ordered(self) -> bool:
-        return bool(self.definition("method").ordered)
 
     def rotates(self, dataset: Dataset) -> bool:
         """Among domains, only Omniglot gains rotated classes."""
