@@ -2,6 +2,7 @@
 
 import textwrap
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,7 +15,10 @@ from seqml.config.few_shot import CONV_KEYS
 from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.protocols.resolving import resolve
+from seqml.runtime.packing import Packer
+from seqml.runtime.pickling import Pickler
 from seqml.runtime.rehearsal import check_parts
+from seqml.runtime.result import Checkpoint
 from seqml.runtime.run import Run
 from seqml.runtime.trial import Checkpoints, run_trial, start
 
@@ -65,16 +69,26 @@ def data_for(config):
     return {name: dataset(name, config.image_size) for name in config.datasets}
 
 
+class _WithoutMemo(Pickler):
+    def dumps(self, value):
+        self.fast = True
+        return super().dumps(value)
+
+
 class Running:
     """A trial that a test advances piece by piece. It has the attributes of its protocol."""
 
     def __init__(self, protocol):
-        self.protocol, self.run = protocol, Run(protocol)
+        self.protocol, self.run = protocol, Run(protocol, packer=Packer(protocol))
         self.log, self._work = self.run.log, self.run.work()
 
     @property
     def finished(self):
         return self.run.finished
+
+    @property
+    def domains_done(self):
+        return sum(stage.name[0] == "end" for stage in self.run.stages[: self.run.number])
 
     def __getattr__(self, name):
         return getattr(self.protocol, name)
@@ -89,6 +103,19 @@ class Running:
 
     def accuracy(self, part, domain):
         return self.evaluate((part, domain))
+
+    def checkpoint(self):
+        return self.run.checkpoint().to_bytes()
+
+    def fingerprint(self):
+        """Equal for equal states. A checkpoint also tells which of its equal strings are one object."""
+        with patch("seqml.runtime.packing.Pickler", _WithoutMemo):
+            return self.checkpoint()
+
+    def resume(self, state):
+        self.run.resume(Checkpoint(state, 0, 0, {}))
+        self._work = self.run.work()
+        return self
 
 
 def begin(settings, seed=0, device="cpu", dtype=torch.float64):

@@ -95,6 +95,7 @@ class TrunkHeads:
         if number not in self.heads:
             vector = np.concatenate([part.ravel() for part in self._initial_head(number).values()] or [[]])
             self.heads[number] = self._streams.send(vector).requires_grad_()
+            self.heads = dict(sorted(self.heads.items()))  # as after a resume, whichever came first
         return self.heads[number]
 
     def head_number(self, domain: int | Tensor) -> int:

@@ -21,7 +21,7 @@ class Steered(ER):
         super().setup()
         self.SETUPS.append(None)
         if self.options.fault == "unsavable":
-            self.generator = torch.Generator()
+            self.generator = (number for number in range(3))
 
     def step(self):
         if "SEQML_REHEARSAL" in os.environ:
@@ -64,4 +64,4 @@ class Steered(ER):
 
 
 class Sharing(Steered):
-    shares_stage_cache = True
+    shares_beginnings = True

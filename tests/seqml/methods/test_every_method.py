@@ -4,7 +4,6 @@ from functools import cache
 
 import pytest
 import torch
-from seqml.checkpoints import state as checkpoint
 
 from seqml.plugins.registry import BUILT_IN
 from seqml.protocols import metrics
@@ -51,14 +50,10 @@ def begin(method, setup, options=None, **settings):
 def trained(method, setup, **settings):
     """A finished run, which tests share and must leave as it is, and its first head after one domain."""
     run = begin(method, setup, **settings)
-    while not run.stages_done:
+    while not run.domains_done:
         run.advance()
     first = run.network.heads[0].detach().clone()
     return tiny.finish(run), first
-
-
-def saved(run):
-    return checkpoint.dumps(run.state(), named={"learner": run.learner})
 
 
 @every_method
@@ -68,18 +63,18 @@ def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(met
     (unbroken, _), run = trained(method, setup, **network), begin(method, setup, **network)
     while not run.finished:
         run.advance()
-        state, run = saved(run), begin(method, setup, **network)
-        run.load(checkpoint.loads(state, "cpu", {"learner": run.learner}))
-    assert saved(run) == saved(unbroken)
+        if not run.finished:
+            run = begin(method, setup, **network).resume(run.checkpoint())
+    assert run.fingerprint() == unbroken.fingerprint()
     assert all(tensor.isfinite().all() for tensor in run.weights().values())
 
 
 @every_method
 def test_scoring_changes_nothing(method, setup):
     run = tiny.finish(begin(method, setup, trunk_norm="shared_bn"))
-    before = saved(run)
+    before = run.fingerprint()
     assert [run.accuracy("test", domain) for domain in range(3)] == run.scores()["matrix"][-1]
-    assert saved(run) == before
+    assert run.fingerprint() == before
 
 
 @pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"joint", "joint-equal", "fixfirst"}))
@@ -100,11 +95,7 @@ def test_with_its_mechanism_off_it_is_sequential_and_with_it_on_it_is_not(method
 
 @pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"hat", "ucb", "mer"}))
 def test_on_one_domain_its_own_step_is_ordinary_training(method, setup):
-    """A run would take `sequential`'s steps in place of most methods' own, so they are called here."""
-    run = begin(method, setup, domains=("a",))
-    for _ in range(run.method.steps()):
-        run.method.step()
-        run.method.steps_done += 1
+    run = tiny.finish(begin(method, setup, domains=("a",)))
     assert tiny.same_network(run, trained("sequential", setup, domains=("a",))[0])
 
 

@@ -34,7 +34,7 @@ def with_own(word):
 
 def staged(job, status="done"):
     """It writes a stage that all trials of its seed share, and one of its own."""
-    names = [f"{job.seed:016x}/2-5e", f"{job.trial_id}/2-5e"]
+    names = [f"{job.seed:016x}/2-5e-c0", f"{job.trial_id}/2-5e-c0"]
     for path in (Path("runs/stages", name) for name in names):
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
