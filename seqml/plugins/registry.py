@@ -14,7 +14,6 @@ from typing import Any
 from pydantic import create_model
 
 from seqml.config.fields import BackboneOptions, Options, suggestion
-from seqml.deferred import torch
 from seqml.errors import InputError
 from seqml.plugins.discovery import nearby_code
 from seqml.plugins.guard import guarded
@@ -112,7 +111,7 @@ def definition(kind: str, name: str, code: UserCode | None = None) -> Any:
         return resolve_name(f"seqml.{BUILT_IN[kind][name]}")
     assert code
     module, attribute = name.split(":")
-    with blamed(f"{kind}: importing failed", code, module), guarded(code), _seeded():
+    with blamed(f"{kind}: importing failed", code, module), guarded(code):
         members = vars(resolve_name(f"{module}:"))
     base = resolve_name(BASES[kind]) if kind in BASES else None
     fitting = {
@@ -132,17 +131,6 @@ def definition(kind: str, name: str, code: UserCode | None = None) -> Any:
     if base:
         _check_hooks(kind, fitting[attribute], code)
     return fitting[attribute]
-
-
-@contextmanager
-def _seeded() -> Iterator[None]:
-    """Let every import draw the same numbers, so that a resumed trial finds its modules as they were."""
-    from seqml import global_rng
-
-    host = torch.device("cpu")
-    with global_rng.kept(host):
-        global_rng.seed_all(0, host)
-        yield
 
 
 def _check_hooks(kind: str, own: type, code: UserCode) -> None:

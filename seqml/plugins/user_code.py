@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.abc import MetaPathFinder
@@ -22,6 +23,7 @@ from weakref import WeakKeyDictionary
 
 import psutil
 
+from seqml.deferred import torch
 from seqml.errors import InputError
 from seqml.plugins.libraries import is_library
 
@@ -264,7 +266,8 @@ class _Loader(SourceFileLoader):
                 if name.rpartition(".")[0] == source.name:
                     setattr(module, name.rpartition(".")[2], child)
         IMPORTED_FROM[module] = source
-        exec(compile(source.text, source.file, "exec", dont_inherit=True), vars(module))
+        with _seeded():
+            exec(compile(source.text, source.file, "exec", dont_inherit=True), vars(module))
         importer.path[:0] = [each for each in sys.path if each not in before + importer.path]
         for listener in importer.listeners:
             listener(module)
@@ -272,6 +275,26 @@ class _Loader(SourceFileLoader):
     def get_source(self, fullname: str) -> str:
         """For tracebacks on a worker that lacks the file."""
         return self._source.text
+
+
+_IMPORTING = ContextVar("importing", default=False)
+
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """Let an import always draw the same numbers, so that a resumed trial finds its modules as they were."""
+    if _IMPORTING.get():
+        yield
+        return
+    from seqml import global_rng
+
+    host, token = torch.device("cpu"), _IMPORTING.set(True)
+    try:
+        with global_rng.kept(host):
+            global_rng.seed_all(0, host)
+            yield
+    finally:
+        _IMPORTING.reset(token)
 
 
 @cache

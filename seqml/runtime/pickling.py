@@ -8,7 +8,6 @@ import ctypes
 import hashlib
 import io
 import pickle
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -92,9 +91,9 @@ class Pickler(pickle.Pickler):
         if isinstance(value, Enum):
             return kind, (value.value,)
         if isinstance(value, vocabulary.RESTORABLE) and not self._users.name_of(kind):
-            if "<locals>" in kind.__qualname__ or kind.__module__ not in sys.modules:
+            if vocabulary.restorable_class(name := f"{kind.__module__}:{kind.__qualname__}") is not kind:
                 raise Unsavable(f"a {kind.__name__}, whose class is defined inside a function")
-            return vocabulary.blank, (f"{kind.__module__}:{kind.__qualname__}",), value.__getstate__()
+            return vocabulary.blank, (name,), value.__getstate__()
         if isinstance(value, type | FunctionType):
             raise Unsavable(f"{value.__module__}.{value.__qualname__}")
         reduce = copyreg.dispatch_table.get(kind)

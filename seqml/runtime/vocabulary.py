@@ -15,7 +15,6 @@ import random
 import re
 import sys
 import types
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -60,13 +59,19 @@ def scalar(holder: np.ndarray) -> Any:
     return holder[()]
 
 
+def restorable_class(name: str) -> type | None:
+    """Return the class `module:Name`, if it is of such a kind and its module has been imported."""
+    module, _, path = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = vars(found).get(part) if isinstance(found, types.ModuleType | type) else None
+    return found if isinstance(found, type) and issubclass(found, RESTORABLE) else None
+
+
 def blank(name: str) -> Any:
-    found = resolve_name(name) if name.partition(":")[0] in sys.modules else None
-    if not (isinstance(found, type) and issubclass(found, RESTORABLE)):
-        raise pickle.UnpicklingError(
-            f"{name} is no module, optimiser or scheduler that the trial has imported"
-        )
-    return object.__new__(found)
+    if (kind := restorable_class(name)) is None:
+        raise pickle.UnpicklingError(f"{name:.80} is no module or optimiser that the trial has imported")
+    return object.__new__(kind)
 
 
 def cell() -> types.CellType:

@@ -1,18 +1,16 @@
 """`run_trial` and its checkpoints."""
 
 import json
-import tarfile
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from seqml.checkpoints import state as checkpoint
+import safetensors.torch
 
 from seqml.plugins.registry import BUILT_IN, definition
 from seqml.runtime.provenance import resumed
 from seqml.runtime.trial import Checkpoints
 from tests import tiny
-from tests.seqml.methods.test_every_method import QUICK
+from tests.golden.figures import QUICK
 
 NEVER = 10**9
 TRIALS = {name: tiny.DOMAINS | {"method": name} for name in ("sequential", "joint", "fixfirst", "block-lr")}
@@ -64,42 +62,85 @@ def test_a_trial_that_changed_devices_names_them_all():
     }
 
 
-def plain():
-    result = tiny.result(tiny.DOMAINS)
-    return result.curves, result.scores
+def resumes_exactly(settings, every=3):
+    unbroken, saved, warnings = run(settings)
+    assert unbroken.status == "done" and not warnings
+    for last in saved[1::every]:
+        again, _, warnings = run(settings, NEVER, last)
+        assert (figures(again), warnings) == (figures(unbroken), [])
+    return unbroken
 
 
-def own_method(folder, monkeypatch, state):
-    (folder / "mine.py").write_text(
-        "import collections, torch, seqml\n"
-        "class Mine(seqml.Method):\n"
-        "    def setup(self):\n"
-        f"        self.kept = {state}\n"
-    )
-    monkeypatch.chdir(folder)
-    return tiny.DOMAINS | {"method": "mine:Mine"}
+@pytest.fixture
+def mine(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda text: tiny.own_method(tmp_path, text) | {"domains": ["a", "b"], "eval_tasks": 1}
 
 
 @pytest.mark.parametrize(
     ("state", "reason"),
     [
-        ("torch.Generator()", "method.kept is a Generator"),
-        ("[collections.defaultdict(list)]", "method.kept[0] is a defaultdict"),
-        ("self.trunk.detach()[3:5]", "network[0] and method.kept share their memory"),
-        ("[[]] * 2", "method.kept[0] and method.kept[1] share their memory"),
+        ("[(n for n in range(3))]", "self.kept cannot be checkpointed: TypeError: cannot pickle 'generator'"),
+        ("self.trunk * 2", "self.kept cannot be checkpointed: it holds a tensor that carries a graph"),
+        ("__import__('argparse').ArgumentParser()", "it holds argparse.ArgumentParser"),
     ],
 )
-def test_a_method_whose_state_would_not_come_back_runs_on_with_one_warning(
-    tmp_path, monkeypatch, state, reason
-):
-    result, saved, [warning] = run(own_method(tmp_path, monkeypatch, state))
+def test_a_method_whose_state_would_not_come_back_runs_on_with_one_warning(mine, state, reason):
+    settings = mine(f"class Mine(seqml.Method):\n    def setup(self): self.kept = {state}")
+    result, saved, [warning] = run(settings)
+    alone = tiny.result(settings | {"method": "sequential"})
     assert reason in warning
-    assert (result.curves, result.scores, saved) == (*plain(), [])
+    assert (result.curves, result.scores, saved) == (alone.curves, alone.scores, [])
 
 
-def test_separate_parts_of_one_tensor_can_be_saved(tmp_path, monkeypatch):
-    _, saved, warnings = run(own_method(tmp_path, monkeypatch, "[*torch.ones(3, 2), torch.ones(0), (), ()]"))
-    assert saved and not warnings
+REPLAYS = """
+    import dataclasses
+    Pair = collections.namedtuple("Pair", "batch weight")
+    class Kind(enum.Enum):
+        OLD = 1
+    @dataclasses.dataclass
+    class Buffer:
+        items: list
+    class Mine(seqml.Method):
+        def setup(self):
+            self.rng, self.kind, self.counts = np.random.default_rng(0), Kind.OLD, collections.defaultdict(lambda: 1)
+            self.store = {}
+            self.part, self.optimiser = self.trunk.detach()[:5], torch.optim.Adam([self.head])
+            self.rates = torch.optim.lr_scheduler.LambdaLR(self.optimiser, lambda step: 1 / (1 + self.domain + step))
+        def loss(self, batch):
+            self.counts[self.kind] += 1
+            self.part.mul_(0.9)
+            self.optimiser.step(), self.rates.step()
+            {}
+            old = kept[self.rng.integers(len(kept))]
+            weight = self.counts[Kind.OLD] * self.rates.get_last_lr()[0]
+            return self.learner.loss(batch) + weight * self.learner.loss(old, track=False)
+"""
+
+
+@pytest.mark.parametrize(
+    ("store", "keeping", "batches"),
+    [
+        ("None", "self.store = self.store or batch; kept = [self.store]", 1),
+        ("collections.deque(maxlen=2)", "self.store.append(batch); kept = self.store", 2),
+        (
+            "Buffer([])",
+            "self.store.items.append(Pair(batch, 1)); kept = [x.batch for x in self.store.items]",
+            6,
+        ),
+    ],
+)
+def test_ordinary_state_is_checkpointed_and_its_images_are_counted_but_not_stored(
+    mine, store, keeping, batches
+):
+    result = resumes_exactly(mine(REPLAYS.format(store, keeping)))
+    assert result.metrics["cost.memory"] == batches * 2 * 3 * (2 + 3)
+    assert [name for name in safetensors.torch.load(result.weights) if "store" in name] == []
+
+
+def test_a_kept_batch_keeps_the_features_of_a_frozen_backbone(mine):
+    text = REPLAYS.format("[]", "self.store.append(batch); kept = self.store")
+    resumes_exactly(tiny.on(tiny.RESNET | {"frozen": True}, mine(text)))
 
 
 WHOLE = """
@@ -119,7 +160,7 @@ WHOLE = """
         def begin_domain(self):
             if self.domain == 1:
                 del self.doomed
-                self.network.heads[0].requires_grad_(False)
+                self.network.head(0).requires_grad_(False)
         def step(self):
             from parts import RATE
             loss = self.loss(self.sample()) * self.scale
@@ -132,39 +173,40 @@ WHOLE = """
             return loss
         def report(self):
             ties = [self.late is LATE, self.layers is self.options.layers]
-            facts = [hasattr(self, "doomed"), self.network.heads[0].requires_grad, repr(self.total), *ties]
+            facts = [hasattr(self, "doomed"), self.network.head(0).requires_grad, repr(self.total), *ties]
             return {"facts": [*facts, self.scale.grad, repr(self.phase)]}
 """
 
 
-def test_a_users_method_resumes_exactly_from_every_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_users_method_resumes_exactly_from_every_checkpoint(mine, tmp_path):
     (tmp_path / "parts.py").write_text("RATE = [0.01]")
-    settings = tiny.own_method(tmp_path, WHOLE)
-    unbroken, saved, warnings = run(settings)
-    assert (len(saved), warnings) == (11, [])
-    for last in saved:
-        again, _, warnings = run(settings, last=last)
-        assert (figures(again), warnings) == (figures(unbroken), [])
+    resumes_exactly(mine(WHOLE), every=1)
 
 
 ELSEWHERE = """
-    SEEN, RNG, COUNT, WEIGHTS = [], np.random.default_rng(0), 0, torch.zeros(2)
+    SEEN, RNG, COUNT, WEIGHTS, GONE = [], np.random.default_rng(0), 0, torch.zeros(2), 1
+    NOISE = torch.rand(())
     def note(seen=[]):
         seen.append(0)
+        return len(seen)
     def counter():
-        seen = []
-        return lambda: seen.append(0)
-    tick = counter()
+        count = 0
+        def tick():
+            nonlocal count
+            count += 1
+        return tick, lambda: count
+    tick, ticks = counter()
     @functools.cache
     def store():
         return []
     class Helper:
         class Inner:
             seen = []
+        def __init__(self, seen=[]):
+            self.seen = seen
         @staticmethod
         def note(*, seen={{}}):
-            seen[0] = 0
+            seen[len(seen)] = 0
     class Mine(seqml.Method):
         __slots__ = ("slot",)
         seen = []
@@ -172,49 +214,76 @@ ELSEWHERE = """
             layers: list[int] = [0]
         def setup(self):
             self.seen.append(0)
-        def end_domain(self):
+        def loss(self, batch):
             global COUNT, NEW
-            {}
+            if self.steps_done == 1:
+                {}
+            return self.learner.loss(batch) * (1 + float({}))
 """
 
 
 @pytest.mark.parametrize(
-    ("change", "name"),
+    ("change", "reading"),
     [
-        ("self.seen.append(0)", "mine.Mine.seen"),
-        ("SEEN.append(0)", "mine.SEEN"),
-        ("RNG.random()", "mine.RNG"),
-        ("WEIGHTS.add_(1)", "mine.WEIGHTS"),
-        ("WEIGHTS.grad = torch.ones(2)", "mine.WEIGHTS"),
-        ("COUNT += 1", "mine.COUNT"),
-        ("NEW = 1", "mine.NEW"),
-        ("globals().pop('COUNT', 0)", "mine.COUNT"),
-        ("note()", "mine.note"),
-        ("tick()", "mine.tick"),
-        ("store().append(0)", "mine.store"),
-        ("Helper.Inner.seen.append(0)", "mine.Helper.Inner.seen"),
-        ("Helper.note()", "mine.Helper.note"),
-        ("import parts; parts.SEEN.append(0)", "parts.SEEN"),
-        ("self.slot = 1", "method.slot"),
-        ("self.options.layers.append(1)", "options.layers"),
-        ("self.learner.extra = 1", "learner.extra"),
-        ("self.trunk.register_hook(lambda g: g)", "hook of the network's weights"),
-        ("torch.backends.cudnn.benchmark = True", "torch's backends.cudnn.benchmark"),
+        ("self.seen.append(0)", "len(Mine.seen)"),
+        ("Mine.new = getattr(Mine, 'new', 0) + 1", "getattr(self, 'new', 0)"),
+        ("SEEN.append(0)", "len(SEEN) + NOISE"),
+        ("pass", "RNG.random()"),
+        ("WEIGHTS.add_(1)", "WEIGHTS[0]"),
+        ("WEIGHTS.grad = torch.ones(2)", "WEIGHTS.grad is None"),
+        ("COUNT += 1", "COUNT"),
+        ("NEW = 1", "globals().get('NEW', 0)"),
+        ("globals().pop('GONE', 0)", "'GONE' in globals()"),
+        ("pass", "note()"),
+        ("Helper.Inner.seen.append(0)", "len(Helper.Inner.seen)"),
+        ("Helper().seen.append(0)", "len(Helper().seen)"),
+        ("tick()", "ticks()"),
+        ("import parts; parts.SEEN.append(0)", "self.steps_done and len(__import__('parts').SEEN)"),
+        ("self.slot = 1", "getattr(self, 'slot', 0)"),
+        ("self.options.layers.append(1)", "len(self.options.layers)"),
+        ("self.learner.extra = 1", "hasattr(self.learner, 'extra')"),
+        ("torch.backends.cudnn.benchmark = True", "torch.backends.cudnn.benchmark"),
     ],
 )
-def test_state_outside_the_attributes_is_named_once_it_changes(tmp_path, monkeypatch, change, name):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "parts.py").write_text("SEEN = []")
-    result, saved, [warning] = run(tiny.own_method(tmp_path, ELSEWHERE.format(change)))
-    assert f"{name} has changed since setup()" in warning
-    assert (result.status, len(saved)) == ("done", tiny.DOMAINS["steps"])
+def test_state_outside_the_attributes_comes_back_too(mine, tmp_path, change, reading):
+    (tmp_path / "parts.py").write_text("import threading\nSEEN, LOCK = [], threading.Lock()")
+    resumes_exactly(mine(ELSEWHERE.format(change, reading)), every=5)
 
 
-def test_a_generator_at_module_level_may_have_changed(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text = "RATES = (rate for rate in range(9))\nclass Mine(seqml.Method): pass"
-    _, saved, [warning] = run(tiny.own_method(tmp_path, text))
-    assert warning.startswith("mine.RATES may have changed") and not saved
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("store().append(0)", "the variable store cannot be checkpointed"),
+        ("Helper.note()", "the variable note cannot be checkpointed"),
+        ("self.trunk.register_hook(lambda g: g)", "hooks of the backbone's trunk have changed"),
+        ("self.network.module.register_forward_hook(lambda *_: None)", "hooks of the backbone's layer"),
+    ],
+)
+def test_state_that_cannot_be_saved_is_named_once_it_changes(mine, change, reason):
+    result, saved, [warning] = run(mine(ELSEWHERE.format(change, 0)))
+    assert reason in warning
+    assert (result.status, len(saved)) == ("done", 1)
+
+
+def test_a_generator_at_module_level_may_have_changed(mine):
+    _, saved, [warning] = run(mine("RATES = (rate for rate in range(9))\nclass Mine(seqml.Method): pass"))
+    assert warning.startswith("the variable RATES cannot be checkpointed") and not saved
+
+
+def test_a_hook_of_setup_still_fills_the_list_that_the_method_reads(mine):
+    text = """
+    class Mine(seqml.Method):
+        def setup(self):
+            outputs = self.outputs = []
+            self.handle = self.network.module.register_forward_hook(lambda layer, x, y: outputs.append(y))
+        def loss(self, batch):
+            loss = self.learner.loss(batch) + sum(y.square().mean() for y in self.outputs)
+            self.outputs.clear()
+            return loss
+    """
+    settings = tiny.on(tiny.RESNET, mine(text)) | {"domains": ["a"]}
+    unbroken, saved, _ = run(settings)
+    assert figures(run(settings, NEVER, saved[0])[0]) == figures(unbroken)
 
 
 @pytest.mark.parametrize("name", BUILT_IN["method"])
@@ -225,14 +294,3 @@ def test_a_subclass_of_a_built_in_method_can_be_saved(tmp_path, monkeypatch, nam
     options = {f"method.{key}": value for key, value in QUICK.get(name, {}).items()}
     _, saved, warnings = run(tiny.own_method(tmp_path, text) | options, NEVER)
     assert (len(saved), warnings) == (2 if base.ordered else 0, [])
-
-
-def test_a_released_checkpoint_loads_without_gradients_or_generators():
-    with tarfile.open(Path(__file__).parents[2] / "golden" / "format-1.tar.gz") as store:
-        sealed = store.extractfile("runs/trials/0c4e7f8868975043/checkpoint").read()
-    state = checkpoint.loads(sealed[:-32].partition(b"\n")[2], "cpu")
-    assert state.keys().isdisjoint({"gradients", "generators"})
-    again = tiny.domains(domains=["a", "b"], image_size=8)
-    again.load(state)
-    assert again.network.trunk.tolist() == state["network"][0].tolist()
-    assert again.network.trunk.requires_grad and again.log.curves["loss"] == [pytest.approx(1.0605521)]

@@ -4,19 +4,19 @@ import textwrap
 from functools import partial
 
 import pytest
-from seqml.protocols.run import TrainingLog
 
-from seqml.errors import InputError
 from seqml.plugins.registry import BUILT_IN
-from seqml.protocols import domains
+from seqml.protocols.domains.loop import Domains
 from seqml.protocols.resolving import resolve
-from seqml.runtime.stages import SavedStage, stages
+from seqml.protocols.tasks.loop import Tasks
+from seqml.runtime.stages import Place, StoredStages, places
 from seqml.runtime.trial import Checkpoints
 from tests import tiny
+from tests.golden.figures import QUICK
 from tests.seqml.checkpoints.test_resume import figures
-from tests.seqml.methods.test_every_method import QUICK
-from tune.storage.stage_files import MOST_SCORES, StageFiles
+from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
+
 
 BASE = tiny.DOMAINS | {"steps": 2, "eval_tasks": 2, "meta_batch": 1, "image_size": 9}
 
@@ -26,30 +26,33 @@ class Shelf:
 
     def __init__(self, folder, monkeypatch):
         self.files, self.checkpoints = StageFiles(Store(folder / "runs")), []
-        add, accuracy = TrainingLog.add, domains.accuracy
+        self.steps = self.scores = 0
+        for kind, name, counter in (
+            (Domains, "step", "steps"),
+            (Tasks, "step", "steps"),
+            (Domains, "evaluate", "scores"),
+        ):
+            monkeypatch.setattr(kind, name, self._counted(getattr(kind, name), counter))
 
-        def step(log, loss, step, steps, weights, point):
-            self.steps += weights != ()
-            add(log, loss, step, steps, weights, point)
+    def _counted(self, function, counter):
+        def counted(*arguments):
+            setattr(self, counter, getattr(self, counter) + 1)
+            return function(*arguments)
 
-        def score(*arguments):
-            self.scores += 1
-            return accuracy(*arguments)
+        return counted
 
-        monkeypatch.setattr(TrainingLog, "add", step)
-        monkeypatch.setattr(domains, "accuracy", score)
-
-    def run(self, settings, last=None, marks=(), every=1e9, **options):
+    def run(self, settings, last=None, marks=(), every=1e9, alone=False, **options):
+        """`alone` is for a trial that has started before any of its stages was stored."""
         config, self.steps, self.scores = resolve(settings), 0, 0
-        own = stages(config, 0, tiny.data_for(config))
-        wanted = [stage.place for stage in own] + [(own[0].line, steps) for steps in marks]
-        offer, share = Offer(self.files.for_trial(own), wanted), partial(self.files.save, trial_id="0")
-        saving = Checkpoints(every, self.checkpoints.append, lambda _: None, last, offer=offer, share=share)
+        own = [*places(config, 0, tiny.data_for(config)).values()]
+        saved = [] if alone else self.files.for_trial(config, 0, tiny.data_for(config))
+        stages = StoredStages(saved, own + [Place(own[0].key, steps) for steps in marks])
+        share = partial(self.files.save, trial_id="0")
+        saving = Checkpoints(every, self.checkpoints.append, lambda _: None, last, stages=stages, share=share)
         return tiny.result(settings, checkpoints=saving, **options)
 
     def check(self, settings, **options):
         """The steps that it took."""
-        self.steps = self.scores = 0
         alone = tiny.result(settings, threads=options.get("threads", 1))
         assert figures(self.run(settings, **options)) == figures(alone)
         return self.steps
@@ -71,7 +74,7 @@ def test_every_method_shares_what_it_declares(shelf, name):
     first = 0 if name == "fixfirst" else 2
     if method.ordered:
         assert method.shares_beginnings
-        assert shelf.steps == first + 2 * (not method.plain_first_domain)
+        assert shelf.steps == first + 2 * (name != "sequential")
     steps = shelf.check(settings)
     if method.ordered:
         assert steps == (6 if method.counts_domains else first)
@@ -91,7 +94,7 @@ def test_a_shorter_sequence_and_known_accuracies_cost_nothing(shelf):
     [
         tiny.TASKS | {"meta_batch": 1, "length": 1, "eval_runs": 1},
         tiny.on(tiny.RESNET | {"dropout": 0.2}, tiny.TASKS | {"meta_batch": 1, "length": 1, "eval_runs": 1}),
-        BASE | {"domains": ["a"], "method": "block-lr"},
+        BASE | {"domains": ["a"], "method": "er"},
         tiny.on(tiny.RESNET | {"dropout": 0.2}, BASE | {"domains": ["a"]}),
     ],
     ids=["tasks", "tasks with dropout", "one domain", "one domain with dropout"],
@@ -111,7 +114,7 @@ def test_a_schedule_makes_each_number_of_steps_a_training_of_its_own(shelf):
 def test_any_other_setting_trains_anew():
     def line(settings, seed=0):
         config = resolve(settings)
-        return stages(config, seed, tiny.data_for(config))[0].line
+        return next(iter(places(config, seed, tiny.data_for(config)).values()))
 
     changes = {
         "lr": 0.1,
@@ -129,7 +132,7 @@ def test_any_other_setting_trains_anew():
 def test_stages_of_other_threads_or_with_damage_are_not_used(shelf, tmp_path):
     shelf.run(BASE, threads=2)
     moved = shelf.checkpoints[0]
-    assert len(shelf.run(BASE, last=moved).provenance["stages"]) == 1  # and it adds none
+    assert len(shelf.run(BASE, last=moved).provenance["stages"]) == 2  # and it adds none
     assert shelf.check(BASE) == 6
     for path in tmp_path.glob("runs/stages/*/*"):
         path.write_bytes(path.read_bytes().replace(b"1", b"2"))
@@ -140,9 +143,9 @@ def test_a_trial_resumed_at_any_moment_ends_alike_with_any_stages_stored(shelf, 
     settings = BASE | {"method": "er", "forward": True, "domains": ["a", "b"]}
     whole = shelf.run(settings, every=0)
     for number, last in enumerate([*shelf.checkpoints]):
-        (tmp_path / "runs/stages" / whole.provenance["stages"][number % 2]).unlink(missing_ok=True)
+        (tmp_path / "runs/stages" / whole.provenance["stages"][number % 4]).unlink(missing_ok=True)
         assert figures(shelf.run(settings, last=last)) == figures(whole)
-    assert shelf.check(settings | {"eval_tasks": 1}) in (0, 2)
+    assert shelf.check(settings | {"eval_tasks": 1}) in (0, 2, 4)
 
 
 MINE = """
@@ -168,9 +171,9 @@ MINE = """
         def report(self):
             return dict(norm=self.trunk.norm())
         def metrics(self):
-            return dict(heads=len(self.teacher))
+            return dict(heads=len(self.teacher.tensors))
 """
-BOTH = "shares_stage_cache = plain_first_domain = True"
+PROMISE = "shares_beginnings = True"
 
 
 def mine(folder, declared="", setup="", more=""):
@@ -191,13 +194,11 @@ def test_a_users_method_shares_only_whole_trainings_whatever_its_comments_and_na
     assert shelf.check(settings | {"method": "other:Mine"}) == 6
 
 
-def test_a_users_method_shares_what_it_declares_and_adds_nothing_to_the_built_in_lines(shelf, tmp_path):
-    settings = mine(tmp_path, BOTH)
+def test_a_users_method_shares_the_beginnings_that_it_promises(shelf, tmp_path):
+    settings = mine(tmp_path, PROMISE)
     assert shelf.check(settings | {"domains": ["a", "grey"]}) == 4
     assert shelf.check(settings) == 2
-    assert shelf.check(settings | {"method.weight": 2}) == 4
-    assert shelf.check(BASE) == 6
-    assert shelf.check(mine(tmp_path, BOTH, "self.more = 1")) == 4
+    assert shelf.check(settings | {"method.weight": 2}) == 6
 
 
 def test_the_name_of_an_options_file_follows_the_file(shelf, tmp_path):
@@ -220,7 +221,7 @@ def test_the_name_of_an_options_file_follows_the_file(shelf, tmp_path):
 
 
 def test_a_subclass_of_a_method_that_counts_domains_counts_them_too(shelf, tmp_path):
-    text = "import seqml.methods.ucb\nclass Mine(seqml.methods.ucb.UCB):\n    shares_stage_cache = True"
+    text = "import seqml.methods.ucb\nclass Mine(seqml.methods.ucb.UCB):\n    shares_beginnings = True"
     settings = tiny.own_method(tmp_path, text) | BASE | {"method.samples": 1, "steps": 1}
     shelf.run(settings | {"domains": ["a"]})
     assert shelf.check(settings | {"domains": ["a", "b"]}) == 2
@@ -238,14 +239,15 @@ def test_a_subclass_inherits_no_declaration(shelf, tmp_path):
     [
         ("", "", "def scoring(self, domain):\n    return domain, torch.rand(2, 4)", {"forward": True}),
         ("", "self.noise *= self.config.eval_tasks", "", {"eval_tasks": 3}),
-        (
-            BOTH,
-            "self.optimiser = torch.optim.SGD(self.network.trained())",
-            "",
-            {"domains": ["a", "grey", "c"]},
-        ),
+        ("", "self.noise *= getattr(self.config, 'eval_' + 'shots')", "", {"eval_shots": 1}),
+        ("", "self.noise *= len(self.learner.config.unseen)", "", {"unseen": ["c"]}),
     ],
-    ids=["scoring draws numbers", "reads an evaluation key", "holds later heads"],
+    ids=[
+        "scoring draws numbers",
+        "reads an evaluation key",
+        "computes its name",
+        "reads it from the learner",
+    ],
 )
 def test_code_that_would_give_other_figures_trains_again(shelf, tmp_path, declared, setup, more, change):
     settings = mine(tmp_path, declared, setup, more)
@@ -255,12 +257,15 @@ def test_code_that_would_give_other_figures_trains_again(shelf, tmp_path, declar
 
 NET = """
 import numpy as np, torch
+def count(n):
+    yield from range(n, 999)
 RNG = np.random.default_rng(0)
 class Net(torch.nn.Sequential):
     def __init__(self):
         super().__init__(torch.nn.Flatten(), torch.nn.Linear(243, 4))
         self.rng, self.parts = torch.Generator().manual_seed(0), [self[1], self[1].weight]
         self.register_buffer("seen", torch.zeros(0))
+        self.factors = FACTORS
     def forward(self, x):
         if self.training:
             {}
@@ -275,52 +280,96 @@ def net():
     ("line", "steps"),
     [
         ("x, self.last = x * torch.rand(()), x.shape", 1),
-        ("x = x * RNG.random()", 3),
-        ("x = x * torch.rand((), generator=self.rng)", 3),
-        ("self.seen = torch.cat([self.seen, x.mean()[None]])", 3),
+        ("x = x * RNG.random()", 1),
+        ("x = x * torch.rand((), generator=self.rng)", 1),
+        ("x = x * next(self.factors)", 3),
+        ("self.seen = torch.cat([self.seen, x.mean()[None]]); x = x / len(self.seen)", 1),
     ],
 )
-def test_a_backbone_whose_state_no_stage_restores_trains_again(shelf, tmp_path, base, line, steps):
-    (tmp_path / "net.py").write_text(NET.format(line))
+def test_a_backbones_state_comes_back_or_it_trains_again(shelf, tmp_path, base, line, steps):
+    (tmp_path / "net.py").write_text(
+        NET.format(line).replace("FACTORS", "count(1)" if "next" in line else "None")
+    )
     shelf.run(settings := tiny.on("net:net", base))
     assert shelf.check(settings | {"steps": 3}) == steps
 
 
 @pytest.mark.parametrize(
-    "ending",
+    ("ending", "steps"),
     [
-        "self.network.module.register_forward_hook(lambda layer, x, y: 2 * y)",
-        "from late import Late; self.late = Late()",
+        ("self.network.module.register_forward_hook(lambda layer, x, y: 2 * y)", 4),
+        ("from late import Late; self.late = Late()", 2),
     ],
 )
-def test_a_method_whose_state_no_stage_restores_trains_again(shelf, tmp_path, ending):
+def test_what_a_method_adds_late_comes_back_or_it_trains_again(shelf, tmp_path, ending, steps):
     (tmp_path / "late.py").write_text("import torch\nclass Late(torch.nn.Identity): ...")
-    text = f"class Mine(seqml.Method):\n    shares_stage_cache = True\n    def end_domain(self): {ending}"
+    text = f"class Mine(seqml.Method):\n    {PROMISE}\n    def end_domain(self): {ending}"
     settings = tiny.on(tiny.RESNET, tiny.own_method(tmp_path, text) | BASE)
     shelf.run(settings | {"domains": ["a", "grey"]})
-    assert shelf.check(settings) >= 4
+    assert shelf.check(settings) == steps
 
 
-def test_a_method_that_may_look_ahead_is_scored_again_on_a_plain_first_domain(shelf, tmp_path):
-    ending = "def end_domain(self): self.trunk.detach().div_(len(self.config.domains))"
-    text = f"class Mine(seqml.Method):\n    plain_first_domain = True\n    {ending}"
-    settings = tiny.own_method(tmp_path, text) | BASE
-    shelf.run(settings | {"domains": ["a"]})
-    assert (shelf.check(settings), shelf.scores) == (4, 12)
+def test_new_evaluation_keys_repeat_no_fisher_estimate(shelf, monkeypatch):
+    settings = BASE | {"method": "ewc", "method.fisher_tasks": 2}
+    first = shelf.run(settings)
+    monkeypatch.setattr("seqml.methods.ewc.EWC.fisher", pytest.fail)
+    again = shelf.run(settings | {"eval_shots": 1, "unseen": ["c"], "forward": True})
+    assert (shelf.steps, again.weights, again.curves) == (0, first.weights, first.curves)
+    assert again.metrics["cost.compute"] == first.metrics["cost.compute"]
 
 
-@pytest.mark.parametrize(
-    "setup", ["self.trunk.detach().mul_(2)", "self.sample()", "self.head.requires_grad_(False)"]
-)
-def test_a_first_domain_that_is_not_plain_is_refused(shelf, tmp_path, setup):
-    with pytest.raises(InputError, match="declares plain_first_domain, but its setup"):
-        shelf.run(mine(tmp_path, BOTH, setup))
+def test_a_methods_own_step_runs_on_the_first_domain_whatever_it_declares(shelf, tmp_path):
+    text = """
+    class Mine(seqml.Method):
+        plain_first_domain = True
+        updates = 0
+        def update_trunk(self, gradient):
+            self.updates += 1
+            super().update_trunk(gradient)
+        def metrics(self):
+            return {"updates": self.updates}
+    """
+    shelf.run(BASE)
+    assert shelf.run(tiny.own_method(tmp_path, text) | BASE).metrics["updates"] == 6
 
 
-def test_the_accuracies_of_a_stage_do_not_pile_up_for_ever(shelf):
-    for names in "a", range(MOST_SCORES), "bc", "d":
-        shelf.files.save(saved := SavedStage("0", 1, "0", scores={str(name): 1.0 for name in names}), "0")
-    assert shelf.files.scores(saved).keys() == {*"bcd"}
+def test_no_method_gets_the_scores_of_another_whose_passes_have_changed_the_backbone(shelf, tmp_path):
+    counting = (
+        "self.passes = getattr(self, 'passes', 0) + 1\n        x = x.sin() * getattr(self, 'passes', 1) ** 3"
+    )
+    (tmp_path / "net.py").write_text(NET.format(counting).replace("FACTORS", "None"))
+    settings = tiny.on("net:net", BASE)
+    shelf.run(settings | {"method": "ewc", "method.fisher_tasks": 9})
+    shelf.check(settings)
+    assert shelf.scores == 12
+
+
+def test_training_that_does_not_repeat_is_taken_from_one_chain_of_stages(shelf, tmp_path):
+    text = f"""
+    class Mine(seqml.Method):
+        {PROMISE}
+        def step(self):
+            self.trunk.detach().add_(random.SystemRandom().random() * torch.randn_like(self.trunk))
+            return super().step()
+    """
+    settings = tiny.own_method(tmp_path, text) | BASE | {"eval_tasks": 20}
+    orders = [settings | {"domains": ["a", second]} for second in ("b", "grey")]
+    firsts = [shelf.run(order, alone=True) for order in orders]
+    assert firsts[0].provenance["stages"][0] != firsts[1].provenance["stages"][0]
+    for order, first in zip(orders, firsts, strict=True):
+        again = shelf.run(order | {"unseen": ["c"]})
+        assert (shelf.steps, again.scores["matrix"], again.weights) == (
+            0,
+            first.scores["matrix"],
+            first.weights,
+        )
+        assert again.provenance["stages"] == first.provenance["stages"]
+
+
+def test_a_stage_is_of_no_use_without_the_arrays_of_those_before_it(shelf, tmp_path):
+    names = shelf.run(BASE).provenance["stages"]
+    (tmp_path / "runs/stages" / names[2]).unlink()
+    assert (shelf.check(BASE | {"eval_tasks": 3}), shelf.check(BASE | {"eval_tasks": 4})) == (4, 0)
 
 
 def test_a_diverged_beginning_is_not_saved(shelf):
@@ -330,13 +379,12 @@ def test_a_diverged_beginning_is_not_saved(shelf):
     assert shelf.steps == 4
 
 
-def test_the_passes_of_a_methods_setup_are_its_own(shelf, tmp_path):
+def test_the_passes_of_a_methods_setup_count_once(shelf, tmp_path):
     text = """
         class Mine(seqml.Method):
-            plain_first_domain = True
             def setup(self):
                 self.snapshot().logits(self.sample(1, domain=1, stream="method"))
     """
-    plain = shelf.run(BASE).metrics
-    own = shelf.run(tiny.own_method(tmp_path, text) | BASE).metrics
-    assert (shelf.steps, own["cost.compute"] - plain["cost.compute"], own["cost.memory"]) == (4, 15, 56)
+    plain, settings = shelf.run(BASE).metrics, tiny.own_method(tmp_path, text) | BASE
+    for own in shelf.run(settings).metrics, shelf.run(settings | {"eval_tasks": 1}).metrics:
+        assert (own["cost.compute"] - plain["cost.compute"], own["cost.memory"]) == (15, 56)
