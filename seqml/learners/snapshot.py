@@ -47,8 +47,9 @@ class Snapshot:
 
     def _features(self, batch: Episodes, domain: int | None) -> tuple[Learner, Episodes]:
         scorer = self.scorer()
-        if domain is None and isinstance(batch.domain, int):
-            domain = min(batch.domain, self.domain)
-        elif domain is None:
-            batch = replace(batch, domain=torch.clamp(batch.domain, max=self.domain))
+        if domain is None:
+            if isinstance(batch.domain, int):
+                domain = min(batch.domain, self.domain)
+            else:
+                batch = replace(batch, domain=batch.domain.clamp(max=self.domain))
         return scorer, scorer.through_head(batch, domain, track=False)[0]

@@ -126,8 +126,8 @@ class TrunkHeads:
         for number in self.heads if domain is None else [self.head_number(domain)]:
             tensors[f"head{number}"] = self.head(number).detach()
             tensors[f"head{number}.statistics"] = self.head_stats[number]
-        for number in range(self.backbone.domain) if past else ():
-            if domain in (None, number):
+        for number in range(self.backbone.domain):
+            if past and domain in (None, number):
                 tensors[f"past{number}"] = past.table[number]
         return tensors
 

@@ -27,7 +27,7 @@ def make_sampler(
     """A frozen backbone's features are kept, but for those of augmented images, which never repeat."""
     ways, shots, queries = config.shape(part).values()
     shape = ways, shots, queries, config.rotates(dataset), channels
-    augmented = part == "train" and getattr(config, "augment", ())
+    augmented = part == "train" and config.flat().get("augment")
     if backbone and backbone.frozen and not augmented:
         return FrozenSampler(
             dataset.splits[part], *shape, streams.device, streams.dtype, backbone, alive, resident=resident

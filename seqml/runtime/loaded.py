@@ -14,10 +14,11 @@ from dataclasses import dataclass, field, replace
 from functools import wraps
 from pathlib import Path
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from seqml.config.few_shot import NetworkConfig
 from seqml.deferred import torch
 from seqml.errors import InputError
 from seqml.plugins.assets import checksum
@@ -77,7 +78,7 @@ def checking_loaded(config: ProtocolConfig) -> ProtocolConfig:
         # A small random tensor may have come out the same under the plan's two seeds by chance.
         if not planned.resembles(built) and not planned.resembles(_find(config)):
             raise InputError(
-                f"backbone: {config.backbone} loads other weights here than when the sweep was planned. "
+                f"backbone: {config.flat()['backbone']} loads other weights here than when the sweep was planned. "
                 "Run the sweep again, with the same weights on every node."
             )
 
@@ -128,7 +129,7 @@ def _find(config: ProtocolConfig) -> Loaded:
         for seed in (0, 1):
             global_rng.seed_all(seed, cpu)
             with blamed("backbone: building the network failed", own.code):
-                module = build_module(own)
+                module = build_module(cast(NetworkConfig, own))
             builds.append(_tensors(module))
         first, second = builds
         same = {name: each for name, each in first.items() if name in second and each.equal(second[name])}

@@ -1,10 +1,6 @@
 """Saves and restores a running trial, with what lies outside it: global generators, and users' variables."""
 
-import random
 from typing import Any
-
-import numpy as np
-import torch
 
 from seqml import global_rng, torch_flags
 from seqml.errors import Unsavable
@@ -13,13 +9,7 @@ from seqml.runtime.pickling import Pickler, Unpickler
 from seqml.runtime.state import State
 from seqml.runtime.users_names import UsersNames
 from seqml.runtime.variables import Variables
-from seqml.runtime.vocabulary import VOCABULARY
-
-GLOBAL_GENERATORS = {
-    "Python's generator": random.choice.__self__,  # type: ignore[attr-defined]
-    "NumPy's generator": np.random.choice.__self__,  # type: ignore[attr-defined]
-    "torch's generator": torch.default_generator,
-}
+from seqml.runtime.vocabulary import OF_BUILT_IN_PARTS, OF_USERS_CODE
 
 
 class Packer:
@@ -35,7 +25,8 @@ class Packer:
         # A file's path differs between workers.
         paths = {f"path of {key}": str(asset.path) for key, asset in config.plugins.assets.items()}
         self._texts = {path: name for name, path in paths.items()}
-        self._named = VOCABULARY | GLOBAL_GENERATORS | protocol.fixtures() | shared
+        vocabulary = OF_BUILT_IN_PARTS | OF_USERS_CODE if config.code else OF_BUILT_IN_PARTS
+        self._named = vocabulary | protocol.fixtures() | shared
         self._names = {id(value): name for name, value in self._named.items()}
         self._named |= paths | {"device": protocol.device}
         self._variables, self._switches = Variables(shared, self._names, self.users), torch_flags.positions()

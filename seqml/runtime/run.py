@@ -44,7 +44,9 @@ class Run:
             keys = score_keys(self.protocol.config, stage, self.protocol.trial.datasets)
             measured = self.protocol.measured.setdefault(stage.name, {})
             if stored:
-                measured |= {each: stored.scores[key] for each, key in keys.items() if key in stored.scores}
+                measured |= {
+                    each: stored.scores[key] for each, key in keys.items() if key and key in stored.scores
+                }
             if stored and stored.state is None:
                 self.memo.use(stage, stored)
             else:

@@ -5,7 +5,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -46,8 +46,8 @@ class UsersNames:
         if isinstance(value, FunctionMaker):
             return value.name
         alias = self.aliases.get(value.__module__) if isinstance(value, type) else None
-        if alias and self._class(alias, value.__qualname__) is value:
-            return f"{alias}:{value.__qualname__}"
+        if alias and self._class(alias, path := value.__qualname__) is value:
+            return f"{alias}:{path}"
         return None
 
     def maker_of(self, function: FunctionType) -> FunctionMaker | None:
@@ -69,12 +69,12 @@ class UsersNames:
 
     def _class(self, alias: str, path: str) -> type | None:
         """Return the class that the module itself defines there, and none that it imports."""
-        found = reduce(lambda owner, name: getattr(owner, name, None), path.split("."), self.module(alias))
-        own = isinstance(found, type) and (found.__module__, found.__qualname__) == (
-            self._modules[alias],
-            path,
-        )
-        return found if own else None
+        found: Any = self.module(alias)
+        for name in path.split("."):
+            found = getattr(found, name, None)
+        if isinstance(found, type) and (found.__module__, found.__qualname__) == (self._modules[alias], path):
+            return found
+        return None
 
 
 @cache

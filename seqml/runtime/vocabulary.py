@@ -101,22 +101,30 @@ def _by_name(values: list[Any]) -> dict[str, Any]:
     return {f"{value.__module__.partition('.')[0]}.{value.__name__}": value for value in values}
 
 
-VOCABULARY: dict[str, Any] = {
-    **_by_name([memory, tensor, array, scalar, blank, cell, set_all]),
-    **_by_name([Episodes, Images, Snapshot, Norm, BackboneParameter]),
+OF_BUILT_IN_PARTS: dict[str, Any] = {
+    **_by_name([memory, tensor, array, scalar, Tensor, Snapshot]),
+    **{str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)},
+}
+"""All that the state of a trial without a user's code may name."""
+
+OF_USERS_CODE: dict[str, Any] = {
+    **_by_name([blank, cell, set_all, Episodes, Images, Norm, BackboneParameter]),
     **_by_name([bool, int, float, complex, str, list, dict, set, frozenset, bytearray, range, slice]),
     **_by_name([collections.deque, collections.defaultdict, collections.OrderedDict, collections.Counter]),
     **_by_name([datetime.datetime, datetime.date, datetime.timedelta, decimal.Decimal, fractions.Fraction]),
     **_by_name([functools.partial, types.MethodType, types.SimpleNamespace]),
-    **_by_name([Tensor, nn.Parameter, torch.Size, torch.device, torch.utils.hooks.RemovableHandle]),
+    **_by_name([nn.Parameter, torch.Size, torch.device, torch.utils.hooks.RemovableHandle]),
     **_by_name([np.bool_, np.uint8, np.int32, np.int64, np.float16, np.float32, np.float64]),
     **_by_name(_named_by([pathlib.Path(), re.compile(""), random.Random(0), torch.Generator()])),
     **_by_name(_named_by([np.random.default_rng(0), np.random.RandomState(0)])),
     **{f"torch.{name}": getattr(torch, name) for name in ("relu", "tanh", "sigmoid")},
-    **{str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)},
     **{
         f"torch.nn.functional.{name}": function
         for name, function in vars(nn.functional).items()
-        if callable(function) and function.__module__ in ("torch", "torch.nn.functional", "torch._C._nn")
+        if name[0].islower()
+        and getattr(function, "__module__", None) in ("torch", "torch.nn.functional", "torch._C._nn")
     },
+    "Python's generator": random.choice.__self__,  # type: ignore[attr-defined]
+    "NumPy's generator": np.random.choice.__self__,  # type: ignore[attr-defined]
+    "torch's generator": torch.default_generator,
 }

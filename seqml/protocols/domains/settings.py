@@ -63,7 +63,7 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
             return value
 
         own = {name: getattr(self, name) for name in LearningConfig.model_fields}
-        return LearningConfig.model_construct(**own | {"read_other": read_other})
+        return LearningConfig.model_construct(None, **own | {"read_other": read_other})
 
     def stages(self, datasets: Datasets) -> list[Stage]:
         method, data, count = self.definition("method"), self.data_keys(datasets), len(self.domains)

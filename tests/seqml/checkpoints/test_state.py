@@ -22,13 +22,18 @@ from seqml.runtime.trial import Checkpoints
 from tests import tiny
 
 
-@functools.cache
-def packer():
-    return Packer(tiny.begin(tiny.TASKS).protocol)
+pytestmark = pytest.mark.usefixtures("examples")
 
 
-def back(value):
-    return packer().unpack(State.from_bytes(packer().pack({"kept": value}).to_bytes()))["kept"]
+def packer(device="cpu", settings=(("protocol", "sine:Sine"), ("width", 1))):
+    protocol = tiny.begin(dict(settings)).protocol
+    protocol.device = torch.device(device)
+    return Packer(protocol)
+
+
+def back(value, **options):
+    own = packer(**options)
+    return own.unpack(State.from_bytes(own.pack({"kept": value}).to_bytes()))["kept"]
 
 
 def having(tensor, **attributes):
@@ -159,13 +164,14 @@ def test_what_would_not_come_back_is_refused(make, reason):
 
 
 def test_a_host_tensor_stays_on_the_host_unless_the_whole_trial_was_there():
-    def on(device):
-        own = Packer(tiny.begin(tiny.TASKS).protocol)
-        own.protocol.device = torch.device(device)
-        return Packer(own.protocol)
+    assert back(GRID, device="meta").is_cpu
+    assert packer("meta").unpack(packer().pack({"kept": GRID}))["kept"].is_meta
 
-    assert on("meta").unpack(on("meta").pack({"kept": GRID}))["kept"].is_cpu
-    assert on("meta").unpack(on("cpu").pack({"kept": GRID}))["kept"].is_meta
+
+def test_the_state_of_a_trial_without_a_users_code_can_name_no_module_or_function():
+    for value in torch.nn.ReLU(), functools.partial(torch.relu):
+        with pytest.raises(pickle.UnpicklingError):
+            packer(settings=tiny.TASKS).unpack(packer().pack({"kept": value}))
 
 
 class Touch:
