@@ -7,6 +7,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -14,6 +15,7 @@ from benchmarks import plain
 from seqml.config.few_shot import CONV_KEYS
 from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.data.episodes import Episodes
 from seqml.protocols.resolving import resolve
 from seqml.runtime.packing import Packer
 from seqml.runtime.pickling import Pickler
@@ -76,7 +78,9 @@ class _WithoutMemo(Pickler):
 
 
 class Running:
-    """A trial that a test advances piece by piece. It has the attributes of its protocol."""
+    """A trial that a test advances piece by piece. It shows the attributes of its protocol."""
+
+    __slots__ = ("_work", "log", "protocol", "run")
 
     def __init__(self, protocol):
         self.protocol, self.run = protocol, Run(protocol, packer=Packer(protocol))
@@ -128,6 +132,17 @@ def result(settings, seed=0, **options):
     return run_trial(config, seed, data_for(config), **options)
 
 
+def model(settings, result, domain=None, device="cpu"):
+    tensors = load(result.weights) | (load(result.frozen_weights) if result.frozen_weights else {})
+    return resolve(settings).load_model(tensors, result.seed, domain, device)
+
+
+def episodes(support, query, ways=3):
+    """A batch whose items come class by class."""
+    query_labels = torch.arange(ways).repeat_interleave(query.shape[1] // ways)
+    return Episodes(support, query, (support.shape[1] // ways,) * ways, query_labels)
+
+
 def rehearse(settings):
     config = resolve(settings)
     classes, images = config.ways + 2, config.shots + config.queries
@@ -174,9 +189,12 @@ def plain_copy(run):
     """A domains run's trunk and heads as stock modules, with fresh statistics."""
     config, network = run.config, run.network
     trunk = fill(plain.trunk(config.filters, config.depth, network.backbone.normalised), network.trunk)
-    return trunk, [
-        fill(plain.head(config.filters), head) for head in map(network.head, range(network.head_count))
-    ]
+    return trunk, [fill(plain.head(config.filters), head) for head in heads(network)]
+
+
+def heads(network):
+    """All of them, also those of the domains to come."""
+    return [network.head(number) for number in range(network.head_count)]
 
 
 def close(actual, expected, tolerance=1e-9):
@@ -185,6 +203,7 @@ def close(actual, expected, tolerance=1e-9):
 
 
 def same_network(one, other):
+    heads(one.network), heads(other.network)
     one, other = one.network.tensors(), other.network.tensors()
     return one.keys() == other.keys() and all(tensor.equal(other[name]) for name, tensor in one.items())
 

@@ -87,6 +87,7 @@ TRIALS = {
     "anchored dropout": tiny.on(tiny.RESNET | {"dropout": 1e-12}, _domains("anchored-er")),
     "resnet12": tiny.on(tiny.RESNET, _domains("block-lr", schedule="step")),
     "tasks resnet12": tiny.on(tiny.RESNET, tiny.TASKS | {"augment": "crop", "schedule": "cosine"}),
+    "own first domain": _domains("tests.golden.declaring:Declaring"),
     "pretrained": tiny.on(_save_resnet(Path(MODEL_FOLDER.name)), _domains("er")),
 }
 

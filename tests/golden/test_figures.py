@@ -33,7 +33,7 @@ def test_figures_that_move_are_recorded_only_under_a_new_revision(monkeypatch):
 def test_every_corrected_part_is_one_that_a_golden_trial_uses():
     used = {part for settings in TRIALS.values() for part in revisions.revisions(resolve(settings))}
     assert revisions.CORRECTIONS.keys() <= used
-    assert len(used) == 2 + 2 + 2 + 2 + 4 + 17 + 3 + 4  # data, networks, protocols, four kinds of part, cases
+    assert len(used) == 2 + 2 + 2 + 2 + 4 + 17 + 3 + 5  # data, networks, protocols, four kinds of part, cases
 
 
 def test_the_code_is_sealed():
@@ -51,9 +51,9 @@ def test_the_code_is_sealed():
     ],
 )
 def test_only_code_counts_as_an_edit(tmp_path, old, new, edited):
-    shutil.copy(SEAL.with_name("adam.py"), path := tmp_path / "adam.py")
+    shutil.copy(SEAL.with_name("optim.py"), path := tmp_path / "optim.py")
     before = logic_hash(tmp_path)
     assert old in path.read_text()
     path.write_bytes(path.read_text().replace(old, new).encode())
-    (tmp_path / "adam-checkpoint.py").write_text("x = 1")
+    (tmp_path / "optim-checkpoint.py").write_text("x = 1")
     assert (logic_hash(tmp_path) != before) == edited

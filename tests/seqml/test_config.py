@@ -2,7 +2,6 @@ import pickle
 from dataclasses import replace
 
 import pytest
-from seqml.checks import check_data
 
 from seqml.errors import InputError
 from seqml.protocols.resolving import resolve, resolve_cell
@@ -63,7 +62,7 @@ def test_defaults_that_follow_other_settings():
         (DOMAINS | {"options": {}}, "options: unknown key"),
         (DOMAINS | {"method": "blocklr"}, "Did you mean 'block-lr'"),
         (DOMAINS | {"method": ["sequential"]}, "method: should be a name"),
-        ({"protocol": "task"}, "protocol: should be 'tasks' or 'domains'"),
+        ({"protocol": "task"}, "protocol: unknown protocol 'task'. Did you mean 'tasks'"),
         ({"steps": "many"}, "steps: should be a valid integer; got 'many'"),
         ({"steps": 2.5}, "steps: should be a valid integer"),
         ({"steps": True}, "steps: should be a number"),
@@ -148,16 +147,16 @@ def test_an_id_follows_all_that_changes_a_result():
 def test_too_few_classes(change, message):
     config = resolve(tiny.TASKS | change)
     with pytest.raises(InputError, match=message):
-        check_data(config, tiny.data_for(config))
+        config.fitted(tiny.data_for(config))
 
 
 def test_one_short_validation_class_is_named_with_both_counts():
     config = resolve(tiny.DOMAINS)
     data = tiny.data_for(config)
-    check_data(config, data)
+    config.fitted(data)
     short = replace(data["b"].splits["val"], counts=(8, 8, 4, 8, 8, 8, 8))
     data["b"] = replace(data["b"], splits={**data["b"].splits, "val": short})
     with pytest.raises(
         InputError, match=r"is 5 \(2 \+ 3\), but class 'val2' in the val split of b has only 4"
     ):
-        check_data(config, data)
+        config.fitted(data)

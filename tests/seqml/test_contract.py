@@ -13,7 +13,6 @@ import torch
 
 from seqml.errors import InputError
 from seqml.plugins.registry import BUILT_IN
-from seqml.protocols.model import Model
 from seqml.protocols.resolving import resolve
 from tests import tiny
 
@@ -66,7 +65,7 @@ def on(pretrained):
 
 def accuracy(settings, result, domain, monkeypatch):
     monkeypatch.setattr("seqml.data.load", lambda name, size, data: tiny.dataset(name, size))
-    model = Model(resolve(settings), result.weights, domain, "cpu")
+    model = tiny.model(settings, result, domain)
     return 100 * np.mean([model.predict(*episode) == right for *episode, right in model.episodes()])
 
 
@@ -114,5 +113,6 @@ def test_each_example_is_short():
         path.stem: len(path.read_text().splitlines())
         for path in Path(__file__).parents[2].glob("examples/*.py")
     }
+    assert lengths.pop("sine") < 50
     assert lengths.keys() == {"cosine", "distil", "small_net"}
     assert max(lengths.values()) < 40

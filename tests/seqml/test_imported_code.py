@@ -16,7 +16,7 @@ import pytest
 
 from seqml.errors import InputError
 from seqml.protocols.resolving import resolve
-from seqml.runtime.stages import trainings
+from seqml.runtime.stages import StoredStages, places
 from tests import tiny
 from tests.tune.sweeps import DOMAINS, sweep_of
 from tune.planning.plan import make_plan
@@ -54,8 +54,8 @@ def far(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
-def line(config):
-    return trainings(config, 0, tiny.data_for(config))[0].line
+def first_stage(config):
+    return next(iter(places(config, 0, tiny.data_for(config)).values()))
 
 
 def assert_hashed(file):
@@ -65,7 +65,7 @@ def assert_hashed(file):
         write(file, f"VALUE = {value}")
         result = tiny.result(TRIAL)
         assert result.metrics["value"] == value
-        seen |= {result.trial_id, line(resolve(TRIAL))}
+        seen |= {result.trial_id, first_stage(resolve(TRIAL))}
     assert len(seen) == 4
 
 
@@ -287,11 +287,11 @@ def test_a_library_is_not_hashed_but_its_version_is_recorded_and_parts_the_stage
     second = tiny.result(TRIAL)
     assert first.trial_id == second.trial_id
     assert [each.provenance["versions"]["lab-tools"] for each in (first, second)] == ["1.0", "2.0"]
-    assert line(config) != line(resolve(TRIAL))
+    assert first_stage(config) != first_stage(resolve(TRIAL))
 
     def stages():
-        saved, offer = [], Offer(wanted=[(line(config), 1)])
-        checkpoints = tiny.Checkpoints(1e9, print, print, offer=offer, share=saved.append)
+        saved, stored = [], StoredStages(wanted=[first_stage(config)])
+        checkpoints = tiny.Checkpoints(1e9, print, print, stages=stored, share=saved.append)
         tiny.run_trial(config, 0, tiny.data_for(config), checkpoints=checkpoints)
         return {each.name for each in saved}
 

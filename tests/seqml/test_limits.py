@@ -1,6 +1,5 @@
 import pytest
 
-from seqml import limits
 from seqml.errors import InputError
 from seqml.plugins.registry import BUILT_IN
 from seqml.protocols.resolving import resolve
@@ -53,7 +52,9 @@ def test_large_trials_stay_legal(settings):
 
 
 @pytest.mark.parametrize("settings", [tiny.TASKS, tiny.DOMAINS, tiny.DOMAINS | {"learner": "anil"}])
-def test_the_weights_are_counted_as_the_networks_have_them(settings):
+def test_the_weights_are_counted_as_the_networks_have_them(settings, monkeypatch):
     run = tiny.begin(settings)
     kernels = [weights.numel() for name, weights in run.weights().items() if name.endswith("kernel")]
-    assert limits._kernel_weights(run.config) == sum(kernels[1:])
+    monkeypatch.setattr("seqml.protocols.episodic.MOST_WEIGHTS", 0)
+    with pytest.raises(InputError, match=f"weights of the network come to {sum(kernels[1:]):,}, and"):
+        resolve(settings)

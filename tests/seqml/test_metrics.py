@@ -32,10 +32,11 @@ def test_forward_transfer_is_the_gain_over_the_untrained_network_just_before_a_d
 
 def test_further_figures_of_both_splits():
     scores = {"matrix": [[80], [60, 70]], "unseen": [30, 50], "val_matrix": [[50], [55, 45]]}
-    assert metrics.further(scores, ["a", "b"]) == {
-        **{"forgetting": 20, "worst_acc": 60, "acc.a": 60, "acc.b": 70, "unseen_acc": 40},
-        **{"val_forgetting": -5, "val_worst_acc": 45, "val_acc.a": 55, "val_acc.b": 45},
-    }
+    test, val = (metrics.of_split(scores, split, domains=["a", "b"]) for split in ("test", "val"))
+    further = {"forgetting": 20, "worst_acc": 60, "acc.a": 60, "acc.b": 70, "unseen_acc": 40}
+    assert test == {"acc": 65, "bwt": -20, "learning_acc": 75} | further
+    further = {"forgetting": -5, "worst_acc": 45, "acc.a": 55, "acc.b": 45}
+    assert val == {"acc": 50, "bwt": 5, "learning_acc": 47.5} | further
 
 
 def test_undefined_figures_are_none():

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from torch import nn
 
 import seqml
+from benchmarks import plain
 from seqml.errors import InputError
-from seqml.protocols.model import Model
-from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.tiny import DOMAINS, RESNET, TASKS, close
 
@@ -34,12 +34,12 @@ every_kind = pytest.mark.parametrize("trial", TRIALS)
 
 
 @cache
-def weights(trial, seed):
-    return tiny.result(TRIALS[trial], seed).weights
+def trained(trial, seed):
+    return tiny.result(TRIALS[trial], seed)
 
 
 def loaded(trial, seed=0, domain=0):
-    return Model(resolve(TRIALS[trial]), weights(trial, seed), domain, "cpu")
+    return tiny.model(TRIALS[trial], trained(trial, seed), domain)
 
 
 def answers(model):
@@ -87,7 +87,7 @@ def test_a_transductive_model_classifies_one_image_about_as_well_as_many(setting
     settings = (
         settings | tiny.SHAPE | {"filters": 16, "image_size": 8, "depth": 1, "inner_lr": 0.1, "steps": 20}
     )
-    model = Model(resolve(settings), seqml.train(settings, device="cpu").weights, None, "cpu")
+    model = tiny.model(settings, seqml.train(settings, device="cpu"))
     together, apart = [], []
     for support, labels, query, right in model.episodes():
         together += list(model.predict(support, labels, query) == right)
@@ -107,7 +107,7 @@ def test_an_inner_loop_runs_in_inference_mode(trial):
 
 
 def test_a_model_of_grey_images_takes_three_channels():
-    model, grey = Model(resolve(TASKS), tiny.result(TASKS).weights, None, "cpu"), torch.rand(4, 1, 9, 9)
+    model, grey = tiny.model(TASKS, tiny.result(TASKS)), torch.rand(4, 1, 9, 9)
     close(model(grey.expand(-1, 3, -1, -1)), model(grey), 1e-4)
 
 
@@ -118,20 +118,33 @@ def test_protonet_takes_unequal_shots_and_finds_the_nearest_class_mean():
     close(model.logits(support, [*"bbbbbaaa"], QUERY), expected, 1e-5)
 
 
-def test_r2d2_takes_unequal_shots_and_maml_says_that_it_cannot():
+def test_r2d2_takes_unequal_shots_and_a_model_of_tasks_says_that_it_cannot():
     model, support, labels = loaded("r2d2"), IMAGES[:3, :2].reshape(-1, 17, 17, 3)[1:], LABELS[1:]
-    x, saved = model.embed(support).double(), safetensors.torch.load(weights("r2d2", 0))
+    x, saved = model.embed(support).double(), safetensors.torch.load(trained("r2d2", 0).weights)
     ridge, scale = 50 * saved["head0.log_ridge"].exp(), 10 * saved["head0.log_scale"].exp()
     kernel = torch.linalg.solve(x.T @ x + ridge * torch.eye(x.shape[1]), x.T @ torch.eye(3).double()[labels])
     close(model.logits(support, labels, QUERY), scale * model.embed(QUERY).double() @ kernel, 1e-4)
     with pytest.raises(InputError, match="as many support images of each label; got 1 of 0, 2 of 1"):
-        loaded("maml").logits(support, labels, QUERY)
+        loaded("tasks").logits(support, labels, QUERY)
+
+
+@pytest.mark.parametrize("learner", ["anil", "maml"])
+def test_an_inner_loop_on_unequal_shots_is_plain_sgd(learner):
+    settings = DOMAINS | {"learner": learner, "inner_steps": 1, "inner_lr": 0.5, "domains": ["a"]}
+    result, support, labels = tiny.result(settings), SUPPORT[1:], LABELS[1:]
+    model, linear = tiny.model(settings, result), nn.Linear(16, 3)
+    head = tiny.fill(nn.Sequential(plain.head(4), linear), model.head)
+    network = nn.Sequential(tiny.fill(plain.trunk(4, 2), tiny.vector(model.backbone)), head)
+    x, query = (torch.tensor(images).movedim(-1, 1) / 255 for images in (support, QUERY))
+    nn.functional.cross_entropy(network(x), torch.tensor(labels)).backward()
+    torch.optim.SGD((network if learner == "maml" else linear).parameters(), 0.5).step()
+    close(model.logits(support, labels, QUERY), network(query), 1e-4)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "tf32"])
 def test_it_computes_in_its_trials_precision(precision):
     settings, seen = TRIALS["r2d2"] | {"precision": precision}, []
-    model, before = Model(resolve(settings), weights("r2d2", 0), 0, "cpu"), torch.backends.cudnn.allow_tf32
+    model, before = tiny.model(settings, trained("r2d2", 0), 0), torch.backends.cudnn.allow_tf32
     model.backbone.register_forward_hook(
         lambda *_: seen.extend([torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32])
     )

@@ -98,18 +98,14 @@ def test_every_method_obeys_the_schedule_and_the_decay(monkeypatch, settings):
         run = tiny.begin(settings | further)
         for _ in range(steps):
             run.advance()
-        return torch.cat(
-            [
-                own.detach().flatten()
-                for own in (run.network.trained() if "domains" in settings else [run.phi])
-            ]
-        )
+        vectors = [run.network.trunk, *tiny.heads(run.network)] if "domains" in settings else [run.phi]
+        return torch.cat(vectors).detach()
 
     # A decay that outweighs every gradient makes each step one towards zero.
     start, decayed = weights(0), weights(1, weight_decay=1e3, lr=1e-5)
     large = (start.abs() > 0.1) & (decayed != start)
     assert large.sum() > 100 and (decayed.abs() < start.abs())[large].all()
-    for module in ("methods.base", "protocols.tasks"):
+    for module in ("methods.base", "protocols.tasks.loop"):
         monkeypatch.setattr(f"seqml.{module}.rate_factor", lambda *_: 0.0)
     assert weights(1, schedule="step").equal(start)
 

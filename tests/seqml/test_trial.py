@@ -107,17 +107,20 @@ def test_progress_is_heard_for_each_task_of_an_evaluation_run():
 
 
 @pytest.mark.parametrize(
-    ("settings", "heard"),
+    ("settings", "ending", "chunks"),
     [
-        ({}, 2 * (3 + 4)),
-        ({"bn_eval": "batch", "trunk_norm": "shared_bn"}, 2 * 3),
-        ({"method": "ewc", "method.fisher_tasks": 5}, 5 + 2 * (3 + 4)),
+        ({}, 0, 3 + 4),
+        ({"bn_eval": "batch", "trunk_norm": "shared_bn"}, 0, 3),
+        ({"method": "ewc", "method.fisher_tasks": 5}, 5, 3 + 4),
     ],
 )
-def test_progress_is_heard_for_each_chunk_of_the_work_that_ends_a_domain(monkeypatch, settings, heard):
+def test_progress_is_heard_for_each_chunk_of_the_work_that_ends_a_domain(
+    monkeypatch, settings, ending, chunks
+):
     # A split's 24 episodes are three chunks, and its 56 images four.
     monkeypatch.setattr("seqml.networks.fast.lookup.IMAGES_AT_ONCE", 16)
     settings, shares = DOMAINS | {"eval_tasks": 24} | settings, []
     result = tiny.result(settings, progress=shares.append)
-    assert shares[: 3 + heard + 1] == [1 / 12, 2 / 12, *[3 / 12] * (1 + heard), 1 / 3]
+    expected = [1 / 12, 2 / 12, *[3 / 12] * (1 + ending + chunks), *[3.5 / 12] * (1 + chunks), 1 / 3]
+    assert shares[: len(expected)] == expected
     assert result.scores == tiny.result(settings).scores

@@ -14,7 +14,6 @@ from seqml.errors import InputError
 from seqml.networks.backbones.resnet12 import resnet12
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
-from seqml.protocols.model import Model
 from tests import tiny
 from tests.tiny import close
 
@@ -142,7 +141,7 @@ def test_a_frozen_backbone_embeds_each_image_once_and_gives_the_same_figures(mon
     assert len(seen) == len({image.numpy().tobytes() for image in seen}) > 0
     monkeypatch.setattr("seqml.networks.fast.lookup.FrozenSampler.features", lambda self, index: None)
     always = tiny.finish(tiny.begin(settings))
-    close(torch.stack(once.network.heads), torch.stack(always.network.heads), 1e-6)
+    close(torch.stack(tiny.heads(once.network)), torch.stack(tiny.heads(always.network)), 1e-6)
     assert once.scores() == always.scores()
 
 
@@ -214,10 +213,9 @@ def own(tmp_path, monkeypatch):
 @pytest.mark.parametrize("method", ["block-lr", {"name": "mer", "rounds": 1}])
 def test_an_awkward_module_trains_and_resumes_exactly(own, method):
     settings = tiny.on({"name": "mine:Odd", "width": 2}, tiny.DOMAINS | {"method": method, "steps": 2})
-    start, end = (
-        tiny.begin(settings, dtype=torch.float32).weights(),
-        load(tiny.run_and_resume(settings).weights),
-    )
+    run, result = tiny.begin(settings, dtype=torch.float32), tiny.run_and_resume(settings)
+    start, end = run.weights() | run.frozen_weights(), load(result.weights) | load(result.frozen_weights)
+    assert {"trunk.first.weight", "trunk.unused.weight", "trunk.mask"} <= start.keys()
     moved = {name for name in start if name.startswith("trunk.") and not start[name].equal(end[name])}
     assert {"trunk.a.weight", "trunk.gain", "trunk.level", "trunk.lazy.weight"} <= moved
     assert not moved & {"trunk.first.weight", "trunk.unused.weight", "trunk.mask"}
@@ -226,7 +224,8 @@ def test_an_awkward_module_trains_and_resumes_exactly(own, method):
 def test_a_loaded_module_has_its_layers_plain_tensors_and_numbers(own):
     settings = tiny.on("mine:Odd", tiny.DOMAINS | {"domains": "a", "heads": "none"})
     run, images = tiny.finish(tiny.begin(settings, 1, dtype=torch.float32)), torch.rand(2, 3, 17, 17)
-    model = Model(run.config, save({k: v.detach().clone() for k, v in run.weights().items()}), None, "cpu")
+    saved = load(save({k: v.detach().clone() for k, v in (run.weights() | run.frozen_weights()).items()}))
+    model = run.config.load_model(saved, 1, None, "cpu")
     close(model.backbone(images), run.network.module.eval()(images))
 
 

@@ -6,13 +6,12 @@ import sys
 
 import pytest
 import torch
-from safetensors.torch import load, load_file, save, save_file
+from safetensors.torch import load, load_file, save_file
 
 from seqml.errors import InputError
 from seqml.networks.backbones.building import build_module
-from seqml.protocols.model import Model
 from seqml.protocols.resolving import resolve
-from seqml.runtime.identity import identifying, trial_id
+from seqml.runtime.identity import trial_id
 from tests import tiny
 from tune.storage.migrations import pretrained_revision1
 
@@ -64,10 +63,9 @@ def test_the_default_lr_suits_fine_tuning_and_ids_keep_their_meaning(pretrained,
         return resolve(tiny.on({"name": "pretrained", "model": pretrained, "frozen": frozen}, trial) | more)
 
     assert (config().lr, config(frozen=True).lr, config(lr=1e-3).lr) == (1e-5, 1e-3, 1e-3)
-    assert (
-        identifying(config()) == identifying(config(lr=1e-5)) == identifying(config(lr=1e-3)) | {"lr": 1e-5}
-    )
-    assert "lr" not in identifying(config(lr=1e-3)) | identifying(config(frozen=True))
+    usual = config(lr=1e-3).identifying()
+    assert config().identifying() == config(lr=1e-5).identifying() == usual | {"lr": 1e-5}
+    assert "lr" not in usual | config(frozen=True).identifying()
 
 
 def test_the_rates_of_methods_follow_the_default_lr(pretrained):
@@ -87,7 +85,7 @@ def test_a_model_of_revision_1_computes_as_it_did(tmp_path):
     images = torch.rand(2, 3, 17, 17)
     mean, std = torch.tensor([[0.4, 0.5, 0.6], [0.2, 0.3, 0.4]])[:, :, None, None]
     expected = classifier.resnet((images - mean) / std).pooler_output.flatten(1)
-    tiny.close(Model(config, save(weights), None, "cpu")(images), expected, 1e-5)
+    tiny.close(config.load_model(weights, 0, None, "cpu")(images), expected, 1e-5)
 
 
 def test_second_order_maml_trains_a_transformer(tmp_path):

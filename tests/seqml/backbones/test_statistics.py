@@ -8,8 +8,6 @@ import torch
 from safetensors.torch import load
 
 from seqml.errors import InputError
-from seqml.protocols.model import Model
-from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.tiny import close
 
@@ -125,9 +123,10 @@ def test_a_snapshot_and_lwf_take_a_past_domains_statistics_with_its_head():
 def test_a_held_layer_never_moves_and_is_scored_as_it_was_trained(how, trial):
     settings = tiny.on({"name": "mine:Net", "how": how}, trial)
     result = tiny.result(settings)
-    means = [each for name, each in load(result.weights).items() if name.endswith("early.1.running_mean")]
+    saved = load(result.weights) | (load(result.frozen_weights) if result.frozen_weights else {})
+    means = [each for name, each in saved.items() if name.endswith("early.1.running_mean")]
     close(torch.cat(means), [0.3] * 4, 1e-7)
-    model, images = Model(resolve(settings), result.weights, None, "cpu"), torch.rand(4, 3, 9, 9)
+    model, images = tiny.model(settings, result), torch.rand(4, 3, 9, 9)
     close(model(images[:1]), model(images)[:1], 1e-5)
     close(model.train().backbone(images), model.eval().backbone(images), 1e-6)
 

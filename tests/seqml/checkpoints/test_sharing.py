@@ -17,7 +17,6 @@ from tests.seqml.checkpoints.test_resume import figures
 from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 
-
 BASE = tiny.DOMAINS | {"steps": 2, "eval_tasks": 2, "meta_batch": 1, "image_size": 9}
 
 

@@ -4,7 +4,8 @@ import torch
 
 from seqml.data.dataset import Split
 from seqml.data.episodes import Sampler
-from seqml.rng import generator
+from seqml.methods.memory import Memory
+from seqml.rng import Streams, generator
 
 COUNTS = (5, 9, 6, 5, 12, 7)
 OWNER = np.repeat(np.arange(len(COUNTS)), COUNTS)
@@ -61,6 +62,27 @@ def test_images_are_the_stored_pixels_turned_and_scaled(stored):
         else:
             actual = episodes.query[episode, 3 * label + position - 2]
         np.testing.assert_allclose(actual.permute(1, 2, 0), expected)
+
+
+def test_the_sampler_and_the_memory_serve_items_that_are_not_images():
+    vectors = np.stack([OWNER, np.arange(len(OWNER)), np.full(len(OWNER), -0.5)], 1).astype(np.float32)
+    streams = Streams(0, torch.device("cpu"), torch.float64)
+    source = Sampler(
+        Split(vectors, COUNTS, tuple("abcdef")), 3, 2, 3, False, 3, streams.device, streams.dtype
+    )
+    memory = Memory([source, source], streams, 4, lambda episodes, stream: episodes)
+    index = source.indices(np.random.default_rng(6), 4)
+    sampled = source.episodes(torch.from_numpy(index))
+    np.testing.assert_array_equal(sampled.query, vectors[index[:, :, 2:].reshape(4, 9)])
+    for episodes in (sampled, memory.of_domain(0, 4), *memory.of_any(1, 2), memory.dealt(1)):
+        assert (episodes.support.shape[1:], episodes.query.shape[1:]) == ((6, 3), (9, 3))
+        for items, labels in (
+            (episodes.support, episodes.support_labels),
+            (episodes.query, episodes.query_labels),
+        ):
+            assert items.dtype == torch.float64
+            np.testing.assert_array_equal(items, vectors[items[..., 1].long()])
+            assert items[..., 0].equal(episodes.support[:, ::2, 0][:, labels])
 
 
 def test_evaluation_episodes_are_pinned():

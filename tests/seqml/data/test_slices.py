@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pytest
 import safetensors.numpy
-from seqml.checks import check_data
 
 from seqml.config.data_options import short_name, spelt
 from seqml.data import from_object, load
@@ -16,6 +15,10 @@ from tests.seqml.data.makers import archives, write
 from tests.tune.sweeps import DOMAINS
 
 SHAPES = "synthetic-shapes"
+
+
+def fitted(config, datasets):
+    return config.fitted(datasets)
 
 
 def cut(text, root=None, name=SHAPES):
@@ -105,12 +108,12 @@ def test_spellings():
 )
 def test_faults(options, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        check_data(*loaded(domains=[{"name": SHAPES, **options}]))
+        fitted(*loaded(domains=[{"name": SHAPES, **options}]))
 
 
 def test_an_unseen_slice_must_not_overlap_what_is_trained():
     def check(trained, unseen):
-        check_data(*loaded(domains=[SHAPES + trained], unseen=[SHAPES + unseen]))
+        fitted(*loaded(domains=[SHAPES + trained], unseen=[SHAPES + unseen]))
 
     check("[slice=1/3]", "[slice=2/3]")
     check("[slice=3/3]", "[slice=1/2]")

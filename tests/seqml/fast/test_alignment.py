@@ -4,15 +4,12 @@ import copy
 
 import pytest
 import torch
-from seqml.checkpoints import state as checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from seqml import devices
 from seqml.networks.fast import layers
 from seqml.plugins.registry import BUILT_IN
-from seqml.protocols.model import Model
-from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.tiny import DOMAINS, RESNET, TASKS, close
 
@@ -96,12 +93,14 @@ def test_the_watch_sees_a_view_that_is_not_copied(addresses, monkeypatch):
 @pytest.mark.parametrize("backbone", ["conv", RESNET], ids=str)
 def test_a_module_that_is_called_itself_trains_as_on_a_cpu(backbone, addresses, monkeypatch):
     def train():
-        network = tiny.begin(tiny.on(backbone, ONE | {"trunk_norm": "shared_bn"})).network
+        run = tiny.begin(tiny.on(backbone, ONE | {"trunk_norm": "shared_bn"}))
+        network = run.network
         module, images = network.module, tiny.random_like(torch.empty(4, 3, 17, 17))
         (gradient,) = network.backbone.gradients(module(images).square().sum(), (network.trunk,))
         assert all(w.untyped_storage() is network.trunk.untyped_storage() for w in module.parameters())
-        saved = checkpoint.loads(checkpoint.dumps(copy.deepcopy(module)), "cpu")
-        return gradient, *network.tensors(), saved(images)
+        run.method.kept = copy.deepcopy(module)
+        saved = run.resume(run.checkpoint()).method.kept
+        return gradient, *network.tensors().values(), saved(images)
 
     with addresses:
         copied = train()
@@ -113,7 +112,7 @@ def test_a_module_that_is_called_itself_trains_as_on_a_cpu(backbone, addresses, 
 
 @pytest.mark.parametrize("settings", [SEQUENCES, ONE | {"learner": "anil"}], ids=["tasks", "domains"])
 def test_a_trained_model(settings, addresses):
-    model = Model(resolve(settings), tiny.result(settings).weights, None, "cpu")
+    model = tiny.model(settings, tiny.result(settings))
     images = tiny.dataset("a", 17).splits["test"].images
     with addresses:
         model.embed(images[:3])

@@ -9,12 +9,9 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
-from seqml.checkpoints import state as checkpoint
 
 from seqml.networks.fast import cuda_graph
 from seqml.plugins.registry import BUILT_IN
-from seqml.protocols.model import Model
-from seqml.protocols.resolving import resolve
 from tests import tiny
 from tests.seqml.fast.rehearsal import rehearsal
 
@@ -123,26 +120,24 @@ def test_in_each_precision_it_gives_the_cpus_losses(settings, card, precision, t
 @cases(dict.fromkeys([*PARTS, *SOME]), [("protonet-conv", "fast")])
 def test_a_checkpoint_resumes_on_the_card_and_on_a_cpu(settings, card):
     def resumed(device):
-        run = tiny.begin(settings, device=device)
-        run.load(checkpoint.loads(saved, device))
-        return tiny.finish(run)
+        return tiny.finish(tiny.begin(settings, device=device).resume(saved))
 
     with card() as device:
         unbroken = tiny.begin(settings, device=device)
         for _ in range(2 * STEPS if "domains" in settings else STEPS - 1):
             unbroken.advance()
-        saved = checkpoint.dumps(unbroken.state(), device=device)
+        saved = unbroken.checkpoint()
         same_trial(resumed(device), tiny.finish(unbroken))
     same_trial(resumed("cpu"), unbroken)
 
 
 @cases(SOME, [("r2d2-frozen", "fast")])
 def test_a_trained_model_embeds_as_on_a_cpu(settings, card):
-    trained = resolve(settings), tiny.result(settings).weights, None
+    trained = settings, tiny.result(settings), None
     images = tiny.dataset("a", 17).splits["test"].images[:7]
     with card() as device:
-        embedded = Model(*trained, device).embed(images)
-    tiny.close(embedded, Model(*trained, "cpu").embed(images), 1e-3)
+        embedded = tiny.model(*trained, device).embed(images)
+    tiny.close(embedded, tiny.model(*trained, "cpu").embed(images), 1e-3)
 
 
 @cases(SOME, [])

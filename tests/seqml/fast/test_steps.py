@@ -35,12 +35,11 @@ def tensors(owner):
 @pytest.mark.parametrize("name", BUILT_IN["method"])
 def test_a_methods_step_stays_on_the_device_and_repeats_itself(name, settings):
     chosen = {"method": {"name": name, **OPTIONS.get(name, {})}, "meta_batch": 1, "depth": 1}
-    method = tiny.begin(tiny.DOMAINS | chosen | settings, device="meta", dtype=torch.float32).method
-    for method.domain in (0, 1):
-        method.begin_domain()
-        method.end_domain()
-    method.domain = 2
-    method.begin_domain()
+    run = tiny.begin(tiny.DOMAINS | chosen | settings, device="meta", dtype=torch.float32)
+    for run.protocol.stage in run.run.stages[:-1]:
+        run.begin()
+    method = run.method
+    assert method.domain == 2
 
     def step():
         method.step()
@@ -51,4 +50,4 @@ def test_a_methods_step_stays_on_the_device_and_repeats_itself(name, settings):
 
 def test_a_meta_step_stays_on_the_device_and_repeats_itself():
     run = tiny.begin(tiny.TASKS | {"length": 2, "inner_steps": 1}, device="meta", dtype=torch.float32)
-    check(run.step, lambda: tensors(run))
+    check(run.meta_step, lambda: tensors(run.protocol))

@@ -4,7 +4,6 @@ import torch.nn.functional as F
 from torch import nn
 
 from benchmarks import plain
-from seqml.data.episodes import Episodes
 from seqml.protocols.resolving import resolve
 from seqml.rng import Streams
 from tests import tiny
@@ -63,7 +62,7 @@ def test_one_step_from_zero_gives_centred_prototypes():
     run = tiny.domains(learner="anil", inner_lr=0.3, inner_steps=1)
     run.network.heads[0].detach().zero_()
     support = tiny.random_like(torch.empty(1, 6, 16))
-    kernel, bias = run.learner.adapt(Episodes(support, support))
+    kernel, bias = run.learner.adapt(tiny.episodes(support, support))
     prototypes = support.view(3, 2, 16).mean(1)
     close(kernel[0], 0.3 / 3 * (prototypes - prototypes.mean(0)))
     close(bias, torch.zeros(1, 1, 3))

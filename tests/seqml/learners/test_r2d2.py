@@ -3,7 +3,6 @@ import math
 import numpy as np
 import torch
 
-from seqml.data.episodes import Episodes
 from tests import tiny
 from tests.tiny import close
 
@@ -20,7 +19,7 @@ def test_the_logits_are_those_of_ridge_regression_solved_over_features():
         for x in support
     ]
     close(
-        run.learner.logits(Episodes(torch.tensor(support), torch.tensor(query))),
+        run.learner.logits(tiny.episodes(torch.tensor(support), torch.tensor(query))),
         15 * query @ np.array(solved),
     )
 

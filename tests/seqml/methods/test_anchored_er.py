@@ -25,7 +25,7 @@ def test_a_dealt_episode_has_different_classes_of_one_past_domain_and_no_image_b
     run = tiny.domains("anchored-er", {"memory_tasks": 4})
     memory, class_of = run.method.memory, {}
     for domain, sampler in enumerate(run.samplers["train"]):
-        for place, image in enumerate(sampler.images(sampler.pixels(torch.arange(7 * 8)))):
+        for place, image in enumerate(sampler.inputs(sampler.items(torch.arange(7 * 8)))):
             class_of[image.numpy().tobytes()] = domain, place // 8
     slot_of = {frozenset(hand): n for n in range(8) for hand in hands(memory.at(torch.tensor([n])))}
 

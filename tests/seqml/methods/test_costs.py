@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from seqml.checkpoints import state as checkpoint
 
 from tests import tiny
 
@@ -16,7 +15,7 @@ QUICK = tiny.DOMAINS | {"eval_tasks": 1}
 
 
 def costs(run):
-    figures = tiny.finish(run).figures()
+    figures = tiny.finish(run).metrics()
     return tuple(figures[f"cost.{name}"] for name in ("compute", "parameters", "memory"))
 
 
@@ -71,13 +70,3 @@ def test_a_users_own_passes_and_images_count(tmp_path, monkeypatch, backbone):
     metrics = tiny.run_and_resume(settings).metrics
     assert (metrics["cost.compute"], metrics["cost.memory"]) == (PLAIN + STEPS * 6 * (3 + 1), 3 * 9 + DOMAIN)
     assert not torch.nn.modules.module._global_forward_hooks
-
-
-def test_a_checkpoint_without_counts_leaves_them_empty_through_later_ones():
-    state = tiny.reach(tiny.begin(QUICK), 1).state()
-    del state["costs"]
-    for _ in range(2):
-        (run := tiny.begin(QUICK)).load(checkpoint.loads(checkpoint.dumps(state), "cpu"))
-        run.advance()
-        state = run.state()
-    assert costs(run) == (None, None, None)

@@ -1,5 +1,4 @@
 import torch
-from seqml.checkpoints import state as checkpoint
 from torch import nn
 
 from benchmarks import plain
@@ -36,7 +35,8 @@ def test_estimating_importance_leaves_the_network_and_the_episodes_alone():
     run = tiny.reach(ewc(trunk_norm="shared_bn"), 0, 3)
 
     def untouched():
-        return checkpoint.dumps([run.network.tensors(), run.streams.state()["episodes"], run.method.moments])
+        tensors = tiny.tree_leaves([run.network.tensors(), run.method.moments])
+        return [tensor.tolist() for tensor in tensors], run.streams.state()["episodes"]
 
     before = untouched()
     run.method.end_domain()

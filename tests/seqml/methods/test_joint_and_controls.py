@@ -24,7 +24,7 @@ def test_joint_descends_the_mean_of_the_domains_losses(heads):
         run.advance()
     close(run.network.trunk, tiny.vector(trunk), 1e-8)
     # A bias under batch norm has no gradient but rounding error, which Adam magnifies.
-    close(torch.cat(run.network.heads), tiny.vector(nn.ModuleList(own)), 1e-7)
+    close(torch.cat(tiny.heads(run.network)), tiny.vector(nn.ModuleList(own)), 1e-7)
     run.advance()
     assert run.finished
 
@@ -53,15 +53,16 @@ def test_independent_gives_each_domain_what_training_on_it_alone_gives(network):
         alone.method.domain = domain
         for _ in range(3):
             alone.method.step()
-        own = run.method.scored_by(domain) or run.network.tensors()
-        assert torch.equal(own[0], alone.network.trunk)
+        own = run.method.scored_by(domain) or run.network
+        assert torch.equal(own.trunk, alone.network.trunk)
         assert {row[domain] for row in run.scores()["matrix"][domain:]} == {alone.accuracy("test", domain)}
 
 
 def test_fixfirst_scores_every_domain_with_the_first_network():
     run, first = tiny.finish(tiny.domains("fixfirst")), tiny.reach(tiny.domains(), 1)
     assert tiny.same_network(run, first)
-    first.network.heads[2].detach().copy_(first.network.heads[0])
+    first.method.domain = 2
+    first.network.head(2).detach().copy_(first.network.heads[0])
     first.network.head_stats[2] = first.network.head_stats[0]
     assert run.scores()["matrix"][2][2] == first.accuracy("test", 2)
 

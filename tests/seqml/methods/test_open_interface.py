@@ -1,11 +1,8 @@
 """What a user's method may ask for and keep: logits, snapshots, modules, optimisers and its own figures."""
 
-import json
-
 import pytest
 import torch
-from safetensors.torch import load, save
-from seqml.checkpoints import state as checkpoint
+from safetensors.torch import load
 
 from seqml.errors import InputError
 from seqml.runtime.trial import Checkpoints
@@ -101,14 +98,6 @@ def test_modules_and_optimisers_resume_from_every_checkpoint(own, backbone):
     assert "method.projectors.1.layers.0.weight" in weights
     kernel = next(iter(start))
     assert not weights[kernel].equal(start[kernel])
-
-
-def test_a_checkpoint_can_name_no_other_class():
-    for name in ("subprocess:Popen", "os:system", "antigravity:Module"):
-        tree = bytearray(json.dumps({"object": {"class": name}, "content": None}).encode())
-        saved = save({"tree": torch.frombuffer(tree, dtype=torch.uint8)})
-        with pytest.raises(ValueError, match="is no module, optimiser or scheduler"):
-            checkpoint.loads(saved, "cpu")
 
 
 def test_a_memory_that_was_not_asked_for_is_an_error(own):

@@ -5,9 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from seqml.checkpoints import state as checkpoint
 
-from seqml.errors import InputError
+from seqml.errors import InputError, Unsavable
 from seqml.plugins.assets import Lookup
 from seqml.protocols.resolving import resolve, resolve_cell
 from tests import tiny
@@ -131,6 +130,6 @@ def test_mistakes_are_named(text, method, options, message):
 
 
 def test_state_that_cannot_be_saved_is_named():
-    write("anchor.py", EXAMPLE.replace("self.anchor = None", "self.anchor = {1}"))
-    with pytest.raises(TypeError, match=r"method\.anchor is a set"):
-        checkpoint.dumps(tiny.domains("anchor:Anchor").state())
+    write("anchor.py", EXAMPLE.replace("self.anchor = None", "self.anchor = (x for x in [1])"))
+    with pytest.raises(Unsavable, match=r"self\.anchor cannot be checkpointed: .*generator"):
+        tiny.domains("anchor:Anchor").checkpoint()

@@ -5,8 +5,6 @@ import torch
 from safetensors.torch import load
 
 from seqml.errors import InputError
-from seqml.protocols.model import Model
-from seqml.protocols.resolving import resolve
 from seqml.runtime.trial import Checkpoints
 from tests import tiny
 
@@ -146,7 +144,7 @@ def test_a_step_of_the_users_own_is_refused_at_the_domains_end_also_when_it_is_r
 
 def test_an_adapter_in_a_backbone_that_is_called_trains_and_its_model_says_why_it_cannot_load():
     settings = tiny.on(tiny.RESNET, tiny.DOMAINS)
-    weights = tiny.result(settings | {"method": "mine:Adapted"}).weights
-    assert not load(weights)["method.gain"].equal(torch.ones(()))
+    result = tiny.result(settings | {"method": "mine:Adapted"})
+    assert not load(result.weights)["method.gain"].equal(torch.ones(()))
     with pytest.raises(InputError, match="put parameters of its own into the backbone"):
-        Model(resolve(settings), weights, None, "cpu")
+        tiny.model(settings, result)

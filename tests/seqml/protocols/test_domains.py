@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from benchmarks import plain
-from seqml.data.episodes import Episodes
 from seqml.networks.trunk_heads import TrunkHeads
+from seqml.plugins.registry import BUILT_IN
 from seqml.protocols.resolving import resolve
 from seqml.rng import Streams, generator
 from tests import tiny
@@ -35,6 +35,7 @@ def test_sequential_training_and_scoring_follow_the_plain_loop(network):
     run = tiny.domains(lr=0.01, steps=4, **network)
     trunk, heads = tiny.plain_copy(run)
     models = [nn.Sequential(trunk, heads[d % len(heads)]) for d in range(3)]
+    expected = {"matrix": [], "val_matrix": []}
     for domain, model in enumerate(models):
         adam = torch.optim.Adam(model.train().parameters(), lr=0.01)
         for _ in range(4):
@@ -50,21 +51,49 @@ def test_sequential_training_and_scoring_follow_the_plain_loop(network):
                 plain.protonet_accuracy(m, evaluation_episodes(run, part, d), 3)
                 for d, m in enumerate(scoring)
             ]
-            assert run.matrices[name][domain] == pytest.approx(row)
+            expected[name].append(pytest.approx(row))
+    assert run.scores() == expected
 
 
 def test_the_papers_network_and_its_initialisation():
     network = TrunkHeads(resolve({"protocol": "domains"}), Streams(0, torch.device("cpu"), torch.float32))
-    assert (len(network.trunk), [len(head) for head in network.heads]) == (112_576, [37_056] * 5)
+    assert (len(network.trunk), [len(head) for head in tiny.heads(network)]) == (112_576, [37_056] * 5)
     ours, pending = network.trunk_layout.split(network.trunk), plain.trunk(64, 4)
     for name, layer in (("0.kernel", pending[0].weight), ("1.kernel", pending[3].weight)):
         assert ours[name].abs().max().item() == pytest.approx(layer.abs().max().item(), rel=0.02)
-    assert not torch.equal(network.heads[0], network.heads[1])
+    assert not torch.equal(network.heads[0], network.head(1))
+
+
+def test_a_head_is_made_when_its_domain_comes_and_starts_alike_whenever_it_is_made():
+    run, early = tiny.domains(learner="anil"), tiny.domains(learner="anil").network
+    initial = {domain: early.head(domain) for domain in (2, 1, 0)}
+    for domain in range(3):
+        tiny.reach(run, domain)
+        assert list(run.network.heads) == list(range(domain + 1))
+        assert run.network.head(domain).equal(initial[domain])
+        assert list(tiny.reach(run, domain, 3).network.heads) == list(range(domain + 1))
+
+
+@pytest.mark.parametrize("learner", BUILT_IN["learner"])
+def test_a_loss_follows_the_labels_of_shuffled_queries(learner):
+    run, order = tiny.domains(learner=learner), torch.tensor([4, 8, 0, 6, 2, 1, 7, 5, 3])
+
+    def losses(*batches):
+        own, other = map(run.learner.features, batches)
+        return torch.stack([run.learner.loss(batches[0]), run.learner.inter_loss(own, other)])
+
+    batches = [run.method.sample(1, domain) for domain in (0, 1)]
+    mislabelled = [replace(batch, query=batch.query[:, order]) for batch in batches]
+    shuffled = [replace(batch, query_labels=batch.query_labels[order]) for batch in mislabelled]
+    close(losses(*shuffled), losses(*batches))
+    assert not losses(*mislabelled).isclose(losses(*batches)).any()
 
 
 def test_protonet_is_a_linear_classifier_of_its_prototypes():
     learner = tiny.domains().learner
-    embedded = Episodes(tiny.random_like(torch.empty(2, 6, 5), 1), tiny.random_like(torch.empty(2, 9, 5), 2))
+    embedded = tiny.episodes(
+        tiny.random_like(torch.empty(2, 6, 5), 1), tiny.random_like(torch.empty(2, 9, 5), 2)
+    )
     prototypes = (embedded.support[:, 0::2] + embedded.support[:, 1::2]) / 2
     linear = embedded.query @ (2 * prototypes).mT - prototypes.square().sum(2)[:, None]
     close(learner.logits(embedded).softmax(2), linear.softmax(2))
@@ -88,15 +117,16 @@ def test_the_inter_domain_loss_ignores_the_other_domains_head():
     run = tiny.domains()
     own, other = (run.learner.features(run.method.sample(1, domain)) for domain in (0, 1))
     before = run.learner.inter_loss(own, other)
-    run.network.heads[1].detach().mul_(-3)
+    run.network.head(1).detach().mul_(-3)
     assert run.learner.inter_loss(own, other) == before
 
 
 def test_a_domains_episodes_ignore_the_seed_the_method_and_its_position():
     first = tiny.begin(tiny.DOMAINS | {"domains": ["a", "b"]}, seed=0)
     second = tiny.begin(tiny.DOMAINS | {"domains": ["b", "a"], "method": "block-lr"}, seed=9)
+    second.method.domain = 1
     second.network.trunk.detach().copy_(first.network.trunk)
-    second.network.heads[1].detach().copy_(first.network.heads[0])
+    second.network.head(1).detach().copy_(first.network.heads[0])
     assert first.accuracy("test", 0) == second.accuracy("test", 1) != second.accuracy("val", 1)
 
 

@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from seqml.checks import check_data
 
 from seqml.errors import InputError
 from seqml.protocols.domains.scoring import evaluation_episodes
-from seqml.protocols.model import Model
 from seqml.protocols.resolving import resolve
 from seqml.runtime.identity import trial_id
-from tests.tiny import DOMAINS, TASKS, begin, data_for, result
+from tests.tiny import DOMAINS, TASKS, begin, data_for, model, result
 
 ONE = DOMAINS | {"domains": ["a"]}
 
@@ -17,10 +15,10 @@ def test_the_score_is_that_of_nearest_class_means_on_episodes_of_the_evaluation_
     settings = ONE | {"eval_ways": 6, "eval_shots": 1, "eval_queries": 4}
     trial = result(settings)
     assert trial.weights == result(ONE).weights
-    model, sampler = Model(resolve(settings), trial.weights, None, "cpu"), begin(settings).samplers["test"][0]
+    sampler = begin(settings).samplers["test"][0]
     index = evaluation_episodes(sampler, "test", 6)
     assert index.shape == (6, 6, 5)
-    embedded = model.embed(sampler.split.images)[index]
+    embedded = model(settings, trial).embed(sampler.split.images)[index]
     nearest = torch.cdist(embedded[:, :, 1:].flatten(1, 2), embedded[:, :, 0]).argmin(2).numpy()
     assert trial.metrics["acc"] == pytest.approx(100 * np.mean(nearest == np.arange(6).repeat(4)))
 
@@ -50,7 +48,7 @@ def test_the_training_shape_is_the_default_and_changes_no_id():
 )
 def test_a_shape_that_cannot_be_scored_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
-        check_data(config := resolve(settings), data_for(config))
+        (config := resolve(settings)).fitted(data_for(config))
 
 
 def test_scoring_every_third_stage_leaves_gaps_and_changes_no_figure_that_stays():

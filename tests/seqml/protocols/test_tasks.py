@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks import plain
-from seqml.networks.classifier import Classifier, Tasks
+from seqml.networks.classifier import Classifier
 from seqml.protocols.resolving import resolve
 from seqml.protocols.tasks.seqfomaml import meta_gradient
-from seqml.rng import generator
+from seqml.rng import Streams, generator
 from tests import tiny
 from tests.tiny import TASKS, close
 
@@ -48,7 +48,13 @@ def test_length_one_is_a_multiple_of_fomaml(both, factor):
     tasks, model = some_tasks(run, 1, 1), plain_copy(run)
     plain.learn_task(model, tasks.support[0, 0], 3, steps=2, rate=0.1)
     _, g = meta_gradient(
-        run.network.gradient, run.phi, Tasks.of(tasks.support), Tasks.of(tasks.query), 2, 0.1, both
+        run.network.gradient,
+        run.phi,
+        run.network.sets(tasks.support),
+        run.network.sets(tasks.query),
+        2,
+        0.1,
+        both,
     )
     close(g, factor * query_gradient(model, tasks.query[0, 0]))
 
@@ -57,7 +63,13 @@ def test_without_inner_learning_it_is_twice_the_mean_query_gradient():
     run = tiny.begin(TASKS)
     tasks, model = some_tasks(run, 1, 3), plain_copy(run)
     _, g = meta_gradient(
-        run.network.gradient, run.phi, Tasks.of(tasks.support), Tasks.of(tasks.query), 2, 0.0, True
+        run.network.gradient,
+        run.phi,
+        run.network.sets(tasks.support),
+        run.network.sets(tasks.query),
+        2,
+        0.0,
+        True,
     )
     close(g, 2 / 3 * sum(query_gradient(model, query) for query in tasks.query[0]))
 
@@ -108,22 +120,22 @@ def test_a_tasks_predictions_do_not_depend_on_what_is_scored_with_it():
         some_tasks(run, 2, 3).query,
         torch.stack([run.phi, run.phi + 0.1 * tiny.random_like(run.phi)]),
     )
-    together = run.network.logits(weights, Tasks.of(query))
-    close(run.network.logits(weights[1:], Tasks.of(query[1:, 2:])), together[1:, 2:], 1e-12)
+    together = run.network.logits(weights, run.network.sets(query))
+    close(run.network.logits(weights[1:], run.network.sets(query[1:, 2:])), together[1:, 2:], 1e-12)
 
 
 def test_evaluation_sequences_ignore_the_seed_and_the_training():
     def scored(settings, seed):
         run = tiny.begin(settings, seed)
-        run.phi, run.steps_done = tiny.begin(RANDOM).phi, run.steps
+        run.protocol.phi, run.protocol.steps_done = tiny.begin(RANDOM).phi, run.steps()
         return tiny.finish(run).scores()
 
     assert scored(RANDOM, 0) == scored(TASKS | {"length": 1}, 5)
 
 
 def test_the_papers_network_and_its_initialisation():
-    network = Classifier(resolve({"protocol": "tasks"}), channels=1)
-    phi = torch.from_numpy(network.initial(np.random.default_rng(0)))
+    network = Classifier(resolve({"protocol": "tasks"}), 1, Streams(0, torch.device("cpu"), torch.float64))
+    phi = network.start
     weights = network.layout.split(phi)
     assert len(phi) == 112_261
     assert weights["1.kernel"].var().item() == pytest.approx(2 / (2 * 64 * 9), rel=0.03)

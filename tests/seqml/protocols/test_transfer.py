@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from seqml.checks import check_data
 
 from seqml.errors import InputError
+from seqml.protocols.domains import scoring
 from seqml.protocols.resolving import resolve
 from seqml.runtime.identity import trial_id
 from tests import tiny
@@ -16,11 +16,15 @@ WIDER = {"forward": True, "unseen": ["c", "d"], "eval_tasks": 20}
 def test_they_are_scored_with_the_latest_head_and_change_no_training(method):
     result = tiny.run_and_resume(tiny.DOMAINS | WIDER | {"method": method})
     run = tiny.begin(tiny.DOMAINS | WIDER | {"method": method, "forward": False}, dtype=torch.float32)
-    rows = [[run.accuracy("test", domain, (0, None)) for domain in range(3)]]
+
+    def accuracy(part, domain, head, gates):
+        return scoring.accuracy(run.learner, run.samplers[part][domain], part, 20, head, gates, lambda: None)
+
+    rows = [[accuracy("test", domain, 0, None) for domain in range(3)]]
     for stage in (1, 2):
         latest = tiny.reach(run, stage).method.scoring(stage - 1)
-        rows.append([run.accuracy("test", domain, latest) for domain in range(stage, 3)])
-    unseen = [run.accuracy("val", domain, tiny.finish(run).method.scoring(2)) for domain in (3, 4)]
+        rows.append([accuracy("test", domain, *latest) for domain in range(stage, 3)])
+    unseen = [accuracy("val", domain, *tiny.finish(run).method.scoring(2)) for domain in (3, 4)]
     assert (result.scores["forward_matrix"], result.scores["val_unseen"]) == (rows, unseen)
     assert result.metrics["fwt"] == pytest.approx((rows[1][0] - rows[0][1] + rows[2][0] - rows[0][2]) / 2)
     assert result.metrics["val_unseen_acc"] == pytest.approx(sum(unseen) / 2)
@@ -37,4 +41,4 @@ def test_an_unseen_domain_is_told_from_one_that_is_trained_on():
     assert len({trial_id(config, 0, tiny.data_for(config)) for config in configs}) == 3
     config = resolve(tiny.DOMAINS | {"unseen": "copy"})
     with pytest.raises(InputError, match="unseen: copy is trained on, as the domain b"):
-        check_data(config, tiny.data_for(config) | {"copy": tiny.dataset("b", 17)})
+        config.fitted(tiny.data_for(config) | {"copy": tiny.dataset("b", 17)})
