@@ -21,7 +21,10 @@ from torch.func import functional_call
 
 from benchmarks import plain
 from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.protocols.domains.settings import END, LEARN
 from seqml.protocols.resolving import resolve
+from seqml.protocols.staged import Stage
+from seqml.runtime.run import Run
 from seqml.runtime.trial import start
 
 LENGTH, SEQUENCES, WAYS = 5, 5, 5
@@ -39,7 +42,7 @@ def plain_data(shape, device):
     return torch.from_numpy(pixels(shape)).to(device).movedim(-1, 2).contiguous().float().div_(255)
 
 
-def seqml_run(settings, shape, device, precision):
+def seqml_protocol(settings, shape, device, precision):
     config = resolve(settings | {"precision": precision, "steps": 10**6})
     split = Split(
         pixels(shape).reshape(-1, *shape[2:]), (shape[1],) * shape[0], tuple(map(str, range(shape[0])))
@@ -48,23 +51,30 @@ def seqml_run(settings, shape, device, precision):
     return start(config, 0, dict.fromkeys(config.datasets, data), device)
 
 
+def stepping(protocol):
+    """A step as a trial takes it, with its logging."""
+    return partial(next, Run(protocol).work())
+
+
 def seqml_seqfomaml(device, precision):
-    return seqml_run({"length": LENGTH}, CHARACTERS, device, precision).advance
+    return stepping(seqml_protocol({"length": LENGTH}, CHARACTERS, device, precision))
 
 
 def seqml_protonet(device, precision):
-    return seqml_run({"protocol": "domains"}, PHOTOS, device, precision).advance
+    return stepping(seqml_protocol({"protocol": "domains"}, PHOTOS, device, precision))
 
 
 def seqml_block_lr(device, precision):
-    run = seqml_run({"protocol": "domains", "method": "block-lr"}, PHOTOS, device, precision)
-    run.method.domain = PAST
-    return run.advance
+    protocol = seqml_protocol({"protocol": "domains", "method": "block-lr"}, PHOTOS, device, precision)
+    protocol.stage = Stage((LEARN, PAST))
+    protocol.begin()
+    return stepping(protocol)
 
 
 def seqml_evaluation(device, precision):
-    run = seqml_run({"protocol": "domains"}, PHOTOS, device, precision)
-    return lambda: run.accuracy("test", 1)
+    protocol = seqml_protocol({"protocol": "domains"}, PHOTOS, device, precision)
+    protocol.stage = Stage((END, 0))
+    return partial(protocol.evaluate, ("test", 0))
 
 
 def characters(device):
@@ -84,7 +94,7 @@ def small_photos(build, device):
 
 def seqml_small(settings, device, precision):
     small = {"protocol": "domains", "image_size": 32, "meta_batch": 1}
-    return seqml_run(small | settings, SMALL_PHOTOS, device, precision).advance
+    return stepping(seqml_protocol(small | settings, SMALL_PHOTOS, device, precision))
 
 
 def seqml_pretrained(device, precision):

@@ -16,10 +16,9 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from seqml.protocols.run import TrainingLog
-
 import tune
 from seqml.runtime.trial import Checkpoints, run_trial
+from tests.tune.sweeps import counting_steps
 
 FOUR = ["cifar-fs", "omniglot", "gtsrb", "cub"]
 SMALL = {"image_size": 28, "depth": 3, "filters": 16, "queries": 5, "meta_batch": 1}
@@ -29,17 +28,14 @@ TASKS = SMALL | {"shots": 5, "length": 3, "steps": 100, "eval_length": 10, "eval
 
 def measure(out, trial, **sections):
     """Runs the sweep, and says what it cost."""
-    seconds, steps, add = Counter(), Counter(), TrainingLog.add
-
-    def counted(who, log, loss, step, total, weights, point):
-        steps[who] += weights != ()  # a stored loss is logged without weights
-        add(log, loss, step, total, weights, point)
+    seconds, steps = Counter(), Counter()
 
     def compute(who, job, checkpoints=None):
         began = time.process_time()
-        with patch.object(TrainingLog, "add", lambda *arguments: counted(who, *arguments)):
+        with counting_steps() as taken:
             result = run_trial(job.config, job.seed, job.datasets, checkpoints=checkpoints)
         seconds[who] += time.process_time() - began
+        steps[who] += len(taken)
         return result
 
     def run(queue, resources, launch):

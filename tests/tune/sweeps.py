@@ -1,7 +1,9 @@
 """Tiny sweeps, and a runner that stands in for Ray."""
 
 import json
+from contextlib import contextmanager
 from functools import partial
+from unittest.mock import patch
 
 from seqml.protocols.metrics import mean_curve, of_split
 from seqml.runtime.provenance import provenance as origin
@@ -100,6 +102,24 @@ def scoring(acc, bwt=lambda settings: -5.0):
         return scripted(job, [[level - bwt(settings)], [level, level]])
 
     return trial
+
+
+@contextmanager
+def counting_steps():
+    """Gives a list that gets an entry for each training step of a built-in protocol."""
+    from seqml.protocols.domains.loop import Domains
+    from seqml.protocols.tasks.loop import Tasks
+
+    taken = []
+
+    def counted(step):
+        return lambda protocol: taken.append(None) or step(protocol)
+
+    with (
+        patch.object(Domains, "step", counted(Domains.step)),
+        patch.object(Tasks, "step", counted(Tasks.step)),
+    ):
+        yield taken
 
 
 def run_here(queue, resources, launch):

@@ -16,9 +16,12 @@ LIMIT_SECONDS = 60
 LOSS_TOLERANCE, ACCURACY_TOLERANCE = 5e-3, 5.0
 """Relative, and in points."""
 
+GREY = "grey"
+"""The made-up data set with one channel, as Omniglot has."""
+
 _SMALL = {"shots": 2, "queries": 3, "image_size": 12, "steps": 6}
 _CONV = {"filters": 12, "depth": 2}
-_TASKS = {"dataset": "a", "length": 2, "inner_steps": 1, "meta_batch": 4, "eval_length": 3, "eval_runs": 4}
+_TASKS = {"dataset": GREY, "length": 2, "inner_steps": 1, "meta_batch": 4, "eval_length": 3, "eval_runs": 4}
 _DOMAINS = _SMALL | {"protocol": "domains", "domains": ["a"], "meta_batch": 2, "eval_tasks": 8}
 TRIALS: dict[str, dict[str, Any]] = {
     "seqfomaml": _SMALL | _CONV | _TASKS,
@@ -28,7 +31,7 @@ TRIALS: dict[str, dict[str, Any]] = {
     "r2d2 on resnet12": _DOMAINS | {"learner": "r2d2", "backbone": {"name": "resnet12", "widths": [5, 8]}},
 }
 TIMED: dict[str, dict[str, Any]] = {
-    "SeqFOMAML": {"dataset": "a", "length": 5},
+    "SeqFOMAML": {"dataset": GREY, "length": 5},
     "Protonet": {"protocol": "domains", "domains": ["a"]},
 }
 """At the papers' sizes."""

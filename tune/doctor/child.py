@@ -5,7 +5,6 @@ The argument is JSON: a list of [function, its arguments]. Each answer is printe
 
 import json
 import sys
-import time
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,10 @@ import torch
 
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.devices import UnusableGpu, choose_device
-from seqml.networks.fast.cuda_graph import EAGER_STEPS
-from seqml.networks.fast.layers import gpu_kernels
 from seqml.protocols.resolving import resolve
-from seqml.protocols.staged import ProtocolConfig
-from seqml.runtime.trial import run_trial, start
-from seqml.torch_flags import torch_settings
-from tune.doctor.checks import ANSWER
+from seqml.runtime.speed import has_fused_kernels, seconds_per_step
+from seqml.runtime.trial import run_trial
+from tune.doctor.checks import ANSWER, GREY
 
 TIMED_SECONDS = 1.0
 
@@ -50,7 +46,7 @@ def unusable(device: str) -> str | None:
 
 
 def fused(device: str) -> bool:
-    return bool(gpu_kernels(torch.device(device)))
+    return has_fused_kernels(device)
 
 
 def losses(device: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -63,30 +59,20 @@ def losses(device: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 def step_seconds(device: str, settings: dict[str, Any]) -> float:
     config = resolve(settings | {"steps": 10**6})
-    with torch_settings(1, tf32=False):
-        run = start(config, 0, _noisy_pictures(config), device)
-        for _ in range(EAGER_STEPS + 1):
-            run.advance()
-        run.log.total.item()
-        began, steps = time.perf_counter(), 0
-        while time.perf_counter() - began < TIMED_SECONDS:
-            run.advance()
-            steps += 1
-        run.log.total.item()  # It waits for the device.
-    return (time.perf_counter() - began) / steps
+    return seconds_per_step(config, _noisy_pictures(config), device, TIMED_SECONDS)
 
 
-def _noisy_pictures(config: ProtocolConfig) -> dict[str, Dataset]:
+def _noisy_pictures(config: Any) -> dict[str, Dataset]:
     """A random picture for each class, with other noise in each copy."""
     rng, classes, count = np.random.default_rng(0), 2 * config.ways, config.shots + config.queries
-    shape = config.image_size, config.image_size, 1 if config.protocol == "tasks" else 3
 
-    def split() -> Split:
+    def split(name: str) -> Split:
+        shape = config.image_size, config.image_size, 1 if name == GREY else 3
         pixels = rng.integers(0, 96, (classes, 1, *shape)) + rng.integers(0, 160, (classes, count, *shape))
         images = pixels.astype(np.uint8).reshape(-1, *shape)
         return Split(images, (count,) * classes, tuple(map(str, range(classes))))
 
-    return {name: Dataset(name, name, {part: split() for part in SPLITS}) for name in config.datasets}
+    return {name: Dataset(name, name, {part: split(name) for part in SPLITS}) for name in config.datasets}
 
 
 if __name__ == "__main__":

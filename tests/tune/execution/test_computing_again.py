@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from seqml.protocols.run import TrainingLog
 
 import tune
 from seqml import InputError
 from tests import tiny
-from tests.tune.sweeps import DOMAINS, rewrite, run_here, scripted, sweep_of
+from tests.tune.sweeps import DOMAINS, rewrite, scripted, sweep_of
 from tune.execution.trial_queue import TrialQueue
 from tune.storage import files
 
@@ -26,34 +25,6 @@ def build(path: str = "weights.pt"):
     return net
 """
 LOADING = tiny.on("loader:build", DOMAINS)
-
-
-@pytest.fixture
-def steps(out, monkeypatch, no_report):
-    """Runs a sweep of real trials, and gives the training steps that it took."""
-    taken, add = [], TrainingLog.add
-
-    def counted(log, loss, step, steps, weights, point):
-        taken.extend([step] * (weights != () and running))
-        add(log, loss, step, steps, weights, point)
-
-    def on_workers(*arguments):
-        nonlocal running
-        running = True
-        try:
-            run_here(*arguments)
-        finally:
-            running = False
-
-    def run(sweep, **options):
-        taken.clear()
-        assert tune.sweep(sweep, **options).summary["complete"].all()
-        return len(taken)
-
-    running = False
-    monkeypatch.setattr(TrainingLog, "add", counted)
-    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", on_workers)
-    return run
 
 
 def interrupt(steps, sweep, checkpoints, **options):
@@ -81,11 +52,11 @@ def scoring(value):
 @pytest.mark.parametrize("keep", ["stages", "none"])
 def test_a_fresh_run_uses_no_stored_stage_or_score_and_leaves_none_for_later_sweeps(steps, out, keep):
     grid = {"method": ["sequential", "er"]}
-    assert steps(sweep_of(grid=grid)) == 6
+    assert steps(sweep_of(grid=grid)) == 8
     right = acc("s")
     for path in out.glob("stages/*/*.json"):
         path.write_bytes(files.encode_checked({"scores": dict.fromkeys(files.read(path)["scores"], 1.0)}))
-    assert steps(sweep_of(grid=grid, keep=keep), fresh=True) == 6
+    assert steps(sweep_of(grid=grid, keep=keep), fresh=True) == 8
     assert acc("s") == right
     later = sweep_of(DOMAINS | {"forward": True}, grid=grid) | {"name": "later"}
     assert (steps(later) == 0) == (keep == "stages")

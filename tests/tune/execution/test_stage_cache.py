@@ -6,36 +6,16 @@ from collections import Counter
 
 import psutil
 import pytest
-from seqml.protocols.run import TrainingLog
 
 import tune
 from tests.tune.lab import STEERED, Lab
 from tests.tune.processes import alive, eventually
-from tests.tune.sweeps import DOMAINS, TASKS, real, run_here, scripted, stored, sweep_of
+from tests.tune.sweeps import DOMAINS, TASKS, real, scripted, stored, sweep_of
 from tune.execution.rerun import compare
 from tune.storage.store import Store
 from tune.storage.stored_trial import find
 
 A, B, C = (f"synthetic-{name}" for name in ("shapes", "colours", "textures"))
-
-
-@pytest.fixture
-def steps(out, monkeypatch, no_report):
-    """Runs a sweep of real trials, and gives the training steps that it took."""
-    taken, add = [], TrainingLog.add
-
-    def counted(log, loss, step, steps, weights, point):
-        taken.extend([step] * (weights != ()))
-        add(log, loss, step, steps, weights, point)
-
-    def run(sweep):
-        taken.clear()
-        assert tune.sweep(sweep).summary["complete"].all()
-        return len(taken)
-
-    monkeypatch.setattr(TrainingLog, "add", counted)
-    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", run_here)
-    return run
 
 
 def test_each_beginning_of_all_orders_is_trained_once_and_evaluated_again_for_nothing(steps, out, capsys):
@@ -57,7 +37,7 @@ def test_a_rerun_computes_a_trial_alone_and_finds_nothing_different(steps, out, 
     steps(sweep_of())
     jobs = []
     monkeypatch.setattr("tune.monitoring.tensorboard.TensorBoard.ended", lambda _, job, __: jobs.append(job))
-    assert steps(sweep_of(DOMAINS | {"method": "block-lr"})) == 2
+    assert steps(sweep_of(DOMAINS | {"domains": [A, C]})) == 2
     [job] = jobs
     assert stored(out, job.trial_id)["provenance"]["reused"]
     comparison = compare(find(Store(out), job.trial_id), real(job))
@@ -116,6 +96,5 @@ def test_a_sweep_killed_after_a_shared_beginning_repeats_no_step_and_has_the_bit
     assert lab.run("sweep", "s.yaml").code == 0
     assert lab.steps() == Counter({(0, d, step): (1, 2, 2)[d] for d in range(3) for step in range(4)})
     with pytest.MonkeyPatch.context() as patch:
-        for name in "stages", "trainings":
-            patch.setattr(f"tune.execution.stage_cache.{name}", lambda *_: [])
+        patch.setattr("tune.execution.stage_cache.places", lambda *_: {})
         lab.assert_equal_to_an_unbroken_run()
