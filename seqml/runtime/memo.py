@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from seqml.protocols.staged import Stage
@@ -21,7 +22,7 @@ class Chain:
     arrays: tuple[str, ...] = ()
     """Those of the last, which the next need not store again."""
     shorter: list[str] = field(default_factory=list)
-    """The beginnings of an extensible stage that it has saved or used."""
+    """The beginnings of an extensible stage that it has saved or used, and stages of other chains."""
     reused: list[str] = field(default_factory=list)
 
 
@@ -57,9 +58,13 @@ class Memo:
         """Return the stage, or a beginning of it, if the store has one."""
         return self._saved.get(self._places[stage].key) if stage in self._places else None
 
+    def is_next(self, saved: SavedStage) -> bool:
+        """Whether it is known to have gone on from the trial's last stage."""
+        return saved.parent == self._last()
+
     def use(self, stage: Stage, saved: SavedStage) -> None:
         """Note a stored stage that the trial has loaded or passed over."""
-        if saved.place == self._places[stage] and saved.parent == self._last():
+        if saved.place == self._places[stage] and self.is_next(saved):
             self.chain.names[saved.place.key] = saved.name
             self.chain.arrays = saved.state.uses if saved.state else ()
         else:
@@ -68,8 +73,8 @@ class Memo:
             self.chain.reused.append(saved.name)
 
     def wants(self, stage: Stage, steps: int) -> bool:
-        """Whether to save the stage after so many of its extensible steps."""
-        if not self.chain.setup or stage not in self._places or self.has_passed(stage):
+        """Whether to save the stage after so many of its extensible steps. None is saved beyond a gap."""
+        if not self.chain.setup or stage != next(islice(self._places, len(self.chain.names), None), None):
             return False
         saved, place = self.stored(stage), Place(self._places[stage].key, steps)
         is_beginning_in_store = saved and saved.place == place and steps < stage.extensible_steps

@@ -62,10 +62,7 @@ class Run:
     def _train(self, stage: Stage, stored: SavedStage | None) -> Iterator[bool]:
         protocol = self.protocol
         if stored and self._is_ahead(stored, stage):
-            self._load(stored)
-            self.memo.use(stage, stored)
-            if stage.extensible_steps:
-                self.log.replay(stage.extensible_steps)
+            self._load_stage(stage, stored)
         elif not self._begun:
             self.log.losses = [] if stage.extensible_steps else None
             protocol.begin()
@@ -80,6 +77,18 @@ class Run:
             yield False
         self._save(stage, stage.extensible_steps)
 
+    def _load_stage(self, stage: Stage, stored: SavedStage) -> None:
+        so_far = self.log.curves.get("loss", [])
+        self._load(stored)
+        if self.log.losses:
+            self.log.replay(stage.extensible_steps)
+        elif stored.place.steps < stage.extensible_steps:
+            raise Unloadable(stored, ValueError("it lacks the losses for the curves of a longer training"))
+        # Where training does not repeat, a stage from outside the chain may be another run's.
+        if not self.memo.is_next(stored) and self.log.curves.get("loss", [])[: len(so_far)] != so_far:
+            raise Unloadable(stored, ValueError("it went on from another training"))
+        self.memo.use(stage, stored)
+
     def _is_ahead(self, stored: SavedStage, stage: Stage) -> bool:
         if stored.place.steps < stage.extensible_steps:
             return stored.place.steps > self.protocol.steps_done
@@ -91,9 +100,6 @@ class Run:
         # Between two points of the curves, a trial may have diverged unnoticed.
         if self.memo.wants(stage, steps) and self.log.weights_are_finite() and (state := self._trained()):
             self.memo.save(stage, steps, state)
-        whole = steps == stage.extensible_steps and stage.reads is not None
-        if whole and not self.memo.has_passed(stage):
-            self.memo.leave()
 
     def _evaluate(self, stage: Stage, keys: dict[Any, str | None]) -> Iterator[bool]:
         protocol, measured = self.protocol, self.protocol.measured[stage.name]

@@ -10,10 +10,15 @@ from seqml.data.episodes import Episodes
 from seqml.methods.base import Method
 from seqml.networks.contents import attributes_of, contents
 
+UNKNOWN_PASSES = -(2**62)
+"""The count of a trial that has gone on from a state without any. No training makes it positive."""
+
 
 def costs(method: Method) -> dict[str, float]:
+    if (passes := float(method.network.backbone.passes.total)) < 0:
+        return {}
     return {
-        "cost.compute": float(method.network.backbone.passes.total),
+        "cost.compute": passes,
         "cost.parameters": float(parameters(method)),
         "cost.memory": float(remembered_images(method)),
     }
