@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import tune
-from seqml.protocols.metrics import further, summarise
+from seqml.protocols.metrics import of_split
 from seqml.runtime import revisions
 from seqml.runtime.result import Result
 from seqml.runtime.trial import Checkpoints, run_trial
@@ -192,8 +192,8 @@ def test_damage_is_seen_although_it_has_no_checksums(cli, out, damage):
 def test_rerun_does_not_take_the_other_solver_of_tau_for_a_difference(out):
     file = find(Store(), tune.load("diverged").trials["trial_id"][0])
     scores = json.loads(file.attachment("scores.json"))
-    figures = {p + k: v for p in ("", "val_") for k, v in summarise(scores[f"{p}matrix"], 3).items()}
-    figures |= further(scores)
+    figures = of_split(scores, "test", ways=3)
+    figures |= {f"val_{name}": value for name, value in of_split(scores, "val", ways=3).items()}
     assert figures.keys() == file.metrics.keys() and figures != file.metrics
     again = Result(file.trial_id, "done", file.config, file.seed, figures, provenance=file.provenance)
     assert compare(file, again).result == []

@@ -71,7 +71,7 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
                     folder.update(manifest := pending.manifest())
                 sweep = tabulate(store, folder, manifest, pending.results)
                 write_csv_files(sweep)
-                reserve_what_is_left(pending, folder)
+                reserve_what_is_left(pending, store, folder)
             _remove_stages(store, manifest)
             write_report(sweep, unless_current=True)
         except BaseException as stop:

@@ -2,30 +2,30 @@
 
 from collections.abc import Iterable, Iterator
 
-from seqml.runtime.stages import places
 from tune.execution.pending import Pending
 from tune.records.jobs import Job
 from tune.storage.reservations import reserve, reserve_only
+from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 
 
 def reserve_from_now(pending: Pending, store: Store, folder: SweepFolder) -> None:
     """Under the store's lock, which has been held since `pending` began to look at results."""
-    reserve_only(folder, _paths(pending, pending.jobs.values()))
-    pending.reserve = lambda job: reserve(store, folder, _paths(pending, [job]))
+    reserve_only(folder, _paths(pending, store, pending.jobs.values()))
+    pending.reserve = lambda job: reserve(store, folder, _paths(pending, store, [job]))
 
 
-def reserve_what_is_left(pending: Pending, folder: SweepFolder) -> None:
+def reserve_what_is_left(pending: Pending, store: Store, folder: SweepFolder) -> None:
     """Once the manifest is written. A search that is not over may go on from any of its trials."""
     searching = any(search.later() for search in pending.searches.values())
     finished = {each.trial_id for each in pending.results.values() if each.status != "failed"}
     left = [job for job in pending.jobs.values() if job.trial_id not in finished]
     if not searching:
-        reserve_only(folder, _paths(pending, left))
+        reserve_only(folder, _paths(pending, store, left))
 
 
-def _paths(pending: Pending, jobs: Iterable[Job]) -> Iterator[str]:
+def _paths(pending: Pending, store: Store, jobs: Iterable[Job]) -> Iterator[str]:
     """A reserved trial keeps all that its stored results name, so only the others need more."""
     for job in jobs:
         yield f"trials/{job.trial_id}"
@@ -33,5 +33,5 @@ def _paths(pending: Pending, jobs: Iterable[Job]) -> Iterator[str]:
             plugins = job.config.plugins
             yield from (f"methods/{code.digest}" for code in [plugins.code] if code)
             yield from (f"files/{asset.digest}" for asset in plugins.assets.values())
-            own = places(job.config, job.seed, job.datasets).values()
-            yield from (f"stages/{place.key}" for place in own)
+            folders = StageFiles(store).folders(job.config, job.seed, job.datasets)
+            yield from (f"stages/{name}" for name in folders)

@@ -57,8 +57,8 @@ class StageCache:
     def started(self, job: Job, *, searching: bool) -> None:
         """While a sweep is `searching`, a point may come to need more steps than this job takes."""
         self._wanted[job.trial_id], self._coming[job.trial_id] = wanted, coming = set(), set()
+        self._files.discard_distrusted(job.config, job.seed, job.datasets)
         for place in self._places[job.trial_id]:
-            self._files.discard_distrusted(place.key)
             askers = self._askers[place.key]
             own = {steps for steps, count in askers.items() if count and steps < place.steps}
             shared = sum(count for steps, count in askers.items() if steps >= place.steps) > 1

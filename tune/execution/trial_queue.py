@@ -26,7 +26,6 @@ from tune.records.excerpt import Excerpt
 from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
 from tune.records.results import StoredResult
 from tune.storage.cancelled import cancelled_cells, take_up_cells
-from tune.storage.migrations.provenance import migrate_provenance
 from tune.storage.reservations import reserve
 from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
@@ -155,13 +154,12 @@ class TrialQueue:
 
     def checkpoint(self, job: Job) -> Checkpoint | None:
         try:
-            checkpoint = self._store.trial(job.trial_id).checkpoint(self._pending.fresh)
+            checkpoint = self._store.trial(job.trial_id).checkpoint(self._pending.fresh, job.config.nested())
             if checkpoint is None:
                 return None
-            provenance = migrate_provenance(checkpoint.provenance, job.config.nested())
-            if has_other_weights(provenance, job.config):
+            if has_other_weights(checkpoint.provenance, job.config):
                 raise ValueError("the weights that its backbone loads have changed")
-            if reasons := "; ".join(why_stale(provenance, job.config)):
+            if reasons := "; ".join(why_stale(checkpoint.provenance, job.config)):
                 raise ValueError(f"other seqml code made it ({reasons})")
         except ValueError as error:
             self.note(f"Trial {job.trial_id} starts afresh, without its checkpoint: {error}")

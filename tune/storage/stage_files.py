@@ -4,7 +4,7 @@ They only save time, so one that is damaged or has gone counts as absent.
 """
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,9 +14,11 @@ from seqml.protocols.staged import Datasets, ProtocolConfig
 from seqml.runtime.stages import Place, SavedStage, places, score_keys
 from seqml.runtime.state import State
 from tune.storage import files
+from tune.storage.migrations.stages import older_lines, older_stages
 from tune.storage.store import Store
 
 NAME = re.compile(r"([0-9]+)-([0-9a-f]+)-([0-9a-f]+)")
+ANY_NAME = re.compile(r"[0-9]+(-[0-9a-f]+){1,2}")
 
 
 class _Damaged(Exception):
@@ -59,6 +61,39 @@ class StageFiles:
 
     def for_trial(self, config: ProtocolConfig, seed: int, datasets: Datasets) -> list[SavedStage]:
         """Return all that a trial can use, on whichever kind of machine it is given."""
+        saved = self._whole_chains(config, seed, datasets)
+        return [*saved, *self._with_states(self.older(config, seed, datasets, saved))]
+
+    def older(
+        self, config: ProtocolConfig, seed: int, datasets: Datasets, beyond: Iterable[SavedStage] = ()
+    ) -> list[SavedStage]:
+        """Return an older store's stages that go beyond these, the longest first and without their states."""
+        if self._fresh or not (lines := older_lines(self._root, config, seed, datasets)):
+            return []
+        own, reached = places(config, seed, datasets), dict(sorted(saved.place for saved in beyond))
+        found = [
+            saved
+            for stage, line in lines.items()
+            for saved in older_stages(self._root / line, own[stage], config)
+            if saved.place.steps > reached.get(saved.place.key, -1)
+        ]
+        return sorted(found, key=lambda saved: -saved.place.steps)
+
+    def _with_states(self, older: Iterable[SavedStage]) -> Iterator[SavedStage]:
+        """Read the first that is whole for each key and set-up."""
+        read = set()
+        for saved in older:
+            with suppress(_Damaged):
+                if (saved.place.key, saved.setup) not in read:
+                    yield replace(saved, state=State(self._body(saved), (), (), {}))
+                    read.add((saved.place.key, saved.setup))
+
+    def folders(self, config: ProtocolConfig, seed: int, datasets: Datasets) -> list[str]:
+        """Return the names of those in which a trial's stages lie, or will."""
+        keys = [place.key for place in places(config, seed, datasets).values()]
+        return [*keys, *older_lines(self._root, config, seed, datasets).values()]
+
+    def _whole_chains(self, config: ProtocolConfig, seed: int, datasets: Datasets) -> list[SavedStage]:
         stages, damaged = places(config, seed, datasets), set[str]()
         while chains := self.chains(stages.values(), damaged):
             wanted = {
@@ -79,7 +114,7 @@ class StageFiles:
         for saved in reversed(chain):
             scores = self.scores(saved)
             needed = not read or not {*wanted[saved.place.key]} <= scores.keys()
-            state = self._state(saved) if needed or missing else None
+            state = State.from_bytes(self._body(saved)) if needed or missing else None
             if state:
                 missing |= set(state.uses) - arrays.keys() if needed else set()
                 arrays |= {name: state.arrays[name] for name in missing & state.arrays.keys()}
@@ -91,11 +126,11 @@ class StageFiles:
             )
         return read
 
-    def _state(self, saved: SavedStage) -> State:
+    def _body(self, saved: SavedStage) -> bytes:
         with suppress(OSError, ValueError):
             header, body = files.unseal((self._root / saved.name).read_bytes())
             if header.get("stage") == saved.name:
-                return State.from_bytes(body)
+                return body
         raise _Damaged(saved.name)
 
     def scores(self, saved: SavedStage) -> dict[str, Any]:
@@ -121,11 +156,11 @@ class StageFiles:
                 record = files.encode_checked({"scores": self.scores(saved) | dict(saved.scores)})
                 files.write(self._root / f"{saved.name}.json", record, durable=False)
 
-    def discard_distrusted(self, key: str) -> None:
-        """A fresh run deletes the other states and scores of this key, so that no sweep finds them."""
-        folder = self._root / key
-        with files.writing(folder):
-            for path in sorted(folder.glob("*"), reverse=True) if self._fresh else ():  # scores come first
-                state = path.with_name(path.name.removesuffix(".json"))
-                if NAME.fullmatch(state.name) and files.header(state).get("fresh") != self._fresh:
-                    path.unlink(missing_ok=True)
+    def discard_distrusted(self, config: ProtocolConfig, seed: int, datasets: Datasets) -> None:
+        """A fresh run deletes the other states and scores of these stages, so that no sweep finds them."""
+        for name in self.folders(config, seed, datasets) if self._fresh else ():
+            with files.writing(folder := self._root / name):
+                for path in sorted(folder.glob("*"), reverse=True):  # scores come first
+                    state = path.with_name(path.name.removesuffix(".json"))
+                    if ANY_NAME.fullmatch(state.name) and files.header(state).get("fresh") != self._fresh:
+                        path.unlink(missing_ok=True)

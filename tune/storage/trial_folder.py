@@ -1,9 +1,10 @@
 """A trial's folder in the store: every result that it has had, its checkpoint, and what it printed."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import BaseFileLock
 
@@ -11,6 +12,7 @@ from seqml.runtime.result import Checkpoint, Result
 from tune.records.excerpt import Excerpt, harmless
 from tune.records.results import IF_MISSING, StoredResult
 from tune.storage import files
+from tune.storage.migrations.checkpoints import migrate_checkpoint
 from tune.storage.result_file import CURVES, RESULT, SCORES, WEIGHTS, ResultFile, contents
 
 OUTPUT = "output.txt"
@@ -51,8 +53,11 @@ class TrialFolder:
         """The right to run the trial and save it, or None while another sweep has it."""
         return files.try_lock(self.path)
 
-    def checkpoint(self, fresh: str | None = None) -> Checkpoint | None:
-        """Its checkpoint, if any. A fresh run sees only its own. A ValueError says why it cannot be read."""
+    def checkpoint(self, fresh: str | None = None, settings: Mapping[str, Any] = {}) -> Checkpoint | None:
+        """Its checkpoint, if any. A fresh run sees only its own. A ValueError says why it cannot be read.
+
+        The trial's nested `settings` give an older checkpoint its revisions.
+        """
         try:
             header, state = files.unseal((self.path / "checkpoint").read_bytes())
         except FileNotFoundError:
@@ -61,8 +66,9 @@ class TrialFolder:
             raise ValueError(f"it cannot be read: {error.strerror}") from None
         if header.pop("trial_id") != self.path.name:
             raise ValueError("it belongs to another trial")
-        checkpoint = Checkpoint(state, **header)
-        return checkpoint if fresh in (None, checkpoint.provenance.get("fresh")) else None
+        if fresh not in (None, header["provenance"].get("fresh")):
+            return None
+        return migrate_checkpoint(Checkpoint(state, **header), settings)
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Replace the checkpoint, under the lock."""
