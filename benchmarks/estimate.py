@@ -1,6 +1,6 @@
-"""Hold `seqml sweep --estimate` against the real run, for three different sweeps on real images.
+"""Hold `seqml sweep --estimate` against the real run, for several sweeps.
 
-    SEQML_DATA=... python -m benchmarks.estimate [methods] [orders] [tasks]
+    SEQML_DATA=... python -m benchmarks.estimate [methods] [orders] [tasks] [frozen] [sine]
 
 It needs Linux, two idle cores, and the data sets below. The stores are temporary, in TMPDIR.
 """
@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -38,7 +39,17 @@ SWEEPS = {
         "grid": {"init": ["random", "meta"], "length": [1, 4]},
         "seeds": 2,
     },
+    "frozen": {
+        "trial": {
+            **{"protocol": "domains", "domains": ["cifar-fs", "cub"], "image_size": 32, "meta_batch": 1},
+            **{"backbone": {"name": "resnet12", "widths": [16, 32, 64, 128], "frozen": True}},
+            **{"steps": 1000, "eval_tasks": 200},
+        },
+        "seeds": 2,
+    },
+    "sine": {"trial": {"protocol": "sine:Sine", "steps": 3000}, "grid": {"width": [40, 100]}, "seeds": 2},
 }
+SINE = Path(__file__).parents[1] / "examples" / "sine.py"
 UNITS = {"s": 1, "m": 60, "h": 3600, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 
 
@@ -100,6 +111,7 @@ def main():
         with tempfile.TemporaryDirectory() as root:
             folder = Path(root)
             (folder / "s.yaml").write_text(json.dumps(SWEEPS[name] | {"resources": {"gpus": 0}}))
+            shutil.copy(SINE, folder)
             figures, seconds = estimated(folder)
             rows = zip(
                 ("time, s", "memory, MB", "disk, MB"), (1, 1e6, 1e6), figures, real(folder), strict=True

@@ -1,6 +1,6 @@
 """How the built-in protocols draw episodes, and count the right answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -33,6 +33,11 @@ def make_sampler(
             dataset.splits[part], *shape, streams.device, streams.dtype, backbone, alive, resident=resident
         )
     return Sampler(dataset.splits[part], *shape, streams.device, streams.dtype, resident=resident)
+
+
+def skip_embedding(samplers: Iterable[Sampler]) -> float:
+    """Make up a frozen backbone's features, and return the seconds that the true ones would take."""
+    return sum(sampler.fake_features() for sampler in samplers if isinstance(sampler, FrozenSampler))
 
 
 def correct(logits: Tensor, labels: Tensor) -> Tensor:

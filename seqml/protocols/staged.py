@@ -142,6 +142,14 @@ class StagedProtocol(Protocol):
         """Try what a trial does after its first step. Afterwards the protocol is of no use."""
         self.score("val")
 
+    def skip_steps(self) -> None:
+        """For a pilot: count the rest of the stage's steps as taken."""
+        self.steps_done = self.steps()
+
+    def skip_caching(self) -> float:
+        """For a pilot: fill with anything what a trial computes once and keeps. Return the seconds spared."""
+        return 0.0
+
     def metrics(self) -> dict[str, float | None]:
         """Return the trial's figures: those of validation have the prefix `val_`."""
         validation = {f"val_{name}": value for name, value in self.score("val").items()}

@@ -13,6 +13,11 @@ POINTS_AT_ONCE = 100
 """The curves are saved in pieces of so many points, so that a stage shares them with those before it."""
 
 
+def window(steps: int) -> int:
+    """Return how many of a stage's steps make one point of the curves."""
+    return min(max(steps // 100, 5), 50)
+
+
 class TrainingLog:
     def __init__(self, report: Callable[[], dict[str, Any]], watched: Callable[[], list[Tensor]]) -> None:
         self._report, self._watched = report, watched
@@ -30,7 +35,7 @@ class TrainingLog:
         self._total, self._count = self._total + loss.detach(), self._count + 1
         if self.losses is not None:
             self.losses.append(loss.detach().reshape(1).clone())
-        if step < steps and self._count < min(max(steps // 100, 5), 50):
+        if step < steps and self._count < window(steps):
             return
         report, mean = self._report(), torch.as_tensor(self._total / self._count)
         if not (mean.isfinite() and self.weights_are_finite()):

@@ -1,93 +1,49 @@
-"""What the parts of a trial cost, as a pilot measures them, and which trials cost alike."""
+"""What a trial costs, as its pilot finds. Times are in seconds, and sizes in bytes."""
 
-import json
-import math
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
-from seqml.config.keys import DATA
-from seqml.data.dataset import Dataset, Split
-from seqml.data.episodes import TURNS
-from seqml.oldconfig import Config
-
-COUNTS = ("steps", "eval_tasks", "eval_runs")
-"""They say how often something is done, and not what it costs each time."""
+from seqml.config.base import Config
 
 
 @dataclass(frozen=True)
 class StageTiming:
-    step: float
-    """Seconds, once it is warm."""
-    share: float
-    """How many steps the method takes here for each of `steps`."""
-    rest: float
-    """The seconds of the warm-up, and of the method's work at the stage's end."""
-    saving: float
-    """The seconds of one checkpoint."""
-    checkpoint_bytes: int
-    stage_bytes: int
-    point_bytes: int
-    """Of one point of the training curves."""
+    once: float
+    """Beginning it, warming up and saving it."""
+    training: float
+    state_bytes: int
+    """Without what the stage before it has."""
+    curve_bytes: int
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Times are in seconds, and sizes in bytes."""
-
     device: str
-    machine: str
-    """The `setup` of the stored stages that it can use."""
-    setup: float
+    setup: str
+    """That of the stored stages which it can use."""
+    steps: int
+    """The pilot's `steps_of`."""
+    fixed: float
+    """The trial's start and end, which no stored stage saves."""
     stages: list[StageTiming]
-    timed_stages: int
-    """Those after them were out of time, and are taken to be like the last of them."""
-    episode: float
-    """Scoring one episode, or under `tasks` one whole sequence."""
-    image: float
-    """What each distinct image adds to one accuracy."""
-    frozen: float
-    """Embedding an image with a frozen backbone, which a trial does once."""
-    frozen_block: int
-    """How many neighbouring images that backbone embeds together."""
+    complete: bool
+    """Whether the pilot had time for every stage."""
+    evaluation: float
+    evaluations: int
     memory: int
-    """The process's peak, apart from its data sets."""
+    data_bytes: int
     card_memory: int
+    checkpoint_bytes: int
+    score_bytes: int
     weight_bytes: int
-    diverged: bool
+    frozen_bytes: int
+
+    def seconds(self, steps: int) -> float:
+        """Return the time of a trial that has so many `steps`, and shares nothing."""
+        stages = sum(stage.once + stage.training * steps / self.steps for stage in self.stages)
+        return self.fixed + stages + self.evaluations * self.evaluation
 
 
-def shape(config: Config, datasets: Mapping[str, Dataset]) -> str:
-    """The same for trials whose steps and episodes cost the same.
-
-    Of a rate or weight of ours it matters only whether it is 0. A user's option may mean anything.
-    """
-    plugins = config.plugins
-    own = tuple(f"{key}." for key in plugins.sources)
-    settings = {
-        key: bool(value) if isinstance(value, float) and not key.startswith(own) else value
-        for key, value in config.flat().items()
-        if key not in (*COUNTS, *DATA)
-    }
-    colours = sorted(datasets[name].splits["test"].images.shape[3] for name in config.datasets)
-    data = len(getattr(config, "domains", ())), colours
-    return json.dumps([settings, data, dict(plugins.sources)], sort_keys=True)
-
-
-def data_bytes(datasets: Mapping[str, Dataset]) -> int:
-    return sum(split.images.nbytes for dataset in datasets.values() for split in dataset.splits.values())
-
-
-@lru_cache(maxsize=4096)
-def images_reached(split: Split, rotate: bool, ways: int, each: int, episodes: int, block: int = 1) -> float:
-    """How many distinct images so many episodes are expected to hold, with `each` images of a class.
-
-    With `block`, an image brings along the others of its block of that many neighbours.
-    """
-    turns, total = TURNS if rotate else 1, 0.0
-    for size, classes in Counter(split.counts).items():
-        missed = math.prod(max(0, size - block - drawn) / (size - drawn) for drawn in range(each))
-        chance = ways / (len(split.counts) * turns) * (1 - missed)
-        total += turns * classes * size * (1 - (1 - chance) ** episodes)
-    return total
+def steps_of(config: Config) -> int:
+    """Return the setting `steps`, to which the time of training is taken to be proportional, or else 1."""
+    steps = config.flat().get("steps")
+    return steps if isinstance(steps, int) and steps > 0 else 1

@@ -1,5 +1,6 @@
 """Episodes share their images, so each image is embedded once and episodes look it up."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,6 +44,20 @@ class FrozenSampler(Sampler):
             done.add(batch)
             self.alive()
         return table[index]
+
+    @torch.no_grad()
+    def fake_features(self) -> float:
+        """Fill the table with copies of one batch, and return the seconds that all batches would take."""
+        table, done = self._table
+        index = torch.arange(min(FROZEN_AT_ONCE, len(table)), device=self.device)
+        for _ in range(2):  # The first is the warm-up.
+            began = time.perf_counter()
+            batch = self.backbone.features(self.inputs(self.items(index)), Norm.RUNNING).cpu()
+            seconds = time.perf_counter() - began
+        self._resident.turn_to(object())  # A GPU lets go of this sampler's images.
+        torch.index_select(batch, 0, torch.arange(len(table)) % len(batch), out=table)
+        done.update(range(len(table) // FROZEN_AT_ONCE + 1))
+        return seconds * len(table) / len(batch)
 
     @cached_property
     def _table(self) -> tuple[Tensor, set[int]]:

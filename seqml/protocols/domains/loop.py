@@ -25,7 +25,7 @@ from seqml.protocols.domains.reports import final_figures, reported
 from seqml.protocols.domains.scoring import accuracy
 from seqml.protocols.domains.settings import END, LEARN, START, DomainsConfig
 from seqml.protocols.domains.weights import trained_weights
-from seqml.protocols.sampling import make_sampler
+from seqml.protocols.sampling import make_sampler, skip_embedding
 from seqml.protocols.staged import StagedProtocol
 from seqml.rng import Streams
 
@@ -70,8 +70,8 @@ class Domains(StagedProtocol):
         }
         self._scored = scored(datasets[name] for name in config.domains)
         training = self.samplers["train"][: len(config.domains)]
-        used = training + [sampler for part in self._scored for sampler in self.samplers[part]]
-        self._resident.reserve([[sampler] for sampler in used] + ([] if config.ordered else [training]))
+        self._used = training + [sampler for part in self._scored for sampler in self.samplers[part]]
+        self._resident.reserve([[sampler] for sampler in self._used] + ([] if config.ordered else [training]))
         return training
 
     def begin(self) -> None:
@@ -137,6 +137,13 @@ class Domains(StagedProtocol):
             self._begin_domain(1)
             if self.method.steps():
                 self.step()
+
+    def skip_steps(self) -> None:
+        if steps := self.steps():
+            self.steps_done = self.method.steps_done = steps
+
+    def skip_caching(self) -> float:
+        return skip_embedding(self._used)
 
     def report(self) -> dict[str, Any]:
         return {"domain": self.method.domain, **reported(self.method.report())}

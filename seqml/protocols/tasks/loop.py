@@ -18,7 +18,7 @@ from seqml.networks.fast.cuda_graph import GraphedStep
 from seqml.networks.norm import Norm
 from seqml.optim import adam_direction, decayed, rate_factor
 from seqml.protocols import metrics as accuracies
-from seqml.protocols.sampling import correct, make_sampler
+from seqml.protocols.sampling import correct, make_sampler, skip_embedding
 from seqml.protocols.staged import StagedProtocol
 from seqml.protocols.tasks.seqfomaml import adapt, meta_gradient
 from seqml.protocols.tasks.settings import MetaConfig, TasksConfig
@@ -46,8 +46,8 @@ class Tasks(StagedProtocol):
         self._scored, self._resident = scored([dataset]), Resident(self.device)
         source = network.channels, streams, network.backbone, self.trial.alive, self._resident
         self.samplers = {part: make_sampler(config, dataset, part, *source) for part in dataset.splits}
-        used = [*self._scored, "train"] if self.steps() else self._scored
-        self._resident.reserve([self.samplers[part]] for part in used)
+        self._used = [*self._scored, "train"] if self.steps() else self._scored
+        self._resident.reserve([self.samplers[part]] for part in self._used)
         self._graphed = GraphedStep(streams, config.replayable)
         self._ahead: dict[tuple[str, int], Tensor] = {}
 
@@ -120,6 +120,9 @@ class Tasks(StagedProtocol):
 
     def rehearse(self) -> None:
         self.evaluate(("test", 0))
+
+    def skip_caching(self) -> float:
+        return skip_embedding(self.samplers[part] for part in self._used)
 
     def progress(self, evaluated: float) -> float:
         config = self.config

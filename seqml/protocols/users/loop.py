@@ -36,6 +36,9 @@ class UsersProtocol(StagedProtocol):
         self.steps_done = self.own.steps_done = self.steps_done + 1
         return _number(loss, "step() should return the loss, as one number")
 
+    def skip_steps(self) -> None:
+        self.steps_done = self.own.steps_done = self.steps()
+
     def score(self, split: str) -> dict[str, float | None]:
         given = self._kind.score(self.own, split)
         if not isinstance(given, Mapping) or not given:

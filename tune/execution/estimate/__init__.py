@@ -1,7 +1,4 @@
-"""`seqml sweep --estimate`: what the rest of a sweep will cost.
-
-workload (the trials left) -> pilots (a timing for each shape) -> costs (of each trial) -> schedule (of all)
-"""
+"""`seqml sweep --estimate`: times a pilot of each shape of trial, and adds up what the sweep has left."""
 
 from tune.execution.estimate.lines import print_estimate
 

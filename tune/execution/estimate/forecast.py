@@ -1,116 +1,123 @@
-"""Times a sweep's shapes on its workers, and adds up what its remaining trials will cost."""
+"""Adds up what a sweep's remaining trials will cost, from the timings of their shapes."""
 
-from collections import defaultdict
-from collections.abc import Callable
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from statistics import fmean
 
-from seqml.runtime.timing import Timing
-from tune.execution import trial_queue
-from tune.execution.estimate.costs import TrialCost, trial_cost
-from tune.execution.estimate.pilots import PilotQueue, Shape
-from tune.execution.estimate.schedule import Queued, Stock, play
-from tune.execution.estimate.workload import Trial, shapes_of, workload
+from seqml.runtime.stages import Place, places, score_keys
+from seqml.runtime.timing import Timing, steps_of
+from tune.execution.estimate.pilots import Shape
 from tune.execution.pending import Pending
-from tune.records.jobs import Job, Launch
+from tune.records.jobs import Job
+from tune.search.cell_search import CellSearch
 from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 
-PLANNING_SECONDS, REPORT_SECONDS, REPORT_BYTES = 1.0, 4.0, 800_000
-"""What a small sweep takes to plan, and for its tables and report. No pilot times these."""
+SWEEP_SECONDS, SWEEP_BYTES = 5.0, 800_000
+"""Planning, the tables and the report, which no pilot times."""
+TRIAL_BYTES, STAGE_BYTES = 22_000, 10_000
+"""Folders, small files, and what files lose by taking whole blocks of the disk."""
 
 
-@dataclass(frozen=True)
 class Forecast:
-    shapes: list[Shape]
-    costs: dict[Shape, list[TrialCost]]
-    """Of the trials that are counted, by the shape whose timing they have."""
-    guessed: int
-    """How many trials had no pilot in time, and count as average ones."""
-    upper_bound: bool
-    places: int
-    seconds: float
-    work: float
-    """The sum of the trials' seconds."""
-    saved: float
-    """By stages that are stored or shared, and by checkpoints."""
-    disk_bytes: int
-    checkpoint_bytes: int
+    def __init__(self, pending: Pending, store: Store, timings: Mapping[Shape, Timing], untimed: int) -> None:
+        """`untimed` trials count as average ones, and so do those that a search has yet to choose."""
+        self._store, self._fresh, self._keep = store, pending.fresh, pending.plan.file.keep
+        self._files = StageFiles(store, pending.fresh)
+        self._trained: defaultdict[str, set[int]] = defaultdict(set)
+        self._scored: set[tuple[Place, str | None]] = set()
+        self._stage_bytes: dict[Place, int] = {}
+        self._askers: Counter[str] = Counter()
+        left, self.saved = list[float](), 0.0
+        for shape, timing in timings.items():
+            for job in shape.jobs:
+                whole = timing.seconds(steps_of(job.config))
+                saved = max(self._reused(job, timing), whole * self._checkpointed(job))
+                left.append(whole - saved)
+                self.saved += saved
+        self.work, self.trials = sum(left) + untimed * fmean(left), len(left) + untimed
+        self.longest = max(left)
+        timed = {job.trial_id: (job, timing) for shape, timing in timings.items() for job in shape.jobs}
+        for search in pending.searches.values():
+            own = [timed[job.trial_id] for job in search.jobs() if job.trial_id in timed]
+            self._add_later_rounds(search, own or [*timed.values()])
+        self.disk_bytes = self._disk_bytes(timings)
+
+    def seconds(self, workers: int) -> float:
+        """Return the work divided among the workers in whole trials, or else the longest trial."""
+        return SWEEP_SECONDS + max(self.work / self.trials * math.ceil(self.trials / workers), self.longest)
+
+    def _add_later_rounds(self, search: CellSearch, known: list[tuple[Job, Timing]]) -> None:
+        def average(steps: int | None) -> float:
+            return fmean(timing.seconds(steps or steps_of(job.config)) for job, timing in known)
+
+        rounds = [(trials, average(steps)) for trials, steps in _later_rounds(search)]
+        self.trials += sum(trials for trials, _ in rounds)
+        self.work += sum(trials * seconds for trials, seconds in rounds)
+        if rounds:
+            self.longest = max(self.longest, average(None) + sum(seconds for _, seconds in rounds))
+
+    def _reused(self, job: Job, timing: Timing) -> float:
+        """Return the seconds that it saves by the store and the trials so far, and add its own stages."""
+        stored, seconds = places(job.config, job.seed, job.datasets), 0.0
+        for stage, cost in zip(job.config.stages(job.datasets), timing.stages, strict=True):
+            if not (place := stored.get(stage)):
+                continue
+            trained, training = self._trained[place.key], cost.training * steps_of(job.config) / timing.steps
+            if place.steps not in trained:
+                self._read_store(place, timing.setup)
+            if place.steps in trained:
+                seconds += cost.once + training
+            else:
+                beginnings = [steps / place.steps for steps in trained if steps < place.steps]
+                seconds += training * max(beginnings, default=0)
+                self._stage_bytes[place] = STAGE_BYTES + cost.state_bytes + cost.curve_bytes // 2
+            scores = {(place, key) for key in score_keys(job.config, stage, job.datasets).values() if key}
+            seconds += timing.evaluation * len(scores & self._scored)
+            self._scored |= scores
+            trained.add(place.steps)
+            self._askers[place.key] += 1
+        return seconds
+
+    def _read_store(self, place: Place, setup: str) -> None:
+        for saved in self._files.listed(place):
+            if saved.setup == setup:
+                self._trained[place.key].add(saved.place.steps)
+                self._scored |= {(saved.place, key) for key in self._files.scores(saved)}
+
+    def _checkpointed(self, job: Job) -> float:
+        with suppress(ValueError):
+            if checkpoint := self._store.trial(job.trial_id).checkpoint(self._fresh):
+                return checkpoint.fraction
+        return 0.0
+
+    def _disk_bytes(self, timings: Mapping[Shape, Timing]) -> int:
+        """Frozen weights count once, and so do the files that trials name, such as a pretrained model."""
+        stages = self._stage_bytes.items()
+        trials = sum(size for place, size in stages if self._keep == "stages" or self._askers[place.key] > 1)
+        for shape, timing in timings.items():
+            record = TRIAL_BYTES + timing.score_bytes + sum(stage.curve_bytes for stage in timing.stages)
+            trials += len(shape.jobs) * (record if self._keep == "none" else record + timing.weight_bytes)
+        frozen = 0 if self._keep == "none" else sum({timing.frozen_bytes for timing in timings.values()})
+        assets = {asset for shape in timings for asset in shape.jobs[0].config.plugins.assets.values()}
+        new = [asset for asset in assets if not (self._store.assets / asset.digest).exists()]
+        files = sum((asset.folder / name).stat().st_size for asset in new for name in asset.names)
+        timed = sum(len(shape.jobs) for shape in timings)
+        return SWEEP_BYTES + frozen + files + trials * self.trials // timed
 
 
-def forecast(pending: Pending, store: Store, launch: Launch, say: Callable[[str], None]) -> Forecast:
-    def cost(job: Job, timing: Timing) -> TrialCost:
-        return trial_cost(job, timing, launch.checkpoint_seconds)
-
-    def seconds(shape: Shape, job: Job | None = None) -> float:
-        return fmean(cost(job or shape.job, timing).seconds for timing in shape.timings)
-
-    trials = workload(pending)
-    shapes = shapes_of(trials)
-    queue = PilotQueue(shapes, seconds, say)
-    places = trial_queue.run_on_ray(queue, pending.plan.file.resources, launch)
-    costs: defaultdict[Shape, list[TrialCost]] = defaultdict(list)
-    queued, guessed = [], pending.later()
-    for trial, shape in zip(trials, _timed_as(trials, seconds), strict=True):
-        if shape.timings:
-            own = cost(trial.job, shape.timings[len(costs[shape]) % len(shape.timings)])
-            costs[shape].append(own)
-            queued.append(
-                Queued(own, trial.search, trial.wave, _checkpointed(store, trial.job, pending.fresh))
-            )
-        elif not shape.fault:
-            guessed += 1
-    counted, keep = [trial.cost for trial in queued], pending.plan.file.keep
-    stock = Stock(counted, StageFiles(store, pending.fresh))
-    makespan, each = play(queued, places, stock)
-    scale = 1 + guessed / max(1, len(queued))
-    stored = stock.new_bytes(only_shared=keep != "stages")
-    stored += sum(own.record_bytes + own.weight_bytes * (keep != "none") for own in counted)
-    makespan *= 1 + guessed / max(1, len(queued), places)
-    return Forecast(
-        shapes=shapes,
-        costs=costs,
-        guessed=guessed,
-        upper_bound=any(trial.wave for trial in trials),
-        places=min(places, len(queued) + guessed),
-        seconds=PLANNING_SECONDS + queue.start_up + makespan + REPORT_SECONDS,
-        work=scale * sum(each),
-        saved=scale * (sum(own.seconds for own in counted) - sum(each)),
-        disk_bytes=REPORT_BYTES + _file_bytes(trials, store) + round(scale * stored),
-        checkpoint_bytes=sum(sorted(own.checkpoint_bytes for own in counted)[-places:]),
-    )
-
-
-def _timed_as(trials: list[Trial], seconds: Callable[[Shape, Job], float]) -> list[Shape]:
-    """Each trial's own shape. One that a search has yet to choose gets the dearest of that search."""
-    timed: defaultdict[int | None, set[Shape]] = defaultdict(set)
-    for trial in trials:
-        if trial.shape.timings:
-            timed[trial.search].add(trial.shape)
-    dearest: dict[tuple[int | None, int], Shape] = {}
-
-    def shape(trial: Trial) -> Shape:
-        if not (trial.wave and trial.shape.timings):
-            return trial.shape
-        key = trial.search, len(trial.shape.timings[0].stages)
-        if key not in dearest:
-            rivals = [each for each in timed[trial.search] if len(each.timings[0].stages) == key[1]]
-            dearest[key] = max(rivals, key=lambda each: seconds(each, trial.job))
-        return dearest[key]
-
-    return list(map(shape, trials))
-
-
-def _checkpointed(store: Store, job: Job, fresh: str | None) -> float:
-    with suppress(ValueError):
-        if checkpoint := store.trial(job.trial_id).checkpoint(fresh):
-            return checkpoint.fraction
-    return 0.0
-
-
-def _file_bytes(trials: list[Trial], store: Store) -> int:
-    """The store keeps a copy of the files that trials name, such as a pretrained model."""
-    assets = {asset for trial in trials for asset in trial.job.config.plugins.assets.values()}
-    new = [asset for asset in assets if not (store.assets / asset.digest).exists()]
-    return sum((asset.folder / name).stat().st_size for asset in new for name in asset.names)
+def _later_rounds(search: CellSearch) -> Iterator[tuple[int, int | None]]:
+    """Yield the trials of each round that waits for the one before, and their steps if it is a rung."""
+    if not search.later():
+        return
+    entry, seeds = search.entry(), len(search.cell.seeds)
+    assert entry.search
+    rungs, unchosen = entry.search.rungs, range(len(search.points), entry.search.budget)
+    for points in Counter(map(search.search.basis, unchosen)).values():
+        yield points * seeds, None
+    for rung in rungs[1 + max(trial.rung for trial in entry.trials) :]:
+        yield rung.points * seeds, rung.steps
+    if final := len(search.search.final_seeds):
+        yield final, rungs[-1].steps if rungs else None

@@ -1,12 +1,14 @@
 """What `seqml sweep --estimate` prints."""
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import fmean
 
 from rich.filesize import decimal
 
-from tune.execution.estimate.forecast import Forecast, forecast
+from seqml.runtime.timing import Timing, steps_of
+from tune.execution import trial_queue
+from tune.execution.estimate.forecast import Forecast
+from tune.execution.estimate.pilots import PilotQueue, Shape, shapes_of
 from tune.execution.pending import Pending
 from tune.planning.plan import Plan
 from tune.records.jobs import Launch
@@ -18,40 +20,33 @@ DAY = 86_400
 
 
 def print_estimate(plan: Plan, store: Store, launch: Launch) -> bool:
-    """Returns whether it covers every trial."""
+    """Print what the rest of the sweep will cost, and return whether that covers every trial."""
     pending = Pending(plan, store, launch.stale, launch.fresh)
     pending.refuse_stale()
     unchecked = sum(cell.size() for cell in plan.cells if not plan.has_data(cell))
     print(pending.headline(unchecked=unchecked), flush=True)
-    gaps = []
-    if pending.wanted:
-        found = forecast(pending, store, launch, _progress)
-        if found.costs:
-            print("", *_table(found), "", *_totals(found), sep="\n")
-        for line in _cautions(found, plan.file.resources.time_limit):
-            print(printable(line))
-        gaps = [
-            f"Left out: {count(shape.trials, 'trial')} like {shape.name}, whose pilot {shape.fault}"
-            for shape in found.shapes
-            if shape.fault
-        ]
+    if shapes := shapes_of(pending):
+        queue = PilotQueue(shapes)
+        places = trial_queue.run_on_ray(queue, plan.file.resources, launch)
+        untimed = sum(len(shape.jobs) for shape in shapes if not (shape.timing or shape.fault))
+        if timings := {shape: shape.timing for shape in shapes if shape.timing}:
+            forecast = Forecast(pending, store, timings, untimed)
+            totals = _totals(forecast, [*timings.values()], places, queue.start_up or 0)
+            cautions = _cautions(timings, untimed, plan.file.resources.time_limit)
+            print("", *_table(timings), "", *totals, *map(printable, cautions), sep="\n")
     elif not unchecked:
         print("Nothing is left to run.")
+    faulty = [shape for shape in shapes if shape.fault]
+    for shape in faulty[:MOST_ROWS]:
+        trials = count(len(shape.jobs), "trial")
+        print(printable(f"Left out: {trials} like {shape.name}, whose pilot {shape.fault}"))
+    if faulty[MOST_ROWS:]:
+        print(f"Left out: {count(len(faulty) - MOST_ROWS, 'more shape')}")
     if unchecked:
-        gaps.append(
-            f"Left out: {count(unchecked, 'trial')} whose data is not here. "
-            f"To download it: seqml data fetch {' '.join(plan.absent)}"
-        )
-        gaps += [f"  {line}" for line in plan.downloads]
-    for line in gaps[: 2 * MOST_ROWS]:
-        print(printable(line))
-    if gaps[2 * MOST_ROWS :]:
-        print(f"And {count(len(gaps) - 2 * MOST_ROWS, 'more line')}.")
-    return not gaps
-
-
-def _progress(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+        fetch = f"To download it: seqml data fetch {' '.join(plan.absent)}"
+        lines = f"Left out: {count(unchecked, 'trial')} whose data is not here. {fetch}", *plan.downloads
+        print(*map(printable, lines), sep="\n  ")
+    return not (faulty or unchecked)
 
 
 def _time(seconds: float) -> str:
@@ -60,51 +55,45 @@ def _time(seconds: float) -> str:
     return duration(seconds) if seconds >= 10 else f"{seconds:.1f}s"
 
 
-def _table(found: Forecast) -> Iterator[str]:
+def _table(timings: Mapping[Shape, Timing]) -> Iterator[str]:
     """The shapes that take the most time come first."""
-    rows = sorted(found.costs.items(), key=lambda row: -sum(cost.seconds for cost in row[1]))
+    each = {
+        shape: fmean(timing.seconds(steps_of(job.config)) for job in shape.jobs)
+        for shape, timing in timings.items()
+    }
     yield f"{'Trials':>7}  {'Each alone':>10}  {'Memory':>9}  Timed on"
-    for shape, costs in rows[:MOST_ROWS]:
-        each, memory = _time(fmean(cost.seconds for cost in costs)), decimal(max(c.memory for c in costs))
-        yield f"{len(costs):>7,}  {each:>10}  {memory:>9}  {shape.name}"
-    if rows[MOST_ROWS:]:
-        yield f"{'':>7}  and {count(len(rows) - MOST_ROWS, 'more shape')}"
+    for shape in sorted(each, key=lambda shape: -each[shape] * len(shape.jobs))[:MOST_ROWS]:
+        memory = decimal(timings[shape].memory)
+        yield f"{len(shape.jobs):>7,}  {_time(each[shape]):>10}  {memory:>9}  {shape.name}"
+    if len(each) > MOST_ROWS:
+        yield f"{'':>7}  and {count(len(each) - MOST_ROWS, 'more shape')}"
 
 
-def _totals(found: Forecast) -> Iterator[str]:
-    timings = [timing for shape in found.costs for timing in shape.timings]
+def _totals(forecast: Forecast, timings: list[Timing], places: int, start_up: float) -> Iterator[str]:
+    workers = max(1, min(places, forecast.trials))
+    seconds = start_up + forecast.seconds(workers)
     devices = " and ".join(sorted({timing.device for timing in timings}))
-    about = "at most about" if found.upper_bound else "about"
-    yield f"Time:    {about} {_time(found.seconds)} on {count(found.places, 'worker')} ({devices})"
-    saved = f", after {_time(found.saved)} that is stored or shared" if found.saved >= 0.05 else ""
-    yield f"Work:    {_time(found.work)} in all trials together{saved}"
-    largest = max((cost for costs in found.costs.values() for cost in costs), key=lambda cost: cost.memory)
-    yield (
-        f"Memory:  {decimal(largest.memory)} for the largest trial, "
-        f"with {decimal(largest.data_bytes)} of images that a node's trials share"
-    )
+    yield f"Time:    about {_time(seconds)} on {count(workers, 'worker')} ({devices})"
+    saved = f", after {_time(forecast.saved)} that is stored or shared" if forecast.saved >= 0.05 else ""
+    yield f"Work:    {_time(forecast.work)} in all trials together{saved}"
+    largest = max(timings, key=lambda timing: timing.memory)
+    images = f", with {decimal(largest.data_bytes)} of images that a node's trials share"
+    yield f"Memory:  {decimal(largest.memory)} for the largest trial{images if largest.data_bytes else ''}"
     if card := max(timing.card_memory for timing in timings):
         yield f"GPU:     {decimal(card)} for the largest trial, beside what CUDA itself takes in each process"
-    checkpoints = decimal(found.checkpoint_bytes)
-    yield f"Disk:    {decimal(found.disk_bytes)}, and {checkpoints} of checkpoints while it runs"
+    checkpoints = decimal(workers * max(timing.checkpoint_bytes for timing in timings))
+    yield f"Disk:    {decimal(forecast.disk_bytes)}, and {checkpoints} of checkpoints while it runs"
 
 
-def _cautions(found: Forecast, time_limit: float | None) -> Iterator[str]:
-    if found.guessed:
+def _cautions(timings: Mapping[Shape, Timing], untimed: int, time_limit: float | None) -> Iterator[str]:
+    if untimed:
         yield (
-            f"To keep the estimate short, {count(found.guessed, 'trial')} had no pilot. "
+            f"To keep the estimate short, {count(untimed, 'trial')} had no pilot. "
             "They count as average ones, and may need more memory."
         )
-    cut = [s for s in found.costs if any(each.timed_stages < len(each.stages) for each in s.timings)]
-    diverged = [shape for shape in found.costs if any(each.diverged for each in shape.timings)]
-    late = [
-        s for s, costs in found.costs.items() if time_limit and any(c.seconds > time_limit for c in costs)
-    ]
-    for shapes, text in (
-        (cut, "is too slow to time every domain, and its later ones may cost more than is counted"),
-        (diverged, "diverged in its pilot. It counts in full, though a trial ends when it diverges"),
-        (late, "may run past resources.time_limit"),
-    ):
-        if shapes:
-            others = f" (and {count(len(shapes) - 1, 'more shape')})" if shapes[1:] else ""
-            yield f"A trial like {shapes[0].name}{others} {text}."
+    if slow := [shape.name for shape, timing in timings.items() if not timing.complete]:
+        yield f"A trial like {slow[0]} is too slow to time every stage, and its later ones may cost more."
+    for shape, timing in timings.items():
+        if time_limit and timing.seconds(timing.steps) > time_limit:
+            yield f"A trial like {shape.name} may run past resources.time_limit."
+            break

@@ -1,112 +1,110 @@
-"""Hands pilots to the runner in place of a sweep's trials, and keeps their timings."""
+"""Groups a sweep's trials by shape, and hands the runner a pilot of each in their place."""
 
+import json
+import random
+import sys
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from statistics import fmean
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from pydantic import TypeAdapter
-
+from seqml.config.keys import DATA
 from seqml.runtime.result import Result
 from seqml.runtime.stages import StoredStages
-from seqml.runtime.timing import Timing
+from seqml.runtime.timing import Timing, steps_of
+from tune.execution.pending import Pending
 from tune.records.jobs import Claim, Job
-from tune.records.wording import duration
+from tune.records.wording import duration, printable
 
-LEAST_SECONDS, SHARE, MOST_SECONDS = 60.0, 0.02, 600.0
-"""Pilots start for a minute, or for this share of the sweep's time, but never for over ten minutes."""
-CUT_SECONDS = 600.0
-"""A pilot that has run this long is ended."""
+STARTING_SECONDS, PILOT_SECONDS = 300.0, 600.0
+"""How long pilots are started for, and how long one may run."""
 
 
 @dataclass(eq=False)
 class Shape:
-    """Trials that cost alike, and the one whose pilot stands for them."""
+    """Trials whose steps and evaluations cost alike. The last has the most steps, and is the pilot."""
 
-    job: Job
+    jobs: list[Job]
     name: str
-    trials: int = 0
-    timings: list[Timing] = field(default_factory=list)
+    timing: Timing | None = None
     fault: str | None = None
-    """Why its pilot gave no timing."""
+
+
+def shapes_of(pending: Pending) -> list[Shape]:
+    """Return them shuffled, so that those which are timed are a fair sample if the time runs out."""
+    groups: dict[str, list[Job]] = {}
+    for job in sorted(pending.release(), key=lambda job: steps_of(job.config)):
+        groups.setdefault(_shape_key(job), []).append(job)
+    shapes = []
+    for jobs in groups.values():
+        name = pending.name(jobs[-1]).removesuffix(f"seed={jobs[-1].seed}").strip()
+        shapes.append(Shape(jobs, name or "the only cell"))
+    random.Random(0).shuffle(shapes)
+    return shapes
+
+
+def _shape_key(job: Job) -> str:
+    """Of a built-in rate or weight it matters only whether it is 0. A user's option may mean anything."""
+    settings, sources = job.config.flat(), job.config.plugins.sources
+    for key, value in settings.items():
+        if key == "steps" and isinstance(value, int):
+            settings[key] = value > 0
+        elif key in DATA and isinstance(value, list):
+            settings[key] = sorted(value)
+        elif isinstance(value, float) and sources.keys().isdisjoint(["protocol", key.partition(".")[0]]):
+            settings[key] = bool(value)
+    return json.dumps([settings, dict(sources)], sort_keys=True)
 
 
 class PilotQueue:
-    """The runner's `JobQueue`. It stores nothing.
+    """The runner's `JobQueue`. Workers slow each other, so those that the sweep would use repeat a pilot."""
 
-    Workers slow each other. So until every shape is timed, those that the sweep would keep busy repeat one.
-    """
-
-    def __init__(
-        self, shapes: Sequence[Shape], seconds: Callable[[Shape], float], say: Callable[[str], None]
-    ) -> None:
-        """`seconds` gives the time of one trial of a shape that is timed."""
-        self._waiting, self._seconds, self.note = deque(shapes), seconds, say
-        self._shapes, self._trials = len(shapes), sum(shape.trials for shape in shapes)
-        self._running: dict[Job, tuple[Shape, float]] = {}
-        self._firsts: list[Job] = []
-        self._trial_seconds: list[float] = []
-        self._ended, self._workers, self._allowed = 0, 1, LEAST_SECONDS
-        self._began = time.monotonic()
-        self._ready: float | None = None
-        self._sending: float | None = None
-
-    @property
-    def start_up(self) -> float:
+    def __init__(self, shapes: Sequence[Shape]) -> None:
+        self._waiting, self._trials = list(shapes), sum(len(shape.jobs) for shape in shapes)
+        self._shapes, self._ended, self._began = len(shapes), 0, time.monotonic()
+        self._started: dict[Shape, float] = {}
+        """When each shape that has neither a timing nor a fault yet was first handed out."""
+        self._running: dict[Job, Shape] = {}
+        self.start_up: float | None = None
         """The seconds until a worker was ready, and had its data."""
-        return (self._ready or self._began) - self._began + (self._sending or 0.0)
 
     def remaining(self) -> int:
-        if self._ready and time.monotonic() - self._ready > self._allowed:
+        if self.start_up is not None and time.monotonic() - self._began - self.start_up > STARTING_SECONDS:
             self._waiting.clear()
-        return self._trials - len(self._running) if self._waiting or self._firsts else 0
+        return self._trials - len(self._running) if self._waiting or self._started else 0
 
     def take(self) -> Job | None:
         if not self.remaining():
             return None
-        if self._waiting:
-            shape = self._waiting.popleft()
-            self._firsts.append(job := replace(shape.job, pilot=True))
-        else:
-            job = replace(first := self._firsts[len(self._running) % len(self._firsts)])
-            shape = self._running[first][0]
-        self._running[job] = shape, time.monotonic()
-        self._ready = self._ready or time.monotonic()
-        self._workers = max(self._workers, len(self._running))
+        shape = self._waiting.pop() if self._waiting else next(reversed(self._started))
+        self._started.setdefault(shape, time.monotonic())
+        self._running[job := replace(shape.jobs[-1], pilot=True)] = shape
         return job
 
     def withdraw(self, job: Job) -> bool:
-        late = time.monotonic() - self._running[job][1] > CUT_SECONDS
-        if over := late or not (self._firsts or self._waiting):
-            self._end(job, f"did not end within {duration(CUT_SECONDS)}")
-        return over
+        started = self._started.get(self._running[job])
+        if started is not None and time.monotonic() - started < PILOT_SECONDS:
+            return False
+        self._end(job, None, f"did not end within {duration(PILOT_SECONDS)}")
+        return True
 
     def finished(self, job: Job, result: Result) -> None:
-        shape, started = self._running[job]
-        if result.status == "done":
-            shape.timings.append(TypeAdapter(Timing).validate_python(result.scores))
-            if self._sending is None:
-                self._sending = max(0.0, time.monotonic() - started - result.seconds)
-            self._trial_seconds.append(self._seconds(shape))
-            whole = fmean(self._trial_seconds) * self._trials / self._workers
-            self._allowed = min(max(LEAST_SECONDS, SHARE * whole), MOST_SECONDS)
-        self._end(job, f"failed: {result.error}")
+        if self.start_up is None:
+            self.start_up = max(0.0, time.monotonic() - self._began - result.seconds)
+        self._end(job, result.scores.get("timing"), f"failed: {result.error}")
 
-    def _end(self, job: Job, fault: str) -> None:
-        shape, _ = self._running.pop(job)
-        if job in self._firsts:
-            self._firsts.remove(job)
+    def _end(self, job: Job, timing: Timing | None, fault: str) -> None:
+        """The first of a shape's pilots to end decides."""
+        shape = self._running.pop(job)
+        if self._started.pop(shape, None) is not None:
+            shape.timing, shape.fault = timing, None if timing else fault
             self._ended += 1
-            shape.fault = fault
-            self.note(
-                f"[{self._ended}/{self._shapes}] {'timed' if shape.timings else 'not timed'}  {shape.name}"
-            )
-        if shape.timings:
-            shape.fault = None
+            self.note(f"[{self._ended}/{self._shapes}] {'timed' if timing else 'not timed'}  {shape.name}")
+
+    def note(self, text: str) -> None:
+        print(printable(text), file=sys.stderr, flush=True)
 
     def lost(self, job: Job, cause: str) -> None:
-        self.note(f"The pilot of {self._running[job][0].name} lost its worker: {cause}")
+        self.note(f"The pilot of {self._running[job].name} lost its worker: {cause}")
 
     def claim(self, claim: Claim) -> list[Claim]:
         return [claim]

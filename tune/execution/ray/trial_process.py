@@ -28,6 +28,7 @@ from tune.execution.ray.stack import Stack
 
 PRELOADED = (
     "seqml.runtime.trial",
+    "seqml.runtime.pilot",
     "seqml.networks.trunk_heads",
     "numpy.ctypeslib",
     "numpy.ma",
@@ -92,7 +93,7 @@ def _run(
     message: JobMessage, datasets: Mapping[str, Dataset], pipe: Connection, pausing: Callable[[], bool]
 ) -> None:
     """Sends (kind, value) down the pipe. The last kind is "finished", "paused" or one of `_failure`'s."""
-    from seqml.runtime import trial
+    from seqml.runtime import pilot, trial
 
     def send(kind: str, value: object) -> None:
         pipe.send((kind, value))
@@ -108,8 +109,7 @@ def _run(
 
     try:
         config, seed, is_pilot = pickle.loads(message.call)
-        run = importlib.import_module("seqml.runtime.pilot").run_pilot if is_pilot else trial.run_trial
-        result = run(
+        result = (pilot.run_pilot if is_pilot else trial.run_trial)(
             config,
             seed,
             datasets,
