@@ -80,11 +80,11 @@ class _WithoutMemo(Pickler):
 class Running:
     """A trial that a test advances piece by piece. It shows the attributes of its protocol."""
 
-    __slots__ = ("_work", "log", "protocol", "run")
+    __slots__ = ("log", "protocol", "run", "work")
 
     def __init__(self, protocol):
         self.protocol, self.run = protocol, Run(protocol, packer=Packer(protocol))
-        self.log, self._work = self.run.log, self.run.work()
+        self.log, self.work = self.run.log, self.run.work()
 
     @property
     def finished(self):
@@ -101,7 +101,7 @@ class Running:
         """Take a step. After a stage's last, evaluate it and begin the next that trains."""
         stage, steps, ended = self.stage, self.steps_done, self.steps_done >= self.steps()
         while not self.finished:
-            next(self._work)
+            next(self.work)
             if self.stage != stage and self.stage.name[0] == "learn" if ended else self.steps_done > steps:
                 return
 
@@ -118,7 +118,7 @@ class Running:
 
     def resume(self, state):
         self.run.resume(Checkpoint(state, 0, 0, {}))
-        self._work = self.run.work()
+        self.work = self.run.work()
         return self
 
 

@@ -34,7 +34,7 @@ NUMERIC = "biufcmMSU"
 
 
 def memory(content: bytes, device: Any) -> Tensor:
-    return torch.from_numpy(np.frombuffer(content, np.uint8).copy()).to(device)
+    return torch.tensor(np.frombuffer(content, np.uint8), device=device)
 
 
 def tensor(
@@ -102,7 +102,7 @@ def _by_name(values: list[Any]) -> dict[str, Any]:
 
 
 OF_BUILT_IN_PARTS: dict[str, Any] = {
-    **_by_name([memory, tensor, array, scalar, Tensor, Snapshot]),
+    **_by_name([memory, tensor, array, scalar, Tensor, torch.device, Snapshot]),
     **{str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)},
 }
 """All that the state of a trial without a user's code may name."""
@@ -113,7 +113,7 @@ OF_USERS_CODE: dict[str, Any] = {
     **_by_name([collections.deque, collections.defaultdict, collections.OrderedDict, collections.Counter]),
     **_by_name([datetime.datetime, datetime.date, datetime.timedelta, decimal.Decimal, fractions.Fraction]),
     **_by_name([functools.partial, types.MethodType, types.SimpleNamespace]),
-    **_by_name([nn.Parameter, torch.Size, torch.device, torch.utils.hooks.RemovableHandle]),
+    **_by_name([nn.Parameter, torch.Size, torch.utils.hooks.RemovableHandle]),
     **_by_name([np.bool_, np.uint8, np.int32, np.int64, np.float16, np.float32, np.float64]),
     **_by_name(_named_by([pathlib.Path(), re.compile(""), random.Random(0), torch.Generator()])),
     **_by_name(_named_by([np.random.default_rng(0), np.random.RandomState(0)])),

@@ -83,6 +83,13 @@ def test_vectors_that_stand_in_for_the_trunk(method, backbone, addresses):
     check(addresses, tiny.on(backbone, settings))
 
 
+def test_a_resumed_trials_weights_lie_in_memory_of_torchs_own():
+    """NumPy's is aligned otherwise, by which BLAS may choose other kernels, and it cannot be resized."""
+    run = tiny.begin(ONE)
+    for weights in run.resume(run.checkpoint()).network.trained():
+        assert weights.untyped_storage().resizable() and weights.data_ptr() % 64 == 0
+
+
 def test_the_watch_sees_a_view_that_is_not_copied(addresses, monkeypatch):
     monkeypatch.setattr(devices, "HOSTS", {"cpu"})
     with addresses:
@@ -93,7 +100,7 @@ def test_the_watch_sees_a_view_that_is_not_copied(addresses, monkeypatch):
 @pytest.mark.parametrize("backbone", ["conv", RESNET], ids=str)
 def test_a_module_that_is_called_itself_trains_as_on_a_cpu(backbone, addresses, monkeypatch):
     def train():
-        run = tiny.begin(tiny.on(backbone, ONE | {"trunk_norm": "shared_bn"}))
+        run = tiny.begin(tiny.on(backbone, ONE | {"trunk_norm": "shared_bn", "method": "distil:Distil"}))
         network = run.network
         module, images = network.module, tiny.random_like(torch.empty(4, 3, 17, 17))
         (gradient,) = network.backbone.gradients(module(images).square().sum(), (network.trunk,))

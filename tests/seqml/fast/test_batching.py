@@ -18,7 +18,7 @@ def test_sequences_that_advance_together_keep_their_own_statistics(dataset, monk
     alone = tiny.finish(tiny.begin(settings))
     monkeypatch.setattr(classifier, "is_gpu", lambda device: True)
     together = tiny.begin(settings)
-    monkeypatch.setattr(together, "_runs_at_once", lambda: 2)
+    monkeypatch.setattr(together.protocol, "_runs_at_once", lambda: 2)
     close(tiny.finish(together).phi, alone.phi)
     assert together.scores() == alone.scores()
 

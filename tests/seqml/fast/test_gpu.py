@@ -119,16 +119,27 @@ def test_in_each_precision_it_gives_the_cpus_losses(settings, card, precision, t
 
 @cases(dict.fromkeys([*PARTS, *SOME]), [("protonet-conv", "fast")])
 def test_a_checkpoint_resumes_on_the_card_and_on_a_cpu(settings, card):
-    def resumed(device):
+    def resumed(saved, device):
         return tiny.finish(tiny.begin(settings, device=device).resume(saved))
 
     with card() as device:
         unbroken = tiny.begin(settings, device=device)
         for _ in range(2 * STEPS if "domains" in settings else STEPS - 1):
             unbroken.advance()
-        saved = unbroken.checkpoint()
-        same_trial(resumed(device), tiny.finish(unbroken))
-    same_trial(resumed("cpu"), unbroken)
+        in_training = unbroken.checkpoint()
+        while not unbroken.measured.get(unbroken.run.stages[-1].name):
+            next(unbroken.work)
+        in_evaluation = unbroken.checkpoint()
+        for saved in (in_training, in_evaluation):
+            same_trial(resumed(saved, device), tiny.finish(unbroken))
+    for saved in (in_training, in_evaluation):
+        same_trial(resumed(saved, "cpu"), unbroken)
+
+
+def test_a_trial_on_a_card_can_save_the_scores_that_it_keeps_on_the_host():
+    run = tiny.finish(tiny.begin(tiny.TASKS))
+    scores, run.protocol.device = run.scores(), torch.device("meta")
+    assert run.resume(run.checkpoint()).scores() == scores
 
 
 @cases(SOME, [("r2d2-frozen", "fast")])

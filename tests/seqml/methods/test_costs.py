@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from seqml.protocols.domains.costs import UNKNOWN_PASSES
 from tests import tiny
 
 EPISODE, STEPS = 15, 9
@@ -70,3 +71,11 @@ def test_a_users_own_passes_and_images_count(tmp_path, monkeypatch, backbone):
     metrics = tiny.run_and_resume(settings).metrics
     assert (metrics["cost.compute"], metrics["cost.memory"]) == (PLAIN + STEPS * 6 * (3 + 1), 3 * 9 + DOMAIN)
     assert not torch.nn.modules.module._global_forward_hooks
+
+
+def test_a_checkpoint_without_counts_leaves_them_out_through_later_ones():
+    run = tiny.reach(tiny.begin(QUICK), 1)
+    run.network.backbone.passes.total.fill_(UNKNOWN_PASSES)
+    for _ in range(2):
+        (run := tiny.begin(QUICK).resume(run.checkpoint())).advance()
+    assert not [name for name in tiny.finish(run).metrics() if name.startswith("cost.")]

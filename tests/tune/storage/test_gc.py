@@ -346,4 +346,4 @@ def test_real_stages_outlast_gc_until_their_sweep_is_done_with_them(runner, out,
     trials = tune.sweep(sweep).trials["trial_id"]
     assert stored(out, trials[1])["provenance"]["reused"]
     assert len(runs) > 2 and not any([*runs, gc()])
-    assert len(list(out.glob("stages/*"))) == (4 if keep == "stages" else 0)
+    assert len(list(out.glob("stages/*"))) == (3 * 2 + 1 if keep == "stages" else 0)
