@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from seqml.protocols.model import Model
     from tune.analysis.tables import Tables
     from tune.service.client import Client
 
@@ -67,11 +66,12 @@ def load_model(
     domain: int | str | None = None,
     device: str = "cpu",
     method_dir: str | os.PathLike[str] | None = None,
-) -> Model:
+) -> Any:
     """A stored trial's trained network, which embeds images and classifies episodes.
 
-    `domain`, a name or a position, picks the head; by default the last. A backbone or learner of your own is
-    looked for in `method_dir`, the working folder and Python's path.
+    `domain`, a name or a position, picks the head; by default the last. For a protocol of your own it is that
+    protocol, with its trained tensors. Your code is looked for in `method_dir`, the working folder and
+    Python's path.
     """
     from tune.storage import stored_trial
     from tune.storage.store import Store

@@ -6,7 +6,7 @@ A stage trains, and is then evaluated. Trials whose first stages read the same t
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Datasets = Mapping[str, Dataset]
+
+UNNAMED = "*"
+"""Among a protocol's metrics, it stands for those whose names only running a user's code can tell."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,13 @@ class ProtocolConfig(Config):
         """
         return {}
 
+    @abstractmethod
+    def metrics(self, scored: Sequence[str] = ()) -> dict[str, int]:
+        """Return the metrics that it will have, with 1 if higher is better and -1 if lower is.
+
+        The first leads the tables. `scored` has the names that a rehearsal's scoring gave, if any.
+        """
+
     def rehearsals(self, datasets: Datasets) -> list[tuple[Self, Datasets]]:
         """Return small trials of which one has to take a step and be scored, before a sweep starts."""
         return [(self, datasets)]
@@ -138,9 +148,9 @@ class StagedProtocol(Protocol):
         """Return roughly what share of the trial is done, given that share of the stage's evaluations."""
         return (self.steps_done + evaluated) / (self.steps() + 1)
 
-    def rehearse(self) -> None:
-        """Try what a trial does after its first step. Afterwards the protocol is of no use."""
-        self.score("val")
+    def rehearse(self) -> Mapping[str, Any] | None:
+        """Try what a trial does after its first step, and return any metrics. It is of no use afterwards."""
+        return self.score("val")
 
     def skip_steps(self) -> None:
         """For a pilot: count the rest of the stage's steps as taken."""

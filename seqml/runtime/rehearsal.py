@@ -12,28 +12,37 @@ from seqml.errors import Diverged, InputError
 from seqml.plugins.registry import BUILT_IN, blamed
 from seqml.protocols.staged import Datasets, ProtocolConfig
 
-_PASSED: set[str] = set()
+_PASSED: dict[str, list[str]] = {}
+"""For each combination of parts that has passed, the names of the metrics that its scoring gave."""
 
 
-def check_parts(config: ProtocolConfig, datasets: Datasets) -> None:
-    """Refuse a trial whose parts fail together. Each distinct combination of parts is tried once."""
+def check_parts(config: ProtocolConfig, datasets: Datasets) -> list[str]:
+    """Refuse a trial whose parts fail together, and return the names that its scoring gave, if any.
+
+    Each distinct combination of parts is tried once.
+    """
     if not (rehearsals := config.rehearsals(datasets)):
-        return
-    settings = rehearsals[0][0].flat() | config.plugins.files("digest")
+        return []
+    if (combination := _combination(rehearsals[0][0])) not in _PASSED:
+        for number, rehearsal in enumerate(rehearsals, 1):
+            try:
+                _PASSED[combination] = _rehearse(*rehearsal)
+                break
+            except InputError:
+                if number == len(rehearsals):
+                    raise
+    return _PASSED[combination]
+
+
+def _combination(config: ProtocolConfig) -> str:
+    if "protocol" in config.plugins.sources:  # It is scored in full, which may take long.
+        return json.dumps([config.protocol, config.plugins.sources])
+    settings = config.flat() | config.plugins.files("digest")
     deciding = {k: v for k, v in settings.items() if type(v) is not float and k not in (*DATA, "steps")}
-    if (combination := json.dumps([deciding, config.plugins.sources])) in _PASSED:
-        return
-    for number, rehearsal in enumerate(rehearsals, 1):
-        try:
-            _rehearse(*rehearsal)
-            break
-        except InputError:
-            if number == len(rehearsals):
-                raise
-    _PASSED.add(combination)
+    return json.dumps([deciding, config.plugins.sources])
 
 
-def _rehearse(config: ProtocolConfig, datasets: Datasets) -> None:
+def _rehearse(config: ProtocolConfig, datasets: Datasets) -> list[str]:
     from seqml.runtime.trial import apart, start
     from seqml.torch_flags import torch_settings
 
@@ -56,8 +65,9 @@ def _rehearse(config: ProtocolConfig, datasets: Datasets) -> None:
                 if protocol.steps():
                     protocol.step()
                     break
-            protocol.rehearse()
+            return list(protocol.rehearse() or ())
         except (AssertionError, RuntimeError, OSError) as error:
             # A worker may have the file or the GPU that this machine lacks.
             if not (isinstance(error, OSError) or "cuda" in str(error).lower()):
                 raise
+    return []

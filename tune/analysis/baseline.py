@@ -7,7 +7,7 @@ from tune.analysis.cell_results import SWEEP, CellResults, caveats
 from tune.analysis.statistics import LATER_COLUMNS, in_families
 from tune.planning.matching import ORDER, baselines_for
 from tune.records.manifest import Manifest
-from tune.records.metrics import CORE
+from tune.records.metrics import Metric
 
 FIGURES = ("diff", "low", "high", "p", "p_holm")
 BASELINE_INCOMPLETE = "baseline is incomplete"
@@ -27,46 +27,51 @@ def later_columns(metrics: Iterable[str]) -> dict[str, Any]:
     return {f"{metric}_{part}": kind for metric in metrics for part, kind in LATER_COLUMNS.items()}
 
 
-COLUMNS: dict[str, Any] = {"baseline": str, "paired_n": "Int64", **columns(CORE), "caveats": str}
+def first_columns(metrics: Iterable[str]) -> dict[str, Any]:
+    return {"baseline": str, "paired_n": "Int64", **columns(metrics), "caveats": str}
+
+
+def standing(cell: CellResults) -> str:
+    """The column that also says why a cell is not compared at all."""
+    return f"{cell.lead.name}_verdict"
 
 
 def differences(
     cells: Sequence[CellResults],
     manifest: Manifest,
-    metrics: Iterable[str],
+    metrics: Iterable[Metric],
     own: Mapping[int, list[int]],
 ) -> list[dict[str, Any]]:
     """A row for each cell. Only complete cells are compared: surviving seeds are a biased sample.
 
     In a table of several sweeps, `own` has the baselines within a cell's own sweep, which come first.
     """
-    rows: list[dict[str, Any]] = [{"acc_verdict": "baseline"} for _ in cells]
+    rows: list[dict[str, Any]] = [{standing(cell): "baseline"} for cell in cells]
     pairs = []
     for cell, matching in baselines_for(cells, manifest.baseline).items():
         row, found = rows[cell.number], [cells[number] for number in own.get(cell.number, ())] or matching
         if len(found) != 1:
-            row["acc_verdict"] = "matches several baselines" if found else "matches no baseline"
+            row[standing(cell)] = "matches several baselines" if found else "matches no baseline"
             continue
         row |= {
             "baseline": found[0].name,
-            "acc_verdict": BASELINE_INCOMPLETE if cell.complete else "incomplete",
+            standing(cell): BASELINE_INCOMPLETE if cell.complete else "incomplete",
         }
         if cell.complete and found[0].complete:
-            row |= {"acc_verdict": "no seeds in common", "caveats": caveats([(cell, found[0])])}
+            row |= {standing(cell): "no seeds in common", "caveats": caveats([(cell, found[0])])}
             row["family"] = _question(cell, found[0])
             pairs.append((cell, found[0]))
-    questions = [(cell.protocol, rows[cell.number]["family"]) for cell, _ in pairs]
     for metric in metrics:
-        scores = [(cell.scores(metric), other.scores(metric)) for cell, other in pairs]
+        name, having = metric.name, [(cell, other) for cell, other in pairs if cell.has(metric)]
+        questions = [(cell.protocol, rows[cell.number]["family"]) for cell, _ in having]
+        scores = [(cell.scores(name), other.scores(name)) for cell, other in having]
         results = in_families(scores, questions, manifest.margin_of(metric))
-        for (cell, other), result in zip(pairs, results, strict=True):
+        for (cell, other), result in zip(having, results, strict=True):
             if result:
-                figures = {
-                    f"{metric}_{part}": getattr(result, part)
-                    for part in (*FIGURES, "verdict", *LATER_COLUMNS)
-                }
-                if metric == "unseen_acc":
-                    figures[f"{metric}_caveats"] = caveats([(cell, other)], metric)
+                parts = *FIGURES, "verdict", *LATER_COLUMNS
+                figures = {f"{name}_{part}": getattr(result, part) for part in parts}
+                if name == "unseen_acc":
+                    figures[f"{name}_caveats"] = caveats([(cell, other)], name)
                 rows[cell.number] |= figures | {"paired_n": result.n}
     return rows
 

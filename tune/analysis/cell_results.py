@@ -1,12 +1,15 @@
 """A cell with its results, as comparisons see it."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 from tune.planning.matching import SweptCell
 from tune.records.manifest import PROBLEM_KEYS, problem_of
+from tune.records.metrics import Metric
 from tune.records.results import StoredResult, mixed
 
 SWEEP, HASH = "sweep", "hash."
@@ -20,6 +23,31 @@ class CellResults(SweptCell):
     complete: bool = False
     aliases: Mapping[str, str] = field(default_factory=dict)
     """For each spelling of a data set's name or path, the sweep's first spelling of it."""
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    """Those of its protocol by name, the leading one first. Another protocol may mean another by a name."""
+
+    @property
+    def lead(self) -> Metric:
+        """It is nameless while only a trial can tell its protocol's metrics, and none is done."""
+        return self.metric(next(iter(self.metrics), ""))
+
+    def metric(self, name: str) -> Metric:
+        """Also for a name that no result has yet."""
+        return self.metrics.get(name) or Metric(name, name, 0, built_in=False)
+
+    def has(self, metric: Metric) -> bool:
+        return self.metrics.get(metric.name) == metric
+
+    @property
+    def has_mean_curve(self) -> bool:
+        """Whether it is scored along sequences of tasks from one data set, even if no trial has ended."""
+        return "dataset" in self.settings or "dataset" in self.searched
+
+    @cached_property
+    def merit(self) -> float:
+        """Its mean of the leading metric, negated if lower is better. Without one it is the worst."""
+        scores = self.scores(self.lead.name).values()
+        return self.lead.direction * fmean(scores) if scores else -math.inf
 
     @cached_property
     def problem(self) -> tuple[Hashable, ...]:
@@ -53,7 +81,7 @@ def data_names(settings: Mapping[str, Any]) -> list[str]:
     return [settings["dataset"]] if "dataset" in settings else list(settings.get("domains", ()))
 
 
-def caveats(pairs: Iterable[Iterable[CellResults]], metric: str = "acc") -> str | None:
+def caveats(pairs: Iterable[Iterable[CellResults]], metric: str = "") -> str | None:
     """What else differs between the cells that are compared, and may explain the difference."""
     keys: dict[str, None] = {}
     marks: set[str] = set()

@@ -36,7 +36,7 @@ def contents(store: Store, manifest: Manifest) -> list[Contents]:
     def of(cell: CellEntry) -> Contents:
         found, seen = Contents(), set()
         for trial in cell.trials:
-            if trial.point not in seen and (own := origin(trial.trial_id)).fingerprints:
+            if trial.point not in seen and ((own := origin(trial.trial_id)).fingerprints or own.sources):
                 seen.add(trial.point)
                 point = cell.search.points[trial.point or 0].settings if cell.search else {}
                 found |= {named: digest[:SHOWN_DIGITS] for named, digest in _of(cell.settings | point, own)}

@@ -7,8 +7,9 @@ from functools import cache
 
 from tune.analysis.cell_results import CellResults
 from tune.analysis.effects import Change, Pairs, changes_from, having_metric, pooled
-from tune.analysis.statistics import Difference, simultaneous
+from tune.analysis.statistics import Difference, rounded, simultaneous
 from tune.planning.matching import values_of
+from tune.records.metrics import Metric
 
 MOST_VALUES = 12
 """Of one key. The work grows with their square."""
@@ -45,14 +46,14 @@ class Contrasts:
     def measured(self) -> set[str]:
         return {change.key for change in self.changes}
 
-    def of(self, metric: str) -> list[Contrast]:
+    def of(self, metric: Metric) -> list[Contrast]:
         """The largest first. Each is corrected for all of them."""
-        scores = cache(lambda cell: cell.scores(metric))
+        scores = cache(lambda cell: cell.scores(metric.name))
         having = having_metric(self.changes, metric)
         family = [pooled([(scores(new), scores(old)) for old, new in pairs]) for pairs in having.values()]
         results = simultaneous(family, sum(bool(seeds) for seeds, _ in family))
         found = [Contrast(*item, own) for item, own in zip(having.items(), results, strict=True) if own]
-        return sorted(found, key=lambda each: (-round(abs(each.difference.diff), 6), repr(each.change)))
+        return sorted(found, key=lambda each: (-rounded(abs(each.difference.diff)), repr(each.change)))
 
 
 def _rising(value: Hashable) -> tuple[float, str]:

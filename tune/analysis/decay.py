@@ -63,7 +63,7 @@ def decays(
     store: Store, cells: Sequence[CellResults], summary: Sequence[dict[str, Any]]
 ) -> Iterator[dict[str, Any]]:
     for cell in cells:
-        if cell.protocol == "tasks" and cell.done:
+        if cell.has_mean_curve and cell.done:
             row = summary[cell.number] | {"cell": cell.number, "name": cell.name}
             if (curves := run_curves(store, cell, "mean_curve")) is not None:
                 row["runs"] = curves.shape[1]

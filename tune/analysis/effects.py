@@ -77,15 +77,17 @@ def changes_from(
             yield Change(cell.protocol, key, old, cell.swept[key], given), [other, cell]
 
 
-def having_metric(found: Mapping[Change, Pairs], metric: str) -> dict[Change, Pairs]:
+def having_metric(found: Mapping[Change, Pairs], metric: Metric) -> dict[Change, Pairs]:
     """Settings decide which cells have a further metric, so the pairs that have it are no biased sample.
 
     Pairs with the same results, as of two searches that chose alike, count once.
     """
+    always = metric.built_in and metric.name in CORE
     return {
         change: list({(old.pins, new.pins): [old, new] for old, new in own}.values())
         for change, pairs in found.items()
-        if (own := [pair for pair in pairs if metric in CORE or all(c.scores(metric) for c in pair)])
+        if pairs[0][0].has(metric)
+        and (own := [pair for pair in pairs if always or all(c.scores(metric.name) for c in pair)])
     }
 
 
@@ -93,15 +95,15 @@ def effects(
     cells: Sequence[CellResults],
     reference: CellResults | None,
     metrics: Sequence[Metric],
-    margin_of: Callable[[str], float | None],
+    margin_of: Callable[[Metric], float | None],
 ) -> list[dict[str, Any]]:
     """A row for each change and metric. A seed's difference is its mean over the change's pairs."""
     found = changes(cells, reference)
     rows: dict[Change, list[dict[str, Any]]] = {change: [] for change in found}
-    for metric in (each.name for each in metrics):
-        having = having_metric(found, metric)
+    for metric in metrics:
+        name, having = metric.name, having_metric(found, metric)
         scores = {
-            change: [(new.scores(metric), old.scores(metric)) for old, new in pairs]
+            change: [(new.scores(name), old.scores(name)) for old, new in pairs]
             for change, pairs in having.items()
         }
         family = [pooled(pairs) for pairs in scores.values()]
@@ -110,12 +112,12 @@ def effects(
             if result:
                 each = [fmean(new[seed] - old[seed] for seed in seeds) for new, old in pairs]
                 rows[change].append(
-                    {"protocol": change.protocol, "key": change.key, "metric": metric, "pairs": len(pairs)}
+                    {"protocol": change.protocol, "key": change.key, "metric": name, "pairs": len(pairs)}
                     | {"from": show(change.old), "to": show(change.new)}
                     | {"given": label(None, dict(change.given)) or None}
                     | vars(result)
                     | {"least": min(each), "most": max(each), "verdict": result.verdict}
-                    | {"caveats": caveats(having[change], metric)}
+                    | {"caveats": caveats(having[change], name)}
                 )
     return [row for own in rows.values() for row in own]
 
@@ -137,7 +139,7 @@ def order_spreads(cells: Sequence[CellResults], metrics: Sequence[Metric]) -> It
     for group in several:
         first = group[0]
         name = label(None, {key: value for key, value in first.swept.items() if key in telling})
-        for metric in metrics:
+        for metric in filter(first.has, metrics):
             scores = {show(cell.swept[ORDER]): list(cell.scores(metric.name).values()) for cell in group}
             if not all(scores.values()):
                 continue

@@ -1,4 +1,4 @@
-"""Which cell has the highest ACC on each problem, and how sure its lead is."""
+"""Which cell is the best by the leading metric on each problem, and how sure its lead is."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -8,9 +8,10 @@ from math import comb
 from statistics import fmean
 
 from tune.analysis.cell_results import CellResults
-from tune.analysis.statistics import HIGHER, Difference, simultaneous, tied
+from tune.analysis.statistics import HIGHER, LOWER, Difference, rounded, simultaneous, tied
 from tune.planning.matching import ORDER, values_of
 from tune.records.manifest import PROBLEM_KEYS
+from tune.records.metrics import Metric
 from tune.records.wording import label
 
 Order = tuple[str, ...]
@@ -25,8 +26,8 @@ class Contender:
 
     @cached_property
     def scores(self) -> dict[int, float]:
-        """Each seed's mean ACC over the orders."""
-        each = [cell.scores("acc") for cell in self.cells]
+        """Each seed's mean of the leading metric over the orders."""
+        each = [cell.scores(cell.lead.name) for cell in self.cells]
         seeds = sorted(set(each[0]).intersection(*each))
         return {seed: fmean(own[seed] for own in each) for seed in seeds}
 
@@ -39,13 +40,14 @@ class Contender:
 class Ranking:
     problem: str
     """What tells it from the sweep's other rankings."""
+    metric: Metric
     orders: int
     first: list[Contender]
     """Several, if they tie."""
     rest: list[Contender]
-    """The highest first."""
+    """The best first."""
     leads: list[Difference | None] = field(default_factory=list)
-    """A sole leader's lead over each of the rest."""
+    """A sole leader's figure minus that of each of the rest."""
     pairs: int = 0
     """How many comparisons the leads are corrected for."""
 
@@ -55,7 +57,8 @@ class Ranking:
 
     @property
     def beaten(self) -> int:
-        return sum(lead is not None and lead.verdict == HIGHER for lead in self.leads)
+        better = HIGHER if self.metric.direction > 0 else LOWER
+        return sum(lead is not None and lead.verdict == better for lead in self.leads)
 
 
 def rankings(cells: Sequence[CellResults]) -> list[Ranking]:
@@ -89,17 +92,18 @@ def _rankings(cells: Sequence[CellResults], problem: str) -> Iterator[Ranking]:
     by_orders: dict[frozenset[Order], list[Contender]] = defaultdict(list)
     for each in _contenders(cells):
         by_orders[frozenset(filter(None, map(_order, each.cells)))].append(each)
-    unordered = by_orders.pop(frozenset(), [])
+    unordered, metric = by_orders.pop(frozenset(), []), cells[0].lead
     for orders, own in (by_orders or {frozenset(): []}).items():
         # The orders that survive a failure are a biased sample, as the seeds are.
         whole = [each for each in own + unordered if all(c.complete for c in each.cells) and each.scores]
-        whole.sort(key=lambda each: (-round(each.mean, 6), each.name))
+        whole.sort(key=lambda each: (-metric.direction * rounded(each.mean), each.name))
         if whole:
-            top = max(each.mean for each in whole)
+            top = metric.direction * max(metric.direction * each.mean for each in whole)
             first = sorted((each for each in whole if tied(each.mean, top)), key=lambda each: each.name)
             which = " and ".join(label(None, {ORDER: order}) for order in sorted(orders))
             title = " ".join(filter(None, [problem, which * (len(by_orders) > 1)]))
-            yield Ranking(title, len(orders), first, [each for each in whole if not tied(each.mean, top)])
+            rest = [each for each in whole if not tied(each.mean, top)]
+            yield Ranking(title, metric, len(orders), first, rest)
 
 
 def _contenders(cells: Sequence[CellResults]) -> Iterator[Contender]:

@@ -7,7 +7,8 @@ from tune.analysis.cell_results import CellResults, caveats
 from tune.analysis.effects import pooled
 from tune.analysis.frames import Row
 from tune.analysis.statistics import LATER_COLUMNS, paired
-from tune.records.manifest import Manifest
+from tune.records.manifest import Manifest, PrimaryEntry
+from tune.records.metrics import Metric
 
 COLUMNS: dict[str, Any] = {
     **{"cells": str, "against": str, "metric": str, "pairs": int, "n": "Int64"},
@@ -15,6 +16,10 @@ COLUMNS: dict[str, Any] = {
     **{"verdict": str, "caveats": str},
     **LATER_COLUMNS,
 }
+
+
+def metric_of(entry: PrimaryEntry, cells: Sequence[CellResults]) -> Metric:
+    return cells[entry.pairs[0][0]].metric(entry.metric)
 
 
 def comparisons(cells: Sequence[CellResults], manifest: Manifest) -> Iterator[Row]:
@@ -30,6 +35,6 @@ def comparisons(cells: Sequence[CellResults], manifest: Manifest) -> Iterator[Ro
             {"cells": each.cells, "against": each.against, "metric": each.metric, "pairs": len(pairs)}
             | {"verdict": lack if complete else "incomplete", "caveats": caveats(pairs, each.metric)}
         )
-    margins = [manifest.margin_of(each.metric) for each in manifest.primary]
+    margins = [manifest.margin_of(metric_of(each, cells)) for each in manifest.primary]
     for row, result in zip(rows, paired(family, margins, size=len(family)), strict=True):
         yield row | vars(result) | {"verdict": result.verdict} if result else row

@@ -1,7 +1,7 @@
 """Paired t-tests over seeds, corrected for how many of them answer one question."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from statistics import fmean
@@ -15,7 +15,7 @@ from tune.analysis.power import seeds_needed
 LEVEL = 0.05
 LEAST_SEEDS = 3
 """Two seeds give an interval and a p-value, but both rest on one degree of freedom."""
-ROUNDING = 1e-9
+ROUNDING, FINEST = 1e-9, 1e-12
 
 HIGHER, LOWER, EQUIVALENT, UNCLEAR = "higher", "lower", "equivalent", "cannot tell"
 FEW_SEEDS, CONSTANT = "too few seeds to tell", "same on every seed"
@@ -56,7 +56,17 @@ class Difference:
 
 
 def tied(one: float, other: float) -> bool:
-    return abs(one - other) <= ROUNDING
+    return abs(one - other) <= _noise([one, other])
+
+
+def _noise(figures: Iterable[float]) -> float:
+    """How far rounding may part such figures. Those of a user's metric may all be tiny."""
+    return max(FINEST, ROUNDING * min(1.0, max(map(abs, figures))))
+
+
+def rounded(figure: float) -> float:
+    """For sorting, so that rounding decides no order."""
+    return float(f"{round(figure, 12):.8g}")
 
 
 def simultaneous(picked: Sequence[Pair], among: int) -> list[Difference | None]:
@@ -122,7 +132,7 @@ def _tests(pairs: Sequence[Pair], level: float) -> list[Difference | None]:
         changes = [one[seed] - other[seed] for seed in one if seed in other]
         found.append(Difference(len(changes), fmean(changes)) if changes else None)
         # Without any spread the t statistic is undefined.
-        if changes and max(changes) - min(changes) > ROUNDING:
+        if changes and max(changes) - min(changes) > _noise([*one.values(), *other.values()]):
             testable[len(changes)].append((number, changes))
     for n, group in testable.items():
         from scipy.special import stdtr, stdtrit

@@ -20,7 +20,7 @@ from tune.analysis.merging import Overlap, merge
 from tune.analysis.statistics import tied
 from tune.planning.matching import baselines_in
 from tune.records.manifest import CellEntry, Manifest, check_names
-from tune.records.metrics import CORE, Metric, metrics_among, names_in, tested
+from tune.records.metrics import CORE, Metric, check_apart, metrics_among, names_in, tested
 from tune.records.results import IF_MISSING, StoredResult, mixed
 from tune.records.wording import count, printable
 from tune.search.history import History
@@ -30,9 +30,18 @@ from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 from tune.storage.versions import Version, find_version
 
-AVERAGED = ("acc", "bwt", "learning_acc", "val_acc", "val_bwt", "val_learning_acc", "tau", "val_tau")
+AVERAGED: tuple[str, ...] = (
+    "acc",
+    "bwt",
+    "learning_acc",
+    "val_acc",
+    "val_bwt",
+    "val_learning_acc",
+    "tau",
+    "val_tau",
+)
 FIGURES = tuple(dict.fromkeys(("acc", "bwt", "tau", "val_acc", "val_bwt", "val_tau", *POOLED, *AVERAGED)))
-"""These keep their places in the tables. The columns of all further figures come last."""
+"""A built-in protocol's keep their places in the tables. The columns of its further figures come last."""
 
 Results = Mapping[str, StoredResult]
 
@@ -58,7 +67,9 @@ class SweepResults:
     """The sweeps that it is made of."""
     overlap: Overlap
     metrics: list[Metric]
-    """All that its tables have."""
+    """All that its tables have. Those of different protocols may share a name, and so their columns."""
+    error_column: str
+    """That of `trials` which has the text of a failure."""
     chosen: tuple[Metric, ...] = ()
     """Those that the reader has asked for, if any."""
 
@@ -76,7 +87,8 @@ class SweepResults:
         """With the metrics of `--metrics`: names between commas, or `all`."""
         if text is None:
             return self
-        known = {each.name: [each] for each in self.metrics} | {"all": self.metrics}
+        known = {name: [m for m in self.metrics if m.name == name] for name in _names(self.metrics)}
+        known["all"] = self.metrics
         names = names_in(text, known) or [""]
         if unknown := [name for name in names if name not in known]:
             raise InputError(
@@ -122,6 +134,10 @@ class SweepResults:
         return rows
 
 
+def _names(metrics: Iterable[Metric]) -> list[str]:
+    return list(dict.fromkeys(each.name for each in metrics))
+
+
 def _core_first(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: row["metric"] not in CORE)
 
@@ -159,7 +175,11 @@ def _tabulate(
         n: History(cell, cell.search, results) for n, cell in enumerate(manifest.cells) if cell.search
     }
     cells = [histories[n].reported() if n in histories else cell for n, cell in enumerate(manifest.cells)]
-    reported_cells = _cell_results(cells, histories, manifest.varied, results, overlap)
+    of_protocol = _metrics(manifest, results)
+    metrics = list(dict.fromkeys(each for own in of_protocol.values() for each in own.values()))
+    check_apart(metrics, manifest.varied)
+    error_column = "error_message" if "error" in _names(metrics) else "error"
+    reported_cells = _cell_results(cells, histories, manifest.varied, results, overlap, of_protocol)
     rivals = defaultdict[Hashable, list[StoredResult]](list)
     for cell in reported_cells:
         rivals[cell.problem] += cell.done.values()
@@ -169,7 +189,6 @@ def _tabulate(
     points: list[Row] = []
     varied, cancelled = manifest.varied, overlap.cancelled
     halving = {"steps": None} if any(each.search.rungs for each in histories.values()) else {}
-    figures: dict[str, Any] = {}
     for whole, entry, cell in zip(manifest.cells, cells, reported_cells, strict=True):
         history = histories.get(cell.number)
         # Every point had a say in the choice, so the marks of all of them are the cell's.
@@ -184,8 +203,8 @@ def _tabulate(
         for trial, result in zip(whole.trials, sources, strict=True):
             point = history.points[trial.point] if history and trial.point is not None else whole
             spelt = result.spelt(point.settings.get("domains", ()))
-            figures |= spelt.metrics
-            row = shared | (keys if trial.point is None else own[trial.point]) | vars(trial) | _trial(spelt)
+            row = shared | (keys if trial.point is None else own[trial.point]) | vars(trial)
+            row |= _trial(spelt, error_column)
             steps = {"steps": whole.settings_of(trial).get("steps")} if halving else {}
             trials.append(row | steps | {"reported": trial.trial_id in reported})
         counts = {"n": len(cell.done), "complete": cell.complete, "point": history and history.chosen}
@@ -194,27 +213,31 @@ def _tabulate(
             points += [shared | mine | row for mine, row in zip(own, _points(history), strict=True)]
     decay.add_decays(reported_cells, summary)
     _mark_best(reported_cells, summary)
-    metrics = metrics_among(figures)
-    names = [each.name for each in tested(metrics)]
-    further = [name for each in metrics for name in (each.name, each.validation) if name not in FIGURES]
-    compared = _add_comparisons(reported_cells, summary, manifest, names, overlap)
+    names = _names(tested(metrics))
+    figures = [name for each in metrics for name in (each.name, each.validation)]
+    first, averaged, pooled, core = FIGURES, AVERAGED, POOLED, CORE
+    if not any(each.built_in for each in metrics):
+        first, averaged, pooled, core = tuple(figures), tuple(figures), (), tuple(names)
+    further = [name for name in figures if name not in first]
+    compared = _add_comparisons(reported_cells, summary, manifest, tested(metrics), overlap)
     searched = {"cell": int, "point": "Int64"} if histories else {}
     trial_types = {
         **{"trial_id": str, "variant": str, "seed": int, "status": str},
         **dict.fromkeys(varied),
-        **dict.fromkeys((*FIGURES, "seconds"), float),
-        **dict.fromkeys(("error", "code", "device", "notes"), str),
+        **dict.fromkeys((*first, "seconds"), float),
+        **dict.fromkeys((error_column, "code", "device", "notes"), str),
         **(searched and searched | {"reported": bool} | halving),
         **dict.fromkeys(further, float),
     }
     summary_types = {
         **{"variant": str, **dict.fromkeys(varied), "n": int},
-        **dict.fromkeys((*average_columns(AVERAGED), *POOLED), float),
+        **dict.fromkeys((*average_columns(averaged), *pooled), float),
         **{"complete": bool, "best": bool, "notes": str},
         **searched,
+        **(baseline.first_columns(core) if manifest.baseline else {}),
         **compared,
         **dict.fromkeys(average_columns(further), float),
-        **baseline.columns(name for name in names if manifest.baseline and name not in CORE),
+        **baseline.columns(name for name in names if manifest.baseline and name not in core),
         **({"family": str, **baseline.later_columns(names)} if manifest.baseline else {}),
     }
     objectives = {name: float for history in histories.values() for name in history.objectives}
@@ -230,9 +253,29 @@ def _tabulate(
     sizes = [len(cell.trials) for cell in manifest.cells]
     reporting = manifest.model_copy(update={"cells": cells})
     checksums = [results[trial.trial_id].checksum for cell in manifest.cells for trial in cell.trials]
+    by_cell = histories, reported_cells, sizes
     return SweepResults(
-        *frames, reporting, histories, reported_cells, sizes, checksums, store, versions, overlap, metrics
+        *frames, reporting, *by_cell, checksums, store, versions, overlap, metrics, error_column
     )
+
+
+def _metrics(manifest: Manifest, results: Results) -> dict[str, dict[str, Metric]]:
+    """Each protocol's by name. The built-in ones have the same, and of two statements the earlier holds."""
+    stated: dict[str, dict[str, int]] = {}
+    figures = defaultdict[str | None, dict[str, Any]](dict)
+    for cell in manifest.cells:
+        protocol = cell.settings["protocol"]
+        if cell.metrics is not None:
+            earlier = stated.get(protocol, {})
+            stated[protocol] = earlier | cell.metrics | earlier
+        for trial in cell.trials:
+            result = results[trial.trial_id].spelt(cell.settings_of(trial).get("domains", ()))
+            figures[protocol if protocol in stated else None] |= result.metrics
+    protocols = dict.fromkeys(cell.settings["protocol"] for cell in manifest.cells)
+    found = {
+        name: metrics_among(figures[name if name in stated else None], stated.get(name)) for name in protocols
+    }
+    return {name: {each.name: each for each in own} for name, own in found.items()}
 
 
 def average_columns(figures: Iterable[str]) -> list[str]:
@@ -263,6 +306,7 @@ def _cell_results(
     varied: list[str],
     results: Results,
     overlap: Overlap,
+    metrics: Mapping[str, Mapping[str, Metric]],
 ) -> list[CellResults]:
     reported_cells, aliases, spellings = [], dict[str, str](), dict[str, str]()
     settings = [key for key in varied if key != SWEEP]
@@ -278,16 +322,17 @@ def _cell_results(
         searched = tuple(cell.search.space) if cell.search else ()
         keys = varied if number in overlap.twins else settings
         described = cell.variants, cell.axes, cell.settings, keys, searched, cell.ordered
-        reported_cells.append(CellResults(number, *described, done, complete, aliases))
+        of_protocol = metrics[cell.settings["protocol"]]
+        reported_cells.append(CellResults(number, *described, done, complete, aliases, of_protocol))
     return reported_cells
 
 
-def _trial(result: StoredResult) -> Row:
+def _trial(result: StoredResult, error_column: str) -> Row:
     own = {
         "trial_id": result.trial_id,
         "status": result.status,
         "seconds": result.seconds,
-        "error": result.error,
+        error_column: result.error,
     }
     return {**result.metrics, **own, "code": result.origin.code, "device": result.origin.device}
 
@@ -322,24 +367,24 @@ def _averages(done: list[StoredResult]) -> Row:
 
 
 def _mark_best(cells: list[CellResults], summary: list[Row]) -> None:
-    """The highest mean ACC among the complete cells that face one problem, if several do. Ties share it."""
+    """The best of the complete cells that face one problem, if several do. Ties share it."""
     problems = defaultdict(list)
-    for cell, row in zip(cells, summary, strict=True):
-        problems[cell.problem].append(row)
-    for rows in problems.values():
-        top = max((row["acc_mean"] for row in rows if row["complete"]), default=math.nan)
-        for row in rows:
-            row["best"] = len(rows) > 1 and row["complete"] and tied(row["acc_mean"], top)
+    for cell in cells:
+        problems[cell.problem].append(cell)
+    for rivals in problems.values():
+        top = max((cell.merit for cell in rivals if cell.complete), default=math.nan)
+        for cell in rivals:
+            summary[cell.number]["best"] = len(rivals) > 1 and cell.complete and tied(cell.merit, top)
 
 
 def _add_comparisons(
     cells: list[CellResults],
     summary: list[Row],
     manifest: Manifest,
-    metrics: list[str],
+    metrics: list[Metric],
     overlap: Overlap,
 ) -> dict[str, Any]:
-    """With the baseline and with the published figures. Returns the columns that the sweep has a use for."""
+    """With the baseline and with the published figures. Returns the columns of those, if any apply."""
     if manifest.baseline:
         differences = baseline.differences(cells, manifest, metrics, overlap.baselines)
         for row, difference in zip(summary, differences, strict=True):
@@ -347,4 +392,4 @@ def _add_comparisons(
     theirs = [published.beside(cell) for cell in cells]
     for row, figures in zip(summary, theirs, strict=True):
         row |= figures
-    return (baseline.COLUMNS if manifest.baseline else {}) | (published.COLUMNS if any(theirs) else {})
+    return published.COLUMNS if any(theirs) else {}

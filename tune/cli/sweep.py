@@ -90,9 +90,8 @@ def _run(plan: "Plan", store: "Store", launch: "Launch") -> bool:
     for status, rows in trials[trials["status"].isin(["diverged", "failed"])].groupby("status"):
         first = rows.iloc[0].fillna("")
         record = store.trials / first["trial_id"] / "result.json"
-        print(
-            f"{count(len(rows), 'trial')} {status}. The first: {printable(first['error'])}", file=sys.stderr
-        )
+        reason = printable(first[results.error_column])
+        print(f"{count(len(rows), 'trial')} {status}. The first: {reason}", file=sys.stderr)
         print(f"  {printable(str(record))}", file=sys.stderr)
     return bool((trials["status"] == "done").all())
 

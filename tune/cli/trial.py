@@ -23,7 +23,7 @@ from tune.cli.options import DEFAULT_OUT, Data, Out
 from tune.cli.signals import interruptible
 from tune.execution.blame import blamed, one_line
 from tune.records.excerpt import harmless
-from tune.records.metrics import metric
+from tune.records.metrics import Metric, metric, metrics_among
 from tune.records.wording import QUIET_SECONDS, duration, printable, tau_text
 from tune.render.table import Entry, Table
 from tune.render.terminal import print_tables
@@ -64,8 +64,7 @@ def train(
     if result.status != "done":
         print(printable(result.error or ""), file=sys.stderr)
         raise typer.Exit(1)
-    scores = _curves(result) if result.config["protocol"] == "tasks" else _matrix(result)
-    print_tables([scores, _metrics(result)], Console(), most=sys.maxsize)
+    print_tables(_tables(result), Console(), most=sys.maxsize)
 
 
 def _train_settings(arguments: list[str], data: Path | None, device: str | None, threads: int) -> Result:
@@ -141,6 +140,18 @@ def _table(title: str, names: list[str], figures: list[str], rows: list[list[str
     return Table(title, headings, "l" * len(names) + "r" * len(figures), entries)
 
 
+def _tables(result: Result) -> list[Table]:
+    if "mean_curve" in result.scores:
+        return [_curves(result), _metrics(result)]
+    if "matrix" in result.scores:
+        return [_matrix(result), _metrics(result)]
+    rows = [
+        [each.heading, *(_own(each, result.metrics.get(name)) for name in (each.name, each.validation))]
+        for each in metrics_among(result.metrics, stated={})
+    ]
+    return [_table("", ["metric"], ["test", "validation"], rows)]
+
+
 def _matrix(result: Result) -> Table:
     """Row t is after learning domain t. Columns are numbered as the rows are, to keep them narrow."""
     domains = result.config["domains"]
@@ -175,7 +186,9 @@ def _metrics(result: Result) -> Table:
             # A method's own figure may be of any size, and belongs to neither set of classes.
             paired = f"val_{key}" in metrics
             shown = (
-                [_figure(metrics.get(s + key)) for s in splits] if paired else [_own(key, metrics[key]), ""]
+                [_figure(metrics.get(s + key)) for s in splits]
+                if paired
+                else [_own(metric(key), metrics[key]), ""]
             )
             rows += [[printable(key), *shown]] * any(shown)
     return _table("", ["metric"], ["test", "validation"], rows)
@@ -185,8 +198,8 @@ def _is_validation(key: str, metrics: Mapping[str, float | None]) -> bool:
     return key.startswith("val_") and key.removeprefix("val_") in metrics
 
 
-def _own(key: str, value: float | None) -> str:
-    return "" if value is None else format(value, metric(key).form)
+def _own(of: Metric, value: float | None) -> str:
+    return "" if value is None else format(value, of.form)
 
 
 def rerun(

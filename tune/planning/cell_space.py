@@ -3,28 +3,21 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from seqml.errors import InputError
-from seqml.methods.base import Method
-from seqml.protocols.domains.settings import DomainsConfig
 from seqml.protocols.staged import ProtocolConfig
+from tune.planning.metrics import objectives
 from tune.planning.recipe import SWITCHES, Recipe
-from tune.records.metrics import OF_DOMAIN, metric, signed
 from tune.records.wording import show
 from tune.spec.halving import Halving
-from tune.spec.search import Search, objective_choices
+from tune.spec.search import Search
 from tune.spec.space import Dimension, Range, Space, Values, corners
 
 MAX_TRIES = 256
 """How many combinations of the other keys' values are tried, before a value counts as invalid."""
-NEEDS = {
-    "forgetting": "It needs a sequence, and `score_every: 1`.",
-    "fwt": "It needs `forward: true`.",
-    "unseen_acc": "It needs `unseen` domains.",
-}
 
 
 @dataclass(frozen=True)
@@ -53,9 +46,7 @@ def fit(search: Search, recipe: Recipe) -> Fitted:
             others = (value for value in options[key] if value is not anchor[key])
             probes += [_valid(recipe, options | {key: [v]}, anchor | {key: v})[1] for v in others]
     space = {key: space[key] for key in search.space if key in space}
-    maximize = tuple(name for name in search.maximize if all(has_metric(probe, name) for probe in probes))
-    if space and not maximize:
-        raise InputError(f"search.maximize: {lacking('this cell has no', search.maximize)} Add val_acc.")
+    maximize = objectives(search.maximize, probes) if space else ()
     if space and search.halving:
         _check_halving(search.halving, space, probes, recipe)
     return Fitted(
@@ -66,17 +57,21 @@ def fit(search: Search, recipe: Recipe) -> Fitted:
 def _check_halving(halving: Halving, space: Space, probes: list[ProtocolConfig], recipe: Recipe) -> None:
     if "steps" in space:
         raise InputError("search.halving sets the steps of each rung, so take steps out of search.space.")
-    steps, *others = {getattr(probe, "steps", 0) for probe in probes}
-    if 0 in (steps, *others):
+    flats = [probe.flat() for probe in probes]
+    if lacking := [flat for flat in flats if type(flat.get("steps")) is not int]:
+        why = "this protocol has no whole-number option of that name"
+        if lacking[0].get("init") == "random":
+            why = "`init: random` takes none"
         raise InputError(
-            "search.halving needs steps, and `init: random` takes none. "
+            f"search.halving needs steps, and {why}. "
             "Give it a variant of its own, with `search: {halving: none}`."
         )
+    steps, *others = {flat["steps"] for flat in flats}
     if others:
         raise InputError("search.halving needs the same steps at every point. Set `steps` under `trial`.")
     if halving.min_steps >= steps:
         raise InputError(f"search.halving.min_steps must be below steps, which is {steps}.")
-    for flat in (probe.flat() for probe in probes):
+    for flat in flats:
         try:
             recipe.shortened({key: flat[key] for key in space if key in flat}, halving.min_steps)
         except InputError as error:
@@ -119,35 +114,3 @@ def _typed(key: str, dimension: Dimension, example: Any, sampler: str) -> Dimens
     if sampler == "grid" and not dimension.step:
         raise InputError(f"search.space.{key}: sampler grid needs a list of values, or a range with a step")
     return dimension
-
-
-def lacking(who: str, objectives: Sequence[str]) -> str:
-    """Says what these objectives need. A name that seqml does not know may as well be misspelt."""
-    names = [signed(objective)[0] for objective in objectives]
-    first = metric(names[0])
-    if first.own:
-        advice = objective_choices(names[0])
-    elif first.name.startswith(OF_DOMAIN):
-        advice = "Spell the domain as `domains` does."
-    else:
-        advice = NEEDS.get(first.name, "")
-    return f"{who} {' or '.join(names)}. {advice}".rstrip()
-
-
-def has_metric(config: ProtocolConfig, objective: str) -> bool:
-    wanted = metric(signed(objective)[0])
-    if not isinstance(config, DomainsConfig):
-        least = {"acc": 1, "learning_acc": 1, "worst_acc": 1, "bwt": 2, "forgetting": 2, "tau": 3}
-        return config.eval_length >= least.get(wanted.name, math.inf)
-    if wanted.own:
-        return config.definition("method").metrics is not Method.metrics
-    sequence = config.ordered and len(config.domains) > 1
-    return {
-        **dict.fromkeys(("acc", "worst_acc", *(OF_DOMAIN + name for name in config.domains)), True),
-        **{
-            "learning_acc": config.ordered,
-            "bwt": sequence,
-            "forgetting": sequence and config.score_every == 1,
-        },
-        **{"fwt": sequence and config.forward, "unseen_acc": bool(config.unseen)},
-    }.get(wanted.name, False)

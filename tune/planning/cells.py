@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from seqml.config.keys import DATA, flatten
@@ -11,11 +12,13 @@ from seqml.errors import InputError
 from seqml.protocols.resolving import unused_key
 from seqml.protocols.staged import ProtocolConfig
 from tune.planning.blame import in_cell
-from tune.planning.cell_space import fit, lacking
+from tune.planning.cell_space import fit
 from tune.planning.matching import SweptCell, check_baseline
+from tune.planning.metrics import lacking, stated_by
 from tune.planning.recipe import SWITCHES, Recipe
 from tune.records.errors import SweepError
 from tune.records.manifest import CellEntry, Rung, SearchEntry, TrialEntry
+from tune.records.metrics import Stated
 from tune.records.wording import count, label
 from tune.spec.grid import Orders
 from tune.spec.origin import Place
@@ -54,6 +57,10 @@ class Cell:
     def config(self) -> ProtocolConfig:
         return self.probes[0]
 
+    @cached_property
+    def stated(self) -> Stated:
+        return stated_by(self.config)
+
     def datasets(self) -> list[str]:
         return [name for probe in self.probes for name in probe.datasets]
 
@@ -65,16 +72,20 @@ class Cell:
         fixed = {key: value for key, value in first.items() if key not in self.search.space}
         return {k: v for k, v in fixed.items() if all(k in other and other[k] == v for other in others)}
 
-    def entry(self, trials: list[TrialEntry], **search: SearchEntry) -> CellEntry:
-        """The cell in a manifest."""
-        return CellEntry(
+    def entry(self, trials: list[TrialEntry], search: SearchEntry | None = None) -> CellEntry:
+        """The cell in a manifest, which stores only the fields that are set."""
+        entry = CellEntry(
             variants=self.variants,
             axes=list(self.axes),
             settings=self.settings(),
             ordered=self.config.ordered,
             trials=trials,
-            **search,
         )
+        if search:
+            entry.search = search
+        if self.stated:
+            entry.metrics = dict(self.stated)
+        return entry
 
     def size(self) -> int:
         """At most how many trials it has."""
@@ -263,12 +274,13 @@ def _check_override(file: SweepFile, place: Place, used: list[tuple[str, Place]]
 
 def _check_objectives(file: SweepFile, cells: Iterable[Cell]) -> None:
     """Like a key, an objective is dropped where it does not apply, but has to apply somewhere."""
-    used = {name for cell in cells if cell.search for name in cell.search.maximize}
+    used = {name: cell for cell in cells if cell.search for name in cell.search.maximize}
     for variant in file.variants:
         wanted = variant.search.maximize if variant.search and variant.search.space else ()
         if used and (unused := [name for name in wanted if name not in used]):
+            stated = next(iter(used.values())).stated
             raise file.origin.error(
-                f"search.maximize: {lacking('no searched cell has', unused[:1])}",
+                f"search.maximize: {lacking('no searched cell has', unused[:1], stated)}",
                 variant.search_places.get("search.maximize", ()),
             )
 

@@ -1,12 +1,13 @@
 """A sweep file's `primary` and `margin`, held against its cells."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from seqml.errors import InputError
-from tune.planning.cell_space import has_metric
 from tune.planning.cells import Cell, as_swept
 from tune.planning.matching import SweptCell, baselines_for, baselines_in, check_baseline, check_selector
+from tune.planning.metrics import UNREHEARSED, has_metric, leading
 from tune.records.manifest import PrimaryEntry
+from tune.records.metrics import metric
 from tune.records.wording import label
 from tune.spec.comparisons import Primary, no_such_metric
 from tune.spec.origin import at
@@ -18,22 +19,23 @@ def plan_comparisons(file: SweepFile, cells: Sequence[Cell], varied: list[str]) 
     with file.origin.locating():
         with at("margin"):
             for name in file.margin if isinstance(file.margin, dict) else ():
-                if not _have(cells, name):
-                    raise no_such_metric(name, "margin")
+                if not any(_has(cell, name) for cell in cells):
+                    raise no_such_metric(name, "margin", cells[0].stated)
         swept = as_swept(cells, varied) if file.primary else []
         entries: list[PrimaryEntry] = []
         with at("primary"):
             for each in file.primary:
-                entry = _entry(each, swept)
-                if not all(_have([cells[number]], each.metric) for pair in entry.pairs for number in pair):
-                    raise no_such_metric(each.metric, "primary")
+                entry = _entry(each, swept, cells)
+                for cell in (cells[number] for pair in entry.pairs for number in pair):
+                    if not _has(cell, entry.metric):
+                        raise no_such_metric(entry.metric, "primary", cell.stated)
                 if any(entry.repeats(other) for other in entries):
                     raise InputError(f"primary: {entry.cells} against {entry.against} is named twice")
                 entries.append(entry)
         return entries
 
 
-def _entry(primary: Primary, cells: Sequence[SweptCell]) -> PrimaryEntry:
+def _entry(primary: Primary, cells: Sequence[SweptCell], planned: Sequence[Cell]) -> PrimaryEntry:
     check_selector(cells, primary.cells, "primary")
     chosen = baselines_in(cells, primary.cells)
     check_baseline(cells, primary.against, "primary.against", {*chosen})
@@ -42,8 +44,14 @@ def _entry(primary: Primary, cells: Sequence[SweptCell]) -> PrimaryEntry:
     one, other = label(None, primary.cells), label(None, primary.against)
     if not pairs:
         raise InputError(f"primary: no cell with {one} has an otherwise equal one with {other}")
-    return PrimaryEntry(cells=one, against=other, metric=primary.metric, pairs=pairs)
+    name, first = primary.metric, planned[pairs[0][0]]
+    if name is None:
+        if not (lead := leading(first.config, first.stated)):
+            raise InputError(f"primary: name the comparison's `metric`. {UNREHEARSED}")
+        name = lead.name
+    return PrimaryEntry(cells=one, against=other, metric=name, pairs=pairs)
 
 
-def _have(cells: Iterable[Cell], name: str) -> bool:
-    return any(has_metric(probe, name) for cell in cells for probe in cell.probes)
+def _has(cell: Cell, name: str) -> bool:
+    on_test = metric(name, cell.stated).name == name
+    return on_test and any(has_metric(probe, cell.stated, name) for probe in cell.probes)

@@ -16,8 +16,10 @@ from seqml.runtime.loaded import Loaded, with_loaded
 from seqml.runtime.rehearsal import check_parts
 from tune.planning.cells import Cell, expand
 from tune.planning.comparisons import plan_comparisons
+from tune.planning.metrics import UNREHEARSED
 from tune.records.jobs import Job
 from tune.records.manifest import DataEntry, PrimaryEntry
+from tune.records.metrics import check_apart, metrics_among
 from tune.spec.sweep_file import SweepFile
 
 
@@ -30,10 +32,11 @@ class JobMaker:
         self._backbones: dict[str, Loaded] = {}
 
     def load(self, config: ProtocolConfig) -> dict[str, Dataset]:
+        size = getattr(config, "image_size", 0)
         for name in config.datasets:
-            if (name, config.image_size) not in self.loaded:
-                self.loaded[name, config.image_size] = seqml.data.load(name, config.image_size, self.data)
-        return {name: self.loaded[name, config.image_size] for name in config.datasets}
+            if (name, size) not in self.loaded:
+                self.loaded[name, size] = config.load_dataset(name, self.data)
+        return {name: self.loaded[name, size] for name in config.datasets}
 
     def __call__(self, config: ProtocolConfig, seeds: Sequence[int]) -> list[Job]:
         datasets = self.load(config)
@@ -88,7 +91,6 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
     """Check every cell. Whatever can be checked without a download is checked before one starts."""
     data = os.environ.get("SEQML_DATA") if data is None else data
     cells, varied = expand(file)
-    primary = plan_comparisons(file, cells, varied)
     absent = {}
     for name, user in {name: cell for cell in cells for name in cell.datasets()}.items():
         try:
@@ -111,11 +113,16 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
                     _check_validation(config, datasets, cell.search.maximize)
                 jobs = make_jobs(config, () if cell.search else cell.seeds)
                 check_parts(config, datasets)
+                if cell.search and not cell.search.maximize:
+                    raise InputError(f"search.maximize: name the objective, as val_METRIC. {UNREHEARSED}")
             except InputError as error:
                 raise cell.blame(error, file) from None
         return jobs
 
     trials = [check(cell) if absent.keys().isdisjoint(cell.datasets()) else None for cell in cells]
+    primary = plan_comparisons(file, cells, varied)
+    for cell in {cell.config.protocol: cell for cell in cells}.values():
+        check_apart(metrics_among((), cell.stated), varied)
     if download:
         trials = [check(cell) if jobs is None else jobs for cell, jobs in zip(cells, trials, strict=True)]
     return Plan(

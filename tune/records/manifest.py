@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from seqml.config.keys import SHAPE
+from seqml.config.keys import DATA, SHAPE
 from seqml.errors import InputError
-from tune.records.metrics import metric
+from tune.records.metrics import Metric
 from tune.records.wording import printable
 
 MAX_NAME_BYTES = 200
@@ -75,6 +75,8 @@ class CellEntry(BaseModel):
     ordered: bool = True
     trials: list[TrialEntry]
     search: SearchEntry | None = None
+    metrics: dict[str, int] | None = None
+    """What a user's protocol states of them, since tables never run its code."""
 
     @property
     def variant(self) -> str | None:
@@ -89,7 +91,7 @@ class CellEntry(BaseModel):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.settings.get("protocol") not in ("tasks", "domains"):
+        if not isinstance(self.settings.get("protocol"), str):
             raise ValueError("a cell has no protocol")
         if self.search and any(trial.point not in range(len(self.search.points)) for trial in self.trials):
             raise ValueError("a trial belongs to no point")
@@ -130,11 +132,11 @@ class Manifest(BaseModel):
     results: dict[str, str] = {}
     """The pins: for each trial that has ended, the checksum of the result that the sweep reports."""
 
-    def margin_of(self, name: str) -> float | None:
-        """A single margin is in points, which are not the unit of tau or of a method's own figure."""
+    def margin_of(self, metric: Metric) -> float | None:
+        """A single margin is in the unit of the leading metric, which all accuracies share."""
         if isinstance(self.margin, dict):
-            return self.margin.get(name)
-        return None if name == "tau" or metric(name).own else self.margin
+            return self.margin.get(metric.name)
+        return self.margin if metric.leads or (metric.built_in and metric.name != "tau") else None
 
     def trial_ids(self) -> list[str]:
         return list(dict.fromkeys(trial.trial_id for cell in self.cells for trial in cell.trials))
@@ -146,6 +148,8 @@ class Manifest(BaseModel):
 
 def problem_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The value of each of the `PROBLEM_KEYS`. Without batch norm, scoring is never transductive."""
+    if settings.keys().isdisjoint(DATA):  # What the keys of a user's protocol mean is not known.
+        settings = {"protocol": settings["protocol"]}
     problem = {key: settings.get(SHAPE.get(key, key), settings.get(key)) for key in PROBLEM_KEYS}
     if problem["bn_eval"] and not _may_use_batch_norm(settings):
         problem["bn_eval"] = "running"

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from tune.analysis.cell_results import CellResults
 from tune.analysis.frames import Row
 from tune.analysis.sweep_results import SweepResults
 from tune.records.manifest import CellEntry
@@ -32,9 +33,12 @@ class Block:
     title: str
     figures: list[str]
     lines: list[Line]
-    best: str = "best ACC of the complete cells on its problem"
+    best: str
+    """What its best line is."""
     metrics: Sequence[Metric] = ()
     """Those of the summary's figures, which then end with n."""
+    cells: Sequence[CellResults] = ()
+    """In step with the summary's lines."""
 
     def parts(self, most: int) -> Iterator[Self]:
         """Blocks that each have n, and at most so many other figures."""
@@ -56,21 +60,31 @@ class Block:
 
 
 def blocks(sweep: SweepResults) -> Iterator[Block]:
-    pairs = list(zip(sweep.manifest.cells, sweep.rows, strict=True))
-    for protocol in dict.fromkeys(cell.settings["protocol"] for cell, _ in pairs):
-        own = [(cell, row) for cell, row in pairs if cell.settings["protocol"] == protocol]
-        metrics = [each for each in sweep.shown if _applies(each.name, protocol, [row for _, row in own])]
+    for protocol in dict.fromkeys(cell.protocol for cell in sweep.cells):
+        cells = [cell for cell in sweep.cells if cell.protocol == protocol]
+        own = list(filter(cells[0].has, sweep.shown))
+        if sweep.chosen and not own:
+            continue
+        metrics = [each for each in own if _applies(each, cells, sweep.rows)]
         # Where one cell searches a key, the reader wants the others' values beside its choice.
-        searched = {key: None for cell, _ in own for key in (cell.search.space if cell.search else ())}
-        lines = [_line(cell, row, metrics, [*cell.axes, *searched]) for cell, row in own]
+        searched = {key: None for cell in cells for key in cell.searched}
+        lines = [
+            _line(
+                sweep.manifest.cells[cell.number], sweep.rows[cell.number], metrics, [*cell.axes, *searched]
+            )
+            for cell in cells
+        ]
         figures = [*(each.heading for each in metrics), "n"]
-        yield Block(f"protocol: {protocol}", figures, lines, metrics=metrics)
+        best = f"best {cells[0].lead.heading} of the complete cells on its problem"
+        yield Block(f"protocol: {protocol}", figures, lines, best, metrics, cells)
 
 
-def _applies(name: str, protocol: str, rows: Sequence[Row]) -> bool:
-    if name == "tau":
-        return protocol == "tasks"
-    return name in STANDARD or any(pd.notna(row[f"{name}_mean"]) for row in rows)
+def _applies(each: Metric, cells: Sequence[CellResults], rows: Sequence[Row]) -> bool:
+    if each.name == "tau":
+        return any(cell.has_mean_curve for cell in cells)
+    if each.leads or (each.built_in and each.name in STANDARD):
+        return True
+    return any(pd.notna(rows[cell.number][f"{each.name}_mean"]) for cell in cells)
 
 
 def point_blocks(sweep: SweepResults) -> Iterator[Block]:
@@ -82,7 +96,9 @@ def point_blocks(sweep: SweepResults) -> Iterator[Block]:
     for cell, history in sweep.histories.items():
         further = [each.validation for each in sweep.chosen if each.validation not in history.objectives]
         further = [name for name in further if any(pd.notna(point.mean(name)) for point in history.points)]
-        lines = [_point_line(history, number, further) for number in history.order()]
+        lines = [
+            _point_line(history, number, further, sweep.manifest.cells[cell]) for number in history.order()
+        ]
         marks = printable(sweep.summary["notes"][cell])
         lines[:1] = [replace(top, notes="; ".join(filter(None, [top.notes, marks]))) for top in lines[:1]]
         best = "the chosen point" if history.finished else "the best point so far"
@@ -91,13 +107,14 @@ def point_blocks(sweep: SweepResults) -> Iterator[Block]:
         yield Block(f"search: {history.title(cell)}", figures, lines, best)
 
 
-def _point_line(history: History, number: int, further: Sequence[str]) -> Line:
+def _point_line(history: History, number: int, further: Sequence[str], cell: CellEntry) -> Line:
     point, objectives = history.points[number], len(history.search.maximize)
     values = [*(history.figures(point) or [math.nan] * objectives), *map(point.mean, further)]
     lower = history.lower_figures(point)
     values += lower.values()
     names = [*history.objectives, *further, *(name.rpartition("@")[0] for name in lower)]
-    scores = [spread(value, form=metric(name).form) for name, value in zip(names, values, strict=True)]
+    forms = [metric(name, cell.metrics).form for name in names]
+    scores = [spread(value, form=form) for value, form in zip(values, forms, strict=True)]
     notes = "Pareto front" if objectives > 1 and number in history.front else ""
     return Line(
         variant=None,

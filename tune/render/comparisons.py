@@ -10,9 +10,12 @@ from typing import Any
 import pandas as pd
 
 from seqml.protocols.metrics import FASTEST_TAU, MEASURABLE_LENGTHS
+from tune.analysis.baseline import standing
+from tune.analysis.cell_results import CellResults
 from tune.analysis.decay import RESAMPLES
 from tune.analysis.frames import Row
 from tune.analysis.power import CHANCE, SEEDS
+from tune.analysis.primary import metric_of
 from tune.analysis.published import CREDIT, REASONS, reasons_in, reasons_text
 from tune.analysis.statistics import HIGHER, LATER_COLUMNS, LEAST_SEEDS, LEVEL, LOWER, UNCLEAR
 from tune.analysis.sweep_results import SweepResults
@@ -34,12 +37,18 @@ def beside_summary(sweep: SweepResults) -> list[Table]:
     return [*primary(sweep), *differences(sweep), *published(sweep)]
 
 
+def primary_rows(sweep: SweepResults) -> list[Row]:
+    """As all rows here, each has its `Metric` in place of the name."""
+    pairs = zip(sweep.primary.to_dict("records"), sweep.manifest.primary, strict=True)
+    return [row | {"metric": metric_of(entry, sweep.cells)} for row, entry in pairs]
+
+
 def primary(sweep: SweepResults) -> Iterator[Table]:
-    if rows := sweep.primary.to_dict("records"):
+    if rows := primary_rows(sweep):
         columns = [
             _words(rows, "cells"),
             _words(rows, "against"),
-            ("metric", "l", [metric(row["metric"]).heading for row in rows]),
+            ("metric", "l", [row["metric"].heading for row in rows]),
             _figures(rows, "pairs", lambda row: str(row["pairs"]) * any(each["pairs"] > 1 for each in rows)),
             *_test(rows),
         ]
@@ -50,10 +59,14 @@ def primary(sweep: SweepResults) -> Iterator[Table]:
 def differences(sweep: SweepResults) -> Iterator[Table]:
     if "baseline" not in sweep.summary:
         return
-    rows = [row | {"name": cell.name} for cell, row in zip(sweep.cells, sweep.rows, strict=True)]
     several = sweep.summary["baseline"].nunique() > 1
-    for each in tested(sweep.shown):
-        own = [_difference(row, each, first=each == tested(sweep.shown)[0]) for row in rows]
+    shown = tested(sweep.shown)
+    for each in shown:
+        own = [
+            _difference(cell, row, each, first=each == next(filter(cell.has, shown)))
+            for cell, row in zip(sweep.cells, sweep.rows, strict=True)
+            if cell.has(each)
+        ]
         if own := [row for row in own if _text(row["verdict"]) not in ("", "baseline")]:
             columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several, *_test(own)]
             title = f"{each.heading} minus the baseline's ({label(None, sweep.manifest.baseline)})"
@@ -67,14 +80,14 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
             yield from_columns(title, columns, caption)
 
 
-def _difference(row: Row, each: Metric, *, first: bool) -> Row:
-    """Why a cell is not compared at all stands in its verdict on ACC, and is shown in the first table."""
+def _difference(cell: CellResults, row: Row, each: Metric, *, first: bool) -> Row:
+    """Why a cell is not compared at all is shown in its first table."""
     parts = "diff", "low", "high", "p_holm", "verdict", *LATER_COLUMNS
     own = {part: row[f"{each.name}_{part}"] for part in parts}
-    if pd.isna(row["acc_diff"]):
-        own["verdict"] = row["acc_verdict"] if first else None
+    if pd.isna(row[f"{cell.lead.name}_diff"]):
+        own["verdict"] = row[standing(cell)] if first else None
     caveats = row.get(f"{each.name}_caveats", row["caveats"])
-    return row | own | {"metric": each.name, "n": row["paired_n"], "caveats": caveats}
+    return row | own | {"name": cell.name, "metric": each, "n": row["paired_n"], "caveats": caveats}
 
 
 def _by_key(rows: Sequence[Row], column: str) -> str:
@@ -87,10 +100,8 @@ def _by_key(rows: Sequence[Row], column: str) -> str:
 
 def _caption(sweep: SweepResults, rows: Sequence[Row], family: str) -> list[str]:
     """`family` says what p is corrected for."""
-    metrics = dict.fromkeys(metric(row["metric"]) for row in rows)
-    margins = [
-        f"±{own:g} of {each.heading}" for each in metrics if (own := sweep.manifest.margin_of(each.name))
-    ]
+    metrics = dict.fromkeys(row["metric"] for row in rows)
+    margins = [f"±{own:g} of {each.heading}" for each in metrics if (own := sweep.manifest.margin_of(each))]
     equivalence = (
         f"“p equiv.” is of two one-sided tests that the difference lies within {' or '.join(margins)}, "
         "and is corrected likewise."
@@ -119,7 +130,9 @@ def effects_add_nothing(sweep: SweepResults) -> bool:
 def effects(sweep: SweepResults) -> Iterator[Table]:
     rows = sweep.effects.to_dict("records")
     for each in tested(sweep.shown):
-        if own := list(_given_once([row for row in rows if row["metric"] == each.name])):
+        protocols = {cell.protocol for cell in sweep.cells if cell.has(each)}
+        having = [row for row in rows if row["metric"] == each.name and row["protocol"] in protocols]
+        if own := [row | {"metric": each} for row in _given_once(having)]:
             keys = ["protocol"] * (sweep.effects["protocol"].nunique() > 1) + ["key", "from", "to", "given"]
             columns = [
                 *(_words(own, key) for key in keys),
@@ -151,10 +164,11 @@ def _given_once(rows: Sequence[Row]) -> Iterator[Row]:
 
 
 def orders(sweep: SweepResults) -> Iterator[Table]:
-    if rows := [row for row in sweep.orders.to_dict("records") if metric(row["metric"]) in sweep.shown]:
+    every = [row | {"metric": metric(row["metric"])} for row in sweep.orders.to_dict("records")]
+    if rows := [row for row in every if row["metric"] in sweep.shown]:
         columns = [
             _words(rows, "cells"),
-            ("metric", "l", [metric(row["metric"]).heading for row in rows]),
+            ("metric", "l", [row["metric"].heading for row in rows]),
             _figures(rows, "orders", lambda row: str(row["orders"])),
             _figures(rows, "mean", lambda row: spread(row["mean"], row["std"], _form(row))),
             _figures(rows, "range", lambda row: _range(row, "least", "most")),
@@ -205,7 +219,7 @@ def published(sweep: SweepResults) -> Iterator[Table]:
         for cell, row in zip(sweep.cells, sweep.rows, strict=True)
         if pd.notna(row.get("published_table"))
     ]
-    names = [each.name for each in sweep.shown if each.name in ("acc", "bwt")]
+    names = [each.name for each in sweep.shown if each.built_in and each.name in ("acc", "bwt")]
     if not rows or not names:
         return
     reasons = [reasons_in(_text(row["incomparable"])) for row in rows]
@@ -264,7 +278,7 @@ def _range(row: Row, low: str, high: str) -> str:
 
 
 def _form(row: Row) -> str:
-    return metric(row.get("metric", "tau")).form
+    return row["metric"].form if "metric" in row else ".2f"
 
 
 def _text(value: Any) -> str:

@@ -28,7 +28,7 @@ Placed = dict[Hashable, tuple[Line, dict[Hashable, tuple[Line, CellResults]]]]
 
 def summary_tables(sweep: SweepResults) -> Iterator[Table]:
     for block in blocks(sweep):
-        cells = [cell for cell in sweep.cells if block.title.endswith(cell.protocol)]
+        cells = block.cells
         for part in block.parts(MOST_METRICS // 2 if _place(block, cells)[0] else MOST_METRICS):
             yield _summary(part, cells, sweep.rows)
 
@@ -68,7 +68,8 @@ def _summary(block: Block, cells: Sequence[CellResults], rows: Sequence[Row]) ->
     spans = [
         (count(group, "shot") if key == "shots" else show(group), len(block.figures)) for group in groups
     ]
-    caption = ["Test classes. Mean ± sample standard deviation over n seeds."]
+    scored = "Test classes" if cells[0].lead.built_in else "Test scores"
+    caption = [f"{scored}. Mean ± sample standard deviation over n seeds."]
     caption += ["Bold: the best of the complete cells on one problem."] if bold else []
     caption += ["All cells: " + "; ".join(everywhere) + "."] if everywhere else []
     return Table(
@@ -93,7 +94,7 @@ def _labels(block: Block) -> tuple[list[str], list[list[str]]]:
 
 def _place(block: Block, cells: Sequence[CellResults]) -> tuple[str | None, Placed]:
     """The key whose values stand side by side, if there is one, and the rows."""
-    for key in SIDE_BY_SIDE:
+    for key in SIDE_BY_SIDE if cells[0].lead.built_in else ():
         if placed := _side_by_side(block, cells, key):
             return key, placed
     return None, {cell: (line, {None: (line, cell)}) for line, cell in zip(block.lines, cells, strict=True)}

@@ -84,7 +84,13 @@ def as_told(score: Score | None, maximize: Sequence[str]) -> Score:
     if score is None:
         return [WORST] * len(maximize)
     floorless = [name == "-val_tau" or metric(signed(name)[0]).own for name in maximize]
-    return [math.asinh(value) if squeeze else value for value, squeeze in zip(score, floorless, strict=True)]
+    pairs = zip(score, floorless, strict=True)
+    return [math.asinh(value) if squeeze else _above_worst(value) for value, squeeze in pairs]
+
+
+def _above_worst(value: float) -> float:
+    """No built-in figure is below -100, but a user's metric of the same name may be."""
+    return value if value >= -100 else math.asinh(value + 100) - 100
 
 
 def create_study(signs: Iterable[int], **options: Any) -> optuna.Study:

@@ -41,6 +41,7 @@ def live_tables(out: str, name: str) -> bytes:
         name=name,
         findings=list(findings(sweep)),
         cautions=list(cautions(sweep)),
+        metrics=sweep.metrics,
         tables=[table.first(MOST_ROWS) for table in tables if table.rows],
         cut=any(len(table.rows) > MOST_ROWS for table in tables),
     )

@@ -73,11 +73,12 @@ def trial(service: TheService, name: str, trial_id: str) -> Response:
         faults=faults,
         figures=[
             (each.heading, f"{value:z{each.form}}")
-            for each in metrics_among(figures)
+            for each in metrics_among(figures, cell.metrics)
             if (value := figures.get(each.name)) is not None
         ],
         charts=drawn[:MOST_CHARTS],
         undrawn=len(drawn[MOST_CHARTS:]),
+        expects_matrix=cell.metrics is None,
         matrix=_matrix(scores["matrix"], settings.get("domains")) if scores.get("matrix") else None,
         settings={key: printable(show(value)) for key, value in settings.items() if value is not None}
         | {"seed": entry.seed},

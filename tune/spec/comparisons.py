@@ -8,7 +8,7 @@ from pydantic import Field
 from seqml.config.fields import Settings, choices, validate
 from seqml.config.keys import flatten
 from seqml.errors import InputError
-from tune.records.metrics import BUILT_IN, metric
+from tune.records.metrics import BUILT_IN, Stated, metric
 from tune.spec.origin import at
 
 MAX_PRIMARY = 100
@@ -21,7 +21,8 @@ class Primary:
 
     cells: dict[str, Any]
     against: dict[str, Any]
-    metric: str
+    metric: str | None
+    """None for the leading one."""
 
 
 class _Margin(Settings):
@@ -40,19 +41,19 @@ def read_primary(section: Any, baseline: dict[str, Any]) -> list[Primary]:
 def _primary(entry: Any, baseline: dict[str, Any]) -> Primary:
     if isinstance(entry, dict):
         cells = dict(entry)
-        against, name = cells.pop("against", baseline), cells.pop("metric", "acc")
+        against, name = cells.pop("against", baseline), cells.pop("metric", None)
         if cells and isinstance(against, dict):
             if not against:
                 raise InputError(
                     f"primary: without a baseline, a comparison needs `against`, as in {EXAMPLE}"
                 )
             sides = flatten(cells, "primary."), flatten(against, "primary.against.")
-            return Primary(*sides, _metric(name, "primary"))
+            return Primary(*sides, None if name is None else _metric(name, "primary"))
     raise InputError(f"primary: a comparison should look like {EXAMPLE}; got {entry!r:.80}")
 
 
 def read_margin(section: Any) -> float | dict[str, float]:
-    """In points for every accuracy, or for each of some metrics in its own unit."""
+    """One in the unit of the leading metric, or one for each of some metrics."""
     if not isinstance(section, dict):
         return validate(_Margin, {"margin": section}).margin
     with at("margin"):
@@ -70,7 +71,6 @@ def _metric(name: Any, where: str) -> str:
     return name
 
 
-def no_such_metric(name: str, where: str) -> InputError:
-    return InputError(
-        f"{where}: the cells have no metric {name!r:.80}. {choices(name.lower(), [*BUILT_IN, 'acc.DOMAIN'])}"
-    )
+def no_such_metric(name: str, where: str, stated: Stated = None) -> InputError:
+    advice = choices(name.lower(), stated or [*BUILT_IN, "acc.DOMAIN"])
+    return InputError(f"{where}: the cells have no metric {name!r:.80}. {advice}")

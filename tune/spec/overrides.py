@@ -90,7 +90,8 @@ def apply(document: dict[str, Any], place: Place, value: Any) -> None:
 
 def _locate(document: dict[str, Any], key: str) -> Place:
     section, _, rest = key.partition(".")
-    if is_setting(key):  # It goes to the section that decides it.
+    if is_setting(key) or (key.isidentifier() and key not in SECTIONS and _has_own_protocol(document)):
+        # It goes to the section that decides it.
         if dotted(key) in document.get("search", {}).get("space", {}):
             return ("search", "space", dotted(key))
         return ("grid" if dotted(key) in document.get("grid", {}) else "trial", dotted(key))
@@ -116,6 +117,12 @@ def _locate(document: dict[str, Any], key: str) -> Place:
     if part in ("grid", "search"):
         return (section, name, part, *_within(part, key))
     return (section, name, *_within("trial", rest))
+
+
+def _has_own_protocol(document: dict[str, Any]) -> bool:
+    """Whether it names a user's protocol, whose keys only the plan knows."""
+    bodies = [document.get("trial", {}), document, *document.get("variants", {}).values()]
+    return any(":" in str(each.get("protocol")) for body in bodies for each in (body, body.get("grid", {})))
 
 
 def _within(section: str, key: str) -> Place:

@@ -31,25 +31,19 @@ Points = Annotated[int, Field(strict=True, ge=1, le=MAX_TRIALS)]
 
 
 def objective_choices(name: str) -> str:
-    known = ["-" * (each.direction < 0) + each.validation for each in BUILT_IN.values()]
+    known = [each.objective for each in BUILT_IN.values()]
     return f"{choices(name, [*known, 'val_acc.DOMAIN'])} A figure of your own needs a method with metrics()."
 
 
 def _objectives(value: Any) -> list[Any]:
-    """Whether a cell has them is for the plan to say."""
+    """Whether a cell has them, and which way they point, is for the plan to say."""
     objectives = value if isinstance(value, list | tuple) and value else [value]
     for objective in objectives:
         if not isinstance(objective, str):
             raise ValueError(f"there is no such objective. {objective_choices(str(objective))}")
         name, sign = signed(objective)
-        found = metric(name)
-        if found.own and (name in NO_FIGURES or is_fit_detail(name) or not re.fullmatch(r"\w+", name)):
+        if metric(name).own and (name in NO_FIGURES or is_fit_detail(name) or not re.fullmatch(r"\w+", name)):
             raise ValueError(f"there is no such objective. {objective_choices(name)}")
-        advised = "-" * (min(sign, found.direction) < 0) + found.validation
-        if name != found.validation:
-            raise ValueError(f"a search sees validation classes only. Write {advised}")
-        if objective != advised:
-            raise ValueError(f"lower is better for {name}. Write {advised}: a leading minus minimises")
         if sign < 0 and name in objectives:
             raise ValueError(f"lists both {name} and {objective}")
     return list(objectives)
@@ -61,7 +55,10 @@ class Search(Settings):
     trials: Points | None = None
     batch: Points = 4
     seed: Seed = 0
-    maximize: Annotated[tuple[str, ...], BeforeValidator(_objectives), Distinct] = ("val_acc",)
+    maximize: Annotated[tuple[str, ...], BeforeValidator(_objectives), Distinct] = Field(
+        (), validate_default=False
+    )
+    """The plan gives a search that names none its cell's leading metric."""
     final_seeds: Annotated[tuple[Seed, ...], Distinct] = ()
     halving: Halving | None = None
 

@@ -64,7 +64,7 @@ def section_advice(document: dict[str, Any]) -> dict[str, str]:
     sampler = _SAMPLERS.get(method)
     advice = {
         "parameters": "Move its keys to `search.space`." if sampler else "Rename it to `grid`.",
-        "metric": "Remove it. A search maximises val_acc, or what `search.maximize` names.",
+        "metric": "Remove it. A search goes by the leading metric, or by what `search.maximize` names.",
         "run_cap": "Move its value to `search.trials`." if sampler else "Remove it. A grid runs every cell.",
         "early_terminate": "Remove it. Every trial runs to its end.",
         "defaults": "Remove it. A sweep is one file, whose shared settings go under `trial`.",

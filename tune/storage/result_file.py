@@ -82,7 +82,8 @@ class ResultFile(BaseModel, strict=True):
                 record[key] = clipped(record[key], most)
         try:
             file = cls.model_validate(record | {"folder": folder})
-            return file if file.summary.status != "done" or file.metrics["acc"] is not None else None
+            leading = next(iter(file.metrics.values()), None)
+            return file if file.summary.status != "done" or leading is not None else None
         except files.MALFORMED:
             return None
 

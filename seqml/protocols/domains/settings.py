@@ -1,6 +1,6 @@
 """The settings of `protocol: domains`, and the stages and evaluations that follow from them."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
@@ -18,7 +18,7 @@ from seqml.methods.base import Method
 from seqml.methods.memory import MemoryOptions
 from seqml.protocols.data_checks import check_episodes
 from seqml.protocols.episodic import IMAGES, PIXELS, EpisodicConfig, check_size
-from seqml.protocols.staged import Datasets, Stage
+from seqml.protocols.staged import UNNAMED, Datasets, Stage
 
 START, LEARN, END = "start", "learn", "end"
 """A stage's name is one of these, with a domain's position. The last is the method's `end_domain`."""
@@ -115,6 +115,22 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
             for n in positions
             if n is not None
         }
+
+    def metrics(self, scored: Sequence[str] = ()) -> dict[str, int]:
+        metrics = {"acc": 1, "worst_acc": 1, **{f"acc.{name}": 1 for name in self.domains}}
+        if self.ordered:
+            metrics["learning_acc"] = 1
+        if self.ordered and len(self.domains) > 1:
+            metrics["bwt"] = 1
+            if self.score_every == 1:
+                metrics["forgetting"] = -1
+            if self.forward:
+                metrics["fwt"] = 1
+        if self.unseen:
+            metrics["unseen_acc"] = 1
+        if self.definition("method").metrics is not Method.metrics:
+            metrics[UNNAMED] = 1
+        return metrics
 
     @property
     def datasets(self) -> tuple[str, ...]:

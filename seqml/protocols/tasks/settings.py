@@ -1,6 +1,6 @@
 """The settings of `protocol: tasks`."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
@@ -55,6 +55,14 @@ class TasksConfig(EpisodicConfig):
         return {
             (part, run): None for part in scored([datasets[self.dataset]]) for run in range(self.eval_runs)
         }
+
+    def metrics(self, scored: Sequence[str] = ()) -> dict[str, int]:
+        metrics = {"acc": 1, "learning_acc": 1, "worst_acc": 1}
+        if self.eval_length >= 2:
+            metrics |= {"bwt": 1, "forgetting": -1}
+        if self.eval_length >= 3:
+            metrics["tau"] = 1
+        return metrics
 
     def standardised(self) -> Self:
         images = self.eval_ways * (self.eval_shots + self.eval_queries)

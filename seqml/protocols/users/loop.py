@@ -49,6 +49,8 @@ class UsersProtocol(StagedProtocol):
             wanted = f"score()[{name!r}] should be one number"
             number = math.nan if value is None else _number(value, wanted).item()
             metrics[name] = number if math.isfinite(number) else None
+        if "lower_is_better" in vars(self.own):
+            raise InputError("protocol: set lower_is_better on the class, since the plan reads it there")
         if not set(lower := self._kind.lower_is_better) <= metrics.keys():
             raise InputError(
                 f"protocol: lower_is_better should be a list of score()'s metrics, {list(metrics)}; "

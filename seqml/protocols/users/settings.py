@@ -1,16 +1,17 @@
 """The settings of a user's protocol, which are the fields of its `Options`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from seqml.config.fields import Options
 from seqml.config.keys import DATA, PARTS
 from seqml.errors import InputError
-from seqml.protocols.staged import Datasets, ProtocolConfig, Stage, StagedProtocol
+from seqml.protocols.staged import UNNAMED, Datasets, ProtocolConfig, Stage, StagedProtocol
 
 TABLE_COLUMNS = {"trial_id", "variant", "seed", "status", "seconds", "code", "device", "notes", "n"}
 TABLE_COLUMNS |= {"cell", "point", "reported", "pareto", "chosen", "complete", "best", "sweep"}
-RESERVED_KEYS = {"protocol", "augment", "error", *PARTS, *DATA, *TABLE_COLUMNS}
+TABLE_COLUMNS |= {"protocol", "rung", "error_message"}
+RESERVED_KEYS = {"augment", "error", "order", "baseline", "family", "caveats", *PARTS, *DATA, *TABLE_COLUMNS}
 
 
 class UsersConfig(ProtocolConfig):
@@ -25,6 +26,14 @@ class UsersConfig(ProtocolConfig):
 
     def stages(self, datasets: Datasets) -> list[Stage]:
         return [Stage("training", reads=[])]
+
+    def metrics(self, scored: Sequence[str] = ()) -> dict[str, int]:
+        lower = self.definition("protocol").lower_is_better
+        if not (isinstance(lower, list | tuple | set) and all(isinstance(name, str) for name in lower)):
+            raise InputError(
+                f"protocol: lower_is_better should be a list of score()'s metrics; got {lower!r:.80}"
+            )
+        return {name: -1 if name in lower else 1 for name in scored or [UNNAMED, *sorted(lower)]}
 
     def protocol_class(self) -> type[StagedProtocol]:
         from seqml.protocols.users.loop import UsersProtocol

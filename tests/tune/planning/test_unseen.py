@@ -6,7 +6,6 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
-from seqml.checks import check_data
 
 import tune
 from seqml import InputError
@@ -22,7 +21,7 @@ SEVEN = class_files("abcdefg", count=4)
 
 def check(domains, unseen, data=None, size=8):
     config = resolve(DOMAINS | {"domains": domains, "unseen": [unseen], "image_size": size})
-    check_data(config, {name: load(name, size, data) for name in config.datasets})
+    config.fitted({name: load(name, size, data) for name in config.datasets})
 
 
 def test_another_split_of_a_domain_is_refused(cli):

@@ -18,6 +18,7 @@ from tests.tune.render.test_report import Page
 from tests.tune.sweeps import DOMAINS, scoring, scripted, sweep_of
 from tune.analysis.cell_results import CellResults
 from tune.analysis.leaders import rankings
+from tune.records.metrics import BUILT_IN
 from tune.records.results import StoredResult
 from tune.render.paper_layout import summary_tables
 from tune.render.report.findings import cautions, findings
@@ -177,8 +178,10 @@ def made_up(scores):
     for shots, problem in enumerate(scores):
         for lr, row in enumerate(problem):
             done = {n: replace(StoredResult("0"), metrics={"acc": acc}) for n, acc in enumerate(row)}
-            settings = {"protocol": "domains", "lr": lr, "shots": shots}
-            yield CellResults(0, [], ["lr"], settings, ["lr", "shots"], done=done, complete=True)
+            settings = {"protocol": "domains", "domains": ["a"], "lr": lr, "shots": shots}
+            yield CellResults(
+                0, [], ["lr"], settings, ["lr", "shots"], done=done, complete=True, metrics=BUILT_IN
+            )
 
 
 def test_a_leader_among_equal_cells_is_seldom_called_clear():

@@ -172,7 +172,7 @@ def test_every_kind_of_space(out, runner):
 
 def cell_search(search, objective):
     """The points that a sampler proposes, without trials or a store."""
-    sampler, points, scores = Sampler(search), [], []
+    sampler, points, scores = Sampler(search.model_copy(update={"maximize": ("val_acc",)})), [], []
     while len(points) < search.budget:
         points.append(next(draw for draw in sampler.draws(points, scores) if draw not in points))
         scores.append(objective(**points[-1]))

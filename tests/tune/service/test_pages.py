@@ -8,7 +8,7 @@ import pytest
 
 import tune
 from tests.tune.service.serving import ODD
-from tests.tune.sweeps import DOMAINS, scripted, sweep_of
+from tests.tune.sweeps import DOMAINS, real, scripted, sweep_of
 from tune.analysis.sweep_results import read_results
 from tune.records.status import Counts, Running, Status
 from tune.service import editor, listing, results_pages, trial_page
@@ -46,6 +46,16 @@ def test_a_trials_page_has_its_result_and_keeps_text_as_text(front, out, runner)
     (Store(out).trial(done).path / "scores.json").write_text("{")
     assert "scores.json is damaged" in front.http.get(f"/sweeps/s/trials/{done}").text
     assert front.http.get("/sweeps/s/trials/abcd").status_code == 404
+
+
+def test_the_pages_of_a_users_protocol_have_its_metrics(front, out, runner, examples):
+    runner.trial = real
+    [trial] = tune.sweep(sweep_of({"protocol": "sine:Sine", "steps": 1})).trials.to_dict("records")
+    page = front.http.get(f"/sweeps/s/trials/{trial['trial_id']}").text
+    assert f"<dt>error</dt><dd>{trial['error']:.4g}</dd>" in page
+    assert '<section id="matrix" class="card" hidden>' in page
+    for part in ("tables", "list/trials", "list/cells"):
+        assert f">{trial['error']:.4g}<" in front.http.get(f"/sweeps/s/{part}").text
 
 
 def test_a_list_of_ten_thousand_is_filtered_sorted_and_paged():

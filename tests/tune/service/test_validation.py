@@ -19,6 +19,13 @@ from seqml.methods.sequential import Sequential
 Path(__file__).with_suffix(".ran").touch()
 class Mine(Sequential): ...
 """
+PROTOCOL = """\
+import seqml
+class Mine(seqml.Protocol):
+    def steps(self): return 1
+    def step(self): return 0
+    def score(self, split): return {"gain": 1}
+"""
 
 
 @pytest.fixture
@@ -164,3 +171,15 @@ def test_files_and_models_come_from_the_servers_folders_alone(lab, pretrained):
                 submit(**{key: name})
     with pytest.raises(InputError, match=r"'config\.json' leads outside"):
         submit("leaky")
+
+
+def test_a_protocol_is_vetted_as_a_method_is(lab):
+    source = METHOD.replace("class Mine(Sequential): ...", PROTOCOL)
+    for module in ("methods/allowed", "path/on_path"):
+        (lab.root / f"{module}.py").write_text(source)
+    for methods in (None, "methods"):
+        for sweep, overrides in list(everywhere("protocol", "domains", "on_path:Mine"))[:-1]:
+            with pytest.raises(InputError, match=r"^protocol: .*(does not import|is not in this server's)"):
+                lab.submit(sweep, overrides, methods=methods)
+    assert lab.ran() == []
+    assert lab.submit({"trial": {"protocol": "allowed:Mine"}}, methods="methods").trials == 1

@@ -1,12 +1,13 @@
 """What a reader should know first, in sentences. None depends on the order of the sweep file."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import stdev
 
 import pandas as pd
 
-from tune.analysis.baseline import BASELINE_INCOMPLETE
+from tune.analysis.baseline import BASELINE_INCOMPLETE, standing
 from tune.analysis.cell_results import caveats
 from tune.analysis.contrasts import MOST_VALUES, Contrast, Contrasts
 from tune.analysis.frames import Row
@@ -20,20 +21,20 @@ from tune.analysis.statistics import (
     LOWER,
     UNCLEAR,
     Difference,
+    rounded,
     tied,
 )
 from tune.analysis.sweep_results import SweepResults
-from tune.records import metrics
 from tune.records.metrics import Metric, tested
 from tune.records.wording import count, label, p_text, printable, show, spread
-from tune.render.comparisons import needed_text, verdict_text
+from tune.render.comparisons import needed_text, primary_rows, verdict_text
 
 MOST_NAMED, MOST_SENTENCES = 5, 12
 EQUAL = "equal on every seed"
 
 
 def findings(sweep: SweepResults) -> Iterator[str]:
-    yield from _at_most([_primary(row) for row in sweep.primary.to_dict("records")], "primary comparison")
+    yield from _at_most([_primary(row) for row in primary_rows(sweep)], "primary comparison")
     yield from _at_most([_leader(each) for each in rankings(sweep.cells)], "problem")
     yield from _at_most(sorted(_choices(sweep)), "searched cell")
     yield from _against_baseline(sweep)
@@ -68,7 +69,7 @@ def cautions(sweep: SweepResults) -> Iterator[str]:
 
 
 def _primary(row: Row) -> str:
-    own = metrics.metric(row["metric"])
+    own = row["metric"]
     opening = printable(f"Primary comparison, {row['cells']} against {row['against']} in {own.heading}")
     if pd.isna(row["diff"]):
         return f"{opening}: {row['verdict']}."
@@ -86,13 +87,13 @@ def _p(p: float) -> str:
 
 
 def _leader(ranking: Ranking) -> str:
-    top, *level = ranking.first
+    (top, *level), metric = ranking.first, ranking.metric
     where = f"On the problem with {ranking.problem}: " * bool(ranking.problem)
     over = f", averaged over {ranking.orders} domain orders," * (ranking.orders > 1)
     if ranking.size == 1:
-        return f"{where}ACC{over} is {_acc(top)} for {top.name}."
+        return f"{where}{metric.heading}{over} is {_mean(top, metric)} for {top.name}."
     among = count(ranking.size, "configuration" if over else "cell")
-    opening = f"{where}The highest mean ACC of {among}{over} is"
+    opening = f"{where}The {metric.best} mean {metric.heading} of {among}{over} is"
     if level:
         same = all(
             each.scores.keys() == top.scores.keys()
@@ -100,24 +101,25 @@ def _leader(ranking: Ranking) -> str:
             for each in level
         )
         names = _some([each.name for each in ranking.first])
-        return f"{opening} {top.mean:.2f}, a tie between {names}{f', which are {EQUAL}' * same}."
+        return f"{opening} {top.mean:{metric.form}}, a tie between {names}{f', which are {EQUAL}' * same}."
     second, lead = ranking.rest[0], ranking.leads[0]
-    opening += f" {_acc(top)}, for {top.name}. Next is {second.name}, with {_acc(second)}"
+    opening += f" {_mean(top, metric)}, for {top.name}. Next is {second.name}, with {_mean(second, metric)}"
     if others := sum(tied(each.mean, second.mean) for each in ranking.rest[1:]):
         opening += f" (tied with {others:,} more)"
     if lead is None:
         return f"{opening}. They have no seed in common, so the lead is not tested."
     shared = f" on the {count(lead.n, 'seed')} that they share" * (top.scores.keys() != second.scores.keys())
-    test = _test(lead, ".2f", ranking.pairs, caveats([top.cells + second.cells]))
-    text = f"{opening}. The lead{shared} is {test}."
+    test = _test(lead, metric.form, ranking.pairs, caveats([top.cells + second.cells]))
+    gap, better = ("lead", HIGHER) if metric.direction > 0 else ("difference", LOWER)
+    text = f"{opening}. The {gap}{shared} is {test}."
     if len(ranking.rest) > 1 and ranking.beaten:
-        text += f" The leader is clearly higher than {ranking.beaten:,} of the other {len(ranking.rest):,}."
+        text += f" The leader is clearly {better} than {ranking.beaten:,} of the other {len(ranking.rest):,}."
     return text
 
 
-def _acc(contender: Contender) -> str:
+def _mean(contender: Contender, metric: Metric) -> str:
     scores = contender.scores.values()
-    return spread(contender.mean, stdev(scores)) if len(scores) > 1 else spread(contender.mean)
+    return spread(contender.mean, stdev(scores) if len(scores) > 1 else math.nan, metric.form)
 
 
 def _test(found: Difference, form: str, family: int, but: str | None) -> str:
@@ -159,8 +161,8 @@ def _against_baseline(sweep: SweepResults) -> Iterator[str]:
         return
     baseline = label(None, dict(sorted(sweep.manifest.baseline.items())))
     apart = ", corrected for each key apart" * (sweep.summary["family"].nunique() > 1)
-    stranded = sweep.summary["baseline"][sweep.summary["acc_verdict"].isin([BASELINE_INCOMPLETE])]
-    if len(stranded):
+    pairs = list(zip(sweep.cells, sweep.rows, strict=True))
+    if stranded := [row["baseline"] for cell, row in pairs if row.get(standing(cell)) == BASELINE_INCOMPLETE]:
         yield (
             f"The baseline is incomplete ({_some(sorted({*stranded}))}), which leaves "
             f"{count(len(stranded), 'complete cell')} without a comparison."
@@ -169,10 +171,10 @@ def _against_baseline(sweep: SweepResults) -> Iterator[str]:
         metric = each.name
         rows = [
             (_verdict(row, metric), cell.name, row[f"{metric}_diff"], _caveats(row, metric))
-            for cell, row in zip(sweep.cells, sweep.rows, strict=True)
-            if pd.notna(row[f"{metric}_diff"])
+            for cell, row in pairs
+            if cell.has(each) and pd.notna(row[f"{metric}_diff"])
         ]
-        rows.sort(key=lambda row: (-round(abs(row[2]), 6), row[1]))
+        rows.sort(key=lambda row: (-rounded(abs(row[2])), row[1]))
         parts = [
             f"{verdict} for {_some(named)}"
             for verdict, own in ((HIGHER, HIGHER), (LOWER, LOWER), ("no spread to test", CONSTANT))
@@ -200,11 +202,11 @@ def _caveats(row: Row, metric: str) -> str:
 
 def _effects(sweep: SweepResults) -> Iterator[str]:
     contrasts = Contrasts(sweep.cells)
-    compared = "baseline" in sweep.summary and sweep.summary["acc_diff"].count()
+    compared = "baseline" in sweep.summary and sweep.summary["paired_n"].count()
     if not contrasts.changes or (compared and len(contrasts.keys) == 1):
         return
     for each in tested(sweep.shown):
-        found = contrasts.of(each.name)
+        found = contrasts.of(each)
         if enough := [own for own in found if own.difference.n >= LEAST_SEEDS]:
             yield _effect(enough, each, len(found))
     if keys := sorted(contrasts.keys - contrasts.measured):

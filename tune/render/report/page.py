@@ -37,6 +37,7 @@ def render(sweep: SweepResults, pictures: Sequence[Picture], sweep_file: str) ->
         version=seqml.__version__,
         findings=list(findings(sweep)),
         cautions=list(cautions(sweep)),
+        metrics=sweep.metrics,
         tables=list(_tables(sweep)),
         pictures=pictures,
         failures=failures(sweep),
@@ -60,9 +61,10 @@ def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
             else:
                 yield table, None
 
-    fitted, unfitted = leading([cell for cell in sweep.cells if cell.protocol == "tasks"], MOST_FITS)
+    fitted, unfitted = leading([cell for cell in sweep.cells if cell.has_mean_curve], MOST_FITS)
     fits = list(decays(sweep.store, fitted, sweep.rows))
-    further = summary_tables(replace(sweep, chosen=tuple(each for each in sweep.metrics if not each.shown)))
+    unshown = tuple(each for each in sweep.metrics if not each.shown)
+    further = summary_tables(replace(sweep, chosen=unshown)) if unshown else ()
     searches = [plain_table(block) for block in point_blocks(sweep) if block.lines]
     hidden = len(searches) - MOST_SEARCHES
     yield from cut(summary_tables(sweep))

@@ -25,11 +25,10 @@ def failures(sweep: SweepResults) -> list[Failure]:
     """Trials that ended alike stand together, the commonest first."""
     names = [cell.name for cell in sweep.cells for _ in range(sweep.sizes[cell.number])]
     alike = defaultdict(list)
-    for name, trial in zip(
-        names, sweep.trials[["trial_id", "seed", "status", "error"]].itertuples(), strict=True
-    ):
-        if trial.status in ("failed", "diverged"):
-            alike[trial.status, str(trial.error)].append((trial.trial_id, f"{name}, seed {trial.seed}"))
+    rows = sweep.trials[["trial_id", "seed", "status", sweep.error_column]].itertuples(index=False)
+    for name, (trial_id, seed, status, error) in zip(names, rows, strict=True):
+        if status in ("failed", "diverged"):
+            alike[status, str(error)].append((trial_id, f"{name}, seed {seed}"))
     found = []
     kinds = sorted(alike.items(), key=lambda item: -len(item[1]))
     for (status, error), trials in kinds[:MOST_LISTED]:

@@ -18,6 +18,7 @@ from tune.render.report.figures.style import (
     AXIS,
     MOST_SERIES,
     Drawing,
+    axis_label,
     by_protocol,
     leading,
     left_out,
@@ -33,9 +34,10 @@ MOST_KEYS, MOST_LINES, MOST_VALUES, MOST_METRICS = 8, 12, 24, 4
 
 def draw(sweep: SweepResults) -> Iterator[Drawing]:
     for cells, suffix, mention in by_protocol(sweep):
-        if sum(bool(cell.done) for cell in cells) > 1 and any(cell.scores("bwt") for cell in cells):
+        with_bwt = any(cell.metric("bwt").built_in and cell.scores("bwt") for cell in cells)
+        if with_bwt and sum(bool(cell.done) for cell in cells) > 1:
             yield _trade_off(sweep.rows, cells, suffix, mention)
-        complete = [cell for cell in cells if cell.complete]
+        complete = [cell for cell in cells if cell.complete and cell.scores(cell.lead.name)]
         varying = values_of(complete)
         groups = {key: lines for key in varying if (lines := _lines(complete, key))}
         incomplete = left_out((cell.name for cell in cells if not cell.complete), "as incomplete")
@@ -96,11 +98,13 @@ def _against(
     suffix: str,
     mention: str,
 ) -> Drawing:
-    rows = sweep.rows
+    rows, first = sweep.rows, lines[0][0]
     caption = "Mean and standard deviation over seeds. Cells with the same marker are otherwise equal."
     if len(lines) > MOST_LINES:
-        caption += f" Of {len(lines):,} such sets, the {MOST_LINES} with the highest ACC."
-        lines = sorted(lines, key=lambda line: -fmean(rows[c.number]["acc_mean"] for c in line))[:MOST_LINES]
+        caption += (
+            f" Of {len(lines):,} such sets, the {MOST_LINES} with the {first.lead.best} {first.lead.heading}."
+        )
+        lines = sorted(lines, key=lambda line: -fmean(cell.merit for cell in line))[:MOST_LINES]
     values: list[Any] = list(dict.fromkeys(cell.swept[key] for line in lines for cell in line))
     numeric = all(type(value) in (int, float) for value in values)
     if numeric:
@@ -109,7 +113,8 @@ def _against(
         caption += f" Of {len(values):,} values, the first {MOST_VALUES}."
         values = values[:MOST_VALUES]
     places = {value: place for place, value in enumerate(values)}
-    metrics = [m.name for m in sweep.shown if any(cell.scores(m.name) for line in lines for cell in line)]
+    own = filter(first.has, sweep.shown)
+    metrics = [m.name for m in own if any(cell.scores(m.name) for line in lines for cell in line)]
     if len(metrics) > MOST_METRICS:
         caption += f" Of {len(metrics):,} metrics, the first {MOST_METRICS}."
         metrics = metrics[:MOST_METRICS]
@@ -122,8 +127,9 @@ def _against(
         ticks = [figure.fit(show(value), 2.2) for value in values]
         figure.grow(rows_of_panels * len(values) * (height(ticks) + 0.08))
     for metric, axes in zip(metrics, all_axes, strict=True):
+        unit = axis_label(first.metric(metric))
         lacking = (cell.name for line in lines for cell in line if not cell.scores(metric))
-        caption += left_out(lacking, f"where {printable(AXIS.get(metric, metric))} is drawn, for want of it")
+        caption += left_out(lacking, f"where {printable(unit)} is drawn, for want of it")
         for number, line in enumerate(lines):
             shown = sorted((c for c in line if c.swept[key] in places), key=lambda c: places[c.swept[key]])
             at = np.array([places[cell.swept[key]] for cell in shown])
@@ -137,10 +143,10 @@ def _against(
         if numeric:
             figure.grow(evenly(axes, ticks, 7 / columns - 1) / columns)
             across = figure.fit(key, 7 / columns - 1)
-            axes.set(xlabel=across, ylabel=figure.fit(AXIS.get(metric, metric), 1.7))
+            axes.set(xlabel=across, ylabel=figure.fit(unit, 1.7))
         else:
             axes.set_yticks(range(len(values)), ticks)
-            across = figure.fit(AXIS.get(metric, metric), 4.2 / columns)
+            across = figure.fit(unit, 4.2 / columns)
             axes.set(xlabel=across, ylim=(len(values) - 0.5, -0.5))
             axes.grid(axis="y", color="0.92")
         figure.grow((height([across]) - height([""])) / columns)

@@ -1,4 +1,4 @@
-"""`protocol: tasks`: accuracy along the sequence, and its decay."""
+"""Accuracy along a sequence of tasks, and its decay."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ MOST_CURVES = 12
 
 
 def draw(sweep: SweepResults) -> Iterator[Drawing]:
-    cells, omitted = leading([cell for cell in sweep.cells if cell.protocol == "tasks"], MOST_CURVES)
+    cells, omitted = leading([cell for cell in sweep.cells if cell.has_mean_curve], MOST_CURVES)
     means = {cell: run_curves(sweep.store, cell, "mean_curve") for cell in cells}
     curves = {cell: own for cell, own in means.items() if own is not None}
     if not curves:

@@ -1,5 +1,6 @@
 """What the figures share. No series is told from another by its colour alone."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from matplotlib.lines import Line2D
 
 from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
+from tune.records.metrics import Metric
 from tune.records.wording import printable
 from tune.render.report.figures.lettering import Sheet, height, inches
 from tune.render.report.figures.ticks import plain
@@ -40,6 +42,10 @@ class Drawing:
     title: str
     caption: str
     figure: Sheet
+
+
+def axis_label(metric: Metric) -> str:
+    return AXIS.get(metric.name, metric.name) if metric.built_in else metric.name
 
 
 def look(number: int, **changes: Any) -> dict[str, Any]:
@@ -97,7 +103,8 @@ def by_protocol(sweep: SweepResults) -> Iterator[tuple[list[CellResults], str, s
     """Each protocol's cells, and what its figures add to their file names and titles."""
     protocols = dict.fromkeys(cell.protocol for cell in sweep.cells)
     for protocol in protocols:
-        suffix, mention = (f"-{protocol}", f" ({protocol})") if len(protocols) > 1 else ("", "")
+        name = re.sub(r"\W", "-", protocol)
+        suffix, mention = (f"-{name}", f" ({protocol})") if len(protocols) > 1 else ("", "")
         yield [cell for cell in sweep.cells if cell.protocol == protocol], suffix, mention
 
 
@@ -116,15 +123,12 @@ def numbered(domains: Sequence[str]) -> str:
 
 def leading(cells: Sequence[CellResults], most: int) -> tuple[list[CellResults], str]:
     """The cells to draw, in their own order, and what the caption says of the others."""
-
-    def merit(cell: CellResults) -> tuple[bool, float]:
-        return cell.complete, sum(cell.scores("acc").values()) / len(cell.done)
-
     done = [cell for cell in cells if cell.done]
     omitted = left_out((cell.name for cell in cells if not cell.done), "with no trial done")
     if len(done) > most:
-        omitted = f" Of {len(done):,} cells, the {most} with the highest ACC.{omitted}"
-    chosen = set(sorted(done, key=merit, reverse=True)[:most])
+        lead = done[0].lead
+        omitted = f" Of {len(done):,} cells, the {most} with the {lead.best} {lead.heading}.{omitted}"
+    chosen = set(sorted(done, key=lambda cell: (cell.complete, cell.merit), reverse=True)[:most])
     return [cell for cell in done if cell in chosen], omitted
 
 

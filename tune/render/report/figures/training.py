@@ -58,7 +58,7 @@ def _values(cell: CellResults, curves: Mapping[str, Any]) -> Iterator[tuple[str,
     every = list(points(curves))
     ends = {point["domain"]: point["step"] for point in every}
     for point in every:
-        if cell.protocol == "tasks":
+        if "domains" not in cell.settings:
             place = point["total_step"]
         elif cell.ordered:
             place = 0.5 + point["domain"] + point["step"] / ends[point["domain"]]
@@ -86,8 +86,9 @@ def _curves(curves: dict[CellResults, dict[str, Array]], omitted: str, suffix: s
             logarithmic(axes)
     caption = "The training loss, as the mean over seeds."
     caption += " Below it is what methods report, for the cells that report it." * (len(names) > 1)
-    if next(iter(curves)).protocol == "tasks":
-        grid[-1].set_xlabel("Meta-training step")
+    first = next(iter(curves))
+    if "domains" not in first.settings:
+        grid[-1].set_xlabel("Meta-training step" if first.has_mean_curve else "Step")
         grid[-1].xaxis.set_major_locator(Spaced(integer=True))
     else:
         caption += _domains(grid, list(curves))

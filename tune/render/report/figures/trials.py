@@ -78,7 +78,7 @@ def _square(matrix: list[list[Any]]) -> Array:
 
 def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mention: str) -> Drawing:
     crowded = any(
-        not cell.ordered or (cell.protocol == "domains" and 3 < len(matrix) <= MOST_LABELLED)
+        not cell.ordered or ("domains" in cell.settings and 3 < len(matrix) <= MOST_LABELLED)
         for cell, matrix in means.items()
     )
     columns = 2 if crowded or len(means) in (1, 2, 4) else 3

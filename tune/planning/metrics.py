@@ -1,0 +1,85 @@
+"""Which metrics a trial will have, and so what a search may go by."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from seqml.config.fields import choices
+from seqml.errors import InputError
+from seqml.protocols.staged import UNNAMED, ProtocolConfig
+from seqml.runtime.rehearsal import check_parts
+from tune.records.metrics import OF_DOMAIN, Metric, Stated, metric, signed
+from tune.spec.search import objective_choices
+
+NEEDS = {
+    "forgetting": "It needs a sequence, and `score_every: 1`.",
+    "fwt": "It needs `forward: true`.",
+    "unseen_acc": "It needs `unseen` domains.",
+}
+UNREHEARSED = "The protocol cannot be tried on this machine, so its leading metric is not known."
+
+
+def stated_by(config: ProtocolConfig) -> Stated:
+    """Return the metrics of a user's protocol, whose names its rehearsal tells."""
+    if "protocol" not in config.plugins.sources:
+        return None
+    scored: list[str] = []
+    with suppress(InputError):  # The plan refuses it later, and `seqml train` shows the error itself.
+        scored = check_parts(config, {})
+    return config.metrics(scored)
+
+
+def leading(config: ProtocolConfig, stated: Stated) -> Metric | None:
+    """Return None if only a trial can tell."""
+    first = next(iter(stated or config.metrics()))
+    return None if first == UNNAMED else metric(first, stated)
+
+
+def has_metric(config: ProtocolConfig, stated: Stated, figure: str) -> bool:
+    wanted, names = metric(figure, stated), stated or config.metrics()
+    return wanted.name in names or (UNNAMED in names and not wanted.built_in)
+
+
+def objectives(written: Sequence[str], probes: Sequence[ProtocolConfig]) -> tuple[str, ...]:
+    """Return those that all of a cell's points have or, if none is written, that of the leading metric."""
+    stated = stated_by(probes[0])
+    lead = leading(probes[0], stated)
+    if not written:
+        return (lead.objective,) if lead else ()
+    kept = []
+    for objective in written:
+        name = signed(objective)[0]
+        if all(has_metric(probe, stated, name) for probe in probes):
+            kept.append(objective)
+        if objective in kept or stated is None:
+            _check_spelling(objective, metric(name, stated))
+    if not kept:
+        advice = f" Add {lead.objective}." if lead and stated is None else ""
+        raise InputError(f"search.maximize: {lacking('this cell has no', written, stated)}{advice}")
+    return tuple(kept)
+
+
+def _check_spelling(objective: str, found: Metric) -> None:
+    name, sign = signed(objective)
+    advised = f"-{found.validation}" if sign < 0 else found.objective
+    if name != found.validation:
+        seen = "classes" if found.built_in else "scores"
+        raise InputError(f"search.maximize: a search sees validation {seen} only. Write {advised}")
+    if objective != advised:
+        raise InputError(
+            f"search.maximize: lower is better for {name}. Write {advised}: a leading minus minimises"
+        )
+
+
+def lacking(who: str, written: Sequence[str], stated: Stated) -> str:
+    """Say what these objectives need. A name that seqml does not know may as well be misspelt."""
+    names = [signed(objective)[0] for objective in written]
+    first = metric(names[0])
+    if stated is not None:
+        advice = choices(names[0], [metric(name, stated).objective for name in stated])
+    elif first.own:
+        advice = objective_choices(names[0])
+    elif first.name.startswith(OF_DOMAIN):
+        advice = "Spell the domain as `domains` does."
+    else:
+        advice = NEEDS.get(first.name, "")
+    return f"{who} {' or '.join(names)}. {advice}".rstrip()
