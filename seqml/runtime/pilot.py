@@ -1,6 +1,7 @@
 """A pilot: a trial that times a few steps of each stage and a few evaluations, and skips the rest."""
 
 import json
+import math
 import resource
 import sys
 import time
@@ -115,11 +116,13 @@ class Pilot:
         """The first half of the steps that it takes are the warm-up. A GPU records a graph in them."""
         protocol, parent = self.protocol, self.state
         once, taken, least = self._time(protocol.begin), list[float](), 8 if self.on_gpu else 2
-        deadline = time.perf_counter() + STEP_SECONDS / len(self.stages)
-        while protocol.steps_done < protocol.steps():
+        deadline = math.inf
+        while protocol.steps_done < protocol.steps() and (
+            len(taken) < least or time.perf_counter() < deadline
+        ):
             taken.append(self._time(protocol.step))
-            if len(taken) >= least and time.perf_counter() > deadline:
-                break
+            if len(taken) == 1:  # It may have been long, as when it imports a library.
+                deadline = time.perf_counter() + STEP_SECONDS / len(self.stages)
         steps, step, curve_bytes = protocol.steps(), 0.0, 0
         if taken:
             step = fmean(taken[len(taken) // 2 :])
