@@ -8,6 +8,6 @@ baseline: {inner_lr: 0}
 seeds: 1
 search:
   space:
-    lr: {low: 0.001, high: 0.03, log: true}
+    lr: {low: 0.001, high: 0.01, log: true}
   trials: 4
   final_seeds: [1, 2, 3]

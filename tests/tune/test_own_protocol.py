@@ -173,6 +173,15 @@ def test_protocols_that_share_a_name_for_a_metric_keep_their_own_meaning(write, 
     assert "The lowest mean acc" in (page := render(results(out), [], "")) and "highest mean ACC" in page
 
 
+def test_in_a_grid_of_protocols_each_search_has_its_own_objective_and_panel(write, out):
+    trial = {key: value for key, value in DOMAINS.items() if key not in ("protocol", "steps")}
+    grid, search = {"protocol": ["domains", "mine:Mine"], "shots": [1]}, {"space": {"steps": [1, 2]}}
+    summary = tune.sweep({"name": "s", "trial": trial, "grid": grid, "search": search}).summary
+    assert [note.split()[-1] for note in summary["notes"]] == ["val_acc", "-val_error"]
+    [history] = [each for each in drawings(results(out)) if each.name == "search-history"]
+    assert [axes.get_ylabel() for axes in history.figure.axes] == ["val_acc", "val_error"]
+
+
 def test_a_metric_cannot_take_the_column_of_another_protocols_key(write, cli, out):
     write("depth")
     variants = {"mine": MINE, "built-in": DOMAINS}

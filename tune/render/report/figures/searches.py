@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from tune.analysis.sweep_results import SweepResults
 from tune.records.wording import count
 from tune.render.report.figures.lettering import Sheet
-from tune.render.report.figures.style import Drawing, left_out, panels, titled
+from tune.render.report.figures.style import Drawing, by_protocol, left_out, panels, titled
 from tune.render.report.figures.ticks import Spaced, evenly
 from tune.search.history import History
 
@@ -29,7 +29,8 @@ CHOSEN: dict[str, Any] = {"linestyle": "", "marker": "*", "markersize": 12, "col
 
 
 def draw(sweep: SweepResults) -> Iterator[Drawing]:
-    every = {sweep.cells[n].name: history for n, history in sweep.histories.items()}
+    mentions = {cell.number: mention for cells, _, mention in by_protocol(sweep) for cell in cells}
+    every = {sweep.cells[n].name + mentions[n]: history for n, history in sweep.histories.items()}
     scored = {name: own for name, own in every.items() if any(point.scores[0] for point in own.points)}
     omitted = left_out((name for name in every if name not in scored), "with no scored point")
     keyed = {name: history for name, history in scored.items() if len(history.search.space) > 1}
