@@ -36,9 +36,10 @@ def patch_moments(images: Tensor) -> tuple[Tensor, Tensor]:
 def output_moments(kernel: Tensor, mean: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
     """Each filter's mean and variance, for kernels (..., filters, channels, 3, 3) and patches' moments."""
     w = kernel.flatten(-3)
+    means = (w * mean[..., None, :]).sum(-1)  # First: this order decides how the kernel's gradient rounds.
     # A GPU may multiply in TF32, whose rounding exceeds the variance of a filter that looks for edges.
     product = (w.double() @ covariance.double()).to(w.dtype) if is_gpu(w.device) else w @ covariance
-    return (w * mean[..., None, :]).sum(-1), (product * w).sum(-1)
+    return means, (product * w).sum(-1)
 
 
 def fold(
