@@ -113,7 +113,7 @@ def _lines(config: MetaConfig | DomainsConfig, seed: int, datasets: Datasets) ->
 
 def _settings(config: ProtocolConfig, seed: int) -> dict[str, Any]:
     """The release knew neither the versions of a user's libraries nor what a backbone loads."""
-    settings = training_settings(config) | {"seed": seed}
+    settings: dict[str, Any] = training_settings(config) | {"seed": seed}
     settings |= {key: value for key, value in config.changed().items() if key == "steps"}
     for key in config.plugins.programs:
         names, text = settings[key]

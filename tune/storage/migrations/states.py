@@ -100,7 +100,7 @@ def _of_domains(old: Tree, protocol: Domains) -> Tree:
     if "method" not in old:  # A plain first domain changes nothing else of a built-in method.
         method.moments, method.steps_done = old["moments"], sum(map(len, old["losses"]))
     slots = {name: value for name, value in attributes_of(method).items() if name not in vars(method)}
-    attributes = {"context": protocol.context} | slots | old.get("method", vars(method))
+    attributes: Tree = {"context": protocol.context} | slots | old.get("method", vars(method))
     tensors = _named(old["network"], protocol, attributes["domain"])
     for number in range(network.head_count):
         if (saved := tensors.get(f"head{number}")) is not None:  # An optimiser may hold the head itself.
