@@ -17,7 +17,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import tune
-from seqml.runtime.trial import Checkpoints, run_trial
+from seqml.runtime.checkpoints import Checkpoints
+from seqml.runtime.trial import run_trial
 from tests.tune.sweeps import counting_steps
 
 FOUR = ["cifar-fs", "omniglot", "gtsrb", "cub"]

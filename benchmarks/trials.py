@@ -22,7 +22,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.contenders import works
-from seqml.runtime.trial import torch_settings
+from seqml.torch_flags import torch_settings
 
 TURN_SECONDS = 0.3
 WARM_UP_CALLS = {"cpu": 1, "cuda": 4}

@@ -17,12 +17,13 @@ from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.data.episodes import Episodes
 from seqml.protocols.resolving import resolve
+from seqml.runtime.checkpoints import Checkpoints
 from seqml.runtime.packing import Packer
 from seqml.runtime.pickling import Pickler
 from seqml.runtime.rehearsal import check_parts
 from seqml.runtime.result import Checkpoint
 from seqml.runtime.run import Run
-from seqml.runtime.trial import Checkpoints, run_trial, start
+from seqml.runtime.trial import run_trial, start
 
 SHAPE = {"ways": 3, "shots": 2, "queries": 3, "filters": 4, "depth": 2, "meta_batch": 2}
 TASKS = SHAPE | {

@@ -78,8 +78,8 @@ def checking_loaded(config: ProtocolConfig) -> ProtocolConfig:
         # A small random tensor may have come out the same under the plan's two seeds by chance.
         if not planned.resembles(built) and not planned.resembles(_find(config)):
             raise InputError(
-                f"backbone: {config.flat()['backbone']} loads other weights here than when the sweep was planned. "
-                "Run the sweep again, with the same weights on every node."
+                f"backbone: {config.flat()['backbone']} loads other weights here than when the sweep was "
+                "planned. Run the sweep again, with the same weights on every node."
             )
 
     return _after_build(config, check)

@@ -41,11 +41,11 @@ class TrainingLog:
         if not (mean.isfinite() and self.weights_are_finite()):
             place = f" of domain {report['domain'] + 1}" if "domain" in report else ""
             raise Diverged(f"the loss or the weights were no longer finite by step {step}{place}")
-        self._extend(
-            {name: [value] for name, value in ({"step": step, "loss": mean.item()} | report).items()}
-        )
+        point = {"step": step, "loss": mean.item()} | report
+        self._extend({name: [value] for name, value in point.items()})
         self._total, self._count = 0.0, 0
-        self.losses = self.losses and [torch.cat(self.losses)]
+        if self.losses:
+            self.losses = [torch.cat(self.losses)]
 
     def weights_are_finite(self) -> bool:
         return all(tensor.isfinite().all() for tensor in self._watched())
@@ -73,11 +73,7 @@ class TrainingLog:
         return {"curves": curves, "total": self._total, "count": self._count, "losses": self.losses}
 
     def load(self, state: dict[str, Any]) -> None:
-        self.curves, self._total, self._count, self.losses = (
-            {},
-            state["total"],
-            state["count"],
-            state["losses"],
-        )
+        self._total, self._count, self.losses = state["total"], state["count"], state["losses"]
+        self.curves = {}
         for piece in state["curves"]:
             self._extend(json.loads(piece))

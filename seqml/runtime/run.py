@@ -28,48 +28,53 @@ class Run:
     def __init__(
         self, protocol: StagedProtocol, memo: Memo | None = None, packer: Packer | None = None
     ) -> None:
-        self.protocol, self.memo, self._packer = protocol, memo or Memo({}, Chain(None)), packer
+        self.protocol, self._packer = protocol, packer
+        self.memo = memo or Memo({}, Chain(None))
         self.log = TrainingLog(protocol.report, protocol.watched)
         self.stages: list[Stage] = protocol.config.stages(protocol.trial.datasets)
-        self.number, self._begun, self._evaluated = 0, False, 0.0
+        self.number = 0
+        """That of the current stage."""
+        self._resumed_in: Stage | None = None
+        self._evaluated = 0.0
+        """The share of the stage's evaluations that are done."""
         self._unscored: str | None = None
         """The checksum of the state before the stage's evaluations."""
         protocol.stage = self.stages[0]
 
     def work(self) -> Iterator[bool]:
-        """Yield wherever it can be checkpointed, with True after a stage's evaluations, and at the end."""
+        """Yield wherever it can be checkpointed, and at the end. True follows a stored stage's scoring."""
+        protocol = self.protocol
         while not self.finished:
-            stage = self.protocol.stage = self.stages[self.number]
-            stored = self.memo.stored(stage)
-            keys = score_keys(self.protocol.config, stage, self.protocol.trial.datasets)
-            measured = self.protocol.measured.setdefault(stage.name, {})
-            if stored:
-                measured |= {
-                    each: stored.scores[key] for each, key in keys.items() if key and key in stored.scores
-                }
-            if stored and stored.state is None:
+            stage = protocol.stage = self.stages[self.number]
+            keys = score_keys(protocol.config, stage, protocol.trial.datasets)
+            measured = protocol.measured.setdefault(stage.name, {})
+            if stored := self.memo.stored(stage):
+                measured |= stored.measured(keys)
+            if stored and stored.state is None:  # The store has all its scores, and a later state.
                 self.memo.use(stage, stored)
             else:
                 yield from self._train(stage, stored)
                 yield from self._evaluate(stage, keys)
-            self.number, self._begun, self._evaluated = self.number + 1, False, 0.0
+            self.number, self._evaluated = self.number + 1, 0.0
         yield False
 
     @property
     def finished(self) -> bool:
         return self.number == len(self.stages)
 
+    @property
+    def fraction(self) -> float:
+        return 1.0 if self.finished else self.protocol.progress(self._evaluated)
+
     def _train(self, stage: Stage, stored: SavedStage | None) -> Iterator[bool]:
         protocol = self.protocol
         if stored and self._is_ahead(stored, stage):
             self._load_stage(stage, stored)
-        elif not self._begun:
+        elif stage != self._resumed_in:
             self.log.losses = [] if stage.extensible_steps else None
             protocol.begin()
             if self.number and protocol.steps():  # Beginning may have been long work.
-                self._begun = True
                 yield False
-        self._begun = True
         while protocol.steps_done < protocol.steps():
             self.log.add(protocol.step(), protocol.steps_done, protocol.steps())
             if protocol.steps_done < stage.extensible_steps:
@@ -90,6 +95,7 @@ class Run:
         self.memo.use(stage, stored)
 
     def _is_ahead(self, stored: SavedStage, stage: Stage) -> bool:
+        """Whether it has trained further than this trial, which may have been resumed."""
         if stored.place.steps < stage.extensible_steps:
             return stored.place.steps > self.protocol.steps_done
         return not self.memo.has_passed(stage)
@@ -98,41 +104,41 @@ class Run:
         if self.protocol.read_evaluation_key:
             self.memo.leave()
         # Between two points of the curves, a trial may have diverged unnoticed.
-        if self.memo.wants(stage, steps) and self.log.weights_are_finite() and (state := self._trained()):
+        wanted = self.memo.wants(stage, steps) and self.log.weights_are_finite()
+        if wanted and (state := self._stage_state()):
             self.memo.save(stage, steps, state)
 
     def _evaluate(self, stage: Stage, keys: dict[Any, str | None]) -> Iterator[bool]:
         protocol, measured = self.protocol, self.protocol.measured[stage.name]
         missing = [evaluation for evaluation in keys if evaluation not in measured]
         # A user's scoring may draw a number or change a layer, and all that follows then depends on it.
-        watched = bool(missing and protocol.config.code and self.memo.chain.setup and any(keys.values()))
-        if watched and self._unscored is None:
+        may_change = missing and protocol.config.code and self.memo.chain.setup and any(keys.values())
+        if may_change and self._unscored is None:
             self._unscored = self._checksum()
         for evaluation in missing:
             measured[evaluation] = protocol.evaluate(evaluation)
             self._evaluated = len(measured) / len(keys)
             if evaluation != missing[-1]:
                 yield False
-        if protocol.read_evaluation_key or (watched and self._unscored != (self._checksum() or "unknown")):
-            self.memo.leave()
+        changed = may_change and (self._unscored is None or self._unscored != self._checksum())
         self._unscored = None
+        if changed or protocol.read_evaluation_key:
+            self.memo.leave()
         if missing:
-            self.memo.file_scores(stage, {key: measured[each] for each, key in keys.items() if key})
+            scores = {key: measured[evaluation] for evaluation, key in keys.items() if key}
+            self.memo.file_scores(stage, scores)
             if stage != self.stages[-1]:
                 yield stage.reads is not None
 
-    @property
-    def fraction(self) -> float:
-        return 1.0 if self.finished else self.protocol.progress(self._evaluated)
-
-    def _trained(self) -> State | None:
+    def _stage_state(self) -> State | None:
+        """Return the state as a stage stores it, if it can be saved."""
         try:
             return self._packer.pack({"log": self.log.state()}) if self._packer else None
         except Unsavable:
             return None
 
     def _checksum(self) -> str | None:
-        return state.checksum if (state := self._trained()) else None
+        return state.checksum if (state := self._stage_state()) else None
 
     def checkpoint(self) -> State:
         """Return all that `resume` needs, or raise Unsavable."""
@@ -143,8 +149,9 @@ class Run:
 
     def resume(self, checkpoint: Checkpoint) -> None:
         state = self._load(checkpoint)
-        self.number, self._begun = self.stages.index(Stage(state["stage"])), True
-        self.protocol.stage, self.protocol.measured = self.stages[self.number], state["measured"]
+        self.number = self.stages.index(Stage(state["stage"]))
+        self.protocol.stage = self._resumed_in = self.stages[self.number]
+        self.protocol.measured = state["measured"]
         self.memo.go_on_from(Chain(**state["chain"]))
         self._unscored = state["unscored"]
 

@@ -41,6 +41,10 @@ class SavedStage:
         """Whether a trial with this provenance would have computed the same."""
         return self.setup == setup_of(origin)
 
+    def measured(self, keys: Mapping[Any, str | None]) -> dict[Any, Any]:
+        """Return its scores by evaluation, for those of the `score_keys` that it has."""
+        return {evaluation: self.scores[key] for evaluation, key in keys.items() if key in self.scores}
+
     def unpack(self, packer: Any) -> Any:
         return packer.unpack(self.state)
 
@@ -55,12 +59,12 @@ class StoredStages:
 
 def places(config: ProtocolConfig, seed: int, datasets: Datasets) -> dict[Stage, Place]:
     """Return the place of each of a trial's stages that is stored."""
-    found, before = {}, digest([training_settings(config), seed])
+    stored, before = {}, digest([training_settings(config), seed])
     for stage in config.stages(datasets):
         if stage.reads is not None:
-            found[stage] = place = Place(digest([before, stage.reads]), stage.extensible_steps)
+            stored[stage] = place = Place(digest([before, stage.reads]), stage.extensible_steps)
             before = digest(place)
-    return found
+    return stored
 
 
 def score_keys(config: ProtocolConfig, stage: Stage, datasets: Datasets) -> dict[Any, str | None]:

@@ -15,8 +15,9 @@ import pytest
 import tune
 from seqml.protocols.metrics import of_split
 from seqml.runtime import revisions
+from seqml.runtime.checkpoints import Checkpoints
 from seqml.runtime.result import Result
-from seqml.runtime.trial import Checkpoints, run_trial
+from seqml.runtime.trial import run_trial
 from tests.golden.images import write_images
 from tests.tune.sweeps import real, stored
 from tune.execution.rerun import compare

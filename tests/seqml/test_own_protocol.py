@@ -25,7 +25,8 @@ MEAN = """
             self.weights = self.weights + self.options.rate * (8 - self.weights)
             return float(8 - self.weights)
         def score(self, split):
-            return {{"gap": 8 - self.weights, "size": len(split), "seen": sum(self.state), "draw": torch.rand(())}}
+            gap, seen = 8 - self.weights, sum(self.state)
+            return {{"gap": gap, "size": len(split), "seen": seen, "draw": torch.rand(())}}
         {more}
 """
 

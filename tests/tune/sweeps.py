@@ -124,7 +124,8 @@ def counting_steps():
 
 def run_here(queue, resources, launch):
     """Stands in for Ray with real trials, which save checkpoints and go on from them."""
-    from seqml.runtime.trial import Checkpoints, run_trial
+    from seqml.runtime.checkpoints import Checkpoints
+    from seqml.runtime.trial import run_trial
 
     while job := queue.take():
         save = partial(queue.saved, job)

@@ -7,8 +7,8 @@ import pytest
 import safetensors.torch
 
 from seqml.plugins.registry import BUILT_IN, definition
+from seqml.runtime.checkpoints import Checkpoints
 from seqml.runtime.provenance import resumed
-from seqml.runtime.trial import Checkpoints
 from tests import tiny
 from tests.golden.figures import QUICK
 
@@ -103,10 +103,13 @@ REPLAYS = """
         items: list
     class Mine(seqml.Method):
         def setup(self):
-            self.rng, self.kind, self.counts = np.random.default_rng(0), Kind.OLD, collections.defaultdict(lambda: 1)
+            self.rng, self.kind = np.random.default_rng(0), Kind.OLD
+            self.counts = collections.defaultdict(lambda: 1)
             self.store = {}
             self.part, self.optimiser = self.trunk.detach()[:5], torch.optim.Adam([self.head])
-            self.rates = torch.optim.lr_scheduler.LambdaLR(self.optimiser, lambda step: 1 / (1 + self.domain + step))
+            self.rates = torch.optim.lr_scheduler.LambdaLR(
+                self.optimiser, lambda step: 1 / (1 + self.domain + step)
+            )
         def loss(self, batch):
             self.counts[self.kind] += 1
             self.part.mul_(0.9)

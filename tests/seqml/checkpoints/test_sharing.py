@@ -9,8 +9,8 @@ from seqml.plugins.registry import BUILT_IN
 from seqml.protocols.domains.loop import Domains
 from seqml.protocols.resolving import resolve
 from seqml.protocols.tasks.loop import Tasks
+from seqml.runtime.checkpoints import Checkpoints
 from seqml.runtime.stages import Place, StoredStages, places
-from seqml.runtime.trial import Checkpoints
 from tests import tiny
 from tests.golden.figures import QUICK
 from tests.seqml.checkpoints.test_resume import figures

@@ -1,4 +1,4 @@
-"""Which values come back from a checkpoint, that they come back exactly, and that loading one runs no code."""
+"""Which values come back from a checkpoint, that they come back exactly, and that loading runs no code."""
 
 import collections
 import datetime
@@ -16,11 +16,10 @@ import pytest
 import torch
 
 from seqml.errors import Unsavable
+from seqml.runtime.checkpoints import Checkpoints
 from seqml.runtime.packing import Packer
 from seqml.runtime.state import State
-from seqml.runtime.trial import Checkpoints
 from tests import tiny
-
 
 pytestmark = pytest.mark.usefixtures("examples")
 
@@ -203,7 +202,8 @@ def test_a_checkpoint_from_elsewhere_runs_no_code(tmp_path, monkeypatch, pickled
     Path("planted.py").write_text("open('ran', 'w')")
     Path("run.sh").write_text("#!/bin/sh\ntouch ran")
     Path("run.sh").chmod(0o755)
-    text = "import subprocess\nfrom os import system\nfrom subprocess import Popen\nclass Mine(seqml.Method): ..."
+    imports = "import subprocess\nfrom os import system\nfrom subprocess import Popen\n"
+    text = imports + "class Mine(seqml.Method): ..."
     settings, saved, warnings = tiny.own_method(tmp_path, text) | {"domains": ["a"], "steps": 1}, [], []
     alone = tiny.result(settings, checkpoints=Checkpoints(0, saved.append, pytest.fail))
     last = replace(saved[0], state=State(pickled, (), (), {}).to_bytes())

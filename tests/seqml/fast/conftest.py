@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from seqml.runtime.trial import torch_settings
+from seqml.torch_flags import torch_settings
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load
 
 from seqml.errors import InputError
-from seqml.runtime.trial import Checkpoints
+from seqml.runtime.checkpoints import Checkpoints
 from tests import tiny
 from tests.tiny import close
 

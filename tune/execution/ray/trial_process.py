@@ -94,6 +94,7 @@ def _run(
 ) -> None:
     """Sends (kind, value) down the pipe. The last kind is "finished", "paused" or one of `_failure`'s."""
     from seqml.runtime import pilot, trial
+    from seqml.runtime.checkpoints import Checkpoints
 
     def send(kind: str, value: object) -> None:
         pipe.send((kind, value))
@@ -116,7 +117,7 @@ def _run(
             device=message.allocation.device,
             threads=message.allocation.threads,
             progress=lambda fraction: send("progressed", float(fraction)),
-            checkpoints=trial.Checkpoints(
+            checkpoints=Checkpoints(
                 message.checkpoint_seconds,
                 save,
                 partial(send, "warned"),
