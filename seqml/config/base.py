@@ -27,8 +27,9 @@ class Config(Settings):
         given = {**flat, **plugins.files("path")}
         for part in cls.parts():
             kind = plugins.options_class(part, getattr(config, part))
-            own = {name: given[key] for name in kind.model_fields if (key := option_key(part, name)) in given}
-            options = validate(kind, kind.defaults(config) | own, option_key(part, ""))
+            keys = {name: option_key(part, name) for name in kind.model_fields}
+            named = {name: given[key] for name, key in keys.items() if key in given}
+            options = validate(kind, kind.defaults(config) | named, option_key(part, ""))
             config = config.with_options(part, options, flat)
             options.check(config)
         return config
@@ -106,7 +107,7 @@ class Config(Settings):
         defaults |= self.defaults(flat, self.plugins)
         for part, options in self.part_options.items():
             fields = type(options).model_fields
-            own = {name: field.get_default(call_default_factory=True) for name, field in fields.items()}
-            own |= options.defaults(self)
-            defaults |= {option_key(part, name): value for name, value in own.items()}
+            of_part = {name: field.get_default(call_default_factory=True) for name, field in fields.items()}
+            of_part |= options.defaults(self)
+            defaults |= {option_key(part, name): value for name, value in of_part.items()}
         return {key: value for key, value in flat.items() if key in self.DECIDING or value != defaults[key]}

@@ -18,10 +18,10 @@ MOST_SLICES, MOST_NAMES = 1000, 50_000
 
 def _slice(given: Any) -> Any:
     text = "/".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
-    found = re.fullmatch(r"(\d{1,9}) */ *(\d{1,9})", text)
-    if not (found and 1 <= int(found[1]) <= int(found[2]) <= MOST_SLICES):
+    match = re.fullmatch(r"(\d{1,9}) */ *(\d{1,9})", text)
+    if not (match and 1 <= int(match[1]) <= int(match[2]) <= MOST_SLICES):
         raise ValueError(f"should be such as 2/4, for the second of four slices, of {MOST_SLICES:,} at most")
-    return found.groups()
+    return match.groups()
 
 
 def _patterns(given: Any) -> Any:
@@ -83,19 +83,22 @@ class DataOptions(Settings):
         )
 
 
-def spelt(given: Any, key: str) -> Any:
+def format_names(given: Any, key: str) -> Any:
     """`given` with a name in place of each data set's mapping, at any depth. `slices` gives several names."""
     made = 0
 
     def visit(item: Any) -> Any:
         nonlocal made
         if isinstance(item, list | tuple):
-            found = [(isinstance(each, Mapping) and "slices" in each, visit(each)) for each in item]
-            return [name for several, own in found for name in (own if several else [own])]
+            items = []
+            for entry in item:
+                several = isinstance(entry, Mapping) and "slices" in entry
+                items += visit(entry) if several else [visit(entry)]
+            return items
         if not isinstance(item, Mapping):
             return item
         if "name" not in item:
-            return {word: visit(each) for word, each in item.items()}
+            return {word: visit(value) for word, value in item.items()}
         names = _names(item, key)
         if (made := made + len(names)) > MOST_NAMES:
             raise InputError(f"{key}: names more than {MOST_NAMES:,} data sets, which is the limit")
@@ -107,8 +110,9 @@ def spelt(given: Any, key: str) -> Any:
 def _names(given: Mapping[str, Any], key: str) -> list[str]:
     if not isinstance(given["name"], str | os.PathLike):
         raise InputError(f"{key}.name: should be one data set's name or path; got {given['name']!r:.80}")
-    base, own = os.fspath(given["name"]), {k: v for k, v in given.items() if k not in ("name", "slices")}
-    options = validate(DataOptions, own, f"{key}.")
+    base = os.fspath(given["name"])
+    others = {k: v for k, v in given.items() if k not in ("name", "slices")}
+    options = validate(DataOptions, others, f"{key}.")
     if "slices" not in given:
         return [_joined(base, options)]
     if options.slice or key.endswith("dataset"):
@@ -129,20 +133,21 @@ def unsliced(name: str) -> str:
 
 def short_name(name: str, fit: Callable[[str], str] = str) -> str:
     """For a figure: without its folders, and with its slice as in `cub (2/4)`, which `fit` leaves whole."""
-    (base, others), own = parse(unsliced(name)), parse(name)[1].slice
-    return fit(_joined(PurePath(base).name, others)) + (f" ({own[0]}/{own[1]})" if own else "")
+    base, others = parse(unsliced(name))
+    part = parse(name)[1].slice
+    return fit(_joined(PurePath(base).name, others)) + (f" ({part[0]}/{part[1]})" if part else "")
 
 
 def parse(name: str) -> tuple[str, DataOptions]:
     """The name or path itself, and the options."""
-    if not (found := re.fullmatch(rf"(.+)\[((?:{'|'.join(DataOptions.model_fields)})=[^\[\]]*)\]", name)):
+    if not (match := re.fullmatch(rf"(.+)\[((?:{'|'.join(DataOptions.model_fields)})=[^\[\]]*)\]", name)):
         return name, DataOptions()
-    pairs = (pair.partition("=") for pair in found[2].split(","))
+    pairs = (pair.partition("=") for pair in match[2].split(","))
     given = {
         key.strip(): text.split("/") if key.strip() in ("split", "ignore") else text.strip()
         for key, _, text in pairs
     }
-    return found[1], validate(DataOptions, given, f"{found[1]}: ")
+    return match[1], validate(DataOptions, given, f"{match[1]}: ")
 
 
 def advice(name: str, **changes: Any) -> str:

@@ -40,6 +40,6 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _data(given: Any, key: str) -> Any:
-    from seqml.config.data_options import spelt  # It needs this module, by way of `fields`.
+    from seqml.config.data_options import format_names  # It needs this module, by way of `fields`.
 
-    return spelt(given, key)
+    return format_names(given, key)

@@ -18,9 +18,9 @@ from seqml.cache_folder import cache_folder, replacing, writing
 from seqml.config.data_options import parse
 from seqml.corrections import revision
 from seqml.data.dataset import SPLITS, Dataset, Split
+from seqml.data.image_writer import ImageWriter
 from seqml.data.source import Reading, Source
 from seqml.data.splitting import describe, divide
-from seqml.data.spool import Spool
 
 VERSION = revision("decoding")
 READERS = 3
@@ -91,18 +91,18 @@ def _write(name: str, file: IO[bytes], reading: Reading, size: int, stamp: str) 
     if listed and not reading.faults:
         divide(name, Counter(sample[:2] for sample in reading.samples))
     with tempfile.TemporaryFile(dir=cache_folder()) as scratch:
-        spool = Spool(name, scratch, reading, size)
-        splits = divide(name, spool.counts)
-        classes = {s: {k: len(spool.rows[k]) for k in sorted(splits) if splits[k] == s} for s in SPLITS}
-        counts, grey = [list(classes[split].values()) for split in SPLITS], spool.coloured.isdisjoint(splits)
+        writer = ImageWriter(name, scratch, reading, size)
+        splits = divide(name, writer.counts)
+        classes = {s: {k: len(writer.rows[k]) for k in sorted(splits) if splits[k] == s} for s in SPLITS}
+        counts, grey = [list(classes[split].values()) for split in SPLITS], writer.coloured.isdisjoint(splits)
         shape = [sum(map(sum, counts)), size, size, 1 if grey else 3]
         fingerprint = hashlib.sha256(json.dumps([shape, counts]).encode())
         for label in (label for split in SPLITS for label in classes[split]):
-            for pixels in spool.images(label, grey):
+            for pixels in writer.images(label, grey):
                 fingerprint.update(pixels)
                 file.write(pixels)
     least = parse(name)[1].min_images or 0
-    split_by = describe(name, spool.by)
+    split_by = describe(name, writer.by)
     if reading.labelled_by:
         split_by += f". Its classes are those of {reading.labelled_by}"
     index = {
@@ -112,8 +112,8 @@ def _write(name: str, file: IO[bytes], reading: Reading, size: int, stamp: str) 
         "shape": shape,
         "classes": classes,
         "split_by": split_by,
-        "notes": [*reading.notes, *spool.notes(splits)],
-        "dropped": sorted(label for label, rows in spool.rows.items() if len(rows) < least),
+        "notes": [*reading.notes, *writer.notes(splits)],
+        "dropped": sorted(label for label, rows in writer.rows.items() if len(rows) < least),
     }
     text = json.dumps(index).encode()
     file.write(text + len(text).to_bytes(_LENGTH_BYTES, "little"))

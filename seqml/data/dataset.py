@@ -49,10 +49,13 @@ class Dataset:
         return f"{counts} classes in train/val/test, by {self.split_by}"
 
     def cautions(self) -> list[str]:
-        more = f" and {len(self.dropped) - 10:,} more" * (len(self.dropped) > 10)
-        dropped = [f"classes with too few images are dropped: {', '.join(self.dropped[:10])}{more}"]
-        own = [f"its split is not the published one of {self.published}"]
-        return [*own * self.own_split, *dropped * bool(self.dropped), *self.notes]
+        cautions = []
+        if self.own_split:
+            cautions.append(f"its split is not the published one of {self.published}")
+        if self.dropped:
+            more = f" and {len(self.dropped) - 10:,} more" if len(self.dropped) > 10 else ""
+            cautions.append(f"classes with too few images are dropped: {', '.join(self.dropped[:10])}{more}")
+        return [*cautions, *self.notes]
 
 
 def scored(datasets: Iterable[Dataset]) -> dict[str, str]:

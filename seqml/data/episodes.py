@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqml.data.resident import Resident
+from seqml.data.device_cache import DeviceCache
 from seqml.deferred import torch
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class Sampler:
     channels: int
     device: torch.device
     dtype: torch.dtype
-    resident: Resident | None = field(default=None, kw_only=True)
+    device_cache: DeviceCache | None = field(default=None, kw_only=True)
     """The trial's. Without one, the split stays on the device once it is there."""
 
     def indices(self, rng: np.random.Generator, count: int, disjoint: bool = False) -> NDArray[np.int64]:
@@ -151,7 +151,7 @@ class Sampler:
 
     def items(self, index: Tensor) -> Tensor:
         """Return them as they are stored, (*index.shape, ...). An image is uint8, (H, W, channels)."""
-        stored = self._resident.of(self._stored)
+        stored = self._device_cache.get(self._stored)
         items = stored.index_select(0, index.flatten() % len(stored))
         if self.rotate:
             source = self._turned.index_select(0, index.flatten() // len(stored))
@@ -200,8 +200,8 @@ class Sampler:
             return torch.from_numpy(self.split.images)
 
     @cached_property
-    def _resident(self) -> Resident:
-        return self.resident or Resident(self.device)
+    def _device_cache(self) -> DeviceCache:
+        return self.device_cache or DeviceCache(self.device)
 
     @cached_property
     def _turned(self) -> Tensor:

@@ -44,7 +44,7 @@ def _decoded(name: str, found: Location, image_size: int) -> Dataset:
         if not found.sought:
             raise
         fetching = f" To download it instead, run `seqml data fetch {found.known}` with no data folder."
-        way = fetching * bool(PUBLISHED[str(found.known)].archives)
+        way = fetching if PUBLISHED[str(found.known)].archives else ""
         raise InputError(
             f"{found} looks like {found.known}, and cannot be used as it.{way} {error}"
         ) from error

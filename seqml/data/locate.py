@@ -12,6 +12,7 @@ from pathlib import Path
 from seqml.config.data_options import parse
 from seqml.data.catalog import MINIIMAGENET_PICKLES, PUBLISHED, Archive
 from seqml.data.download import download_path
+from seqml.data.image_writer import refuse
 from seqml.data.names import called, published_at, stem
 from seqml.data.source import Reading, Source
 from seqml.data.sources.files import (
@@ -29,7 +30,6 @@ from seqml.data.sources.published import read_published
 from seqml.data.sources.survey import has_own_split, holds_images, is_makers, likely_copies, lists_in
 from seqml.data.sources.synthetic import SYNTHETIC
 from seqml.data.sources.torchmeta import read_files, torchmeta_files
-from seqml.data.spool import refuse
 from seqml.errors import InputError
 
 _ENDINGS = (*ARCHIVE_ENDINGS, *TABLE_ENDINGS)

@@ -74,7 +74,7 @@ def describe(name: str, by: Collection[str]) -> str:
     if options.split:
         return "the option `split`, by a hash of the classes' names"
     if origin := " and ".join(sorted(filter(None, by))):
-        return origin + ", without its validation classes" * (not options.val)
+        return origin if options.val else f"{origin}, without its validation classes"
     shares = "64, 16" if options.val else "80"
     return f"a hash of the classes' names ({shares} and 20 percent), as it has no split of its own"
 

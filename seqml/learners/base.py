@@ -172,11 +172,11 @@ class Learner(ABC):
         self, batch: Episodes, norm: Norm, batches: int, trunk: Tensor | None, gates: Tensor | None
     ) -> Episodes:
         backbone, known = self.network.backbone, batch.known_features() if gates is None else None
-        found = known or through(
+        features = known or through(
             batch, lambda x: backbone.features(x, norm, batches, trunk, gates, batch.domain)
         )
-        backbone.passes.add(len(batch) * (batch.support.shape[1] + batch.query.shape[1]), found.query)
-        return found
+        backbone.passes.add(len(batch) * (batch.support.shape[1] + batch.query.shape[1]), features.query)
+        return features
 
 
 def through(batch: Episodes, layers: Callable[[Tensor], Tensor]) -> Episodes:

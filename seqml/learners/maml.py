@@ -38,11 +38,8 @@ class Maml(Anil):
     def _adapted(self, episode: Episodes) -> Tensor:
         from seqml.networks.fast.layers import twice_differentiable
 
-        network, options, norm = (
-            self.network,
-            self.options,
-            getattr(episode, "norm", None) or self.mode(episode)[0],
-        )
+        network, options = self.network, self.options
+        norm = getattr(episode, "norm", None) or self.mode(episode)[0]
         trunk, gates = getattr(episode, "trunk", None), getattr(episode, "gates", None)
         second_order = torch.is_grad_enabled() and not options.first_order
 
@@ -58,7 +55,8 @@ class Maml(Anil):
             return torch.autograd.grad(loss, theta, create_graph=second_order)
 
         theta = [network.head(episode.domain)]
-        theta += [] if network.backbone.frozen else [network.backbone.tied() if trunk is None else trunk]
+        if not network.backbone.frozen:
+            theta.append(network.backbone.tied() if trunk is None else trunk)
         with torch.enable_grad(), twice_differentiable(second_order):
             theta = [w if w.requires_grad else w.detach().requires_grad_() for w in theta]
             adapted = sgd(gradients, theta, options.inner_steps, options.inner_lr)

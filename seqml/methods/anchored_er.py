@@ -60,9 +60,7 @@ class AnchoredER(Method):
         with torch.no_grad(), global_rng.kept(device) if self.config.draws_globally else nullcontext():
             anchored = self.learner.features(episode, track=False, trunk=self.anchor)
         features = self.learner.features(episode, options.track)
-        f, a = (
-            torch.cat([each.support, each.query], 1).to(self.trunk.dtype) for each in (features, anchored)
-        )
+        f, a = (torch.cat([x.support, x.query], 1).to(self.trunk.dtype) for x in (features, anchored))
         drift = (f - a).square().sum() / a.square().sum().clamp(min=1e-12)
         replay = self.learner.head_loss(features, options.track)
         return options.replay_weight * replay + options.anchor_weight * drift

@@ -42,7 +42,7 @@ class Context:
     """Whether the schedule and the decay have reached the trunk, or the method has asked for the schedule."""
     revisited: set[int] = field(default_factory=set)
     """The domains that the method has sampled out of their turn."""
-    own: OwnParameters | None = None
+    own_parameters: OwnParameters | None = None
     """For a user's method."""
 
 
@@ -81,13 +81,14 @@ class Method:
 
     def step(self) -> Tensor:
         """Train on one meta-batch, and return the loss to log."""
-        before = self.context.own.values() if self.context.own else {}
+        parameters = self.context.own_parameters
+        before = parameters.values() if parameters else {}
         loss = self.loss(self.sample())
-        own = self.context.own.to_train(loss) if self.context.own else {}
-        trunk_gradient, head_gradient, *gradients = self.gradients(loss, self.trunk, self.head, *own.values())
+        extra = parameters.to_train(loss) if parameters else {}
+        trunk_gradient, head_gradient, *others = self.gradients(loss, self.trunk, self.head, *extra.values())
         self.update_trunk(trunk_gradient)
         self.descend("head", self.head, head_gradient)
-        for (name, weights), gradient in zip(own.items(), gradients, strict=True):
+        for (name, weights), gradient in zip(extra.items(), others, strict=True):
             if weights.equal(before.get(id(weights), weights)):  # Otherwise the method has moved it itself.
                 self.descend(name, weights, self._decayed(gradient, weights))
         return loss
@@ -181,8 +182,8 @@ class Method:
         return self.context.streams.draw(stream, make)
 
     def gradients(self, loss: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
-        if self.context.own:
-            self.context.own.watch(loss, weights)
+        if self.context.own_parameters:
+            self.context.own_parameters.watch(loss, weights)
         return self.network.backbone.gradients(loss, weights)
 
     def schedule(self) -> float:
@@ -198,17 +199,15 @@ class Method:
         gradient = self._decayed(gradient, {"trunk": self.trunk, "head": self.head}.get(name))
         # Under another name, a step for the trunk still follows the schedule.
         self.context.scheduled |= gradient.shape == self.trunk.shape and not self.config.weight_decay
-        step, factor = (
-            self._optimise(name, gradient),
-            rate_factor(self.config.schedule, self.steps_done, self.steps()),
-        )
+        step = self._optimise(name, gradient)
+        factor = rate_factor(self.config.schedule, self.steps_done, self.steps())
         return step if factor == 1 else step * factor
 
     def descend(
         self, name: str, weights: Tensor, gradient: Tensor, rate: Tensor | float | None = None
     ) -> None:
         """One Adam step, in place, at `lr` or at `rate`, which may hold a rate for each weight."""
-        if name not in ("trunk", "head") and any(weights is own for own in self.network.trained()):
+        if name not in ("trunk", "head") and any(weights is vector for vector in self.network.trained()):
             gradient = self._decayed(gradient, weights)
         weights.detach().sub_(self.direction(name, gradient) * (self.config.lr if rate is None else rate))
 

@@ -59,11 +59,12 @@ class Memory:
         """Stored items, (domains * size, ways, shots + queries, ...), and a frozen backbone's features."""
         items, features = [], []
         for domain, sampler in enumerate(self._samplers[:-1]):
-            if sampler.resident:
-                sampler.resident.turn_to(("train", domain))
+            if sampler.device_cache:
+                sampler.device_cache.switch_to(("train", domain))
             index = self._streams.send(self._indices[domain])
             items.append(sampler.in_colour(sampler.items(index)))
-            features += [] if (known := sampler.features(index)) is None else [known]
+            if (known := sampler.features(index)) is not None:
+                features.append(known)
         return torch.cat(items), torch.cat(features) if features else None
 
     def of_domain(self, domain: int, count: int) -> Episodes:
@@ -97,11 +98,11 @@ class Memory:
         over. Hands are never merged, as two may hold the same image.
         """
         index = self._indices[domain]
-        _, ways, each = index.shape
+        _, ways, images = index.shape
         classes = self._samplers[domain].classes(index[:, :, 0].ravel())
         order = rng.permutation(len(classes))
         hands = order[np.sort(np.unique(classes[order], return_index=True)[1])[:ways]]
-        return rng.permuted(domain * index.size + hands[:, None] * each + np.arange(each), axis=1)
+        return rng.permuted(domain * index.size + hands[:, None] * images + np.arange(images), axis=1)
 
     def _pick(self, stored: int, count: int) -> Tensor:
         return self._draw(lambda rng: rng.choice(stored, min(count, stored), replace=False))

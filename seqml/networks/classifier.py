@@ -89,13 +89,13 @@ class Classifier:
         """Each sequence's sum over tasks of the mean cross-entropy, (sequences,), and its gradient."""
         losses, gradients = weights.new_zeros(len(weights)), weights.new_zeros(weights.shape)
         for group in _groups(weights):
-            own = weights[group].detach().requires_grad_()
+            theta = weights[group].detach().requires_grad_()
             for number in range(tasks.shape[1]):
-                logits = self.forward(own, tasks[group, number])
+                logits = self.forward(theta, tasks[group, number])
                 # Images come class by class, so the right answers lie on a diagonal.
                 right = logits.log_softmax(2).unflatten(1, (self.ways, -1)).diagonal(dim1=1, dim2=3)
                 loss = -right.mean((1, 2))
-                gradients[group].add_(torch.autograd.grad(loss.sum(), own)[0])
+                gradients[group].add_(torch.autograd.grad(loss.sum(), theta)[0])
                 losses[group].add_(loss.detach())
         return losses, gradients
 

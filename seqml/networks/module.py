@@ -44,9 +44,9 @@ class ModuleTrunk(Trunk):
         self._users = "backbone" in config.plugins.sources
         self._build(config, streams)
         module = self._module
-        trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
-        self.layout = Layout({name: tuple(each.shape) for name, each in trained.items()})
-        parts = [each.detach().flatten() for each in trained.values()]
+        trained = {name: weights for name, weights in module.named_parameters() if weights.requires_grad}
+        self.layout = Layout({name: tuple(weights.shape) for name, weights in trained.items()})
+        parts = [weights.detach().flatten() for weights in trained.values()]
         self.weights = (torch.cat(parts) if parts else streams.send([])).requires_grad_()
         self._adopt(list(trained.values()))
         self.frozen = not trained
@@ -146,14 +146,14 @@ class ModuleTrunk(Trunk):
             disable_saved_tensors_hooks(NO_RECOMPUTING) if guarded else nullcontext(),
         ):
             self.set_modes(norm)
-            found = [self._checked(functional_call(self._module, tensors, (aligned(x),)), x) for x in parts]
+            outputs = [self._checked(functional_call(self._module, tensors, aligned(x)), x) for x in parts]
         if first_training:
             self._checked_constants = set()
         if self.past and norm is Norm.TRACK and self._may_be_past(domain):
             self.past.write(domain, tensors)
-        return (torch.cat(found) if len(found) > 1 else found[0]).to(images.dtype)
+        return (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).to(images.dtype)
 
-    def turn_to(self, domain: int) -> None:
+    def begin_domain(self, domain: int) -> None:
         if self.past:
             self.past.write(self.domain, dict(self._module.named_buffers()))
         self.domain = domain
@@ -172,9 +172,8 @@ class ModuleTrunk(Trunk):
 
     def without_frozen(self, named: dict[str, Tensor]) -> dict[str, Tensor]:
         named = super().without_frozen(named)
-        if (
-            self.frozen and self._name == "pretrained"
-        ):  # Another release of its library may have other layers.
+        # Another release of its library may have other layers.
+        if self.frozen and self._name == "pretrained":
             del named["trunk.attributes"]
         return named
 
@@ -197,8 +196,8 @@ class ModuleTrunk(Trunk):
     def holding(self, tensors: Mapping[str, Tensor]) -> Self:
         other = copy.copy(self)
         other.weights, other.parameters = tensors["trunk"], ()
-        own = {name.removeprefix("trunk."): x for name, x in tensors.items() if name.startswith("trunk.")}
-        other._stand_ins = self._frozen_as_built | own if self._method_is_users else own
+        given = {name.removeprefix("trunk."): x for name, x in tensors.items() if name.startswith("trunk.")}
+        other._stand_ins = self._frozen_as_built | given if self._method_is_users else given
         return other
 
     def of_module(self) -> Self:
@@ -211,10 +210,10 @@ class ModuleTrunk(Trunk):
         """Under "attributes", its layers' plain numbers are JSON. "held" marks those in evaluation mode."""
         named = self.layout.split(self.weights) | self._others() | self._stand_ins | self._past_of(domain)
         numbers = {}
-        for path, own in self.attributes().items():
-            named |= {f"{path}.{name}".lstrip("."): v for name, v in own.items() if isinstance(v, Tensor)}
+        for path, plain in self.attributes().items():
+            named |= {f"{path}.{name}".lstrip("."): v for name, v in plain.items() if isinstance(v, Tensor)}
             numbers[path] = {
-                name: v for name, v in own.items() if name != "training" and not isinstance(v, Tensor)
+                name: v for name, v in plain.items() if name != "training" and not isinstance(v, Tensor)
             }
         if self.held and not self.frozen:
             named["held"] = torch.tensor([layer in self.held for layer in self._module.modules()])
@@ -239,15 +238,15 @@ class ModuleTrunk(Trunk):
             return {}
         past = self.past.read(domain)
         if isinstance(domain, Tensor):
-            own = dict(self._module.named_buffers()) | self._stand_ins
+            current = dict(self._module.named_buffers()) | self._stand_ins
             is_past = domain.reshape(()) < self.domain
-            return {name: buffer.where(is_past, own[name]) for name, buffer in past.items()}
+            return {name: buffer.where(is_past, current[name]) for name, buffer in past.items()}
         return past
 
     def _others(self) -> dict[str, Tensor]:
         """Its buffers, which a pass may replace, and its frozen parameters."""
         everything = (*self._module.named_parameters(), *self._module.named_buffers())
-        return {name: each for name, each in everything if name not in self.layout.shapes}
+        return {name: tensor for name, tensor in everything if name not in self.layout.shapes}
 
     def _checked(self, output: Any, images: Tensor) -> Tensor:
         if isinstance(output, Tensor):

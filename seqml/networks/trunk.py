@@ -67,8 +67,8 @@ class Trunk(ABC):
             elif norm is Norm.TRANSDUCTIVE and isinstance(layer, _BatchNorm):
                 layer.training = True
 
-    def turn_to(self, domain: int) -> None:
-        """Begin a domain. Its statistics start from those of the one before, which are kept."""
+    def begin_domain(self, domain: int) -> None:
+        """Keep the last domain's statistics, from which this one's start."""
         self.domain = domain
 
     @abstractmethod
@@ -140,20 +140,21 @@ class Trunk(ABC):
 
     def gradients(self, loss: Tensor, weights: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         """`torch.autograd.grad`, in which a use of the module itself counts as one of `self.weights`."""
-        place = next((number for number, each in enumerate(weights) if each is self.weights), None)
+        place = next((number for number, w in enumerate(weights) if w is self.weights), None)
         if place is None or not self.parameters:
             return torch.autograd.grad(loss, weights)
-        trained = [each for each in self.parameters if each.requires_grad]
+        trained = [w for w in self.parameters if w.requires_grad]
         self._flat_only = True
         try:
-            found = list(torch.autograd.grad(loss, (*weights, *trained), allow_unused=True))
+            raw = list(torch.autograd.grad(loss, (*weights, *trained), allow_unused=True))
         finally:
             self._flat_only = False
-        own = [torch.zeros_like(w) if g is None else g for w, g in zip(weights, found, strict=False)]
-        direct = {id(w): g for w, g in zip(trained, found[len(weights) :], strict=True) if g is not None}
+        gradients = [torch.zeros_like(w) if g is None else g for w, g in zip(weights, raw, strict=False)]
+        direct = {id(w): g for w, g in zip(trained, raw[len(weights) :], strict=True) if g is not None}
         if direct:
-            own[place] = own[place] + _flat([direct.get(id(w)) for w in self.parameters], self.parameters)
-        return tuple(own)
+            parts = [direct.get(id(w)) for w in self.parameters]
+            gradients[place] = gradients[place] + _flat(parts, self.parameters)
+        return tuple(gradients)
 
     def _adopt(self, parameters: Sequence[nn.Parameter]) -> None:
         for parameter, view in zip(
@@ -226,7 +227,7 @@ class _Tie(torch.autograd.Function):
         if trunk._flat_only and all(needed):
             return None, gradient, *[None] * len(needed)
         parts = [
-            g if own else None for g, own in zip(trunk.layout.split(gradient).values(), needed, strict=True)
+            g if need else None for g, need in zip(trunk.layout.split(gradient).values(), needed, strict=True)
         ]
         return None, _flat(parts, trunk.parameters), *([None] * len(parts) if trunk._flat_only else parts)
 

@@ -53,13 +53,15 @@ class TrunkHeads:
         """For each head, the generator as the heads before it leave it."""
         self.heads: dict[int, Tensor] = {}
         self.head_layout = Layout({name: part.shape for name, part in self._initial_head(0).items()})
-        self.head_stats = streams.send(fresh_statistics(self.head_count, width * (self.head_kind == "conv")))
+        filters = width if self.head_kind == "conv" else 0
+        self.head_stats = streams.send(fresh_statistics(self.head_count, filters))
         self.head(0)
 
     def draw_head(self, rng: np.random.Generator) -> dict[str, Any]:
         """Draw a head's initial weights."""
-        layer, own = self._layer(self.backbone.shape[0], rng), self._learner_weights(self.size, rng)
-        return layer | {name: np.asarray(value, float) for name, value in own.items()}
+        layer = self._layer(self.backbone.shape[0], rng)
+        of_learner = self._learner_weights(self.size, rng)
+        return layer | {name: np.asarray(value, float) for name, value in of_learner.items()}
 
     def _initial_head(self, number: int) -> dict[str, Any]:
         while len(self._generators) <= number:

@@ -111,7 +111,8 @@ def _bind(name: str, value: Any, statements: dict[str, tuple[Any, str]]) -> None
                 _bind(used, namespace[used], statements)
                 for module in _submodules(used, namespace[used], text):
                     statements[module] = None, f"import {module} as _"
-        text += f"\n{name} = {value.__name__}" * (name != value.__name__)
+        if name != value.__name__:
+            text += f"\n{name} = {value.__name__}"
     else:
         text = _constant(name, value)
     del statements[name]

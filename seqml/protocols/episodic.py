@@ -34,11 +34,11 @@ class EpisodicConfig(NetworkConfig, ProtocolConfig):
 
     @classmethod
     def defaults(cls, flat: Mapping[str, Any], plugins: Any) -> dict[str, Any]:
-        return {own: flat.get(key, cls.model_fields[key].default) for key, own in SHAPE.items()}
+        return {eval_key: flat.get(key, cls.model_fields[key].default) for key, eval_key in SHAPE.items()}
 
     def shape(self, split: str) -> dict[str, int]:
         """Return the ways, shots and queries of a split's episodes."""
-        return {key: getattr(self, key if split == "train" else own) for key, own in SHAPE.items()}
+        return {key: getattr(self, key if split == "train" else eval_key) for key, eval_key in SHAPE.items()}
 
     @abstractmethod
     def rotates(self, dataset: Dataset) -> bool:
@@ -111,8 +111,8 @@ def check_size(what: str, size: int, source: str, limit: int = MOST_VALUES) -> N
 
 def _noise(dataset: Dataset) -> Dataset:
     """Return just enough random images for one small episode, in the data set's shape."""
-    classes, each = SMALL_STEP["ways"], SMALL_STEP["shots"] + SMALL_STEP["queries"]
-    shape = classes * each, *dataset.splits["test"].images.shape[1:]
+    classes, images = SMALL_STEP["ways"], SMALL_STEP["shots"] + SMALL_STEP["queries"]
+    shape = classes * images, *dataset.splits["test"].images.shape[1:]
     pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    split = Split(pixels, (each,) * classes, tuple(map(str, range(classes))))
+    split = Split(pixels, (images,) * classes, tuple(map(str, range(classes))))
     return replace(dataset, splits=dict.fromkeys(dataset.splits, split))

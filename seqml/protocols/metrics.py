@@ -90,8 +90,8 @@ class Decay:
     bound: float | None = None
 
     def figures(self, prefix: str = "") -> dict[str, float | None]:
-        own = {"": self.tau, "_amplitude": self.amplitude, "_rmse": self.rmse, "_bound": self.bound}
-        return {f"{prefix}tau{name}": value for name, value in own.items()}
+        parts = {"": self.tau, "_amplitude": self.amplitude, "_rmse": self.rmse, "_bound": self.bound}
+        return {f"{prefix}tau{name}": value for name, value in parts.items()}
 
     @classmethod
     def of(cls, figures: Mapping[str, float | None], prefix: str = "") -> Self:

@@ -131,12 +131,8 @@ class Model(nn.Module, ABC):
             support, query = (
                 x.flatten(0, 1).numpy() for x in pixels.split([sampler.shots, sampler.queries], 1)
             )
-            yield (
-                support,
-                np.arange(sampler.ways).repeat(sampler.shots),
-                query,
-                np.arange(sampler.ways).repeat(sampler.queries),
-            )
+            labels = np.arange(sampler.ways)
+            yield support, labels.repeat(sampler.shots), query, labels.repeat(sampler.queries)
 
     def forward(self, images: Tensor) -> Tensor:
         if self._transductive and len(images) < self.config.ways:
@@ -171,11 +167,11 @@ class Model(nn.Module, ABC):
                 f"labels: this model's last layer has {config.ways} ways; got {len(names)} labels"
             )
         if len({*counts}) > 1 and not self._any_shots:
-            found = ", ".join(
+            given = ", ".join(
                 f"{count} of {name!r}" for name, count in zip(names.tolist(), counts, strict=True)
             )
             raise InputError(
-                f"labels: this model needs as many support images of each label; got {found:.200}. "
+                f"labels: this model needs as many support images of each label; got {given:.200}. "
                 "The built-in learners take any numbers."
             )
         return counts.tolist()
@@ -191,7 +187,7 @@ class Model(nn.Module, ABC):
                 "images: should be uint8, (N, H, W, 3) or (N, H, W). For one image, pass [image]."
             )
         mode, size = "L" if self._channels == 1 else "RGB", self.config.image_size
-        pixels = np.array([squeeze(_picture(each, n), size).convert(mode) for n, each in enumerate(images)])
+        pixels = np.array([squeeze(_picture(x, n), size).convert(mode) for n, x in enumerate(images)])
         x = torch.from_numpy(pixels.reshape(len(pixels), size, size, -1))
         return x.to(self.head).div_(255).movedim(-1, 1)
 
@@ -200,9 +196,9 @@ def under(prefix: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensor for name, tensor in saved.items() if name.startswith(prefix)}
 
 
-def fill(own: dict[str, Tensor], saved: dict[str, Tensor]) -> None:
-    for name in own.keys() & saved.keys() - {"trunk.attributes", "trunk.held"}:
-        own[name].detach().copy_(saved[name])
+def fill(tensors: dict[str, Tensor], saved: dict[str, Tensor]) -> None:
+    for name in tensors.keys() & saved.keys() - {"trunk.attributes", "trunk.held"}:
+        tensors[name].detach().copy_(saved[name])
 
 
 def _picture(image: Any, number: int) -> Image.Image:

@@ -51,8 +51,8 @@ def resolve_cell(
             codes |= {key: code} if code else {}
     kind, code = config_class(flat), UserCode.joined(codes.values())
     assets, spellings = _assets(kind, flat, code, lookup)
-    sources = {key: own.digest for key, own in codes.items()}
-    programs = {key: own.program(_modules(flat[key])) for key, own in codes.items()}
+    sources = {key: part.digest for key, part in codes.items()}
+    programs = {key: part.program(_modules(flat[key])) for key, part in codes.items()}
     config = kind.of(flat, Plugins(code, sources, assets, spellings, programs)).standardised()
     return config, flat.keys() - config.flat().keys()
 
@@ -89,14 +89,14 @@ def _named(key: str, given: Any, lookup: Lookup) -> tuple[Any, UserCode | None]:
     """The name, or for `augment` the names, in their standard spelling, and the user's code among them."""
     if key == "augment" and (given is None or given == "none"):
         return [], None
-    found = []
-    for each in given if key == "augment" and isinstance(given, list | tuple) else [given]:
-        if not (isinstance(each, str) or callable(each)):
-            raise InputError(f"{key}: should be a name; got {each!r:.80}")
-        name = each if isinstance(each, str) else name_of(each)
-        found.append(find(key, name, lookup.folder, partial(lookup.once, discover)))
-    names = [name for name, _ in found]
-    return names if key == "augment" else names[0], UserCode.joined(code for _, code in found if code)
+    resolved = []
+    for entry in given if key == "augment" and isinstance(given, list | tuple) else [given]:
+        if not (isinstance(entry, str) or callable(entry)):
+            raise InputError(f"{key}: should be a name; got {entry!r:.80}")
+        name = entry if isinstance(entry, str) else name_of(entry)
+        resolved.append(find(key, name, lookup.folder, partial(lookup.once, discover)))
+    names = [name for name, _ in resolved]
+    return names if key == "augment" else names[0], UserCode.joined(code for _, code in resolved if code)
 
 
 def _modules(names: str | list[str]) -> list[str]:
@@ -116,16 +116,16 @@ def _assets(
                     f"{key}: a `Path` inside a dict, a model or a nested list cannot be sent with a trial. "
                     "Give the option the type `Path` or `list[Path]`, or use `str` for a plain spelling."
                 )
-            find = next((each.find for each in field.metadata if isinstance(each, FoundBy)), find_file)
+            find = next((mark.find for mark in field.metadata if isinstance(mark, FoundBy)), find_file)
             paths = paths_in(key, flat.get(key, field.default)) if _is_path(field.annotation) else {}
             try:
-                found = {at: lookup.asset(at, path, find) for at, path in paths.items()}
+                by_key = {at: lookup.asset(at, path, find) for at, path in paths.items()}
             except (ValueError, OSError, RuntimeError) as error:
                 if key not in flat and not isinstance(error, TooLarge):
                     continue
                 raise InputError(f"{key}: {error}") from None
-            if any(found.values()):
-                assets |= {at: asset for at, asset in found.items() if asset}
+            if any(by_key.values()):
+                assets |= {at: asset for at, asset in by_key.items() if asset}
                 spellings[key] = paths.get(key) or list(paths.values())
     return assets, spellings
 
@@ -139,7 +139,7 @@ def _hides_path(annotation: Any, in_list: bool = False) -> bool:
     origin = get_origin(annotation)
     is_list = origin in (list, tuple, Sequence, set, frozenset)
     if origin in (Union, UnionType, Annotated) or (is_list and not in_list):
-        return any(_hides_path(each, in_list or is_list) for each in get_args(annotation))
+        return any(_hides_path(argument, in_list or is_list) for argument in get_args(annotation))
     return annotation is not Path and _holds_path(annotation)
 
 
@@ -151,7 +151,7 @@ def _holds_path(annotation: Any, above: tuple[Any, ...] = ()) -> bool:
             inner += [field.annotation for field in annotation.model_fields.values()]
         else:
             inner += inspect.get_annotations(annotation).values()
-    return annotation is Path or any(_holds_path(each, (*above, annotation)) for each in inner)
+    return annotation is Path or any(_holds_path(argument, (*above, annotation)) for argument in inner)
 
 
 def _owners() -> dict[str, str]:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from seqml.data.dataset import Dataset
+from seqml.data.device_cache import DeviceCache
 from seqml.data.episodes import Sampler
-from seqml.data.resident import Resident
 from seqml.networks.fast.lookup import FrozenSampler
 from seqml.networks.trunk import Trunk
 from seqml.protocols.episodic import EpisodicConfig
@@ -22,17 +22,16 @@ def make_sampler(
     streams: Streams,
     backbone: Trunk | None,
     alive: Callable[[], None],
-    resident: Resident | None = None,
+    device_cache: DeviceCache | None = None,
 ) -> Sampler:
     """A frozen backbone's features are kept, but for those of augmented images, which never repeat."""
     ways, shots, queries = config.shape(part).values()
-    shape = ways, shots, queries, config.rotates(dataset), channels
+    split, rotates = dataset.splits[part], config.rotates(dataset)
+    arguments = split, ways, shots, queries, rotates, channels, streams.device, streams.dtype
     augmented = part == "train" and config.flat().get("augment")
     if backbone and backbone.frozen and not augmented:
-        return FrozenSampler(
-            dataset.splits[part], *shape, streams.device, streams.dtype, backbone, alive, resident=resident
-        )
-    return Sampler(dataset.splits[part], *shape, streams.device, streams.dtype, resident=resident)
+        return FrozenSampler(*arguments, backbone, alive, device_cache=device_cache)
+    return Sampler(*arguments, device_cache=device_cache)
 
 
 def skip_embedding(samplers: Iterable[Sampler]) -> float:

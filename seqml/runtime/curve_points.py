@@ -34,8 +34,8 @@ def frame(trials: "pd.DataFrame", curves: Iterable[Mapping[str, Any]]) -> "pd.Da
     import pandas as pd
 
     rows, owners = list[Point](), list[int]()
-    for number, own in enumerate(curves):
-        rows += points(own)
+    for number, of_trial in enumerate(curves):
+        rows += points(of_trial)
         owners += [number] * (len(rows) - len(owners))
     table = pd.DataFrame(rows, columns=None if rows else [*PLACE, "loss"])
     table = table.astype({"domain": "Int64", "step": "int64", "total_step": "int64", "loss": "float64"})

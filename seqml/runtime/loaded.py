@@ -60,8 +60,8 @@ def with_loaded(config: ProtocolConfig, known: dict[str, Loaded]) -> ProtocolCon
     if "backbone" not in plugins.sources:
         return config
     settings = config.flat() | plugins.files("digest")
-    own = {key: value for key, value in settings.items() if key.partition(".")[0] == "backbone"}
-    key = json.dumps([own, settings["image_size"], plugins.sources["backbone"]], sort_keys=True)
+    of_backbone = {key: value for key, value in settings.items() if key.partition(".")[0] == "backbone"}
+    key = json.dumps([of_backbone, settings["image_size"], plugins.sources["backbone"]], sort_keys=True)
     if key not in known:
         known[key] = _find(config)
     return config.model_copy(update={"plugins": replace(plugins, loaded=known[key])})
@@ -73,7 +73,7 @@ def checking_loaded(config: ProtocolConfig) -> ProtocolConfig:
         return config
 
     def check(module: nn.Module) -> None:
-        tensors = {name: each for name, each in _tensors(module).items() if name in planned.sketches}
+        tensors = {name: x for name, x in _tensors(module).items() if name in planned.sketches}
         built = _describe(tensors, _fetched(module, config))
         # A small random tensor may have come out the same under the plan's two seeds by chance.
         if not planned.resembles(built) and not planned.resembles(_find(config)):
@@ -93,7 +93,7 @@ def weights_restored(config: ProtocolConfig) -> Iterator[ProtocolConfig]:
     def keep(module: nn.Module) -> None:
         tensors = (*module.named_parameters(), *module.named_buffers())
         is_lazy = torch.nn.parameter.is_lazy
-        kept.append((module, {name: each.detach().clone() for name, each in tensors if not is_lazy(each)}))
+        kept.append((module, {name: x.detach().clone() for name, x in tensors if not is_lazy(x)}))
 
     try:
         yield _after_build(config, keep) if "backbone" in config.plugins.sources else config
@@ -125,14 +125,14 @@ def _find(config: ProtocolConfig) -> Loaded:
     from seqml.torch_flags import torch_settings
 
     cpu, builds = torch.device("cpu"), []
-    with apart(config, 0, cpu) as own, torch_settings(1, tf32=False):
+    with apart(config, 0, cpu) as seeded, torch_settings(1, tf32=False):
         for seed in (0, 1):
             global_rng.seed_all(seed, cpu)
-            with blamed("backbone: building the network failed", own.code):
-                module = build_module(cast(NetworkConfig, own))
+            with blamed("backbone: building the network failed", seeded.code):
+                module = build_module(cast(NetworkConfig, seeded))
             builds.append(_tensors(module))
         first, second = builds
-        same = {name: each for name, each in first.items() if name in second and each.equal(second[name])}
+        same = {name: x for name, x in first.items() if name in second and x.equal(second[name])}
         return _describe(same, _fetched(module, config))
 
 
@@ -157,7 +157,7 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
 
 def _fetched(module: nn.Module, config: ProtocolConfig) -> tuple[str, ...]:
     functions = (getattr(type(layer), "forward", None) for layer in module.modules())
-    files = {each.__code__.co_filename for each in functions if isinstance(each, FunctionType)}
+    files = {forward.__code__.co_filename for forward in functions if isinstance(forward, FunctionType)}
     files -= {source.file for source in config.plugins.code.sources}
     return tuple(
         sorted(checksum(Path(file)) for file in files if not is_library(file) and Path(file).is_file())

@@ -33,10 +33,10 @@ class Packer:
         if config.code:
             config.code.after_import(self._variables.add_module)
 
-    def pack(self, own: dict[str, Any]) -> State:
-        """Save the protocol, and `own` with it. Raise Unsavable if they would not come back as they are."""
+    def pack(self, extra: dict[str, Any]) -> State:
+        """Save the protocol, and `extra` with it. Raise Unsavable if they would not come back as they are."""
         changed, gone = self._variables.changes()
-        state = own | {"protocol": self.protocol.state(), "variables": changed, "gone": gone}
+        state = extra | {"protocol": self.protocol.state(), "variables": changed, "gone": gone}
         if self.protocol.config.draws_globally:
             switches = torch_flags.positions().items() - self._switches.items()
             state |= {"generators": global_rng.state(self.protocol.device), "switches": dict(switches)}
@@ -74,8 +74,8 @@ class Packer:
         for name, value in suspects.items():
             try:
                 Pickler(names, self._texts, self.users, self.protocol.device).dumps(value)
-            except Exception as own:
-                where, error = name, own
+            except Exception as cause:
+                where, error = name, cause
                 break
         what = f"it holds {error}" if isinstance(error, Unsavable) else f"{type(error).__name__}: {error}"
         return f"{where} cannot be checkpointed: {what}."

@@ -61,11 +61,13 @@ def resumed(now: dict[str, Any], before: dict[str, Any], fraction: float) -> dic
 
     `resumed` lists each break: where it was, and what was different up to it. `device` names all devices.
     """
-    *_, device = devices = before["device"].split(" + ")
-    before = before | {"device": device}
+    devices = before["device"].split(" + ")
+    before = before | {"device": devices[-1]}
+    if now["device"] != devices[-1]:
+        devices.append(now["device"])
     different = {key: before[key] for key in now if before.get(key, now[key]) != now[key]}
     return now | {
-        "device": " + ".join(devices + [now["device"]] * (now["device"] != device)),
+        "device": " + ".join(devices),
         "resumed": [*before.get("resumed", []), {"at": fraction, **different}],
     }
 

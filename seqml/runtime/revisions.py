@@ -20,9 +20,8 @@ def parts(settings: Mapping[str, Any]) -> list[str]:
     if protocol not in BUILT_IN["protocol"]:
         return ["own protocol"]
     used = ["sampling", "decoding", f"network {protocol}", f"protocol {protocol}"]
-    named = [(kind, flat.get(kind)) for kind in PARTS] + [
-        ("augment", each) for each in flat.get("augment", ())
-    ]
+    named = [(kind, flat.get(kind)) for kind in PARTS]
+    named += [("augment", name) for name in flat.get("augment", ())]
     used += [part for part, applies in _cases(flat).items() if applies]
     # The backbone conv is the protocol's network.
     return used + [f"{kind} {name}" for kind, name in named if name in BUILT_IN[kind] and name != "conv"]
@@ -43,8 +42,10 @@ def _cases(flat: Mapping[str, Any]) -> dict[str, bool]:
 def revisions(config: ProtocolConfig) -> dict[str, int]:
     used = parts(config.nested())
     for kind in (kind for kind in ("learner", "method") if kind in config.plugins.sources):
-        own = config.definition(kind)
-        used += [f"{kind} {name}" for name in BUILT_IN[kind] if issubclass(own, definition(kind, name))]
+        users_class = config.definition(kind)
+        used += [
+            f"{kind} {name}" for name in BUILT_IN[kind] if issubclass(users_class, definition(kind, name))
+        ]
     if "method" in config.plugins.programs and OWNS_PARAMETERS.search(config.plugins.programs["method"].text):
         used.append("method parameters")
     if "method" in config.plugins.sources and vars(config.definition("method")).get("plain_first_domain"):

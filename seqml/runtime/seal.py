@@ -20,7 +20,7 @@ def edits() -> str | None:
     logic, *text = SEAL.read_text().split()
     if [_hash(SEAL.parent, Path.read_bytes)] == text:  # This takes a hundredth of the time.
         return None
-    return None if (found := logic_hash(SEAL.parent)) == logic else found
+    return None if (now := logic_hash(SEAL.parent)) == logic else now
 
 
 def seal() -> None:

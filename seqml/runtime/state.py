@@ -24,7 +24,7 @@ class State:
         return hashlib.sha256(self.pickled).hexdigest()
 
     def without(self, arrays: Collection[str]) -> Self:
-        return replace(self, arrays={name: own for name, own in self.arrays.items() if name not in arrays})
+        return replace(self, arrays={name: x for name, x in self.arrays.items() if name not in arrays})
 
     def to_bytes(self) -> bytes:
         """Return it as a safetensors file."""

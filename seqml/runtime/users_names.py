@@ -69,11 +69,11 @@ class UsersNames:
 
     def _class(self, alias: str, path: str) -> type | None:
         """Return the class that the module itself defines there, and none that it imports."""
-        found: Any = self.module(alias)
+        value: Any = self.module(alias)
         for name in path.split("."):
-            found = getattr(found, name, None)
-        if isinstance(found, type) and (found.__module__, found.__qualname__) == (self._modules[alias], path):
-            return found
+            value = getattr(value, name, None)
+        if isinstance(value, type) and (value.__module__, value.__qualname__) == (self._modules[alias], path):
+            return value
         return None
 
 

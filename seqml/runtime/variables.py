@@ -51,8 +51,8 @@ class Variables:
     def _classes(self, owner: ModuleType | type) -> Iterator[tuple[str, type]]:
         for name, value in vars(owner).items():
             inside = isinstance(value, type) and value.__qualname__ == _path(owner) + name
-            if inside and (own := self._users.name_of(value)) and not issubclass(value, Enum | BaseModel):
-                yield own, value
+            if inside and (alias := self._users.name_of(value)) and not issubclass(value, Enum | BaseModel):
+                yield alias, value
                 yield from self._classes(value)
 
     def _add(self, owners: Mapping[str, Any]) -> None:

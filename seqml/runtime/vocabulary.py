@@ -62,10 +62,10 @@ def scalar(holder: np.ndarray) -> Any:
 def restorable_class(name: str) -> type | None:
     """Return the class `module:Name`, if it is of such a kind and its module has been imported."""
     module, _, path = name.partition(":")
-    found: Any = sys.modules.get(module)
+    value: Any = sys.modules.get(module)
     for part in path.split("."):
-        found = vars(found).get(part) if isinstance(found, types.ModuleType | type) else None
-    return found if isinstance(found, type) and issubclass(found, RESTORABLE) else None
+        value = vars(value).get(part) if isinstance(value, types.ModuleType | type) else None
+    return value if isinstance(value, type) and issubclass(value, RESTORABLE) else None
 
 
 def blank(name: str) -> Any:

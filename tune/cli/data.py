@@ -92,10 +92,10 @@ def show(
 
 def _spelt(name: str) -> str:
     """A mapping of a name and options is written as in a sweep file."""
-    from seqml.config.data_options import spelt
+    from seqml.config.data_options import format_names
     from tune.spec.yaml_text import parse
 
-    return str(spelt(parse(name, "The data set"), "dataset")) if name.startswith("{name:") else name
+    return str(format_names(parse(name, "The data set"), "dataset")) if name.startswith("{name:") else name
 
 
 def _print_table(columns: list[str], rows: Iterable[Sequence[str]]) -> None:

@@ -36,11 +36,11 @@ class FrozenSampler(Sampler):
 
     @torch.no_grad()
     def features(self, index: Tensor) -> Tensor:
-        table, done = self._resident.of(self._table[0], written=True), self._table[1]
+        table, done = self._device_cache.get(self._table[0], written=True), self._table[1]
         for batch in {*(index.flatten() // FROZEN_AT_ONCE).tolist()} - done:
-            own = torch.arange(batch * FROZEN_AT_ONCE, min((batch + 1) * FROZEN_AT_ONCE, len(table)))
-            own = own.to(self.device)
-            table[own] = self.backbone.features(self.inputs(self.items(own)), Norm.RUNNING)
+            rows = torch.arange(batch * FROZEN_AT_ONCE, min((batch + 1) * FROZEN_AT_ONCE, len(table)))
+            rows = rows.to(self.device)
+            table[rows] = self.backbone.features(self.inputs(self.items(rows)), Norm.RUNNING)
             done.add(batch)
             self.alive()
         return table[index]
@@ -54,7 +54,7 @@ class FrozenSampler(Sampler):
             began = time.perf_counter()
             batch = self.backbone.features(self.inputs(self.items(index)), Norm.RUNNING).cpu()
             seconds = time.perf_counter() - began
-        self._resident.turn_to(object())  # A GPU lets go of this sampler's images.
+        self._device_cache.switch_to(object())  # A GPU lets go of this sampler's images.
         torch.index_select(batch, 0, torch.arange(len(table)) % len(batch), out=table)
         done.update(range(len(table) // FROZEN_AT_ONCE + 1))
         return seconds * len(table) / len(batch)
@@ -95,8 +95,8 @@ def looked_up(
         served = index[first : first + size]
         images, rows = np.unique(served, return_inverse=True)
         table = like.new_empty(len(images), *like.shape[1:])
-        for own, part in zip(send(images).split(IMAGES_AT_ONCE), table.split(IMAGES_AT_ONCE), strict=True):
-            part.copy_(embed(own))
+        for batch, part in zip(send(images).split(IMAGES_AT_ONCE), table.split(IMAGES_AT_ONCE), strict=True):
+            part.copy_(embed(batch))
             alive()
         for chunk in send(rows.reshape(served.shape)).split(EPISODES_AT_ONCE):
             parts = chunk.split([sampler.shots, sampler.queries], dim=2)

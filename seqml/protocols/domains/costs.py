@@ -32,8 +32,8 @@ def parameters(method: Method) -> int:
         sizes["trunk", which] = len(network.trunk)
         sizes["head", which, network.head_number(int(head))] = len(network.head(0))
         sizes["gates", domain] = 0 if gates is None else gates.numel()
-    own = () if method.config.backbone == "conv" else network.module.named_parameters()
-    frozen = sum(each.numel() for name, each in own if name not in network.trunk_layout.shapes)
+    of_module = () if method.config.backbone == "conv" else network.module.named_parameters()
+    frozen = sum(x.numel() for name, x in of_module if name not in network.trunk_layout.shapes)
     return frozen + sum(sizes.values())
 
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from seqml.data.augment import augmented
 from seqml.data.dataset import SPLITS, scored
+from seqml.data.device_cache import DeviceCache
 from seqml.data.episodes import Sampler
-from seqml.data.resident import Resident
 from seqml.errors import InputError
 from seqml.learners.base import Learner
 from seqml.methods.base import Context, Method
@@ -34,27 +34,34 @@ class Domains(StagedProtocol):
     config: DomainsConfig
 
     def setup(self) -> None:
-        config, learning = self.config, self.config.for_learning(self._note_evaluation_key)
+        config = self.config
+        learning = config.for_learning(self._note_evaluation_key)
         self.streams = Streams(self.seed, self.device, self.trial.dtype)
         self.learner: Learner = config.definition("learner")(learning, self.streams)
         self.network = self.learner.network
         self.network.backbone.check_trainable()
         _refuse_weights(self.learner)
-        for parameter in self.network.module.parameters() if config.code else ():
-            parameter.__class__ = BackboneParameter
-        training, augment = self._make_samplers(), partial(augmented, config, self.streams)
+        if config.code:
+            for parameter in self.network.module.parameters():
+                parameter.__class__ = BackboneParameter
+
+        training = self._make_samplers()
+        augment = partial(augmented, config, self.streams)
         memory = Memory(training, self.streams, getattr(config.options, "memory_tasks", 0), augment)
         self.context = Context(
             learning, self.learner, training, memory, self.streams, self.trial.alive, augment
         )
-        self._users, self._passes = "method" in config.plugins.sources, self.network.backbone.passes
-        self._counting = self._passes.watching if self._users else nullcontext
+
+        self._method_is_users = "method" in config.plugins.sources
+        self._passes = self.network.backbone.passes
+        self._counting = self._passes.watching if self._method_is_users else nullcontext
         self._graphed = GraphedStep(self.streams, config.replayable)
         self._first_domain = 0 if config.ordered else len(config.domains) - 1
         with self._counting():
             self.method: Method = config.definition("method")(self.context)
-            self.context.own = OwnParameters(self.method) if self._users else None
-            self._first_sum = self.network.trunk.detach().sum()
+            if self._method_is_users:
+                self.context.own_parameters = OwnParameters(self.method)
+            self._initial_trunk_sum = self.network.trunk.detach().sum()
             self._begin_domain(self._first_domain)
 
     def _note_evaluation_key(self) -> None:
@@ -62,8 +69,9 @@ class Domains(StagedProtocol):
 
     def _make_samplers(self) -> list[Sampler]:
         """Make one for each split of each data set, and return those that the method trains on."""
-        config, datasets, self._resident = self.config, self.trial.datasets, Resident(self.device)
-        source = CHANNELS, self.streams, self.network.backbone, self.trial.alive, self._resident
+        config, datasets = self.config, self.trial.datasets
+        self._device_cache = DeviceCache(self.device)
+        source = CHANNELS, self.streams, self.network.backbone, self.trial.alive, self._device_cache
         self.samplers = {
             part: [make_sampler(config, datasets[name], part, *source) for name in config.datasets]
             for part in SPLITS
@@ -71,7 +79,10 @@ class Domains(StagedProtocol):
         self._scored = scored(datasets[name] for name in config.domains)
         training = self.samplers["train"][: len(config.domains)]
         self._used = training + [sampler for part in self._scored for sampler in self.samplers[part]]
-        self._resident.reserve([[sampler] for sampler in self._used] + ([] if config.ordered else [training]))
+        together = [[sampler] for sampler in self._used]
+        if not config.ordered:
+            together.append(training)
+        self._device_cache.reserve(together)
         return training
 
     def begin(self) -> None:
@@ -84,9 +95,10 @@ class Domains(StagedProtocol):
 
     def _begin_domain(self, domain: int) -> None:
         method = self.method
-        method.domain, method.steps_done, method.moments, self.steps_done = domain, 0, {}, 0
-        self._resident.turn_to(("train", domain))
-        self.network.backbone.turn_to(domain)
+        method.domain, method.moments = domain, {}
+        self.steps_done = method.steps_done = 0
+        self._device_cache.switch_to(("train", domain))
+        self.network.backbone.begin_domain(domain)
         self.network.head(domain)
         method.begin_domain()
         self._graphed.reset()
@@ -96,30 +108,30 @@ class Domains(StagedProtocol):
 
     def step(self) -> Tensor:
         method = self.method
-        self._resident.turn_to(("train", method.domain))
+        self._device_cache.switch_to(("train", method.domain))
         with self._counting():
             loss = self._graphed(method.step)
         self.steps_done = method.steps_done = method.steps_done + 1
-        if self.context.own:
-            self.context.own.check(loss)
+        if self.context.own_parameters:
+            self.context.own_parameters.check(loss)
         return loss
 
     def _end_domain(self) -> None:
         config = self.config
-        wanted = config.schedule != "constant" or config.weight_decay
-        if wanted and not self.context.scheduled and not self.network.trunk.sum().equal(self._first_sum):
+        unapplied = (config.schedule != "constant" or config.weight_decay) and not self.context.scheduled
+        if unapplied and not self.network.trunk.sum().equal(self._initial_trunk_sum):
             raise InputError(
                 f"method: {config.method} changes the trunk by itself, so `schedule` and `weight_decay` "
                 "have not applied. Use descend(), or apply schedule() and config.weight_decay yourself."
             )
-        self._resident.turn_to(("train", self.method.domain))
+        self._device_cache.switch_to(("train", self.method.domain))
         self.method.end_domain()
 
     def evaluate(self, evaluation: tuple[str, int]) -> float:
         """A domain that was not trained on takes the latest domain's head, and at the start the first."""
         (part, domain), method = evaluation, self.method
         self._graphed.reset()
-        self._resident.turn_to((part, domain))
+        self._device_cache.switch_to((part, domain))
         with self._passes.uncounted():  # A user's `scoring` may make passes too.
             trained = min(domain, method.domain)
             head, gates = (0, None) if self.stage.name[0] == START else method.scoring(trained)
@@ -133,7 +145,7 @@ class Domains(StagedProtocol):
         accuracy(self.learner, self.samplers["test"][0], "test", 1, 0, None, self.trial.alive)
         # Our methods make other passes through a user's backbone later, and need no whole domain before.
         later = self.method.domain + 1 < len(self.config.domains)
-        if later and "backbone" in self.config.plugins.sources and not self._users:
+        if later and "backbone" in self.config.plugins.sources and not self._method_is_users:
             self._begin_domain(1)
             if self.method.steps():
                 self.step()
@@ -150,14 +162,16 @@ class Domains(StagedProtocol):
 
     def watched(self) -> list[Tensor]:
         """A module's buffers may hold infinities on purpose."""
-        return (
-            [*self.network.tensors().values()] if self.config.backbone == "conv" else self.network.trained()
-        )
+        if self.config.backbone == "conv":
+            return [*self.network.tensors().values()]
+        return self.network.trained()
 
     def progress(self, evaluated: float) -> float:
         kind, domain = self.stage.name
-        steps = self.steps_done if kind == END else self.steps()
-        within = (self.steps_done + (evaluated if kind == END else 0)) / (steps + 1)
+        if kind == END:
+            within = (self.steps_done + evaluated) / (self.steps_done + 1)
+        else:
+            within = self.steps_done / (self.steps() + 1)
         return (domain - self._first_domain + within) / (len(self.config.domains) - self._first_domain)
 
     def scores(self) -> dict[str, Any]:
@@ -174,8 +188,8 @@ class Domains(StagedProtocol):
     def metrics(self) -> dict[str, float | None]:
         used = costs(self.method)
         # By the class's function: a method may have an attribute of that name.
-        own = final_figures(type(self.method).metrics(self.method))
-        return super().metrics() | own | used
+        of_method = final_figures(type(self.method).metrics(self.method))
+        return super().metrics() | of_method | used
 
     def weights(self) -> dict[str, Tensor]:
         return trained_weights(self.method)
@@ -184,9 +198,10 @@ class Domains(StagedProtocol):
         return self.network.backbone.frozen_weights()
 
     def state(self) -> dict[str, Any]:
-        method = attributes_of(self.method)
+        method, parameters = attributes_of(self.method), self.context.own_parameters
         # The next domain resets them, and no built-in method reads them before.
-        if not self._users and self.steps_done >= self.method.steps() and not self.stage.extensible_steps:
+        built_in = not self._method_is_users
+        if built_in and self.steps_done >= self.method.steps() and not self.stage.extensible_steps:
             method["moments"] = {}
         return {
             "network": self.network.state(),
@@ -194,7 +209,7 @@ class Domains(StagedProtocol):
             "scheduled": self.context.scheduled,
             "revisited": sorted(self.context.revisited),
             "passes": self._passes.total,
-            "trained parameters": self.context.own.state() if self.context.own else [],
+            "trained parameters": parameters.state() if parameters else [],
             "streams": self.streams.state(),
         }
 
@@ -204,8 +219,8 @@ class Domains(StagedProtocol):
         self.network.load(state["network"], self.method.domain)
         self.context.scheduled, self.context.revisited = state["scheduled"], set(state["revisited"])
         self._passes.total.copy_(state["passes"])
-        if self.context.own:
-            self.context.own.load(state["trained parameters"])
+        if self.context.own_parameters:
+            self.context.own_parameters.load(state["trained parameters"])
         self.streams.load(state["streams"])
         self._graphed.reset()
 

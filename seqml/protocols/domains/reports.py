@@ -75,9 +75,9 @@ def _key(key: Any, where: str) -> str:
 
 
 def _once(items: list[tuple[str, Any]], where: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    by_key: dict[str, Any] = {}
     for key, value in items:
-        if key in found:
+        if key in by_key:
             raise InputError(f"method: two keys of {where} would both be stored as {key!r}")
-        found[key] = value
-    return found
+        by_key[key] = value
+    return by_key

@@ -42,8 +42,8 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
     @classmethod
     def defaults(cls, flat: Mapping[str, Any], plugins: Any) -> dict[str, Any]:
         of_learner = plugins.definition("learner", flat.get("learner", "protonet")).defaults
-        own = {key: value for key, value in of_learner.items() if key in cls.keys(flat)}
-        return super().defaults({**own, **flat}, plugins) | own
+        applying = {key: value for key, value in of_learner.items() if key in cls.keys(flat)}
+        return super().defaults({**applying, **flat}, plugins) | applying
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -62,8 +62,8 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
             on_other_key()
             return value
 
-        own = {name: getattr(self, name) for name in LearningConfig.model_fields}
-        return LearningConfig.model_construct(None, **own | {"read_other": read_other})
+        values = {name: getattr(self, name) for name in LearningConfig.model_fields}
+        return LearningConfig.model_construct(None, **values | {"read_other": read_other})
 
     def stages(self, datasets: Datasets) -> list[Stage]:
         method, data, count = self.definition("method"), self.data_keys(datasets), len(self.domains)
@@ -103,7 +103,7 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
         for name, positions in rows.items():
             # Unseen sets have no say in the domains' rows.
             sets = self.datasets if name == "unseen" else self.domains
-            for part, prefix in scored(datasets[each] for each in sets).items():
+            for part, prefix in scored(datasets[key] for key in sets).items():
                 yield prefix + name, part, [n if whole or n - domain in (0, 1) else None for n in positions]
 
     def evaluations(self, stage: Stage, datasets: Datasets) -> dict[Hashable, Any]:
@@ -164,7 +164,7 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
         for name in self.domains:
             check_episodes(self, datasets[name], ["train", *scored([datasets[name]])])
         for name in self.unseen:
-            parts = scored(datasets[each] for each in self.datasets)
+            parts = scored(datasets[key] for key in self.datasets)
             self._check_unseen(name, parts, datasets)
             check_episodes(self, datasets[name], parts)
         renamable = any(not datasets[n].published and parse(n)[0] not in SYNTHETIC for n in self.domains)
@@ -178,10 +178,10 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
 
     def _check_unseen(self, name: str, parts: Mapping[str, str], datasets: Datasets) -> None:
         for part in parts:
-            if found := seen_in(datasets[name], part, [datasets[each] for each in self.domains]):
+            if seen := seen_in(datasets[name], part, [datasets[domain] for domain in self.domains]):
                 raise InputError(
-                    f"unseen: {name} is trained on, as the domain {found[0].name}: the domains have "
-                    f"{found[1]:.1%} of its {part} images. Give images that no domain has in any split, "
+                    f"unseen: {name} is trained on, as the domain {seen[0].name}: the domains have "
+                    f"{seen[1]:.1%} of its {part} images. Give images that no domain has in any split, "
                     "such as another slice of the same data set with the same options."
                 )
 

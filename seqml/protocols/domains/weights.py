@@ -18,9 +18,9 @@ def trained_weights(method: Method) -> dict[str, Tensor]:
     named = network.backbone.without_frozen(final)
     if list(heads) != list(range(len(heads))):
         named["heads"] = torch.tensor([int(head) for head in heads])
-    if method.context.own and method.context.own.within_backbone():
+    if method.context.own_parameters and method.context.own_parameters.within_backbone():
         named["adapted"] = torch.tensor(True)
-    named |= {f"gates{domain}": own for domain, own in enumerate(gates) if own is not None}
+    named |= {f"gates{domain}": x for domain, x in enumerate(gates) if x is not None}
     for domain, head in enumerate(heads):
         differing = _in_place_of(final, method, domain, int(head))
         named |= {f"domain{domain}.{name}": tensor for name, tensor in differing.items()}
@@ -32,9 +32,9 @@ def _in_place_of(final: dict[str, Tensor], method: Method, domain: int, head: in
     snapshot, network = method.scored_by(domain), method.network
     if snapshot is None and network.backbone.past is None:
         return {}
-    own = (network if snapshot is None else snapshot.scorer().network).named_tensors(head)
+    named = (network if snapshot is None else snapshot.scorer().network).named_tensors(head)
     used = "trunk.", f"head{network.head_number(head)}."
-    return {name: x for name, x in own.items() if name.startswith(used) and not x.equal(final[name])}
+    return {name: x for name, x in named.items() if name.startswith(used) and not x.equal(final[name])}
 
 
 def _of_method(method: Method) -> dict[str, Tensor]:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from seqml.data.augment import augmented
 from seqml.data.dataset import scored
+from seqml.data.device_cache import DeviceCache
 from seqml.data.episodes import Sampler
-from seqml.data.resident import Resident
 from seqml.devices import fast_gpu, is_gpu
 from seqml.errors import Diverged
 from seqml.networks.classifier import Classifier
@@ -32,6 +32,10 @@ def evaluation_sequence(config: TasksConfig, sampler: Sampler, part: str, run: i
     return sampler.indices(generator("evaluation", part, run), config.eval_length, config.disjoint_classes)
 
 
+def _curves(matrix: accuracies.Matrix) -> dict[str, Any]:
+    return {"mean_curve": accuracies.mean_curve(matrix), "first_curve": accuracies.first_curve(matrix)}
+
+
 class Tasks(StagedProtocol):
     """`phi` is the initialisation. An evaluation counts the right queries of task i after task t."""
 
@@ -43,20 +47,22 @@ class Tasks(StagedProtocol):
         self.network = network = Classifier(config, dataset.splits["test"].images.shape[3], streams)
         network.backbone.check_trainable()
         self.phi, self.moments = network.start, dict[str, Tensor]()
-        self._scored, self._resident = scored([dataset]), Resident(self.device)
-        source = network.channels, streams, network.backbone, self.trial.alive, self._resident
+        self._scored = scored([dataset])
+        self._device_cache = DeviceCache(self.device)
+        source = network.channels, streams, network.backbone, self.trial.alive, self._device_cache
         self.samplers = {part: make_sampler(config, dataset, part, *source) for part in dataset.splits}
         self._used = [*self._scored, "train"] if self.steps() else self._scored
-        self._resident.reserve([self.samplers[part]] for part in self._used)
+        self._device_cache.reserve([self.samplers[part]] for part in self._used)
         self._graphed = GraphedStep(streams, config.replayable)
         self._ahead: dict[tuple[str, int], Tensor] = {}
+        """The evaluations that a GPU took together with an earlier one."""
 
     def steps(self) -> int:
         return self.config.steps if isinstance(self.config, MetaConfig) else 0
 
     def step(self) -> Tensor:
         self.network.norm = Norm.TRACK
-        self._resident.turn_to("train")
+        self._device_cache.switch_to("train")
         loss = self._graphed(self.meta_step)
         self.steps_done += 1
         return loss
@@ -71,10 +77,12 @@ class Tasks(StagedProtocol):
             ]
 
         tasks = sampler.episodes(self.streams.draw("episodes", sequences))
+        support, query = self.network.tasks(augmented(config, self.streams, tasks, "episodes"))
         loss, g = meta_gradient(
             self.network.gradient,
             self.phi,
-            *self.network.tasks(augmented(config, self.streams, tasks, "episodes")),
+            support,
+            query,
             config.inner_steps,
             config.inner_lr,
             both=config.objective == "both",
@@ -95,7 +103,7 @@ class Tasks(StagedProtocol):
         config, sampler, length = self.config, self.samplers[part], self.config.eval_length
         self.network.norm = Norm.TRANSDUCTIVE
         self._graphed.reset()
-        self._resident.turn_to(part)
+        self._device_cache.switch_to(part)
         index = [evaluation_sequence(config, sampler, part, run) for run in runs]
         tasks = sampler.episodes(self.streams.send(index))
         support, query = self.network.tasks(tasks)
@@ -138,21 +146,14 @@ class Tasks(StagedProtocol):
         return accuracies.of_split(self.scores(), split, ways=self.config.ways)
 
     def scores(self) -> dict[str, Any]:
-        def curves(matrix: accuracies.Matrix) -> dict[str, Any]:
-            return {
-                "mean_curve": accuracies.mean_curve(matrix),
-                "first_curve": accuracies.first_curve(matrix),
-            }
-
         scores: dict[str, Any] = {}
+        measured = self.measured[self.stage.name]
         for part, prefix in self._scored.items():
-            mean = self._matrix(runs := self._runs(part))
-            own = {"matrix": mean, **curves(mean), "runs": [curves(self._matrix([run])) for run in runs]}
-            scores |= {prefix + name: value for name, value in own.items()}
+            runs = [measured[part, run].cpu() for run in range(self.config.eval_runs)]
+            mean = self._matrix(runs)
+            named = {"matrix": mean, **_curves(mean), "runs": [_curves(self._matrix([run])) for run in runs]}
+            scores |= {prefix + name: value for name, value in named.items()}
         return scores
-
-    def _runs(self, part: str) -> list[Tensor]:
-        return [self.measured[self.stage.name][part, run].cpu() for run in range(self.config.eval_runs)]
 
     def _matrix(self, runs: list[Tensor]) -> list[list[float]]:
         """Return the runs' mean accuracies, in percent."""
@@ -170,8 +171,8 @@ class Tasks(StagedProtocol):
         return self.network.backbone.frozen_weights()
 
     def state(self) -> dict[str, Any]:
-        own = {"phi": self.phi, "steps_done": self.steps_done, "moments": self.moments}
-        return own | {"buffers": self.network.backbone.buffers(), "streams": self.streams.state()}
+        training = {"phi": self.phi, "steps_done": self.steps_done, "moments": self.moments}
+        return training | {"buffers": self.network.backbone.buffers(), "streams": self.streams.state()}
 
     def load(self, state: dict[str, Any]) -> None:
         self.phi, self.steps_done, self.moments = state["phi"], state["steps_done"], state["moments"]

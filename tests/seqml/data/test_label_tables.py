@@ -10,7 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from seqml import InputError
-from seqml.config.data_options import spelt
+from seqml.config.data_options import format_names
 from seqml.data import load
 from seqml.data.catalog import published_split
 from tests.seqml.data.makers import archives, class_files, contents, encode, noise, published_images, write
@@ -48,7 +48,7 @@ def follow(tmp_path, files, complaint, choice=0):
     with pytest.raises(InputError, match=complaint) as refusal:
         read(tmp_path, files)
     advised = re.findall(r"\{name: .*?\}", str(refusal.value))[choice]
-    return load(spelt(YAML(typ="safe").load(advised), "dataset"), 8, tmp_path)
+    return load(format_names(YAML(typ="safe").load(advised), "dataset"), 8, tmp_path)
 
 
 UNDIVIDED = {

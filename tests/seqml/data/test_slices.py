@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from seqml.config.data_options import short_name, spelt
+from seqml.config.data_options import format_names, short_name
 from seqml.data import from_object, load
 from seqml.errors import InputError
 from seqml.protocols.resolving import resolve
@@ -78,9 +78,9 @@ def test_spellings():
         {"name": "a", "slice": [2, 3]},
     ]
     names = ["a[slice=2/3]", "b/c[bits=9,slice=1/2]", "b/c[bits=9,slice=2/2]", "a[slice=2/3]"]
-    assert spelt(given, "domains") == names
-    assert spelt([given, given], "grid.domains") == [names, names]
-    assert spelt(given[1], "domains") == names[1:3]
+    assert format_names(given, "domains") == names
+    assert format_names([given, given], "grid.domains") == [names, names]
+    assert format_names(given[1], "domains") == names[1:3]
     assert [*map(short_name, [*names[:2], "./d/e[split=3/1/1]"])] == [
         "a (2/3)",
         "c[bits=9] (1/2)",
@@ -136,4 +136,4 @@ def test_a_domain_that_comes_back_has_a_new_head_and_place():
 
 def test_too_many_slices_in_all():
     with pytest.raises(InputError, match="more than 50,000 data sets"):
-        spelt([[{"name": "a", "slices": 1000}]] * 10_000, "grid.domains")
+        format_names([[{"name": "a", "slices": 1000}]] * 10_000, "grid.domains")

@@ -24,7 +24,7 @@ _PLACE = 8
 """A row is an image's key, and then its place in so many bytes: a third of the memory of a tuple."""
 
 
-class Spool:
+class ImageWriter:
     """Images come in any order, so they wait here as RGB. `rows` has each class's keys and places."""
 
     def __init__(self, name: str, file: IO[bytes], reading: Reading, size: int) -> None:

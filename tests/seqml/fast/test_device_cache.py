@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from seqml.data.resident import Resident
+from seqml.data.device_cache import DeviceCache
 from seqml.networks.module import ModuleTrunk
 from tests import tiny
 from tests.seqml.fast.rehearsal import rehearsal
@@ -16,14 +16,14 @@ FROZEN = tiny.on(tiny.RESNET | {"frozen": True}, SHORT | {"method": "er"})
 @pytest.fixture
 def moments(monkeypatch):
     """At each use of data: how many tensors are held, the block's size, and whether they lie in it."""
-    seen, of = set(), Resident.of
+    seen, get = set(), DeviceCache.get
 
     def watched(self, host, written=False):
-        copy = of(self, host, written)
+        copy = get(self, host, written)
         seen.add((len(self._held), len(self._block), copy.untyped_storage() is self._block.untyped_storage()))
         return copy
 
-    monkeypatch.setattr(Resident, "of", watched)
+    monkeypatch.setattr(DeviceCache, "get", watched)
     with rehearsal():
         yield seen
 
@@ -66,5 +66,5 @@ def test_a_frozen_backbone_embeds_no_more_than_on_a_cpu(monkeypatch):
 
 def test_a_cpu_copies_nothing():
     sampler = tiny.finish(tiny.begin(SHORT)).samplers["test"][0]
-    assert not len(sampler.resident._block)
-    assert sampler.resident.of(*sampler.needs()).data_ptr() == sampler.split.images.ctypes.data
+    assert not len(sampler.device_cache._block)
+    assert sampler.device_cache.get(*sampler.needs()).data_ptr() == sampler.split.images.ctypes.data

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 BOUNDARY = 512
 
 
-class Resident:
+class DeviceCache:
     """Copies of the host's tensors, in one block that is taken at the start and used again and again.
 
     What does not fit in the block gets memory of its own. A CPU reads the host's tensors where they are.
@@ -31,10 +31,10 @@ class Resident:
     def reserve(self, groups: Iterable[Iterable[Sampler]]) -> None:
         """Take room for the largest of these groups, whose samplers are used together, before any is used."""
         groups = groups if is_gpu(self.device) else []
-        sizes = [sum(_size(each) for sampler in group for each in sampler.needs()) for group in groups]
+        sizes = [sum(_size(x) for sampler in group for x in sampler.needs()) for group in groups]
         self._block = self._free = torch.empty(max(sizes, default=0), dtype=torch.uint8, device=self.device)
 
-    def turn_to(self, work: Hashable) -> None:
+    def switch_to(self, work: Hashable) -> None:
         """Let go of what other work read. A CUDA graph that was recorded before must not be replayed."""
         if work == self._work:
             return
@@ -43,8 +43,8 @@ class Resident:
                 host.copy_(copy)
         self._work, self._held, self._free = work, {}, self._block
 
-    def of(self, host: Tensor, written: bool = False) -> Tensor:
-        """Good until the work changes. What is `written` to it then goes back to the host."""
+    def get(self, host: Tensor, written: bool = False) -> Tensor:
+        """Return its copy, until the work changes. What is `written` to it then goes back to the host."""
         if not is_gpu(self.device):
             return host
         if id(host) not in self._held:
