@@ -32,9 +32,7 @@ class TrunkHeads:
     A head is made when it is first asked for.
     """
 
-    def __init__(
-        self, config: LearningConfig, streams: Streams, learner: LearnerWeights = lambda *_: {}
-    ) -> None:
+    def __init__(self, config: LearningConfig, streams: Streams, learner: LearnerWeights) -> None:
         # Under `bn_eval: batch`, only a user's layers may still be scored with their buffers.
         keeps_statistics = config.bn_eval == "running" or "backbone" in config.plugins.sources
         self.backbone: Trunk = (

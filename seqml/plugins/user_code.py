@@ -121,10 +121,6 @@ class UserCode:
             importer.used |= other.used
             other.modules, other.path = {}, []
 
-    def imported(self) -> list[ModuleType]:
-        """Within `importable`, its modules that have been imported."""
-        return [sys.modules[source.name] for source in self.sources if source.name in sys.modules]
-
     def after_import(self, listener: Callable[[ModuleType], None]) -> None:
         """Tell `listener` of each further module as soon as it has run, until `forget`."""
         self.importer.listeners.append(listener)

@@ -2,19 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from seqml import torch_flags
 from seqml.config.fields import Settings, validate
-from seqml.config.keys import flatten
 from seqml.errors import DataWarning, InputError
-from seqml.plugins.registry import BUILT_IN
 from seqml.protocols.resolving import resolve
 from seqml.runtime.result import Result
+from seqml.runtime.trial import run_trial
 
 
 class _Arguments(Settings):
@@ -40,7 +39,7 @@ def train(
     if not isinstance(settings, Mapping):
         raise InputError(f"settings: should be a mapping of trial keys; got {settings!r:.80}")
     arguments = validate(_Arguments, {"seed": settings.get("seed", 0), "threads": threads})
-    with _process_kept(settings):
+    with torch_flags.kept():  # A user's module may flip torch's switches on import, before the trial.
         config = resolve({key: value for key, value in settings.items() if key != "seed"})
         data = data or os.environ.get("SEQML_DATA") or None
         root = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
@@ -49,24 +48,6 @@ def train(
         for name, dataset in datasets.items():
             for caution in dataset.cautions():
                 warnings.warn(f"{name}: {caution}", DataWarning, stacklevel=2)
-
-        from seqml.runtime.trial import run_trial
-
         return run_trial(
             config, arguments.seed, datasets, device=device, threads=arguments.threads, progress=progress
         )
-
-
-@contextmanager
-def _process_kept(settings: Mapping[str, Any]) -> Iterator[None]:
-    """A user's module may flip torch's switches on import, before the trial."""
-    flat = flatten(settings)
-    if not any(
-        mark in str(flat.get(key)) for key in BUILT_IN for mark in ":<"
-    ):  # module:Name, or <class ...>
-        yield
-        return
-    from seqml import torch_flags
-
-    with torch_flags.kept():
-        yield

@@ -56,7 +56,8 @@ def test_sequential_training_and_scoring_follow_the_plain_loop(network):
 
 
 def test_the_papers_network_and_its_initialisation():
-    network = TrunkHeads(resolve({"protocol": "domains"}), Streams(0, torch.device("cpu"), torch.float32))
+    streams = Streams(0, torch.device("cpu"), torch.float32)
+    network = TrunkHeads(resolve({"protocol": "domains"}), streams, lambda size, rng: {})
     assert (len(network.trunk), [len(head) for head in tiny.heads(network)]) == (112_576, [37_056] * 5)
     ours, pending = network.trunk_layout.split(network.trunk), plain.trunk(64, 4)
     for name, layer in (("0.kernel", pending[0].weight), ("1.kernel", pending[3].weight)):
