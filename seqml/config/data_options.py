@@ -90,7 +90,7 @@ def format_names(given: Any, key: str) -> Any:
     def visit(item: Any) -> Any:
         nonlocal made
         if isinstance(item, list | tuple):
-            items = []
+            items: list[Any] = []
             for entry in item:
                 several = isinstance(entry, Mapping) and "slices" in entry
                 items += visit(entry) if several else [visit(entry)]

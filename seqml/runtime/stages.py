@@ -43,7 +43,7 @@ class SavedStage:
 
     def measured(self, keys: Mapping[Any, str | None]) -> dict[Any, Any]:
         """Return its scores by evaluation, for those of the `score_keys` that it has."""
-        return {evaluation: self.scores[key] for evaluation, key in keys.items() if key in self.scores}
+        return {name: self.scores[key] for name, key in keys.items() if key and key in self.scores}
 
     def unpack(self, packer: Any) -> Any:
         return packer.unpack(self.state)
