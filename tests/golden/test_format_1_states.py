@@ -35,11 +35,11 @@ def released(out, cli, monkeypatch):
     for module in ("revisions", "provenance", "stages"):  # another test asks for the seal
         monkeypatch.setattr(f"seqml.runtime.{module}.edits", lambda: None)
     monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", run_here)
-    run_as_on(monkeypatch, out, "current")
+    claim_their_machine(monkeypatch, out)
 
 
-def run_as_on(monkeypatch, out, sweep, **other):
-    then = stored(out, ids(sweep)[0])["provenance"]
+def claim_their_machine(monkeypatch, out, **other):
+    then = stored(out, ids("tasks")[0])["provenance"]
     machine = {key: then[key] for key in ("processor", "versions")} | other
     monkeypatch.setattr("seqml.runtime.trial.provenance", lambda *given: provenance(*given) | machine)
 
@@ -91,8 +91,7 @@ def rewrite_tree(path, change):
 @pytest.mark.parametrize(
     ("name", "keep"), [("current", "stages"), ("current", "final"), ("tasks", "stages"), ("states", "stages")]
 )
-def test_new_evaluation_keys_train_nothing(cli, out, steps, monkeypatch, name, keep):
-    run_as_on(monkeypatch, out, name)
+def test_new_evaluation_keys_train_nothing(cli, out, steps, name, keep):
     before = {path: path.read_bytes() for path in older_stages(out)}
     assert cli("sweep", f"{name}.yaml", SHORT_SCORING[name], f"keep={keep}", "--name=new").code == 0
     assert steps == []
@@ -116,8 +115,7 @@ def test_a_stage_is_saved_in_todays_form_and_its_accuracies_are_not_taken(cli, o
     assert steps == []
 
 
-def test_a_trial_goes_on_from_todays_stages_to_older_ones(cli, out, steps, monkeypatch):
-    run_as_on(monkeypatch, out, "states")
+def test_a_trial_goes_on_from_todays_stages_to_older_ones(cli, out, steps):
     assert (
         cli("sweep", "states.yaml", "domains=[synthetic-shapes, synthetic-colours]", "--name=two").code == 0
     )
@@ -143,8 +141,7 @@ def test_a_plain_first_domain_serves_the_methods_that_declared_one_and_more_step
     assert mixed["loss"].tolist() == pytest.approx(alone["loss"].tolist(), rel=1e-3)
 
 
-def test_a_stage_without_its_losses_is_no_beginning_of_a_longer_one(cli, out, steps, monkeypatch):
-    run_as_on(monkeypatch, out, "states")
+def test_a_stage_without_its_losses_is_no_beginning_of_a_longer_one(cli, steps):
     only = "variants={mer: {method: mer, method.rounds: 1}}"
     assert cli("sweep", "states.yaml", only, "eval_shots=2", "--name=new").code == 0
     assert cli("sweep", "states.yaml", only, "steps=7", "--name=longer").code == 0
@@ -152,7 +149,7 @@ def test_a_stage_without_its_losses_is_no_beginning_of_a_longer_one(cli, out, st
 
 
 def test_stages_of_another_processor_are_not_used(cli, out, steps, monkeypatch):
-    run_as_on(monkeypatch, out, "tasks", processor="another")
+    claim_their_machine(monkeypatch, out, processor="another")
     assert "not reused" in cli("sweep", "tasks.yaml", "eval_runs=1", "--name=new").err
     assert len(steps) == 2
 
@@ -185,10 +182,14 @@ def test_a_stage_that_does_not_fit_is_trained_again(cli, out, steps, change):
     assert steps == ["anchor:Anchor"] * 8
 
 
-def test_a_damaged_stage_is_passed_over(cli, out, steps):
-    stages_of(out, "current", "er")[1].write_bytes(b"damaged")
-    assert cli("sweep", "current.yaml", "eval_tasks=2", "--name=new").code == 0
-    assert steps == ["er"] * 4
+def test_training_goes_on_from_the_last_whole_stage_with_the_later_heads_that_it_has(cli, out, steps):
+    for path in stages_of(out, "states", "ahead")[1:]:
+        path.write_bytes(b"damaged")
+    only = "variants={ahead: {method: 'own:Ahead'}}"
+    assert cli("sweep", "states.yaml", only, "eval_shots=2", "--name=new").code == 0
+    assert len(steps) == 2 * 6
+    then, now = (stored(out, ids(name)[-1], "curves.json")["loss"] for name in ("states", "new"))
+    assert now == pytest.approx(then, rel=1e-3)
 
 
 @pytest.mark.parametrize(
