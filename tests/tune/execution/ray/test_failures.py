@@ -67,4 +67,4 @@ def test_a_nan_loss_stops_early_is_labelled_and_never_wins(pair):
 def test_a_method_that_cannot_be_saved_finishes_with_one_warning(pair):
     assert pair.trials["unsavable"]["status"].tolist() == ["done"] * 3
     [warning] = [line for line in pair.said.splitlines() if "without checkpoints" in line]
-    assert warning.startswith("steered:Steered runs") and "method.generator is a Generator" in warning
+    assert warning.startswith("steered:Steered runs") and "self.generator cannot be" in warning
