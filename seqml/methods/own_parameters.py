@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -78,17 +79,20 @@ class OwnParameters:
         """The names of those that have been trained, which a method may then leave as they are."""
         changed = {key for key, watched in self._watched.items() if watched.changed}
         trained = changed | self._trained.keys()
-        return [path for path, value in contents(vars(self._method)) if id(value) in trained]
+        return [path for path, value in self._held() if id(value) in trained]
 
     def load(self, names: list[str]) -> None:
         self._watched = {}
-        self._trained = {id(value): value for path, value in contents(vars(self._method)) if path in names}
+        self._trained = {id(value): value for path, value in self._held() if path in names}
+
+    def _held(self) -> Iterator[tuple[str, Any]]:
+        return ((f"self.{path}", value) for path, value in contents(self._method))
 
     def _trainable(self) -> dict[str, Tensor]:
         """The parameters among the attributes, but for the backbone's, their copies and an optimiser's."""
         named: dict[int, tuple[str, Tensor]] = {}
         optimised = set()
-        for path, value in contents(vars(self._method)):
+        for path, value in self._held():
             if isinstance(value, torch.optim.Optimizer):
                 optimised |= {id(parameter) for group in value.param_groups for parameter in group["params"]}
             elif type(value) is nn.Parameter and value.requires_grad:
@@ -110,7 +114,7 @@ class OwnParameters:
         self._watched = {}
 
     def _name(self, parameter: Tensor) -> str | None:
-        return next((path for path, value in contents(vars(self._method)) if value is parameter), None)
+        return next((path for path, value in self._held() if value is parameter), None)
 
     def _reached(self, output: Tensor) -> list[Tensor]:
         network = self._network

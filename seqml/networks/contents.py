@@ -16,9 +16,10 @@ OF_EVERY_LAYER = vars(nn.Module()).keys()
 """The attributes that torch itself gives a module."""
 
 
-def contents(value: Any, path: str = "self", depth: int = 12) -> Iterator[tuple[str, Any]]:
-    """Yield a value and all that it holds in modules, containers and users' objects, each with its path."""
-    return _walk(value, path, depth, frozenset())
+def contents(owner: Any) -> Iterator[tuple[str, Any]]:
+    """Yield by path all that an object's attributes hold, in modules, containers and users' objects."""
+    for name, value in attributes_of(owner).items():
+        yield from _walk(value, name, 11, frozenset([id(owner)]))
 
 
 def _walk(value: Any, path: str, depth: int, above: frozenset[int]) -> Iterator[tuple[str, Any]]:
@@ -64,12 +65,11 @@ def set_attributes(owner: Any, attributes: dict[str, Any]) -> None:
         object.__setattr__(owner, name, value)
 
 
-def dense_tensors(attributes: dict[str, Any]) -> dict[str, Tensor]:
+def dense_tensors(owner: Any) -> dict[str, Tensor]:
     """Return by path the tensors among the `contents` that a safetensors file can hold."""
     return {
         path: value
-        for name, attribute in attributes.items()
-        for path, value in contents(attribute, name)
+        for path, value in contents(owner)
         if isinstance(value, Tensor)
         and value.layout == torch.strided
         and not (value.is_complex() or value.is_quantized or value.is_meta)
@@ -86,4 +86,4 @@ def unregistered(module: nn.Module) -> Iterator[tuple[str, Any]]:
     for path, layer in module.named_modules():
         for name, value in vars(layer).items():
             if name not in OF_EVERY_LAYER:
-                yield from contents(value, f"{path}.{name}".lstrip("."), depth=4)
+                yield from _walk(value, f"{path}.{name}".lstrip("."), 4, frozenset())

@@ -32,6 +32,9 @@ class TrunkHeads:
     A head is made when it is first asked for.
     """
 
+    SAVED_APART = ("backbone", "heads", "head_stats", "_generators")
+    """`state` covers these. Any attribute that a user's method adds is saved as a variable."""
+
     def __init__(self, config: LearningConfig, streams: Streams, learner: LearnerWeights) -> None:
         # Under `bn_eval: batch`, only a user's layers may still be scored with their buffers.
         keeps_statistics = config.bn_eval == "running" or "backbone" in config.plugins.sources

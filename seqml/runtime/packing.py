@@ -43,6 +43,7 @@ class Packer:
         parts = self._variables.original_parts(changed)
         names = {id(part): name for name, part in parts.items()} | self._names
         pickler = Pickler(names, self._texts, self.users, self.protocol.device)
+        pickler.keep_views_of(parts.values())
         try:
             pickled = pickler.dumps(state)
         except Exception as error:

@@ -8,16 +8,16 @@ import ctypes
 import hashlib
 import io
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise
 from types import CellType, FunctionType, MethodType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, nn, optim
 
 from seqml.errors import Unsavable
 from seqml.networks.parameter import BackboneParameter
@@ -37,12 +37,25 @@ class _Memory:
     size: int
     device: torch.device | str
     owner: Any
+    by_name: bool = False
+    """Whether the owner is saved by its name, so that a view has to come back as a view of it."""
+
+    @classmethod
+    def of(cls, owner: Tensor | np.ndarray, *, by_name: bool = False) -> Self:
+        if isinstance(owner, Tensor):
+            storage = owner.untyped_storage()
+            return cls(storage.data_ptr(), storage.nbytes(), owner.device, owner, by_name)
+        start, end = np.lib.array_utils.byte_bounds(owner)
+        return cls(start, end - start, "cpu", owner, by_name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not isinstance(self.owner, Tensor):
-            return vocabulary.memory, (ctypes.string_at(self.address, self.size), self.device)
-        block = self.owner.new_empty(0, dtype=torch.uint8).set_(self.owner.untyped_storage())
-        return vocabulary.memory, (block.numpy(force=True).tobytes(), self.device)
+        if self.by_name:
+            return vocabulary.memory_of, (self.owner,)
+        if isinstance(self.owner, Tensor):
+            content = vocabulary.memory_of(self.owner).numpy(force=True).tobytes()
+        else:
+            content = ctypes.string_at(self.address, self.size)
+        return vocabulary.memory, (content, self.device)
 
 
 class Pickler(pickle.Pickler):
@@ -55,6 +68,14 @@ class Pickler(pickle.Pickler):
         super().__init__(self.file, protocol=4)
         self._names, self._texts, self._users, self._device = names, texts, users, device
         self._memories: dict[tuple[bool, int, int], _Memory] = {}
+
+    def keep_views_of(self, named: Iterable[Any]) -> None:
+        """Save a view of one of these, which are saved by name, as a view."""
+        for value in named:
+            is_dense = type(value) in (Tensor, nn.Parameter) and value.layout == torch.strided
+            is_array = type(value) is np.ndarray and value.flags.owndata and value.flags.carray
+            if is_dense or is_array:
+                self._memory(_Memory.of(value, by_name=True))
 
     def dumps(self, value: Any) -> bytes:
         self.dump(value)
@@ -93,7 +114,9 @@ class Pickler(pickle.Pickler):
         if isinstance(value, vocabulary.RESTORABLE) and not self._users.name_of(kind):
             if vocabulary.restorable_class(name := f"{kind.__module__}:{kind.__qualname__}") is not kind:
                 raise Unsavable(f"a {kind.__name__}, whose class is defined inside a function")
-            return vocabulary.blank, (name,), value.__getstate__()
+            return vocabulary.blank, (name,), _state_of(value)
+        if isinstance(value, optim.Optimizer):
+            return *value.__reduce_ex__(4)[:2], _state_of(value)
         if isinstance(value, type | FunctionType):
             raise Unsavable(f"{value.__module__}.{value.__qualname__}")
         reduce = copyreg.dispatch_table.get(kind)
@@ -112,8 +135,7 @@ class Pickler(pickle.Pickler):
         if tensor_hooks(value):
             raise Unsavable("a tensor with hooks")
         plain = value.detach().resolve_conj().resolve_neg()
-        storage = plain.untyped_storage()
-        memory = self._memory(_Memory(storage.data_ptr(), storage.nbytes(), plain.device, plain))
+        memory = self._memory(_Memory.of(plain))
         place = plain.storage_offset(), tuple(plain.shape), plain.stride()
         form = memory, plain.dtype, place, type(value), value.requires_grad, value.grad
         return vocabulary.tensor, form, vars(value) or None, None, None, vocabulary.set_all
@@ -126,9 +148,8 @@ class Pickler(pickle.Pickler):
         owner = value
         while isinstance(owner.base, np.ndarray):
             owner = owner.base
-        start, end = np.lib.array_utils.byte_bounds(owner)
-        place = value.ctypes.data - start if value.size else 0, value.shape, value.strides
-        memory = self._memory(_Memory(start, end - start, "cpu", owner))
+        memory = self._memory(_Memory.of(owner))
+        place = value.ctypes.data - memory.address if value.size else 0, value.shape, value.strides
         return vocabulary.array, (memory, value.dtype.str, place, value.flags.writeable)
 
     def _memory(self, memory: _Memory) -> _Memory:
@@ -140,8 +161,17 @@ class Pickler(pickle.Pickler):
         )
 
 
-def tensor_hooks(tensor: Tensor) -> list[Any]:
-    return [*(tensor._backward_hooks or {}).values(), *(tensor._post_accumulate_grad_hooks or {}).values()]
+def _state_of(value: Any) -> Any:
+    """An optimiser's own pickle lacks most attributes. Only a scheduler's wrapper of `step` is left out."""
+    if not isinstance(value, optim.Optimizer):
+        return value.__getstate__()
+    return {
+        name: part for name, part in vars(value).items() if name != "step" or not hasattr(part, "__wrapped__")
+    }
+
+
+def tensor_hooks(tensor: Tensor) -> tuple[Any, ...]:
+    return *(tensor._backward_hooks or {}).values(), *(tensor._post_accumulate_grad_hooks or {}).values()
 
 
 class Unpickler(pickle.Unpickler):

@@ -48,12 +48,15 @@ class Run:
             stage = protocol.stage = self.stages[self.number]
             keys = score_keys(protocol.config, stage, protocol.trial.datasets)
             measured = protocol.measured.setdefault(stage.name, {})
-            if stored := self.memo.stored(stage):
+            stored = self.memo.stored(stage)
+            if measured:  # It was resumed during these evaluations.
+                yield from self._evaluate(stage, keys)
+            elif stored and stored.state is None:  # The store has all its scores, and a later state.
                 measured |= stored.measured(keys)
-            if stored and stored.state is None:  # The store has all its scores, and a later state.
                 self.memo.use(stage, stored)
             else:
                 yield from self._train(stage, stored)
+                measured |= stored.measured(keys) if stored else {}
                 yield from self._evaluate(stage, keys)
             self.number, self._evaluated = self.number + 1, 0.0
         yield False
@@ -143,6 +146,8 @@ class Run:
     def checkpoint(self) -> State:
         """Return all that `resume` needs, or raise Unsavable."""
         assert self._packer
+        if self.protocol.read_evaluation_key:
+            self.memo.leave()
         position = {"stage": self.protocol.stage.name, "measured": self.protocol.measured}
         sharing = {"chain": asdict(self.memo.chain), "unscored": self._unscored}
         return self._packer.pack({"log": self.log.state(), **position, **sharing})

@@ -3,8 +3,9 @@
 A resumed trial has them as the import and `setup` left them, so a state holds those that have changed since.
 """
 
+import gc
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from io import IOBase
@@ -17,7 +18,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from seqml.errors import Unsavable
-from seqml.networks.contents import OF_EVERY_LAYER, is_plain, is_users
+from seqml.networks.contents import is_users
 from seqml.runtime.pickling import Pickler, tensor_hooks
 from seqml.runtime.users_names import UsersNames
 
@@ -46,14 +47,7 @@ class Variables:
     def add_module(self, module: ModuleType) -> None:
         """Note a module, with its classes, as it stands now."""
         alias = self._users.aliases[module.__name__]
-        self._add({f"module {alias}": module, **dict(self._classes(module))})
-
-    def _classes(self, owner: ModuleType | type) -> Iterator[tuple[str, type]]:
-        for name, value in vars(owner).items():
-            inside = isinstance(value, type) and value.__qualname__ == _path(owner) + name
-            if inside and (alias := self._users.name_of(value)) and not issubclass(value, Enum | BaseModel):
-                yield alias, value
-                yield from self._classes(value)
+        self._add({f"module {alias}": module, **dict(_classes(module, alias, module.__name__, set()))})
 
     def _add(self, owners: Mapping[str, Any]) -> None:
         self._owners |= owners
@@ -66,12 +60,7 @@ class Variables:
         changed = {}
         for owner, holder in self._owners.items():
             for name, value in _variables(holder).items():
-                original = self._originals.get((owner, name))
-                if (
-                    original
-                    and original.fingerprint
-                    and original.fingerprint == self._describe(value).fingerprint
-                ):
+                if self._is_unchanged((owner, name), value):
                     continue
                 if name.endswith("hooks") and isinstance(holder, Tensor | nn.Module):
                     raise Unsavable(f"The hooks of the backbone's {owner} have changed since setup().")
@@ -79,9 +68,16 @@ class Variables:
         gone = [(owner, name) for owner, name in self._originals if not _has(self._owners[owner], name)]
         return changed, gone
 
+    def _is_unchanged(self, place: Place, value: Any) -> bool:
+        """An equal copy of a list or a tensor is a change, since something else may hold it too."""
+        original = self._originals.get(place)
+        if not original or not original.fingerprint or (original.parts and value is not original.value):
+            return False
+        return original.fingerprint == self._describe(value).fingerprint
+
     def apply(self, changed: Mapping[Place, Any], gone: list[Place]) -> None:
-        originals = {place: original.value for place, original in self._originals.items()}
-        for (owner, name), value in (originals | dict(changed)).items():
+        originals = [(place, original.value) for place, original in self._originals.items()]
+        for (owner, name), value in [*originals, *changed.items()]:
             holder = self._owners[owner]
             if not isinstance(holder, type | Tensor):
                 vars(holder)[name] = value
@@ -108,35 +104,33 @@ class Variables:
         return Original(value, pickler.file.getvalue(), pickler.parts)
 
 
-def _path(owner: ModuleType | type) -> str:
-    return f"{owner.__qualname__}." if isinstance(owner, type) else ""
+def _classes(owner: ModuleType | type, path: str, module: str, seen: set[type]) -> Iterator[tuple[str, type]]:
+    """Yield the classes that a module has made, with their bases, by where they are found."""
+    for name, value in vars(owner).items():
+        for number, kind in enumerate(value.__mro__ if isinstance(value, type) else ()):
+            is_own = kind.__module__ == module or ("<locals>" in kind.__qualname__ and is_users(kind))
+            if is_own and kind not in seen and not issubclass(kind, Enum | BaseModel):
+                seen.add(kind)
+                yield (place := f"{path}:{name}#{number}"), kind
+                yield from _classes(kind, place, module, seen)
 
 
 def _has(owner: Any, name: str) -> bool:
-    return isinstance(owner, Tensor) or name in vars(owner)
+    return name in vars(owner) or (isinstance(owner, Tensor) and name in ("requires_grad", "grad", "hooks"))
 
 
 def _variables(owner: Any) -> dict[str, Any]:
+    apart = getattr(type(owner), "SAVED_APART", ())
+    variables = {}
+    for name, value in vars(owner).items():
+        added_by_python = name.startswith("__") and name.endswith("__") and not inspect.isfunction(value)
+        # A recurrent layer lists its parameters again.
+        if not (added_by_python or name in apart or name.startswith("_flat_weight")):
+            of_last_pass = isinstance(owner, nn.Module) and isinstance(value, Tensor) and not value.is_leaf
+            variables[name] = value.detach().requires_grad_() if of_last_pass else value
     if isinstance(owner, Tensor):
-        return {"requires_grad": owner.requires_grad, "grad": owner.grad, "hooks": tensor_hooks(owner)}
-    counts: Callable[[str, Any], bool] = _is_own_variable
-    if isinstance(owner, nn.Module):
-        counts = _is_not_of_a_pass if is_users(type(owner)) else _is_state_of_a_library
-    return {name: value for name, value in vars(owner).items() if counts(name, value)}
-
-
-def _is_own_variable(name: str, value: Any) -> bool:
-    """Python adds names with two underscores as it goes."""
-    return not name.startswith("__") or inspect.isfunction(value)
-
-
-def _is_not_of_a_pass(name: str, value: Any) -> bool:
-    """A layer may keep an activation of its last pass, which the next one replaces."""
-    return not isinstance(value, Tensor) or value.is_leaf
-
-
-def _is_state_of_a_library(name: str, value: Any) -> bool:
-    return name in OF_EVERY_LAYER or is_plain(value)
+        variables |= {"requires_grad": owner.requires_grad, "grad": owner.grad, "hooks": tensor_hooks(owner)}
+    return variables
 
 
 class _Fingerprint(Pickler):
@@ -170,4 +164,4 @@ class _Fingerprint(Pickler):
         inner = getattr(value, "fget", None) or inspect.getattr_static(value, "__wrapped__", None)
         inner = value.__func__ if isinstance(value, staticmethod | classmethod) else inner
         cached = hasattr(type(value), "cache_info") and value.__module__ in self._users.aliases
-        return int, (id(value),), (inner, value.cache_info().currsize if cached else None)
+        return int, (id(value),), gc.get_referents(value) if cached else inner

@@ -37,6 +37,13 @@ def memory(content: bytes, device: Any) -> Tensor:
     return torch.tensor(np.frombuffer(content, np.uint8), device=device)
 
 
+def memory_of(owner: Tensor | np.ndarray) -> Tensor:
+    """Return the bytes of a tensor's storage or of a contiguous array, without a copy."""
+    if isinstance(owner, Tensor):
+        return owner.new_empty(0, dtype=torch.uint8).set_(owner.untyped_storage())
+    return torch.from_numpy(owner.reshape(-1).view(np.uint8))
+
+
 def tensor(
     block: Tensor, dtype: torch.dtype, place: tuple[Any, ...], kind: type, trained: bool, grad: Tensor | None
 ) -> Tensor:
@@ -108,12 +115,12 @@ OF_BUILT_IN_PARTS: dict[str, Any] = {
 """All that the state of a trial without a user's code may name."""
 
 OF_USERS_CODE: dict[str, Any] = {
-    **_by_name([blank, cell, set_all, Episodes, Images, Norm, BackboneParameter]),
+    **_by_name([memory_of, blank, cell, set_all, Episodes, Images, Norm, BackboneParameter]),
     **_by_name([bool, int, float, complex, str, list, dict, set, frozenset, bytearray, range, slice]),
     **_by_name([collections.deque, collections.defaultdict, collections.OrderedDict, collections.Counter]),
     **_by_name([datetime.datetime, datetime.date, datetime.timedelta, decimal.Decimal, fractions.Fraction]),
     **_by_name([functools.partial, types.MethodType, types.SimpleNamespace]),
-    **_by_name([nn.Parameter, torch.Size, torch.utils.hooks.RemovableHandle]),
+    **_by_name([nn.Parameter, torch.Size]),
     **_by_name([np.bool_, np.uint8, np.int32, np.int64, np.float16, np.float32, np.float64]),
     **_by_name(_named_by([pathlib.Path(), re.compile(""), random.Random(0), torch.Generator()])),
     **_by_name(_named_by([np.random.default_rng(0), np.random.RandomState(0)])),

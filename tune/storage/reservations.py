@@ -15,7 +15,7 @@ from tune.storage.sweep_folder import SweepFolder
 
 LOCK = "gc.lock"
 RESERVED = "reserved.log"
-"""A path such as trials/ID or stages/LINE on each line."""
+"""A path such as trials/ID or stages/KEY on each line."""
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from seqml.data.episodes import Episodes
 from seqml.methods.base import Method
-from seqml.networks.contents import attributes_of, contents
+from seqml.networks.contents import contents
 
 UNKNOWN_PASSES = -(2**62)
 """The count of a trial that has gone on from a state without any. No training makes it positive."""
@@ -45,7 +45,7 @@ def remembered_images(method: Method) -> int:
     return (
         episodes * config.ways * (config.shots + config.queries)
         + sum(len(context.samplers[domain].split.images) for domain in whole)
-        + sum(images_in(value, config.image_size) for _, value in contents(attributes_of(method)))
+        + sum(images_in(value, config.image_size) for _, value in contents(method))
     )
 
 

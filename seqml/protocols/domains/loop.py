@@ -229,7 +229,11 @@ class Domains(StagedProtocol):
         return lent | {"context": self.context, "method": self.method, "network": self.network}
 
     def shared_with_user(self) -> dict[str, Any]:
-        return {"learner": self.learner, **self.network.backbone.layers_and_weights()}
+        return {
+            "learner": self.learner,
+            "network": self.network,
+            **self.network.backbone.layers_and_weights(),
+        }
 
 
 def _refuse_weights(learner: Learner) -> None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from seqml.methods.base import Method
-from seqml.networks.contents import attributes_of, dense_tensors
+from seqml.networks.contents import dense_tensors
 from seqml.protocols.domains.costs import images_in
 
 
@@ -39,10 +39,11 @@ def _in_place_of(final: dict[str, Tensor], method: Method, domain: int, head: in
 
 def _of_method(method: Method) -> dict[str, Tensor]:
     """Return its own tensors, without the images that it remembers and without frozen weights."""
-    attributes = {name: value for name, value in attributes_of(method).items() if name != "moments"}
     frozen = {tensor.data_ptr() for tensor in method.network.backbone.constants().values()}
     return {
         f"method.{path}": tensor
-        for path, tensor in dense_tensors(attributes).items()
-        if not images_in(tensor, method.config.image_size) and tensor.data_ptr() not in frozen
+        for path, tensor in dense_tensors(method).items()
+        if not path.startswith("moments.")
+        and not images_in(tensor, method.config.image_size)
+        and tensor.data_ptr() not in frozen
     }

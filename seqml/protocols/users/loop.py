@@ -73,7 +73,7 @@ class UsersProtocol(StagedProtocol):
         return metrics
 
     def weights(self) -> dict[str, Tensor]:
-        return dense_tensors(attributes_of(self.own))
+        return dense_tensors(self.own)
 
     def state(self) -> dict[str, Any]:
         return {"attributes": attributes_of(self.own), "steps_done": self.steps_done}

@@ -268,6 +268,99 @@ def test_state_that_cannot_be_saved_is_named_once_it_changes(mine, change, reaso
     assert (result.status, len(saved)) == ("done", 1)
 
 
+LAYERED = """
+    from torch import nn
+    TABLE, ARRAY, __count = torch.ones(2, 3), np.ones(4), [0]
+    def count():
+        __count[0] += 1
+        return __count[0]
+    def make():
+        class Base(seqml.Method):
+            calls = 0
+        return Base
+    class Gate(nn.Linear):
+        mask, last = 1, None
+        def forward(self, x):
+            y = super().forward(x) * self.mask
+            if self.training:
+                last, self.last = self.last, y.mean(0)
+                y = y if last is None else y + last.detach()
+            return y
+    def net():
+        return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 6), nn.BatchNorm1d(6), Gate(6, 4))
+    class Warm(torch.optim.SGD):
+        calls = 0
+        def step(self):
+            self.calls += 1
+            self.param_groups[0]["lr"] = 0.01 * self.calls
+            super().step()
+    class Mine(make()):
+        def setup(self):
+            self.layer, self.optimiser = self.network.module[2], {optimiser}
+            self.layer.anchors, self.rows, self.tail = [], list(TABLE), ARRAY[2:]
+            self.optimiser.register_step_post_hook(self.shrink)
+        def shrink(self, *_):
+            self.trunk.detach().mul_(0.9)
+        def begin_domain(self):
+            self.mask = self.network.module[4].mask = torch.ones(4)
+        def update_trunk(self, gradient):
+            self.trunk.grad = gradient
+            self.optimiser.step({closure})
+        def end_domain(self):
+            self.mask[0] = self.rows[0][0] = self.tail[0] = 0
+            self.layer.anchors.append(1)
+            self.layer.weight.anchor = self.network.anchor = 2
+            self.network.module[3].momentum = None
+        def loss(self, batch):
+            Mine.__base__.calls += 1
+            return self.learner.loss(batch) * (self.calls + count())
+        def report(self):
+            added = getattr(self.layer.weight, "anchor", 0), getattr(self.network, "anchor", 0)
+            return {{"seen": [*added, len(self.layer.anchors), TABLE.sum(), ARRAY.sum()]}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("optimiser", "closure"),
+    [("Warm([self.trunk], 0.1)", ""), ("torch.optim.LBFGS([self.trunk], 0.01, 1)", "lambda: torch.ones(())")],
+)
+def test_state_in_optimisers_layers_views_and_unnamed_classes_comes_back(mine, optimiser, closure):
+    resumes_exactly(tiny.on("mine:net", mine(LAYERED.format(optimiser=optimiser, closure=closure))), every=2)
+
+
+@pytest.mark.parametrize(
+    ("setup", "step"),
+    [
+        ("self.handle = self.network.module.register_forward_hook(print)", "pass"),
+        ("generator()", "generator().random()"),
+    ],
+)
+def test_a_hooks_handle_and_the_contents_of_a_cache_are_not_taken_for_saved(mine, setup, step):
+    text = f"""
+    generator = functools.cache(lambda: np.random.default_rng(0))
+    class Mine(seqml.Method):
+        def setup(self):
+            {setup}
+        def loss(self, batch):
+            {step}
+            return self.learner.loss(batch)
+    """
+    _, saved, [warning] = run(mine(text))
+    assert "cannot be checkpointed" in warning and not saved
+
+
+def test_images_count_once_although_a_helper_refers_to_the_method(mine):
+    text = """
+    class Helper:
+        def __init__(self, method):
+            self.method = method
+    class Mine(seqml.Method):
+        def setup(self):
+            self.helper, self.kept = Helper(self), self.sample(1, stream="method").support
+    """
+    assert tiny.result(mine(text)).metrics["cost.memory"] == 3 * 2
+
+
 def test_a_generator_at_module_level_may_have_changed(mine):
     _, saved, [warning] = run(mine("RATES = (rate for rate in range(9))\nclass Mine(seqml.Method): pass"))
     assert warning.startswith("the variable RATES cannot be checkpointed") and not saved
@@ -278,7 +371,7 @@ def test_a_hook_of_setup_still_fills_the_list_that_the_method_reads(mine):
     class Mine(seqml.Method):
         def setup(self):
             outputs = self.outputs = []
-            self.handle = self.network.module.register_forward_hook(lambda layer, x, y: outputs.append(y))
+            self.network.module.register_forward_hook(lambda layer, x, y: outputs.append(y))
         def loss(self, batch):
             loss = self.learner.loss(batch) + sum(y.square().mean() for y in self.outputs)
             self.outputs.clear()

@@ -365,6 +365,30 @@ def test_training_that_does_not_repeat_is_taken_from_one_chain_of_stages(shelf, 
         assert again.provenance["stages"] == first.provenance["stages"]
 
 
+def test_a_resumed_trial_remembers_that_it_has_read_an_evaluation_key(shelf, tmp_path):
+    text = """
+    class Mine(seqml.Method):
+        def begin_domain(self):
+            self.rate = 0.01 * self.config.eval_shots if self.domain else None
+        def update_trunk(self, gradient):
+            self.descend("trunk", self.trunk, gradient, self.rate)
+    """
+    settings = tiny.own_method(tmp_path, text) | BASE | {"domains": ["a", "b"]}
+    shelf.run(settings, every=0)
+    shelf.run(settings, last=next(saved for saved in shelf.checkpoints if saved.fraction > 0.6))
+    assert shelf.check(settings | {"eval_shots": 1}) == 2
+
+
+def test_a_trial_resumed_in_its_scoring_neither_takes_nor_stores_a_stage(shelf, tmp_path):
+    noise = "x = x + np.random.default_rng().random() * torch.randn_like(x)"
+    (tmp_path / "net.py").write_text(NET.format(noise).replace("FACTORS", "None"))
+    settings, saved = tiny.on("net:net", tiny.TASKS | {"length": 1}), []
+    own = tiny.result(settings, checkpoints=Checkpoints(0, saved.append, pytest.fail))
+    assert "stages" not in shelf.run(settings, last=saved[-1]).provenance
+    assert shelf.run(settings).weights != own.weights
+    assert figures(shelf.run(settings, last=saved[-1])) == figures(own)
+
+
 def test_a_stage_is_of_no_use_without_the_arrays_of_those_before_it(shelf, tmp_path):
     names = shelf.run(BASE).provenance["stages"]
     (tmp_path / "runs/stages" / names[2]).unlink()
