@@ -109,12 +109,14 @@ class Pickler(pickle.Pickler):
             return vocabulary.cell, (), state, None, None, vocabulary.set_all
         if kind is MethodType:
             return MethodType, (value.__func__, value.__self__)
+        if isinstance(value, (Enum, *vocabulary.RESTORABLE)) and not self.persistent_id(kind):
+            if vocabulary.imported_class(name := f"{kind.__module__}:{kind.__qualname__}", kind) is not kind:
+                raise Unsavable(f"a {kind.__name__}, whose class is defined inside a function")
+            if isinstance(value, Enum):
+                return vocabulary.member, (name, value.value)
+            return vocabulary.blank, (name,), _state_of(value)
         if isinstance(value, Enum):
             return kind, (value.value,)
-        if isinstance(value, vocabulary.RESTORABLE) and not self._users.name_of(kind):
-            if vocabulary.restorable_class(name := f"{kind.__module__}:{kind.__qualname__}") is not kind:
-                raise Unsavable(f"a {kind.__name__}, whose class is defined inside a function")
-            return vocabulary.blank, (name,), _state_of(value)
         if isinstance(value, optim.Optimizer):
             return *value.__reduce_ex__(4)[:2], _state_of(value)
         if isinstance(value, type | FunctionType):

@@ -6,6 +6,7 @@ Unpickling calls what a pickle names, so none of them reads, writes or runs anyt
 import collections
 import datetime
 import decimal
+import enum
 import fractions
 import functools
 import io
@@ -66,19 +67,23 @@ def scalar(holder: np.ndarray) -> Any:
     return holder[()]
 
 
-def restorable_class(name: str) -> type | None:
-    """Return the class `module:Name`, if it is of such a kind and its module has been imported."""
+def imported_class(name: str, kinds: Any) -> Any:
+    """Return the class `module:Name`, or None unless it is of these kinds and has been imported."""
     module, _, path = name.partition(":")
     value: Any = sys.modules.get(module)
     for part in path.split("."):
         value = vars(value).get(part) if isinstance(value, types.ModuleType | type) else None
-    return value if isinstance(value, type) and issubclass(value, RESTORABLE) else None
+    return value if isinstance(value, type) and issubclass(value, kinds) else None
 
 
 def blank(name: str) -> Any:
-    if (kind := restorable_class(name)) is None:
+    if (kind := imported_class(name, RESTORABLE)) is None:
         raise pickle.UnpicklingError(f"{name:.80} is no module or optimiser that the trial has imported")
     return object.__new__(kind)
+
+
+def member(name: str, value: Any) -> Any:
+    return imported_class(name, enum.Enum)(value)
 
 
 def cell() -> types.CellType:
@@ -115,7 +120,7 @@ OF_BUILT_IN_PARTS: dict[str, Any] = {
 """All that the state of a trial without a user's code may name."""
 
 OF_USERS_CODE: dict[str, Any] = {
-    **_by_name([memory_of, blank, cell, set_all, Episodes, Images, Norm, BackboneParameter]),
+    **_by_name([memory_of, blank, member, cell, set_all, Episodes, Images, Norm, BackboneParameter]),
     **_by_name([bool, int, float, complex, str, list, dict, set, frozenset, bytearray, range, slice]),
     **_by_name([collections.deque, collections.defaultdict, collections.OrderedDict, collections.Counter]),
     **_by_name([datetime.datetime, datetime.date, datetime.timedelta, decimal.Decimal, fractions.Fraction]),

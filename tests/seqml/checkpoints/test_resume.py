@@ -287,7 +287,8 @@ LAYERED = """
                 y = y if last is None else y + last.detach()
             return y
     def net():
-        return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 6), nn.BatchNorm1d(6), Gate(6, 4))
+        layers = nn.Linear(12, 6), nn.BatchNorm1d(6), Gate(6, 4)
+        return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), *layers)
     class Warm(torch.optim.SGD):
         calls = 0
         def step(self):
@@ -359,6 +360,11 @@ def test_images_count_once_although_a_helper_refers_to_the_method(mine):
             self.helper, self.kept = Helper(self), self.sample(1, stream="method").support
     """
     assert tiny.result(mine(text)).metrics["cost.memory"] == 3 * 2
+
+
+def test_a_users_method_on_a_pretrained_backbone_resumes(mine, pretrained):
+    settings = mine("class Mine(seqml.Method): ...") | {"domains": ["a"]}
+    resumes_exactly(tiny.on({"name": "pretrained", "model": pretrained}, settings), every=2)
 
 
 def test_a_generator_at_module_level_may_have_changed(mine):

@@ -109,7 +109,13 @@ def test_ordinary_values_come_back_as_they_were():
         collections.Counter("aab"),
     ]
     value["more"] += [Path("a"), re.compile("a+"), range(3), b"x" * 999, SimpleNamespace(a=1), torch.float16]
-    value["more"] += [datetime.date(2020, 1, 2), functools.partial(torch.relu), torch.Size([2]), np.float32]
+    value["more"] += [
+        datetime.date(2020, 1, 2),
+        functools.partial(torch.relu),
+        torch.Size([2]),
+        re.IGNORECASE,
+        np.float32,
+    ]
     assert repr(back(value)) == repr(value)
 
 
