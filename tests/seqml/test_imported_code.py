@@ -226,7 +226,8 @@ def test_a_package_from_elsewhere_is_imported_once_in_a_process(far):
 def test_also_if_a_script_has_imported_it_first(far):
     write(far / "lab.py", COUNTED)
     method("from lab import VALUE")
-    script = f"import sys; sys.path.append('{far}'); import lab, seqml.protocols.resolving as r; r.resolve({TRIAL})"
+    imports = "import lab, seqml.protocols.resolving as r"
+    script = f"import sys; sys.path.append('{far}'); {imports}; r.resolve({TRIAL})"
     time.sleep(1.1)  # A process's start is known to a second.
     subprocess.run([sys.executable, "-c", script], check=True)
     assert Path("imports").read_text() == "x"

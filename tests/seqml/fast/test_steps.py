@@ -36,7 +36,8 @@ def tensors(owner):
 def test_a_methods_step_stays_on_the_device_and_repeats_itself(name, settings):
     chosen = {"method": {"name": name, **OPTIONS.get(name, {})}, "meta_batch": 1, "depth": 1}
     run = tiny.begin(tiny.DOMAINS | chosen | settings, device="meta", dtype=torch.float32)
-    for run.protocol.stage in run.run.stages[:-1]:
+    for stage in run.run.stages[:-1]:
+        run.protocol.stage = stage
         run.begin()
     method = run.method
     assert method.domain == 2
