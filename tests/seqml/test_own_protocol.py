@@ -68,6 +68,34 @@ def test_it_resumes_with_the_bits_of_an_unbroken_trial(mine, examples):
     tiny.run_and_resume({"protocol": "sine:Sine", "steps": 4, "width": 4})
 
 
+ENCODED = """
+    import torch, seqml
+    class Mine(seqml.Protocol):
+        def setup(self):
+            self.encoder = torch.nn.Linear(300, 300).requires_grad_(False)
+            self.average, self.losses = torch.nn.Parameter(torch.zeros(()), False), []
+        def steps(self):
+            return 3
+        def step(self):
+            self.losses.append(self.average.add_(self.encoder.bias[0]).clone())
+            return self.losses[-1]
+        def score(self, split):
+            return {"average": self.average}
+"""
+
+
+def test_its_frozen_weights_are_stored_apart_and_saved_only_if_they_change(mine, tmp_path):
+    settings, saved = mine(), []
+    (tmp_path / "mine.py").write_text(textwrap.dedent(ENCODED))
+    result = tiny.run_and_resume(settings)
+    tiny.result(settings, checkpoints=tiny.Checkpoints(0, saved.append, pytest.fail))
+    assert max(len(result.weights), len(saved[-1].state)) < 300 * 300 < len(result.frozen_weights)
+    weights = safetensors.torch.load(result.weights) | safetensors.torch.load(result.frozen_weights)
+    with pytest.warns(UserWarning, match="the tensors that losses held"):
+        model = resolve(settings).load_model(weights, 0, None, "cpu")
+    assert model.average == result.metrics["average"] == pytest.approx(3 * model.encoder.bias[0].item())
+
+
 def test_the_example_learns_to_adapt(examples):
     untrained, trained = (seqml.train({"protocol": "sine:Sine", "steps": steps}) for steps in (0, 300))
     assert trained.metrics["error"] < 0.8 * untrained.metrics["error"]

@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from seqml.errors import Diverged, InputError
 from seqml.networks.contents import attributes_of, dense_tensors, set_attributes
@@ -73,7 +74,12 @@ class UsersProtocol(StagedProtocol):
         return metrics
 
     def weights(self) -> dict[str, Tensor]:
-        return dense_tensors(self.own)
+        frozen = self.frozen_weights()
+        return {path: tensor for path, tensor in dense_tensors(self.own).items() if path not in frozen}
+
+    def frozen_weights(self) -> dict[str, Tensor]:
+        tensors = dense_tensors(self.own).items()
+        return {path: x for path, x in tensors if isinstance(x, nn.Parameter) and not x.requires_grad}
 
     def state(self) -> dict[str, Any]:
         return {"attributes": attributes_of(self.own), "steps_done": self.steps_done}
@@ -84,6 +90,10 @@ class UsersProtocol(StagedProtocol):
 
     def fixtures(self) -> dict[str, Any]:
         return {"protocol": self.own}
+
+    def shared_with_user(self) -> dict[str, Any]:
+        """As variables, frozen weights are saved only if they change."""
+        return {"frozen weights": SimpleNamespace(**self.frozen_weights())}
 
 
 def _number(value: Any, wanted: str) -> Tensor:
