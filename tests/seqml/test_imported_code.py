@@ -91,6 +91,7 @@ def assert_hashed_and_sent(file):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_package_on_pythons_path(far, top, inside, namespace):
     for folder in () if namespace else ("lab", "lab/deep"):
         write(far / folder / "__init__.py", "")

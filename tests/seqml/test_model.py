@@ -47,6 +47,7 @@ def answers(model):
 
 
 @every_kind
+@pytest.mark.slow
 def test_its_state_dict_is_the_whole_model(trial):
     one, other = loaded(trial), loaded(trial, 1, -1)
     assert not answers(other).allclose(answers(one))

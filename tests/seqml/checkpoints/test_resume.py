@@ -248,6 +248,7 @@ ELSEWHERE = """
         ("torch.backends.cudnn.benchmark = True", "torch.backends.cudnn.benchmark"),
     ],
 )
+@pytest.mark.slow
 def test_state_outside_the_attributes_comes_back_too(mine, tmp_path, change, reading):
     (tmp_path / "parts.py").write_text("import threading\nSEEN, LOCK = [], threading.Lock()")
     resumes_exactly(mine(ELSEWHERE.format(change, reading)), every=5)
@@ -389,6 +390,7 @@ def test_a_hook_of_setup_still_fills_the_list_that_the_method_reads(mine):
 
 
 @pytest.mark.parametrize("name", BUILT_IN["method"])
+@pytest.mark.slow
 def test_a_subclass_of_a_built_in_method_can_be_saved(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     base = definition("method", name)

@@ -285,6 +285,7 @@ def net():
         ("self.seen = torch.cat([self.seen, x.mean()[None]]); x = x / len(self.seen)", 1),
     ],
 )
+@pytest.mark.slow
 def test_a_backbones_state_comes_back_or_it_trains_again(shelf, tmp_path, base, line, steps):
     (tmp_path / "net.py").write_text(
         NET.format(line).replace("FACTORS", "count(1)" if "next" in line else "None")

@@ -28,6 +28,7 @@ def test_interpreted_they_agree_with_torch():
 
 @pytest.mark.parametrize(("dtype", "precision"), [("fp32", "ieee"), ("bf16", "tf32")])
 @pytest.mark.parametrize("name", ["pool", "spread", "stem", "stem_gradient"])
+@pytest.mark.slow
 def test_they_compile_for_an_h100(name, dtype, precision, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 

@@ -33,6 +33,7 @@ def tensors(owner):
     ids=["protonet", "anil"],
 )
 @pytest.mark.parametrize("name", BUILT_IN["method"])
+@pytest.mark.slow
 def test_a_methods_step_stays_on_the_device_and_repeats_itself(name, settings):
     chosen = {"method": {"name": name, **OPTIONS.get(name, {})}, "meta_batch": 1, "depth": 1}
     run = tiny.begin(tiny.DOMAINS | chosen | settings, device="meta", dtype=torch.float32)

@@ -70,6 +70,7 @@ def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(met
 
 
 @every_method
+@pytest.mark.slow
 def test_scoring_changes_nothing(method, setup):
     run = tiny.finish(begin(method, setup, trunk_norm="shared_bn"))
     before = run.fingerprint()

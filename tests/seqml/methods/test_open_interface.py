@@ -88,6 +88,7 @@ KEEPER = """
 
 @pytest.mark.filterwarnings("ignore:Seems like `optimizer.step")
 @pytest.mark.parametrize("backbone", ["conv", tiny.RESNET], ids=["conv", "resnet12"])
+@pytest.mark.slow
 def test_modules_and_optimisers_resume_from_every_checkpoint(own, backbone):
     settings, saved = tiny.on(backbone, own(KEEPER) | {"domains": ["a", "b"]}), []
     whole = tiny.result(settings, checkpoints=Checkpoints(0, saved.append, pytest.fail))

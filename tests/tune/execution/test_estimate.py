@@ -156,6 +156,7 @@ def test_it_prints_the_cost_and_writes_nothing(estimate, out):
     ],
     ids=["block-lr", "ewc", "joint", "fixfirst", "tasks", "a user's protocol"],
 )
+@pytest.mark.slow
 def test_a_pilot_foretells_the_work_of_its_trial_with_a_part_of_it(estimate, spent, clock, settings):
     foretold, piloting = estimate(sweep_of(settings)).work, clock.now
     assert foretold == pytest.approx(spent(sweep_of(settings)), rel=0.05)

@@ -103,6 +103,7 @@ def test_images_that_are_not_scored_may_have_been_trained_on(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["omniglot", "cifar-fs", "cub", "tiny-imagenet"])
+@pytest.mark.slow
 def test_slices_of_real_data_are_unseen(real_data, name):
     check([f"{name}[slice=1/2]"], f"{name}[slice=2/2]", real_data, 28)
 

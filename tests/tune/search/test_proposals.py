@@ -30,6 +30,7 @@ def tables_in(out):
 
 
 @every_sampler
+@pytest.mark.slow
 def test_the_number_of_workers_changes_nothing(out, runner, options):
     sweep = search_of(MIXED, seeds=2, sections={"grid": {"method": ["sequential", "er"]}}, **options)
     for runner.workers in (1, 4, 50):
@@ -42,6 +43,7 @@ def test_the_number_of_workers_changes_nothing(out, runner, options):
 @pytest.mark.parametrize(
     ("sampler", "manifest"), [*((name, "kept") for name in SEARCHES), ("tpe", "lost"), ("nsga2", "lost")]
 )
+@pytest.mark.slow
 def test_restarts_change_nothing_and_run_nothing_twice(out, runner, sampler, manifest):
     sweep = search_of(MIXED, seeds=2, final_seeds=[7, 8], **SEARCHES[sampler])
     tune.sweep(sweep, out / "unbroken")
