@@ -41,6 +41,12 @@ def _amount(value: float) -> float:
     return value
 
 
+def _one_card(value: float) -> float:
+    if value > 1:
+        raise ValueError("should be at most 1, since a trial computes on one card")
+    return _amount(value)
+
+
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -50,6 +56,7 @@ def _seconds(value: Any) -> Any:
 
 
 Amount = Annotated[float, Field(strict=True, ge=0), AfterValidator(_amount)]
+CardShare = Annotated[float, Field(strict=True, ge=0), AfterValidator(_one_card)]
 Seconds = Annotated[float, Field(strict=True, gt=0, le=366 * SECONDS_IN["d"]), BeforeValidator(_seconds)]
 
 
@@ -57,7 +64,7 @@ class Resources(Settings):
     """What one trial gets. `gpus=None` means one GPU where the cluster has any."""
 
     cpus: Amount = 1
-    gpus: Amount | None = None
+    gpus: CardShare | None = None
     time_limit: Seconds | None = None
     """For each attempt."""
 

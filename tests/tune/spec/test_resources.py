@@ -3,6 +3,7 @@
 import pytest
 
 from seqml.errors import InputError
+from tests.tune.sweeps import sweep_of
 from tune.records.jobs import Resources
 from tune.spec.sweep_file import open_sweep
 
@@ -14,6 +15,18 @@ from tune.spec.sweep_file import open_sweep
 def test_impossible_amounts_are_refused_before_ray_starts(key, amount):
     with pytest.raises(InputError, match=rf"resources\.{key}: "):
         open_sweep({"resources": {key: amount}})
+
+
+def test_a_stored_sweep_that_asked_for_two_cards_opens_and_goes_on_with_one(cli, out):
+    assert cli("sweep", sweep_of(resources={"gpus": 1})).code == 0
+    stored = out / "sweeps/s/sweep.yaml"
+    stored.write_text(stored.read_text().replace("gpus: 1", "gpus: 2"))
+    assert [cli(command, "s").code for command in ("table", "status", "report")] == [0, 0, 0]
+    refused = cli("resume", "s")
+    assert refused.code == 2
+    assert "resources.gpus: should be at most 1, since a trial computes on one card" in refused.err
+    assert cli("sweep", stored, "resources.gpus=1").code == 0
+    assert len(cli.runner.jobs) == 1
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,8 @@ def test_every_way_of_saving_a_file_means_the_same(read, content):
         ("seeds: [-1]", "seeds: should be greater than or equal to 0"),
         ("resources: {gpu: 1}", "Did you mean 'gpus'"),
         ("resources: {cpus: .nan}", "resources.cpus"),
-        ("resources: {gpus: 1.5}", "whole number"),
+        ("resources: {cpus: 1.5}", "whole number"),
+        ("resources: {gpus: 1.5}", "at most 1"),
         ("resources: {cpus: 0, gpus: 0}", "both 0"),
     ],
 )
