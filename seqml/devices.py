@@ -14,8 +14,12 @@ ANOTHER_BUILD = "install a build of torch that suits the card and its driver"
 
 _FULL = re.compile(
     r"(CUDA|HIP)\b.* out of memory|_ALLOC(ATION)?_FAILED|busy or unavailable|`(cublas|cusolverDn)Create"
+    r"|[Uu]nable to find (an engine|a valid cuDNN algorithm)"
 )
-"""Besides torch's allocator, CUDA and its libraries each have their own words for a card with no room."""
+"""Besides torch's allocator, CUDA and its libraries each have their own words for a card with no room.
+
+Torch passes over each way to convolve that runs out of memory, and then says only that it has found none.
+"""
 
 
 HOSTS = {"cpu"}
