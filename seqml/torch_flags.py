@@ -1,7 +1,7 @@
 """Torch's process-wide switches: those that a trial sets, and those that a user's method may flip."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -81,14 +81,23 @@ def torch_settings(threads: int, tf32: bool) -> Iterator[None]:
     """Set the switches that a trial's numbers depend on, and put all back afterwards."""
     with kept(), torch.enable_grad():
         torch.set_num_threads(threads)
-        with precision(tf32):
+        with gpu_settings(tf32):
             yield
 
 
 @contextmanager
-def precision(tf32: bool) -> Iterator[None]:
-    """Allow or forbid TF32 on GPUs. `cudnn.flags()` raises unless the older switches are used for it."""
-    with kept():
+def gpu_settings(tf32: bool) -> Iterator[None]:
+    """Keep to torch's prebuilt kernels, and allow or forbid TF32.
+
+    `cudnn.flags()` raises unless the older switches are used for TF32.
+    """
+    with kept(), _prebuilt_kernels():
         torch.backends.fp32_precision = "none"  # type: ignore[attr-defined]
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
         yield
+
+
+def _prebuilt_kernels() -> AbstractContextManager[None]:
+    """Torch 2.13 hands a `bmm` of inner size 1 to Triton, which fails where there is no C compiler."""
+    native = getattr(torch.backends, "python_native", None)
+    return native.triton.disabled() if native else nullcontext()

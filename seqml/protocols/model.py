@@ -28,7 +28,7 @@ from seqml.networks.trunk import Trunk
 from seqml.protocols.episodic import EpisodicConfig
 from seqml.protocols.sampling import make_sampler
 from seqml.rng import Streams
-from seqml.torch_flags import precision
+from seqml.torch_flags import gpu_settings
 
 Images = NDArray[np.uint8] | Sequence[Any] | Tensor
 Pixels = NDArray[np.uint8]
@@ -154,7 +154,7 @@ class Model(nn.Module, ABC):
     @contextmanager
     def _as_in_trial(self) -> Iterator[None]:
         code = self.config.code
-        with code.importable() if code else nullcontext(), precision(self.config.precision != "fp32"):
+        with code.importable() if code else nullcontext(), gpu_settings(self.config.precision != "fp32"):
             yield
 
     def _counts(self, labels: Labels, images: int) -> list[int]:

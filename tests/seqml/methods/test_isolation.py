@@ -91,6 +91,14 @@ FLIPS = """(
 )"""
 
 
+@pytest.mark.skipif(not hasattr(torch.backends, "python_native"), reason="this torch compiles nothing")
+def test_torch_compiles_no_operation_during_a_trial_and_may_again_afterwards(folder):
+    report = "return {'compiles': torch.backends.python_native.triton.enabled}"
+    result = train(tiny.own_method(folder, f"class Mine(seqml.Method):\n def report(self): {report}"))
+    assert set(result.curves["compiles"]) == {False}
+    assert torch.backends.python_native.triton.enabled
+
+
 @pytest.mark.parametrize(("on_import", "in_setup"), [(FLIPS, ""), ("", FLIPS)], ids=["import", "setup"])
 def test_torchs_switches_are_put_back(folder, on_import, in_setup):
     text = f"{on_import}\nclass Mine(seqml.Method):\n def setup(self):\n  {in_setup}\n  raise EOFError"
