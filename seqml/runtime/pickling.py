@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType, NoneType
 from typing import Any, Self
 
 import numpy as np
@@ -101,6 +101,8 @@ class Pickler(pickle.Pickler):
             return self._tensor(value)
         if isinstance(value, np.ndarray | np.generic):
             return self._array(value)
+        if kind is FunctionType and value.__name__ == "__annotate__":
+            return NoneType, ()  # Python 3.14 makes one for annotations. It holds its class's every variable.
         if kind is FunctionType and (maker := self._users.maker_of(value)):
             state = {name: getattr(value, name) for name in FUNCTION_STATE}
             return maker, (value.__closure__,), state, None, None, vocabulary.set_all

@@ -124,7 +124,7 @@ OF_USERS_CODE: dict[str, Any] = {
     **_by_name([bool, int, float, complex, str, list, dict, set, frozenset, bytearray, range, slice]),
     **_by_name([collections.deque, collections.defaultdict, collections.OrderedDict, collections.Counter]),
     **_by_name([datetime.datetime, datetime.date, datetime.timedelta, decimal.Decimal, fractions.Fraction]),
-    **_by_name([functools.partial, types.MethodType, types.SimpleNamespace]),
+    **_by_name([functools.partial, types.MethodType, types.NoneType, types.SimpleNamespace]),
     **_by_name([nn.Parameter, torch.Size]),
     **_by_name([np.bool_, np.uint8, np.int32, np.int64, np.float16, np.float32, np.float64]),
     **_by_name(_named_by([pathlib.Path(), re.compile(""), random.Random(0), torch.Generator()])),

@@ -368,6 +368,43 @@ def test_a_users_method_on_a_pretrained_backbone_resumes(mine, pretrained):
     resumes_exactly(tiny.on({"name": "pretrained", "model": pretrained}, settings), every=2)
 
 
+ANNOTATED = """
+    import dataclasses, sys, typing
+    STEPS: int = 0
+    class Counted:
+        def __init__(self, function):
+            functools.update_wrapper(self, function)
+            self.calls = 0
+    @dataclasses.dataclass
+    class Tally:
+        count: int = 0
+    class Own(seqml.Learner):
+        scale: float = 2.0
+        def logits(self, embedded):
+            return self.scale * embedded.query @ embedded.support.mT @ self.targets(embedded.support)
+    class Mine(seqml.Method):
+        seen: list[int] = []
+        @staticmethod
+        @functools.cache
+        def unused(value: int) -> int: ...
+        @Counted
+        def counted(value: int) -> int: ...
+        def setup(self):
+            self.tally = Tally()
+        def loss(self, batch):
+            global STEPS
+            for each in Own, Mine, Tally, Mine.unused, sys.modules[__name__]:
+                typing.get_type_hints(each), getattr(each, "__annotations__", None)
+            STEPS, self.tally.count, self.counted.calls = STEPS + 1, STEPS, STEPS
+            self.seen.append(0)
+            return self.learner.loss(batch) * (STEPS + len(self.seen))
+"""
+
+
+def test_annotations_are_no_state_although_python_evaluates_and_caches_them_late(mine):
+    resumes_exactly(mine(ANNOTATED) | {"learner": "mine:Own"}, every=3)
+
+
 def test_a_generator_at_module_level_may_have_changed(mine):
     _, saved, [warning] = run(mine("RATES = (rate for rate in range(9))\nclass Mine(seqml.Method): pass"))
     assert warning.startswith("the variable RATES cannot be checkpointed") and not saved
