@@ -36,6 +36,8 @@ RUN echo '{}' > /home/seqml/ray_bootstrap_config.yaml && chown seqml /home/seqml
 USER 10001
 # USER is for `docker run --user`, whose id has no name here.
 ENV HOME=/home/seqml USER=seqml SEQML_OUT=/runs SEQML_DATA=/data
+# GKE mounts the card's driver there, and leaves it to the image to find it.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 WORKDIR /home/seqml
 EXPOSE 8642
 HEALTHCHECK --interval=10s --timeout=10s --start-period=2m \

@@ -6,7 +6,8 @@ x-node: &node
   pull_policy: never
   init: true
   restart: unless-stopped
-  shm_size: ${SEQML_SHM:-8gb}  # Ray's object store, which holds each data set once
+  # Ray's object store, which holds each data set once. With less, a large machine's Ray puts all of it on disk.
+  shm_size: ${SEQML_SHM:-10gb}
 
 services:
   service:

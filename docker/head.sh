@@ -10,7 +10,7 @@ trap 'kill $(jobs -p) 2> /dev/null || true; wait' EXIT
 trap 'exit 143' TERM
 ready=/tmp/ray/ray_current_cluster  # Ray writes it last
 rm -f $ready
-env -u SEQML_TOKEN ray start --head --port 6379 --num-cpus 0 --num-gpus 0 --block &
+env -u SEQML_TOKEN ray start --head --port 6379 --num-cpus 0 --num-gpus 0 --include-dashboard=false --block &
 until [ -s $ready ]; do
   kill -0 $!
   sleep 1
