@@ -56,15 +56,21 @@ class Lab:
             return SimpleNamespace(code=process.wait(300), out=out.read_text(), err=err.read_text())
 
     @contextmanager
-    def sweep(self, name="s", *options, prefix=()):
-        """The running command, in a process group of its own as in a shell. `.said()` is its stderr."""
+    def sweep(self, name="s", *options, prefix=(), first="", **variables):
+        """The running command, in a process group of its own as in a shell. `.said()` is its stderr.
+
+        With a `prefix`, `variables` or code to run `first`, it gets a new interpreter.
+        """
         log = self.steering / f"{name}.err"
         arguments = ["sweep", f"{name}.yaml", "--checkpoint-seconds=0", *options]
-        if prefix:
-            command = [*prefix, *WITHOUT_A_REPORT, *arguments]
+        if prefix or first or variables:
+            *python, code = WITHOUT_A_REPORT
+            command = [*prefix, *python, f"{first}\n{code}", *arguments]
             with log.open("w") as errors:
                 streams = {"stdout": subprocess.DEVNULL, "stderr": errors, "start_new_session": True}
-                process = subprocess.Popen(command, cwd=self.folder, env=self.environment, **streams)
+                process = subprocess.Popen(
+                    command, cwd=self.folder, env=self.environment | variables, **streams
+                )
         else:
             process = self.start(arguments, Path(os.devnull), log)
         process.said = log.read_text

@@ -10,6 +10,16 @@ import torch
 from seqml.methods.er import ER
 
 
+def locate(images):
+    """Which file is mapped where the images lie, at what offset in it, and whether they can be changed."""
+    address, maps = images.ctypes.data, Path("/proc/self/maps")
+    for line in maps.read_text().splitlines() if maps.exists() else []:
+        span, _, offset, _, _, *path = line.split()
+        low, high = (int(end, 16) for end in span.split("-"))
+        if low <= address < high:
+            return " ".join(path), address - low + int(offset, 16), images.flags.writeable
+
+
 class Steered(ER):
     SETUPS = []  # noqa: RUF012
     """State that is not an instance's, which must not reach the next trial."""
@@ -47,6 +57,7 @@ class Steered(ER):
             "node": os.environ.get("NODE"),
             "host": os.uname().nodename,
             "home": os.environ.get("HOME"),
+            "images": locate(self.context.samplers[0].split.images),
             "sees": os.listdir(os.environ["PRIVATE"]) if "PRIVATE" in os.environ else None,  # noqa: PTH208
         }
         if (folder / "broken").exists():

@@ -1,36 +1,43 @@
-"""Programs that call the runner, for tests that need a whole process. The first argument names one."""
+"""Programs that call `tune.sweep`: python caller.py PROGRAM FILE STORE."""
 
+import os
+import signal
 import sys
+from pathlib import Path
 
-from seqml.errors import InputError
-from tests.tune.execution.ray import probes
-from tests.tune.execution.ray.probes import ScriptedQueue, probe
-from tune.execution.ray import internals, run
-from tune.records.jobs import Resources
+import seqml
+import tune
+from tune.execution import controller
 
 
-def noisy_trials():
-    queue = ScriptedQueue(probe("shout", probes.shout), probe("fail", probes.fail, ValueError("no")))
-    run(queue, Resources())
-    assert [queue.results[name].status for name in ("shout", "fail")] == ["done", "failed"]
+def process_state():
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)]
+    return dict(os.environ), handlers, sys.excepthook, sys.stdout, sys.stderr, Path.cwd(), os.getpgrp()
+
+
+def plain(file, store):
+    os.environ["PYTHONPROFILEIMPORTTIME"] = "1"  # Each process that starts from now prints what it imports.
+    before = process_state()
+    tune.sweep(file, store)
+    assert process_state() == before
     assert "ray" not in sys.modules
 
 
-def beside_an_own_ray(folder):
+def beside_an_own_ray(file, store):
     import ray
 
-    internals.omit_idle_services(jobs_api=False)
-    ray.init(address="local", num_cpus=0, include_dashboard=False, _temp_dir=folder)
+    ray.init(address="local", num_cpus=0, include_dashboard=False)
     try:
         kept = ray.put("kept")
         try:
-            run(ScriptedQueue(probe("look", probes.look)), Resources(gpus=1))
-        except InputError as error:
+            tune.sweep(file, store)
+        except seqml.InputError as error:
             print(error)
         print(ray.get(kept), [node["Alive"] for node in ray.nodes()])
     finally:
-        ray.shutdown(wait_for_processes=True)
+        ray.shutdown()
 
 
 if __name__ == "__main__":
+    controller.write_report = lambda tables, unless_current: None
     globals()[sys.argv[1]](*sys.argv[2:])

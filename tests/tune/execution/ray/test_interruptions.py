@@ -9,7 +9,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from tests.tune.execution.ray.probes import Footprint, driver_of
+from tests.tune.execution.ray.probing import Footprint, driver_of
 from tests.tune.lab import HELD_AT, PLACES, Lab, cut_short, once_each
 from tests.tune.processes import alive, eventually
 from tests.tune.sweeps import stored
