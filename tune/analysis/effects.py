@@ -141,7 +141,7 @@ def order_spreads(cells: Sequence[CellResults], metrics: Sequence[Metric]) -> It
         name = label(None, {key: value for key, value in first.swept.items() if key in telling})
         for metric in filter(first.has, metrics):
             scores = {show(cell.swept[ORDER]): list(cell.scores(metric.name).values()) for cell in group}
-            if not all(scores.values()):
+            if len(scores) < 2 or not all(scores.values()):  # Searches may have chosen the same order.
                 continue
             means = {order: fmean(values) for order, values in scores.items()}
             least, most = min(means.values()), max(means.values())

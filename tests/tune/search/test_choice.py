@@ -240,3 +240,10 @@ def test_stale_points_are_run_again_and_the_search_follows_their_new_scores(cli,
     assert cli("sweep", search_of(), "--stale", "rerun").code == 0
     assert tune.load("s").points.equals(tune.sweep(search_of(), out / "fresh").points)
     assert tune.load("s").summary["notes"][0] == "best of 20 points by val_acc"
+
+
+def test_searches_that_choose_the_same_order_have_no_spread_over_orders(out, runner):
+    orders = [["synthetic-shapes", "synthetic-colours"], ["synthetic-colours", "synthetic-shapes"]]
+    variants = {"a": {}, "b": {"search": {"seed": 1}}}
+    tables = tune.sweep(search_of({"domains": orders}, sections={"variants": variants}, sampler="grid"))
+    assert tables.summary["complete"].tolist() == [True, True] and tables.orders.empty
