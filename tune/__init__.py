@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tune.analysis.tables import Tables
     from tune.service.client import Client
 
-__all__ = ["connect", "load", "load_model", "sweep"]
+__all__ = ["connect", "load", "load_model", "sweep", "trainable"]
 
 
 def sweep(
@@ -78,6 +78,17 @@ def load_model(
 
     folder = None if method_dir is None else Path(method_dir)
     return stored_trial.load_model(Store(out), trial_id, domain, device, folder)
+
+
+def trainable(data: Any = None) -> Any:
+    """A trainable for your own `ray.tune.Tuner`, whose `param_space` holds the settings of `seqml.train`.
+
+    It reports figures such as `val_acc_so_far` after each domain, and `val_acc`, `test_acc` and the other
+    metrics at the end. It uses the CPUs and the GPU that Tune gives it.
+    """
+    from tune.tuner import make_trainable
+
+    return make_trainable(data)
 
 
 def connect(server: str | None = None, token: str | None = None) -> Client:

@@ -165,6 +165,10 @@ class StagedProtocol(Protocol):
         validation = {f"val_{name}": value for name, value in self.score("val").items()}
         return {**self.score("test"), **validation}
 
+    def validation_so_far(self) -> dict[str, float | None]:
+        """Return the `val_` figures as they stand after `stage`, if it has any. It must change nothing."""
+        return {}
+
     def scores(self) -> dict[str, Any]:
         """Return what the metrics were computed from, as JSON values."""
         return {}

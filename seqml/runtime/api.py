@@ -28,13 +28,14 @@ def train(
     device: str | None = None,
     threads: int = 1,
     progress: Callable[[float], None] | None = None,
+    validated: Callable[[dict[str, float | None]], None] | None = None,
 ) -> Result:
     """Run one trial in this process, without Ray, and store nothing.
 
     `settings` holds trial keys and `seed` (0). `data` is the folder in which data sets are looked up
     (`SEQML_DATA`). `device` is "cpu" or "cuda"; by default a GPU is used if there is one. On CPU the result
     has the same bits as in a sweep whose trials get `threads` CPUs. `progress` is called with the share of
-    the work done.
+    the work done, and `validated` with the validation figures so far, after each domain but the last.
     """
     if not isinstance(settings, Mapping):
         raise InputError(f"settings: should be a mapping of trial keys; got {settings!r:.80}")
@@ -49,5 +50,11 @@ def train(
             for caution in dataset.cautions():
                 warnings.warn(f"{name}: {caution}", DataWarning, stacklevel=2)
         return run_trial(
-            config, arguments.seed, datasets, device=device, threads=arguments.threads, progress=progress
+            config,
+            arguments.seed,
+            datasets,
+            device=device,
+            threads=arguments.threads,
+            progress=progress,
+            validated=validated,
         )

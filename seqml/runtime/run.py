@@ -1,6 +1,6 @@
 """The one loop that runs every protocol: stage by stage, from the store where it can, and resumable."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +12,8 @@ from seqml.runtime.packing import Packer
 from seqml.runtime.result import Checkpoint
 from seqml.runtime.stages import SavedStage, score_keys
 from seqml.runtime.state import State
+
+Validated = Callable[[dict[str, float | None]], None]
 
 
 class Unloadable(Exception):
@@ -41,7 +43,7 @@ class Run:
         """The checksum of the state before the stage's evaluations."""
         protocol.stage = self.stages[0]
 
-    def work(self) -> Iterator[bool]:
+    def work(self, validated: Validated | None = None) -> Iterator[bool]:
         """Yield wherever it can be checkpointed, and at the end. True follows a stored stage's scoring."""
         protocol = self.protocol
         while not self.finished:
@@ -59,6 +61,8 @@ class Run:
                 measured |= stored.measured(keys) if stored else {}
                 yield from self._evaluate(stage, keys)
             self.number, self._evaluated = self.number + 1, 0.0
+            if validated and not self.finished and (figures := protocol.validation_so_far()):
+                validated(figures)
         yield False
 
     @property

@@ -21,7 +21,7 @@ from seqml.runtime.isolation import fresh_import, seeded
 from seqml.runtime.loaded import checking_loaded, weights_restored
 from seqml.runtime.provenance import provenance, resumed
 from seqml.runtime.result import Result
-from seqml.runtime.run import Run, Unloadable
+from seqml.runtime.run import Run, Unloadable, Validated
 from seqml.torch_flags import torch_settings
 
 
@@ -35,15 +35,17 @@ def run_trial(
     progress: Callable[[float], None] | None = None,
     checkpoints: Checkpoints | None = None,
     logged: Callable[[list[Point]], None] | None = None,
+    validated: Validated | None = None,
 ) -> Result:
     """Divergence is a result; any other error is raised. `device=None` takes a GPU if there is one.
 
     `progress` gets the share of the work done after each step, and again, unchanged, during long work.
     `logged` gets the new points of the training curves, at first with those that a checkpoint brought.
+    `validated` gets the validation figures so far, after each stage but the last that has any.
     """
     while True:
         try:
-            return _attempt(config, seed, datasets, device, threads, progress, logged, checkpoints)
+            return _attempt(config, seed, datasets, device, threads, progress, logged, validated, checkpoints)
         except Unloadable as error:
             assert checkpoints
             checkpoints = checkpoints.without_cause_of(error)
@@ -57,6 +59,7 @@ def _attempt(
     threads: int,
     progress: Callable[[float], None] | None,
     logged: Callable[[list[Point]], None] | None,
+    validated: Validated | None,
     checkpoints: Checkpoints | None,
 ) -> Result:
     began, place = time.perf_counter(), choose_device(device)
@@ -81,7 +84,7 @@ def _attempt(
         run = restore_run(protocol, here, checkpoints) if checkpoints else Run(protocol)
         saver = Saver(run, checkpoints, origin, began) if checkpoints else None
         try:
-            for stage_ended in run.work():
+            for stage_ended in run.work(validated):
                 if logged and len(run.log) > points_logged:
                     logged(list(points(run.log.curves, points_logged)))
                     points_logged = len(run.log)

@@ -9,6 +9,8 @@ from typing import Any
 
 from seqml.config.keys import DATA, flatten
 from seqml.errors import InputError
+from seqml.plugins.discovery import nearby_code
+from seqml.plugins.user_code import UserCode
 from seqml.protocols.resolving import unused_key
 from seqml.protocols.staged import ProtocolConfig
 from tune.planning.blame import in_cell
@@ -22,7 +24,7 @@ from tune.records.metrics import Stated
 from tune.records.wording import count, label
 from tune.spec.grid import Orders
 from tune.spec.origin import Place
-from tune.spec.search import MAX_TRIALS, Search
+from tune.spec.search import MAX_TRIALS, TUNE_SEARCHERS, Search
 from tune.spec.sweep_file import SweepFile, Variant
 
 MAX_FAULTS = 10
@@ -43,6 +45,8 @@ class Cell:
     """The values that grids gave it."""
     places: dict[str, Place]
     """Where each key stands in the file, and as "variant", where its variant does."""
+    searcher_code: UserCode | None = None
+    """The source of its sampler, if that is a user's own `Searcher`."""
 
     def __str__(self) -> str:
         return label(self.variants[0] if self.variants else None, self.axes)
@@ -232,7 +236,17 @@ def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> tup
         standing += [item for item in variant.search_places.items() if item[0] not in searched]
     swept = {key: settings[key] for key, at in places.items() if at in choice and key not in dropped}
     winners = [(key, place, key not in dropped) for key, place in standing]
-    return Cell(probes, recipe, search, seeds, [], swept, written), winners
+    code = _searcher_code(file, search, written) if search else None
+    return Cell(probes, recipe, search, seeds, [], swept, written, code), winners
+
+
+def _searcher_code(file: SweepFile, search: Search, places: dict[str, Place]) -> UserCode | None:
+    if not search.searcher_module or search.sampler.startswith(TUNE_SEARCHERS):
+        return None
+    try:
+        return file.lookup.once(nearby_code, search.searcher_module, file.lookup.folder)
+    except InputError as error:
+        raise file.origin.error(f"search.sampler: {error}", places["search.sampler"]) from None
 
 
 def _layer(

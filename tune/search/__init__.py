@@ -1,1 +1,1 @@
-"""A search for each cell. Only `samplers` and `export` import Optuna."""
+"""A search for each cell. Optuna is imported only to propose, weigh or export points."""

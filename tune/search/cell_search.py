@@ -17,6 +17,7 @@ from tune.records.jobs import Job
 from tune.records.manifest import CellEntry, PointEntry, SearchEntry, TrialEntry
 from tune.records.results import StoredResult
 from tune.search.scores import Score, promoted, ranked, score
+from tune.search.searcher_process import TuneSampler
 from tune.spec.search import Search
 from tune.spec.space import Values, describe, size, walk
 from tune.storage.migrations.manifests import added_keys
@@ -39,7 +40,8 @@ def search_id(cell: Cell, search: Search) -> str:
     """A key that seqml has gained changes no id, while it has its default."""
     flats = [probe.flat() for probe in cell.probes]
     probes = [dict(item for item in flat.items() if item not in added_keys(flat).items()) for flat in flats]
-    described = json.dumps([search.identity(), probes], sort_keys=True)
+    source = [code.digest] if (code := cell.searcher_code) else []
+    described = json.dumps([search.identity(), probes, *source], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]
 
 
@@ -68,6 +70,9 @@ class CellSearch:
         self._seen: set[str] = set()
         self._walk = walk(search.space) if size(search.space) else iter(())
         self._sampler: Sampler | None = None
+        self._searcher: TuneSampler | None = None
+        if search.searcher_module:
+            self._searcher = TuneSampler(search, cell.searcher_code, cell.recipe.lookup)
         self._skipped: str | None = None
         self._rungs = cell.rungs(self._budget)
         self._reached: list[dict[int, list[Job]]] = [{}]
@@ -88,6 +93,8 @@ class CellSearch:
             else:
                 self._budget = len(self.points)
                 self._rungs = self.cell.rungs(self._budget)
+        if len(self.points) == self._budget:
+            self._searcher = None  # so that its process can end
         while self._awaited and self._awaited[0].trial_id in ended:
             self._awaited.popleft()
         if len(self._scores) == self._budget and not self._awaited and not self._closed:
@@ -197,11 +204,14 @@ class CellSearch:
             if number < len(self._recorded):
                 yield self._recorded[number].values
                 del self._recorded[number:]  # it was refused, so the data has changed
+            points = [point.values for point in self.points]
+            if self._searcher:
+                yield from self._searcher.draws(points, self._scores)
             if self._sampler is None:
                 from tune.search.samplers import Sampler
 
                 self._sampler = Sampler(self.search)
-            yield from self._sampler.draws([point.values for point in self.points], self._scores)
+            yield from self._sampler.draws(points, self._scores)
         for values in self._walk:  # noqa: UP028 (`yield from` would close the walk along with this generator)
             yield values
 

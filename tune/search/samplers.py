@@ -26,7 +26,10 @@ WORST = -1000.0
 
 
 class Sampler:
-    """Each draw has a seed of its own, so neither a restart nor a refused draw changes a later one."""
+    """Each draw has a seed of its own, so neither a restart nor a refused draw changes a later one.
+
+    For a Ray Tune `Searcher` it gives only the random draws that take over.
+    """
 
     def __init__(self, search: Search) -> None:
         self._search = search
@@ -38,7 +41,7 @@ class Sampler:
     def draws(self, points: Sequence[Values], scores: Sequence[Score | None]) -> Iterator[Values]:
         """Candidates for the point that follows `points`, of which the first few have `scores`."""
         search, number = self._search, len(points)
-        guided = GUIDED_DRAWS if search.basis(number) else 0
+        guided = GUIDED_DRAWS if search.basis(number) and not search.searcher_module else 0
         if guided:
             self._catch_up(points, scores)
         for attempt in range(guided + RANDOM_DRAWS):
@@ -47,7 +50,7 @@ class Sampler:
             trial = self._study.ask(self._distributions)
             drawn = trial.params
             self._study.tell(trial, state=TrialState.FAIL)  # which samplers ignore; it may be refused yet
-            yield {key: _value(dimension, drawn[key]) for key, dimension in search.space.items()}
+            yield {key: value_of(dimension, drawn[key]) for key, dimension in search.space.items()}
 
     def _guided(self, seed: int) -> BaseSampler:
         if self._search.sampler == "nsga2":
@@ -110,25 +113,25 @@ def distributions(space: Space) -> dict[str, BaseDistribution]:
 
 def parameters(space: Space, values: Values) -> dict[str, Any]:
     return {
-        key: values[key] if isinstance(each, Range) else _label(values[key]) for key, each in space.items()
+        key: values[key] if isinstance(each, Range) else label(values[key]) for key, each in space.items()
     }
 
 
 def _distribution(dimension: Dimension) -> BaseDistribution:
     if not isinstance(dimension, Range):
-        return CategoricalDistribution(list(map(_label, dimension)))
+        return CategoricalDistribution(list(map(label, dimension)))
     low, high, log, step = dimension.low, dimension.high, dimension.log, dimension.step
     if dimension.whole:
         return IntDistribution(int(low), int(high), log, int(step or 1))
     return FloatDistribution(low, high, log, step)
 
 
-def _label(value: Any) -> Any:
+def label(value: Any) -> Any:
     """Optuna's categories cannot be lists."""
     return json.dumps(value) if isinstance(value, list) else value
 
 
-def _value(dimension: Dimension, drawn: Any) -> Any:
+def value_of(dimension: Dimension, drawn: Any) -> Any:
     if isinstance(dimension, Range):
         return dimension.tidy(drawn)
-    return next(value for value in dimension if _label(value) == drawn)
+    return next(value for value in dimension if label(value) == drawn)

@@ -14,9 +14,11 @@ from seqml.data.locate import check_root, locate
 from seqml.data.sources.synthetic import SYNTHETIC
 from seqml.errors import InputError
 from seqml.plugins.assets import Lookup
+from seqml.plugins.discovery import nearby_code
 from seqml.plugins.registry import BUILT_IN, find
 from tune.planning.plan import Plan, make_plan
 from tune.records.jobs import Launch
+from tune.spec.search import TUNE_SEARCHERS, Search
 from tune.spec.sweep_file import SweepFile
 from tune.storage.store import Store
 
@@ -75,7 +77,17 @@ class ServiceSettings:
                         self._admit_code(key, value) if key in BUILT_IN else self._admit_data(key, value)
                         admitted.add((key, value))
 
+        for variant in file.variants:
+            if variant.search:
+                self._admit_searcher(variant.search)
         return make_plan(replace(file, lookup=lookup, vet=vet), self.data, download=download)
+
+    def _admit_searcher(self, search: Search) -> None:
+        if not search.sampler.startswith(TUNE_SEARCHERS):
+            self._admit_code("search.sampler", search.sampler)
+        elif not all(isinstance(value, int | float) for value in search.sampler_options.values()):
+            # Text could name a file or a database, which the searcher's library would open.
+            raise InputError("search.sampler_options: this server gives Ray Tune's searchers numbers only")
 
     def _admit_code(self, key: str, name: str) -> None:
         if ":" not in name:
@@ -85,7 +97,8 @@ class ServiceSettings:
                 f"{key}: this server does not import {name!r:.80}. Its operator can allow the methods in a "
                 "folder, with: seqml serve --methods DIR"
             )
-        _, code = find(key, name, Path(self.methods))  # reads the files, and runs none
+        folder = Path(self.methods)  # Its files are read, and none is run.
+        code = find(key, name, folder)[1] if key in BUILT_IN else nearby_code(name.partition(":")[0], folder)
         if not (code and all(Path(s.file).is_relative_to(self.methods) for s in code.sources if s.file)):
             raise InputError(f"{key}: {name!r:.80} is not in this server's folder of methods")
 

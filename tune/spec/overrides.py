@@ -133,6 +133,6 @@ def _within(section: str, key: str) -> Place:
             return ("space", setting, last)
         return ("space", *_within("grid", key))
     head, dot, rest = key.partition(".")
-    if dot and (section, head) in (("grid", "domains"), ("search", "halving")):
+    if dot and f"{section}.{head}" in ("grid.domains", "search.halving", "search.sampler_options"):
         return (head, rest)
     return (dotted(key),) if key else ()

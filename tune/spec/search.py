@@ -4,7 +4,7 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, SkipValidation
+from pydantic import BeforeValidator, Field, JsonValue, SkipValidation
 
 from seqml.config.fields import Distinct, Settings, choices, validate
 from seqml.errors import InputError
@@ -25,9 +25,12 @@ NO_FIGURES = {
 DEFAULT_TRIALS = 20
 TPE_STARTUP = 10
 """TPE draws at random until it has this many scores."""
+TUNE_SEARCHERS = "ray.tune.search."
+"""How the names of Ray Tune's own searchers begin."""
 
 Seed = Annotated[int, Field(strict=True, ge=0, le=2**32 - 1)]
 Points = Annotated[int, Field(strict=True, ge=1, le=MAX_TRIALS)]
+SearcherName = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
 
 
 def objective_choices(name: str) -> str:
@@ -51,7 +54,9 @@ def _objectives(value: Any) -> list[Any]:
 
 class Search(Settings):
     space: SkipValidation[Space] = Field(default_factory=dict)
-    sampler: Literal["tpe", "random", "nsga2", "grid"] = "tpe"
+    sampler: Literal["tpe", "random", "nsga2", "grid"] | SearcherName = "tpe"
+    sampler_options: dict[str, JsonValue] = Field(default_factory=dict)
+    """For the constructor of a Ray Tune `Searcher`."""
     trials: Points | None = None
     batch: Points = 4
     seed: Seed = 0
@@ -63,6 +68,12 @@ class Search(Settings):
     halving: Halving | None = None
 
     @property
+    def searcher_module(self) -> str | None:
+        """The module of its sampler, if that is a Ray Tune `Searcher`."""
+        module, colon, _ = self.sampler.partition(":")
+        return module if colon else None
+
+    @property
     def budget(self) -> int:
         """At most how many points a cell runs."""
         points = size(self.space)
@@ -72,7 +83,8 @@ class Search(Settings):
     def basis(self, number: int) -> int:
         """How many points, from the first, the point of this number is proposed from."""
         earlier = number - number % self.batch
-        return earlier if self.sampler == "nsga2" or (self.sampler == "tpe" and earlier >= TPE_STARTUP) else 0
+        blind = self.sampler in ("random", "grid") or (self.sampler == "tpe" and earlier < TPE_STARTUP)
+        return 0 if blind else earlier
 
     def __str__(self) -> str:
         """It owns up to the points that no score guides, which in a short search may be all."""
@@ -85,8 +97,9 @@ class Search(Settings):
     def identity(self) -> str:
         """All that decides which points come, as opposed to how many."""
         halving = [self.halving.model_dump()] if self.halving else []
+        options = sorted(self.sampler_options.items())
         return json.dumps(
-            [describe(self.space), self.sampler, self.batch, self.seed, self.maximize, *halving]
+            [describe(self.space), self.sampler, self.batch, self.seed, self.maximize, *halving, *options]
         )
 
 
@@ -96,6 +109,8 @@ def read_search(section: dict[str, Any], where: str) -> dict[str, Any]:
         key: read_dimension(key, given, f"{where}.space.{key}")
         for key, given in section.get("space", {}).items()
     }
+    if "." in (name := str(section.get("sampler"))) and ":" not in name:
+        raise InputError(f"{where}.sampler: name a Searcher of Ray Tune as module:Class; got {name!r:.80}")
     halving = read_halving(section.get("halving", "none"), f"{where}.halving")
     try:
         search = validate(Search, section | {"space": space, "halving": halving}, f"{where}.")

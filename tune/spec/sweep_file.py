@@ -261,6 +261,9 @@ def _variant(name: str | None, body: dict[str, Any], shared: dict[str, Any], see
     if search.sampler == "nsga2" and search.batch < 2:
         with at(*places["search.batch"]):
             raise InputError("search.batch is the population of sampler nsga2, and must be 2 or more")
+    if search.sampler_options and not search.searcher_module:
+        with at(*places["search.sampler_options"]):
+            raise InputError(f"search.sampler_options are for a Searcher of Ray Tune, not {search.sampler}")
     if both := set(search.final_seeds).intersection(seeds):
         with at(*places["search.final_seeds"]):
             raise InputError(

@@ -26,7 +26,7 @@ from seqml.protocols.domains.scoring import accuracy
 from seqml.protocols.domains.settings import END, LEARN, START, DomainsConfig
 from seqml.protocols.domains.weights import trained_weights
 from seqml.protocols.sampling import make_sampler, skip_embedding
-from seqml.protocols.staged import StagedProtocol
+from seqml.protocols.staged import UNNAMED, StagedProtocol
 from seqml.rng import Streams
 
 
@@ -176,7 +176,8 @@ class Domains(StagedProtocol):
 
     def scores(self) -> dict[str, Any]:
         scores: dict[str, list[Any]] = {f"{prefix}matrix": [] for prefix in self._scored.values()}
-        for stage in self.config.stages(self.trial.datasets):
+        stages = self.config.stages(self.trial.datasets)
+        for stage in stages[: stages.index(self.stage) + 1]:
             for name, part, positions in self.config.rows(stage, self.trial.datasets):
                 row = [None if n is None else self.measured[stage.name][part, n] for n in positions]
                 scores.setdefault(name, []).extend(row if name.endswith("unseen") else [row])
@@ -184,6 +185,14 @@ class Domains(StagedProtocol):
 
     def score(self, split: str) -> dict[str, float | None]:
         return accuracies.of_split(self.scores(), split, domains=self.config.domains)
+
+    def validation_so_far(self) -> dict[str, float | None]:
+        """There are none where `score_every` leaves out some of the domains so far."""
+        kind, domain = self.stage.name
+        if kind != END or (domain + 1) % self.config.score_every:
+            return {}
+        figures = self.score("val")
+        return {f"val_{name}": figures.get(name) for name in self.config.metrics() if name != UNNAMED}
 
     def metrics(self) -> dict[str, float | None]:
         used = costs(self.method)

@@ -183,3 +183,22 @@ def test_a_protocol_is_vetted_as_a_method_is(lab):
                 lab.submit(sweep, overrides, methods=methods)
     assert lab.ran() == []
     assert lab.submit({"trial": {"protocol": "allowed:Mine"}}, methods="methods").trials == 1
+
+
+@pytest.mark.slow
+def test_a_searcher_is_tunes_own_or_the_operators(lab):
+    def submit(sampler, methods="methods", **options):
+        search = {"space": {"lr": [0.1, 0.2]}, "sampler": sampler, "sampler_options": options}
+        return lab.submit({"trial": DOMAINS, "variants": {"a": {}, "b": {"search": search}}}, methods=methods)
+
+    for name in ("on_path:Mine", "in_data:Mine", "ray.scripts.scripts:main"):
+        for methods in (None, "methods"):
+            with pytest.raises(InputError, match=r"^search.sampler: .*(does not import|is not in this)"):
+                submit(name, methods)
+    with pytest.raises(InputError, match="numbers only"):
+        submit("ray.tune.search.optuna:OptunaSearch", storage="studies.db")
+    assert submit("ray.tune.search.hyperopt:HyperOptSearch", None, gamma=0.5).trials == 3
+    assert lab.ran() == []
+    with pytest.raises(InputError, match="allowed:Mine is no subclass"):
+        submit("allowed:Mine")
+    assert lab.ran() == ["allowed"]
