@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import warnings
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from unittest.mock import patch
@@ -68,6 +69,6 @@ def _rehearse(config: ProtocolConfig, datasets: Datasets) -> list[str]:
             return list(protocol.rehearse() or ())
         except (AssertionError, RuntimeError, OSError) as error:
             # A worker may have the file or the GPU that this machine lacks.
-            if not (isinstance(error, OSError) or "cuda" in str(error).lower()):
+            if not (isinstance(error, OSError) or re.search("(?i)cuda|nvidia|gpu", str(error))):
                 raise
     return []

@@ -72,6 +72,8 @@ PARTS = """
         def setup(self): open("/only/on/workers")
     class OnCard(seqml.Method):
         def setup(self): torch.ones(1, device="cuda")
+    class NoDriver(seqml.Method):
+        def setup(self): raise RuntimeError("Found no NVIDIA driver on your system.")  # as a CUDA build does
     class Typo(seqml.Method):
         def end_domian(self): super().end_domian()
     class Turned(seqml.Method):
@@ -153,7 +155,7 @@ def test_code_that_needs_the_real_sizes_passes_and_is_not_heard(capsys):
     assert capsys.readouterr().out == ""
 
 
-@pytest.mark.parametrize("method", ["mine:Elsewhere", "mine:OnCard"])
+@pytest.mark.parametrize("method", ["mine:Elsewhere", "mine:OnCard", "mine:NoDriver"])
 def test_a_file_or_a_card_that_only_the_workers_have_is_no_fault(method):
     assert tiny.rehearse(tiny.DOMAINS | {"method": method}) is None
 
