@@ -41,7 +41,7 @@ OTHER_SETUP = (
 
 
 def run_on_ray(queue: JobQueue, resources: Resources, launch: Launch) -> int:
-    from tune.execution.ray import run
+    from tune.execution.ray.dispatcher import run
 
     return run(queue, resources, launch)
 

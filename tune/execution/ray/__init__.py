@@ -1,13 +1,8 @@
-"""Runs a sweep's jobs on Ray Tune.
+"""Runs a sweep's jobs on plain Ray actors, each trial in a new process.
 
-Ray changes the environment, signal handlers and streams of the process that starts it, and reads some
-of its settings only once, on import. So it gets a process of its own, and the caller never imports it.
+    job queue <-> dispatcher <-> driver <-> worker <-> trial_process
+                  the sweep's    its child  an actor   its child
 
-    the caller (relay)  <- socket ->  the driver (driver, scheduling)  <- Ray ->  actors (worker, attempt)
-
-An actor forks the processes in which trials run (fork, trial_process).
+Ray changes the environment and signal handlers of the process that joins it, and ends that process when the
+cluster is lost. So it gets a process of its own, the driver, and the sweep's process never imports it.
 """
-
-from tune.execution.ray.relay import run
-
-__all__ = ["run"]

@@ -1,46 +1,54 @@
-"""How a controller, or the service, talks with its driver process: one asks, and the other answers."""
+"""Sends Python objects to another of our processes, without copying their large parts."""
 
-import hashlib
+import io
+import mmap
 import pickle
+import shutil
 import socket
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from seqml.plugins.assets import Asset
-from seqml.runtime.identity import code_hash
-from seqml.runtime.result import Checkpoint
-from seqml.runtime.stages import StoredStages
-from tune.execution.ray.resources import Allocation
+import numpy as np
+
+LARGE = 2**16
+"""Bytes of this length lie beside a parcel's pickle."""
+
+HUGE = 2**25
+"""A message beyond this is received into a temporary file, if there is room, and so takes no private memory."""
 
 
 @dataclass(frozen=True)
-class JobMessage:
-    """A job as it travels. The numbers stand for objects that the controller holds."""
+class Parcel:
+    """A pickle that only its last receiver opens. Sockets and Ray's object store pass arrays on as they lie."""
 
-    job: int
-    call: bytes
-    """The pickled (config, seed, pilot). Only the trial's process opens it, and so loads a method's code."""
-    datasets: dict[str, int]
-    assets: dict[Asset, int]
-    allocation: Allocation
-    checkpoint_seconds: float
-    checkpoint: Checkpoint | None
-    time_limit: float | None
-    stall_seconds: float
-    shares_process: bool
-    """Whether it leaves its process as it found it, and so may run in one with others that do."""
-    stages: StoredStages
+    pickled: bytes
+    parts: list[np.ndarray]
 
+    @classmethod
+    def of(cls, value: object) -> Self:
+        file, parts = io.BytesIO(), list[np.ndarray]()
 
-@cache
-def installation() -> str:
-    """A hash of all our code that a worker runs, which must be the controller's."""
-    tune = Path(__file__).parents[2]
-    paths = sorted(path for package in ("execution", "records") for path in (tune / package).rglob("*.py"))
-    sources = "".join(path.read_text("utf-8") for path in paths)
-    return hashlib.sha256((code_hash() + sources).encode()).hexdigest()[:16]
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, part: object) -> int | None:
+                if isinstance(part, memoryview) or (type(part) is bytes and len(part) >= LARGE):
+                    parts.append(np.frombuffer(part, np.uint8))
+                    return len(parts) - 1
+                return None
+
+        Pickler(file).dump(value)
+        return cls(file.getvalue(), parts)
+
+    def open(self, kind: Callable[[Any], object] = memoryview) -> Any:
+        """Return the value, with its large bytes as this `kind`."""
+        parts = self.parts
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: int) -> object:
+                return kind(parts[number])
+
+        return Unpickler(io.BytesIO(self.pickled)).load()
 
 
 class Closed(Exception):
@@ -48,31 +56,43 @@ class Closed(Exception):
 
 
 class Channel:
-    """Python objects over a socket pair that only our two processes hold."""
+    """One end of a socket pair. It reads nothing ahead, so it can be waited on."""
 
     def __init__(self, end: socket.socket) -> None:
         self._end = end
-        self._incoming = end.makefile("rb")
-        # Unbuffered and by protocol 5, so that an array goes from its pages to the socket with no copy.
-        self.write = end.sendall
+        self.fileno, self.close = end.fileno, end.close
 
     def send(self, message: object) -> None:
+        arrays: list[pickle.PickleBuffer] = []
+        pickled = pickle.dumps(message, protocol=5, buffer_callback=arrays.append)
+        head = pickle.dumps((pickled, [len(array.raw()) for array in arrays]))
         try:
-            pickle.dump(message, self, protocol=5)
+            self._end.sendall(len(head).to_bytes(8) + head)
+            for array in arrays:
+                self._end.sendall(array.raw())
         except ConnectionError as error:
             raise Closed from error
 
-    def receive(self) -> Any:
+    def receive(self, *, spill: bool = False) -> Any:
+        pickled, sizes = pickle.loads(self._read(int.from_bytes(self._read(8))))
+        block, arrays = self._read(sum(sizes), spill), []
+        for size in sizes:
+            arrays.append(block[:size])
+            block = block[size:]
+        return pickle.loads(pickled, buffers=arrays)
+
+    def _read(self, size: int, spill: bool = False) -> memoryview:
+        if spill and HUGE < size < shutil.disk_usage(tempfile.gettempdir()).free / 4:
+            with tempfile.TemporaryFile() as file:
+                file.truncate(size)
+                block = rest = memoryview(mmap.mmap(file.fileno(), size))
+        else:
+            block = rest = np.empty(size, np.uint8).data
         try:
-            return pickle.load(self._incoming)
-        except (ConnectionError, EOFError, pickle.UnpicklingError) as error:
+            while rest:
+                if not (count := self._end.recv_into(rest)):
+                    raise Closed
+                rest = rest[count:]
+        except ConnectionError as error:
             raise Closed from error
-
-    def ask(self, question: str, *arguments: object) -> Any:
-        """Call the method of this name at the other end, which is a `Relay` or the service's `Jobs`."""
-        self.send((question, arguments))
-        return self.receive()
-
-    def close(self) -> None:
-        self._incoming.close()
-        self._end.close()
+        return block

@@ -1,108 +1,144 @@
-"""The driver process: starts a local Ray or joins a cluster, and works until its parent ends it.
-
-A sweep's driver runs Tune. The service's driver is its gateway to the Jobs API.
-"""
+"""The driver process: makes the calls to Ray that its parent asks for, until that ends it."""
 
 import os
-import runpy
 import shutil
 import socket
 import sys
 import threading
 import time
 import traceback
-from importlib import metadata
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from seqml.errors import InputError
-from tune.execution.ray import internals
-from tune.execution.ray.channel import Channel, Closed
+from tune.execution.ray import connecting
+from tune.execution.ray.channel import Channel, Closed, Parcel
 from tune.execution.ray.driver_process import end_session
 from tune.execution.ray.imports import without_gc
 
+with without_gc():
+    import ray
+    from ray.exceptions import RayError
 
-def main(descriptor: str, controller: str, folder: str, home: str, address: str, role: str) -> None:
-    # Not a daemon: after a failure it keeps this process until the controller has read the log.
-    threading.Thread(target=_outlive, args=(int(controller), Path(folder))).start()
-    os.set_inheritable(int(descriptor), False)
-    channel = Channel(socket.socket(fileno=int(descriptor)))
+IDLE_SECONDS = 0.2
+
+
+class Driver:
+    """Workers are numbers here, and the parcels that they have sent are tickets."""
+
+    def __init__(self) -> None:
+        self._actors: dict[int, Any] = {}
+        self._awaited: dict[int, Any] = {}
+        """For each worker, the reference or the generator from which its next report comes."""
+        self._inputs: list[ray.ObjectRef] = []
+        self._parcels: dict[str, ray.ObjectRef] = {}
+
+    def connect(self, address: str | None) -> None:
+        connecting.join(address) if address else connecting.start_local()
+
+    def address(self) -> str:
+        return str(ray.get_runtime_context().gcs_address)
+
+    def nodes(self) -> dict[str, dict[str, float]]:
+        return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+    def free(self) -> dict[str, float]:
+        return ray.available_resources()
+
+    def start(self, worker: int, share: Any, avoided: Collection[str]) -> None:
+        from tune.execution.ray.worker import Worker
+
+        selector = {"ray.io/node-id": f"!in({','.join(avoided)})"} if avoided else None
+        options = {"num_cpus": share.cpus, "num_gpus": share.gpus, "label_selector": selector}
+        self._actors[worker] = actor = ray.remote(Worker).options(max_concurrency=2, **options).remote()
+        self._awaited[worker] = actor.introduce.remote()
+
+    def stop(self, worker: int, busy: bool) -> None:
+        self._awaited.pop(worker, None)
+        actor = self._actors.pop(worker)
+        actor.quit.remote() if busy else ray.kill(actor)
+
+    def share(self, content: object) -> int:
+        self._inputs.append(ray.put(content))
+        return len(self._inputs) - 1
+
+    def run(self, worker: int, assignment: object, job: Parcel, inputs: Mapping[str, int]) -> None:
+        actor = self._actors[worker]
+        started = actor.start.remote(assignment, job, {name: self._inputs[n] for name, n in inputs.items()})
+        self._awaited[worker] = actor.follow.remote(started)
+
+    def pause(self, worker: int) -> None:
+        self._actors[worker].pause.remote()
+
+    def reports(self) -> list[tuple[int, list[tuple[Any, ...]]]]:
+        """Wait a moment for reports, and return the next of each worker that has one."""
+        workers = {source: worker for worker, source in self._awaited.items()}
+        if not workers:
+            time.sleep(IDLE_SECONDS)
+        elif ray.wait(list(workers), timeout=IDLE_SECONDS)[0]:
+            ready, _ = ray.wait(list(workers), num_returns=len(workers), timeout=0)
+            return [(workers[source], self._report(workers[source])) for source in ready]
+        return []
+
+    def fetch(self, ticket: str) -> Parcel | None:
+        try:
+            return ray.get(self._parcels.pop(ticket))
+        except RayError:
+            return None
+
+    def discard(self, ticket: str) -> None:
+        del self._parcels[ticket]
+
+    def _report(self, worker: int) -> list[tuple[Any, ...]]:
+        source = self._awaited[worker]
+        try:
+            events = ray.get(source if isinstance(source, ray.ObjectRef) else next(source))
+        except RayError as error:
+            # Of the memory monitor's words only the first line: it goes on to list other programs' commands.
+            is_memory = isinstance(error, ray.exceptions.OutOfMemoryError)
+            events = [("died", str(error).strip().partition("\n")[0] if is_memory else str(error))]
+        if events[-1][0] != "progressed":
+            del self._awaited[worker]
+        return [tuple(map(self._ticket, event)) for event in events]
+
+    def _ticket(self, value: object) -> object:
+        if not isinstance(value, ray.ObjectRef):
+            return value
+        self._parcels[value.hex()] = value
+        return value.hex()
+
+
+def main(parent: int, *descriptors: int) -> None:
+    folder, driver = Path.cwd(), Driver()
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+        threading.Thread(target=_answer, args=(driver, Channel(socket.socket(fileno=descriptor)))).start()
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    end_session(os.getpid())  # The parent was killed before it could.
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
+def _answer(driver: Driver, channel: Channel) -> None:
+    """After a failure, the parent finds the channel closed and reads the log."""
     try:
-        _drive(channel, Path(folder), home, address, gateway=role == "gateway")
+        while True:
+            channel.send(_call(driver, *channel.receive(spill=True)))
     except Closed:
-        _clean_up(Path(folder))
+        pass
     except BaseException:
         traceback.print_exc()
     channel.close()
 
 
-def _drive(channel: Channel, folder: Path, home: str, address: str, *, gateway: bool) -> None:
+def _call(driver: Driver, method: str, arguments: tuple[Any, ...]) -> object:
     try:
-        # Imported here, so that an error is reported and the controller is watched from the first moment.
-        with without_gc():
-            internals.check()
-            from tune.execution.ray import jobs_api, joining, scheduling
-
-        context = joining.join(address) if address else _start_ray(folder, home, jobs_api=gateway)
-        jobs = jobs_api.Jobs(context.dashboard_url) if gateway else None
+        return getattr(driver, method)(*arguments)
     except InputError as error:
-        channel.ask("refused", str(error))
-        return
-    if jobs:
-        jobs_api.answer(channel, jobs)
-    else:
-        scheduling.fit(channel, folder / "tune")
-
-
-def _start_ray(folder: Path, home: str, *, jobs_api: bool) -> Any:
-    import ray
-
-    internals.omit_idle_services(jobs_api=jobs_api)
-    return ray.init(
-        address="local",
-        num_cpus=_allowed_cpus(),
-        num_gpus=_allowed_gpus() if _torch_can_use_gpus() else 0,
-        include_dashboard=jobs_api,
-        dashboard_port=0,
-        log_to_driver=False,
-        runtime_env={"env_vars": {"HOME": home}},
-        _temp_dir=str(folder / "r"),  # Ray opens this one to everybody, so its parent keeps them out
-    )
-
-
-def _allowed_cpus() -> int | None:
-    """The cores that taskset or SLURM leaves us, which Ray overlooks. None lets Ray count."""
-    if sys.platform == "linux" and (allowed := len(os.sched_getaffinity(0))) != os.cpu_count():
-        return allowed
-    return None
-
-
-def _allowed_gpus() -> int | None:
-    """Ray takes -1, which hides every card, for a card, and counts a card's MIG instances as one."""
-    cards = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()
-    if cards.startswith("-"):
-        return 0
-    return len(cards.split(",")) if cards.startswith("MIG-") else None
-
-
-def _torch_can_use_gpus() -> bool:
-    """Whether torch is a GPU build, read from its version file since importing it takes seconds."""
-    build = runpy.run_path(str(metadata.distribution("torch").locate_file("torch/version.py")))
-    return bool(build["cuda"] or build["hip"])
-
-
-def _outlive(controller: int, folder: Path) -> None:
-    """Clean up after a controller that was killed before it could."""
-    while os.getppid() == controller:
-        time.sleep(0.2)
-    _clean_up(folder)
-
-
-def _clean_up(folder: Path) -> None:
-    end_session(os.getpid())
-    shutil.rmtree(folder, ignore_errors=True)
-    os._exit(1)
+        return error
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*map(int, sys.argv[1:]))

@@ -4,7 +4,6 @@ import os
 import re
 import secrets
 import shutil
-import signal
 import site
 import socket
 import subprocess
@@ -14,6 +13,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
 
 import psutil
 
@@ -29,7 +30,7 @@ LOOPBACK = {
 }
 NO_UPLOAD = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}  # or `uv run` makes Ray upload the working folder
 TUNING = {
-    # Workers started ahead lack our runtime environment, so they could never be used.
+    # Ray would start an idle worker for every CPU.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     # Nothing reads these records, and they grow with every trial.
@@ -41,17 +42,44 @@ TUNING = {
     "RAY_worker_niceness": "0",  # by default a trial yields to every other program on the machine
 }
 INHERITED = {"RAY_OVERRIDE_RESOURCES", "RAY_memory_usage_threshold"}
-"""The user's other Ray and Tune variables are meant for their own cluster, and could undo ours."""
+"""The user's other Ray variables are meant for their own cluster, and could undo ours."""
 
 CREDENTIAL_FILES = ("RAY_AUTH_TOKEN_PATH", "RAY_TLS_CA_CERT", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY")
 
-LONGEST_TEMP = 22
-"""Ray adds up to 64 characters and we add 17, and the path of a socket holds 103."""
+LONGEST_TEMP = 20
+"""Ray adds up to 68 characters and we add 15, and the path of a socket holds 103."""
+
+
+class DriverProcess:
+    """Calls the methods of the `Driver` in that process. Two threads may do so at once."""
+
+    def __init__(self, channels: list[Channel], membership: dict[str, str]) -> None:
+        self.membership = membership
+        """The variables with which another program can join a Ray of our own."""
+        self._channels = SimpleQueue[Channel]()
+        for channel in channels:
+            self._channels.put(channel)
+
+    def call(self, method: str, *arguments: object) -> Any:
+        channel = self._channels.get()
+        try:
+            channel.send((method, arguments))
+            answer = channel.receive(spill=True)
+        finally:
+            self._channels.put(channel)
+        if isinstance(answer, InputError):
+            raise answer
+        return answer
+
+    def fetch(self, ticket: str) -> Any:
+        """Return what a trial has sent, or None if that was lost with its worker."""
+        parcel = self.call("fetch", ticket)
+        return parcel and parcel.open()
 
 
 @contextmanager
-def driver_process(address: str | None, role: str = "sweep") -> Iterator[Channel]:
-    """A channel to a new driver. On leaving, however that happens, its processes and files are gone."""
+def driver_process(address: str | None) -> Iterator[DriverProcess]:
+    """Give a driver that has joined the cluster, or started a Ray. On leaving, its processes and files go."""
     with ExitStack() as stack:
         try:
             fits = address or len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP
@@ -63,15 +91,16 @@ def driver_process(address: str | None, role: str = "sweep") -> Iterator[Channel
         except OSError as error:
             raise InputError(f"Cannot make a temporary folder: {error}. Make room, or set TMPDIR.") from None
         log = folder / "driver.log"
-        ours, theirs = socket.socketpair()
-        channel = stack.enter_context(closing(Channel(ours)))
-        with theirs, log.open("wb") as output:
-            arguments = [str(theirs.fileno()), str(os.getpid()), str(folder), str(Path.home()), address or ""]
+        membership = {} if address else LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        ours, theirs = zip(socket.socketpair(), socket.socketpair(), strict=True)
+        channels = [stack.enter_context(closing(Channel(end))) for end in ours]
+        with theirs[0], theirs[1], log.open("wb") as output:
+            descriptors = [end.fileno() for end in theirs]
             driver = subprocess.Popen(
-                [sys.executable, "-m", "tune.execution.ray.driver", *arguments, role],
+                [sys.executable, "-m", "tune.execution.ray.driver", *map(str, [os.getpid(), *descriptors])],
                 cwd=folder,
-                env=_guest_environment() if address else _environment(folder),
-                pass_fds=[theirs.fileno()],
+                env=_guest_environment() if address else _environment(folder) | membership,
+                pass_fds=descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -81,7 +110,9 @@ def driver_process(address: str | None, role: str = "sweep") -> Iterator[Channel
             stack.callback(driver.kill)  # in case a second Ctrl-C cuts end_session short
             stack.callback(end_session, driver.pid)
         try:
-            yield channel
+            process = DriverProcess(channels, membership)
+            process.call("connect", address)
+            yield process
         except Closed:
             said = log.read_text(errors="replace")
             raise RayError(f"Ray stopped unexpectedly: {last_line(said)}", said) from None
@@ -99,19 +130,19 @@ def end_session(leader: int) -> None:
     They hold nothing worth saving, and an orderly `ray.shutdown` takes seconds and can leave some behind.
     """
     deadline = time.monotonic() + 10  # a process stuck in a device driver cannot be killed
-    while (members := _members(leader)) and time.monotonic() < deadline:
-        for pid in members:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+    while (members := session_members(leader)) and time.monotonic() < deadline:
+        for process in members:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         time.sleep(0.02)
 
 
-def _members(leader: int) -> list[int]:
+def session_members(leader: int) -> list[psutil.Process]:
     members = []
     for pid in set(psutil.pids()) - {0, os.getpid()}:
         with suppress(OSError, psutil.Error):
-            if os.getsid(pid) == leader and _alive(psutil.Process(pid)):
-                members.append(pid)
+            if os.getsid(pid) == leader and _alive(process := psutil.Process(pid)):
+                members.append(process)
     return members
 
 
@@ -124,24 +155,25 @@ def _environment(folder: Path) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if name in INHERITED or not name.startswith(("RAY_", "TUNE_"))
+        if name in INHERITED or not name.startswith("RAY_")
     }
     private = {
         "HOME": str(folder),
         "SEQML_SCRATCH": str(folder),  # for the files that trials are sent, which go when this folder does
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "SEQML_HOME": str(Path.home()),  # which trials get back
+        "RAY_TMPDIR": str(folder),  # Ray opens its folder in this to everybody, so this one keeps them out
         # Ray's processes import what this one does, whatever their HOME and working folder.
         "PYTHONUSERBASE": site.getuserbase(),
         "PYTHONPATH": import_path(),
         # Ray's agents must reach each other directly, never through the user's proxy.
         "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")])),
     }
-    return inherited | LOOPBACK | NO_UPLOAD | TUNING | private
+    return inherited | NO_UPLOAD | TUNING | private
 
 
 def _guest_environment() -> dict[str, str]:
     """For joining a user's cluster, with their token and settings. None of it is passed to the workers."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TUNE_")}
+    inherited = dict(os.environ)
     # The driver has another working folder.
     paths = {name: str(Path(inherited[name]).absolute()) for name in CREDENTIAL_FILES if inherited.get(name)}
     # gRPC's own resolver also waits for name servers outside, which may never answer.

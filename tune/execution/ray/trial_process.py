@@ -1,30 +1,28 @@
-"""What runs in the process that a worker forks for trials. It never calls Ray."""
+"""The process in which one trial runs. It never calls Ray."""
 
 import faulthandler
 import fcntl
 import importlib
 import multiprocessing
 import os
-import pickle
 import signal
 import socket
 import sys
 import traceback
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any
 
 from seqml.data.dataset import Dataset
 from seqml.devices import UnusableGpu, gpu_is_full
 from seqml.runtime.curve_points import scalars
-from seqml.runtime.result import Checkpoint
+from seqml.runtime.result import Checkpoint, Result
 from tune.execution.blame import one_line
-from tune.execution.ray.capture import Capture
-from tune.execution.ray.channel import JobMessage
-from tune.execution.ray.stack import Stack
+from tune.execution.ray import capture, stack
+from tune.execution.ray.channel import Channel, Parcel
+from tune.execution.ray.resources import Allocation
 
 PRELOADED = (
     "seqml.runtime.trial",
@@ -39,13 +37,13 @@ FATAL_SIGNALS = (signal.SIGTERM, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, s
 
 
 @dataclass(frozen=True)
-class Sealed:
-    """A pickle that passes through the worker unopened, and reaches the driver as the object itself."""
+class Assignment:
+    """The terms on which a job runs."""
 
-    content: bytes
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self.content,)
+    share: Allocation
+    checkpoint_seconds: float
+    time_limit: float | None
+    stall_seconds: float
 
 
 def preload() -> None:
@@ -67,80 +65,74 @@ def preload() -> None:
 
 
 def main(
-    datasets: Mapping[int, Dataset],
-    pipe: Connection,
-    stack: Stack,
-    capture: Capture,
-    pausing: Callable[[], bool],
+    assignment: Assignment,
+    inputs: Mapping[str, Any],
+    folder: Path,
+    end: socket.socket,
+    dumps: Connection,
+    output: Connection,
 ) -> None:
-    """Runs the jobs that come down the pipe, until the worker ends it."""
+    """Run the job that comes down the socket, and send its events back, the last being how it ended."""
     _end_with_parent()
     faulthandler.disable()  # or enabling it again would not put its handlers back
     for number in FATAL_SIGNALS:
         signal.signal(number, signal.SIG_DFL)  # Ray's handlers need threads that a fork does not copy
-    stack.offer()
-    capture.redirect()
-    _seed_afresh()
-    while True:
-        message = pipe.recv()
-        with warnings.catch_warnings():  # forgets which have been shown
-            _run(
-                message, {name: datasets[number] for name, number in message.datasets.items()}, pipe, pausing
-            )
+    stack.offer(dumps)
+    capture.redirect(output)
+    channel = Channel(end)
+    try:
+        channel.send(("finished", Parcel.of(_run(assignment, inputs, folder, channel))))
+    except BaseException as error:
+        channel.send(_failure(error, assignment.share.gpus))
+    os._exit(0)
 
 
-def _run(
-    message: JobMessage, datasets: Mapping[str, Dataset], pipe: Connection, pausing: Callable[[], bool]
-) -> None:
-    """Sends (kind, value) down the pipe. The last kind is "finished", "paused" or one of `_failure`'s."""
+def _run(assignment: Assignment, inputs: Mapping[str, Any], folder: Path, channel: Channel) -> Result:
+    """`inputs` has the job's data sets by name, and its files by digest. `folder` is for those files."""
     from seqml.runtime import pilot, trial
     from seqml.runtime.checkpoints import Checkpoints
 
-    def send(kind: str, value: object) -> None:
-        pipe.send((kind, value))
-
-    def send_pickled(kind: str, value: object) -> None:
-        send(kind, pickle.dumps(value))
+    def is_pausing() -> bool:
+        return bool(wait([channel], 0))  # type: ignore[list-item]
 
     def save(checkpoint: Checkpoint) -> None:
-        send_pickled("saved", checkpoint)
-        if pausing():
-            send("paused", None)
+        channel.send(("saved", Parcel.of(checkpoint)))
+        if is_pausing():
+            channel.send(("paused",))
             os._exit(0)
 
-    try:
-        config, seed, is_pilot = pickle.loads(message.call)
-        result = (pilot.run_pilot if is_pilot else trial.run_trial)(
-            config,
-            seed,
-            datasets,
-            device=message.allocation.device,
-            threads=message.allocation.threads,
-            progress=lambda fraction: send("progressed", float(fraction)),
-            checkpoints=Checkpoints(
-                message.checkpoint_seconds,
-                save,
-                partial(send, "warned"),
-                message.checkpoint,
-                urgent=pausing,
-                stages=message.stages,
-                share=partial(send_pickled, "staged"),
-            ),
-            logged=lambda points: send("logged", list(map(scalars, points))),
-        )
-        send_pickled("finished", result)
-    except BaseException as error:
-        send(*_failure(error, message.allocation.gpus))
+    _seed_afresh()
+    job, last, stages = channel.receive().open(bytes)
+    for asset in job.config.plugins.assets.values():
+        asset.arrive(folder / asset.digest, inputs[asset.digest].open())
+    return (pilot.run_pilot if job.pilot else trial.run_trial)(
+        job.config,
+        job.seed,
+        {name: inputs[name] for name in job.config.datasets},
+        device=assignment.share.device,
+        threads=assignment.share.threads,
+        progress=lambda fraction: channel.send(("progressed", float(fraction))),
+        checkpoints=Checkpoints(
+            assignment.checkpoint_seconds,
+            save,
+            lambda reason: channel.send(("warned", reason)),
+            last,
+            urgent=is_pausing,
+            stages=stages,
+            share=lambda stage: channel.send(("staged", Parcel.of(stage))),
+        ),
+        logged=lambda points: channel.send(("logged", list(map(scalars, points)))),
+    )
 
 
-def _failure(error: BaseException, gpus: float) -> tuple[str, tuple[str, ...]]:
+def _failure(error: BaseException, gpus: float) -> tuple[str, ...]:
     """A card that is full beside other trials, or of no use to any, is not this trial's fault."""
     if 0 < gpus < 1 and gpu_is_full(error):
-        return "crowded", ()
+        return ("crowded",)
     if gpus and isinstance(error, UnusableGpu):
         card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-        return "unusable", (f"GPU {card} of {socket.gethostname()}", error.reason)
-    return "failed", (one_line(error), "".join(traceback.format_exception(error)))
+        return "unusable", f"GPU {card} of {socket.gethostname()}", error.reason
+    return "failed", one_line(error), "".join(traceback.format_exception(error))
 
 
 def _end_with_parent() -> None:

@@ -1,118 +1,196 @@
-"""The Tune actor. It gives one job after another to a forked process, and reports on the job at every step.
+"""The actor: starts a process for each trial, watches it, and reports about once a second.
 
 It loads torch, but never opens a job, computes or uses a GPU, so that every trial starts from the same state.
+Only an actor imports Ray here.
 """
 
+import hashlib
+import math
+import multiprocessing
 import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
 import time
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from multiprocessing.connection import wait
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, Self
+from traceback import StackSummary
+from typing import Any
 
+from seqml.runtime.identity import code_hash
 from tune.execution.openmp import limit_spinning
 from tune.execution.ray import trial_process
-from tune.execution.ray.attempt import Attempt, Report
-from tune.execution.ray.channel import JobMessage, installation
-from tune.execution.ray.fork import Fork
+from tune.execution.ray.capture import Capture
+from tune.execution.ray.channel import Channel, Closed, Parcel
 from tune.execution.ray.imports import without_gc
+from tune.execution.ray.stack import Stack
+from tune.execution.ray.stalls import StallDetector
+from tune.execution.ray.trial_process import Assignment
 
-with without_gc():
-    import ray
-    from ray.tune import Trainable
+POLL_SECONDS = 0.2
 
-PROGRESS_SECONDS = 1.0
-STANDBY_SECONDS = 0.1
+GRACE_SECONDS = 0.5
+"""A dead child is reported this late. If its worker or node is dying too, Ray then names the cause."""
 
+ENDINGS = ("finished", "failed", "paused", "crowded", "unusable", "crashed")
 
-@dataclass(frozen=True)
-class Assignment:
-    """A job, with its data, files and saved states in the object store, as one value of a Tune config."""
-
-    message: JobMessage
-    shared: dict[int, ray.ObjectRef]
-    whole: ray.ObjectRef | None
-    """The message with its checkpoint and stages, if it has any."""
-
-    def __deepcopy__(self, memo: object) -> Self:
-        """Tune copies configs freely, and a copied reference no longer knows who owns its object."""
-        return self
+Event = tuple[Any, ...]
+"""A kind, for which the dispatcher has a method, and that method's last arguments."""
 
 
-class Worker(Trainable):
-    """Takes {"assignment": Assignment, or None to stand by}. A step gives reports, each (kind, *values)."""
+@cache
+def installation() -> str:
+    """Return a hash of all our code that a worker runs, which must be the sweep's."""
+    tune = Path(__file__).parents[2]
+    paths = sorted(path for package in ("execution", "records") for path in (tune / package).rglob("*.py"))
+    sources = "".join(path.read_text("utf-8") for path in paths)
+    return hashlib.sha256((code_hash() + sources).encode()).hexdigest()[:16]
 
-    def setup(self, config: dict[str, Any]) -> None:
-        # A worker counts as ready only with torch loaded. The driver imports this module, and needs none.
+
+def start_method() -> str:
+    """Return how a trial's process starts. On macOS a forked one aborts when torch starts Metal."""
+    return os.environ.get("SEQML_START_METHOD") or ("fork" if sys.platform == "linux" else "spawn")
+
+
+class Worker:
+    """`pause` and `quit` may be called while `follow` runs."""
+
+    def __init__(self) -> None:
+        if home := os.environ.get("SEQML_HOME"):  # Its Ray was started with another.
+            os.environ["HOME"] = home
         limit_spinning()
-        with without_gc():
-            trial_process.preload()
-        self._whereabouts = {"installation": installation(), "node": ray.get_runtime_context().get_node_id()}
-        self._thread = ThreadPoolExecutor(max_workers=1)
-        self._attempt = Attempt()
-        self._idle: Fork | None = None
-        """The process of the last trial, if it may take the next. Only `_thread` touches it."""
-        self.reset_config(config)
+        if start_method() == "fork":
+            with without_gc():
+                trial_process.preload()
+        self._trial: Trial
 
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        assignment = new_config["assignment"]
-        self._attempt.abandon()
-        self._attempt = attempt = Attempt()
-        self._ending: Future[Report] | None = None
-        if assignment:
-            self._ending = self._thread.submit(self._run, attempt, assignment)
-        else:
-            self._thread.submit(self._end_idle)
-        return True
+    def introduce(self) -> list[Event]:
+        import ray
+
+        name = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+        return [("ready", ray.get_runtime_context().get_node_id(), name, installation())]
+
+    def start(self, assignment: Assignment, job: Parcel, inputs: Mapping[str, Any]) -> None:
+        """Begin a trial. This call is apart from `follow`, since Ray holds a call's arguments until it ends."""
+        import ray
+
+        self._trial = Trial(assignment, {name: ray.get(reference) for name, reference in inputs.items()})
+        with suppress(Closed):  # It has died already.
+            self._trial.channel.send(job)
+
+    def follow(self, _started: None) -> Iterator[list[Event]]:
+        """Yield the trial's events. A parcel among them stays on this node until the sweep fetches it."""
+        import ray
+
+        for events in self._trial.watch():
+            yield [tuple(ray.put(x) if isinstance(x, Parcel) else x for x in event) for event in events]
 
     def pause(self) -> None:
-        self._attempt.pause()
+        """Have the trial save itself after its current step, and end."""
+        with suppress(Closed, OSError):
+            self._trial.channel.send("pause")
 
-    def cleanup(self) -> None:
-        self._attempt.abandon()
-        self._thread.submit(self._end_idle)
-        self._thread.shutdown()
+    def quit(self) -> None:
+        self._trial.end()
+        os._exit(0)
 
-    def step(self) -> dict[str, Any]:
-        last = self._report()
-        news = self._attempt.news(finished=last[0] == "finished")
-        return {"reports": [*news, last], **self._whereabouts}
 
-    def _setup_logdir(self) -> None:
-        """Tune would make a folder on each node, and leave it there."""
+class Trial:
+    """A worker's hold on a trial's process. A forked one reads its data sets where they lie."""
 
-    def _report(self) -> Report:
-        if self._ending is None:
-            time.sleep(STANDBY_SECONDS)
-            return ("ready",)
-        if wait([self._ending], timeout=PROGRESS_SECONDS).done:
-            return self._ending.result()
-        return self._attempt.progress
+    def __init__(self, assignment: Assignment, inputs: Mapping[str, Any]) -> None:
+        self._assignment = assignment
+        self._inputs = inputs  # The object store keeps them in place only while the worker holds them.
+        self._stack, self._capture = Stack(), Capture()
+        self._folder = Path(tempfile.mkdtemp(prefix="seqml-", dir=os.environ.get("SEQML_SCRATCH")))
+        ours, theirs = socket.socketpair()
+        self.channel = Channel(ours)
+        with theirs:
+            self._process = multiprocessing.get_context(start_method()).Process(  # type: ignore[attr-defined]
+                target=trial_process.main,
+                args=(assignment, inputs, self._folder, theirs, self._stack.writer, self._capture.writer),
+            )
+            self._process.start()
 
-    def _run(self, attempt: Attempt, assignment: Assignment) -> Report:
-        message, shared = assignment.message, assignment.shared
-        if assignment.whole:
-            message = ray.get(assignment.whole)
-        with ExitStack() as stack:
-            for asset, number in message.assets.items():
-                folder = TemporaryDirectory(prefix="seqml-", dir=os.environ.get("SEQML_SCRATCH"))
-                asset.arrive(Path(stack.enter_context(folder)), ray.get(shared[number]))
-            ending, self._idle = attempt.run(message, self._fork(message, shared))
-        return ending
+    def watch(self) -> Iterator[list[Event]]:
+        """Yield a report at each whole second, so that all workers' arrive together, and one at the end."""
+        limit, began = self._assignment.time_limit, time.monotonic()
+        detector = StallDetector(began, self._assignment.stall_seconds)
+        events: list[Event] = []
+        fraction, has_stalled, due = 0.0, False, math.ceil(time.time())
+        while True:
+            event = self._next_event(min(POLL_SECONDS, due - time.time()))
+            now = time.monotonic()
+            if event and event[0] in ENDINGS:
+                break
+            if event and event[0] == "progressed":
+                fraction = event[1]
+                detector.beat(now)
+            elif event and event[0] == "saved":
+                events = [*(other for other in events if other[0] != "saved"), event]
+            elif event:
+                events.append(event)
+            if limit and now - began > limit:
+                error = f"it ran past resources.time_limit ({limit:,.12g} s)"
+                event = "failed", error, _traceback(self._stack.ask(self._process.pid), error)
+                break
+            if (stalled := detector.stalled(now)) and not has_stalled:
+                has_stalled = True
+                events.append(("stalled", stalled, _innermost(self._stack.ask(self._process.pid))))
+            if not 0 < due - time.time() <= 1:
+                yield [*events, *self._printed(), ("progressed", fraction, stalled)]
+                events, due = [], math.ceil(time.time())
+        self.end()
+        if event[0] == "finished":  # The result has all that they say.
+            events = [other for other in events if other[0] not in ("saved", "logged")]
+        elif event[0] == "crashed":
+            time.sleep(GRACE_SECONDS)
+            code = self._process.exitcode
+            event = "crashed", _traceback(self._stack.read(), _obituary(code)), code == -signal.SIGKILL
+        yield [*events, *self._printed(), event]
 
-    def _fork(self, message: JobMessage, shared: dict[int, ray.ObjectRef]) -> Fork:
-        """It inherits the object store's mapping, so it reads the images where they lie."""
-        idle = self._idle if message.shares_process else None
-        held = dict(idle.datasets) if idle else {}
-        lacking = {number: ray.get(shared[number]) for number in set(message.datasets.values()) - held.keys()}
-        if idle and not lacking and idle.process.is_alive():
-            return idle
-        self._end_idle()
-        return Fork(held | lacking)
+    def end(self) -> None:
+        """End the process, with all that it started."""
+        self._process.kill()
+        with suppress(OSError):  # It had no group yet, or nobody is left in it.
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.join()
+        self._capture.read(final=True)
+        self.channel.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _end_idle(self) -> None:
-        if idle := self._idle:
-            self._idle = None
-            idle.end()
+    def _next_event(self, seconds: float) -> Event | None:
+        alive = self._process.is_alive()  # Its own children may keep the channel open.
+        ready = wait([self.channel, self._capture], max(0, seconds))  # type: ignore[type-var]
+        if self._capture in ready:
+            self._capture.read()
+        if self.channel in ready:
+            with suppress(Closed):
+                return self.channel.receive()
+        elif alive:
+            return None
+        return ("crashed",)
+
+    def _printed(self) -> list[Event]:
+        return [("printed", output)] if (output := self._capture.take()) else []
+
+
+def _obituary(code: int) -> str:
+    if code < 0:
+        return f"The trial's process died of signal {-code} ({signal.strsignal(-code)})"
+    return f"The trial's process exited with code {code}"
+
+
+def _traceback(frames: StackSummary, last_line: str) -> str:
+    heading = "Traceback (most recent call last):\n" if frames else ""
+    return "".join([heading, *frames.format(), last_line, "\n"])
+
+
+def _innermost(frames: StackSummary) -> str:
+    places = [f"{frame.name} ({Path(frame.filename).name}:{frame.lineno})" for frame in frames[::-1]]
+    return ", called from ".join(places[:3])

@@ -1,0 +1,169 @@
+"""Keeps as many workers as a sweep can use, and as the cluster and the other sweeps leave it."""
+
+import itertools
+import re
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from seqml.errors import InputError
+from tune.execution.fair_share import deal
+from tune.execution.ray.driver_process import DriverProcess, last_line
+from tune.execution.ray.resources import Allocation, Node, allot
+from tune.execution.ray.retries import Retries
+from tune.execution.ray.unusable import UnusableGpus
+from tune.execution.ray.worker import installation
+from tune.records.errors import RayError
+from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
+
+RECOUNT_SECONDS = 2.0
+
+SPARE_PLACES = 8
+"""With `wait_for_nodes`, how many more workers are asked for than fit: an autoscaler acts on these."""
+
+FAILED_STARTS = 3
+"""How many workers per place may die in a row while starting, before a run with no ready one gives up."""
+
+PATIENCE_SECONDS = 60.0
+
+SAME_EVERYWHERE = "Install the same seqml on every node, then run the same command again."
+
+
+@dataclass(eq=False)
+class Worker:
+    """An actor, as the sweep knows it. It keeps the share that it started with."""
+
+    number: int
+    share: Allocation
+    node: str | None = None
+    """None until it is ready."""
+    job: Job | None = None
+
+
+class Pool:
+    def __init__(
+        self, queue: JobQueue, resources: Resources, launch: Launch, driver: DriverProcess, retries: Retries
+    ) -> None:
+        self._queue, self._launch, self._driver, self._retries = queue, launch, driver, retries
+        self._installation = installation()
+        self._waits = launch.wait_for_nodes or launch.patient
+        self._allocation = self._share = self._allot(resources)
+        self._cluster = driver.call("address")
+        self.workers: dict[int, Worker] = {}
+        self.fitting = 0
+        """How many trials the cluster would hold."""
+        self.unusable = UnusableGpus(launch)
+        self._avoided: set[str] = set()
+        self._numbers = itertools.count()
+        self._places = self._requests = self._failed_starts = 0
+        self._next_count = self._last_ready = time.monotonic()
+
+    def idle(self) -> list[Worker]:
+        return [worker for worker in self.workers.values() if worker.node and not worker.job]
+
+    def resize(self, demand: int) -> None:
+        """Stop and start workers. None is stopped in mid-trial, so a change takes effect as trials end."""
+        share = replace(self._allocation, gpus=self._retries.larger_share or self._allocation.gpus)
+        if share != self._share or time.monotonic() >= self._next_count:
+            self._share = share
+            self._count_places(demand)
+        peers = []
+        for worker in list(self.workers.values()):
+            if worker.share == share and worker.node not in self._avoided:
+                peers.append(worker)
+            elif not worker.job:
+                self.stop(worker)
+        starting = [worker for worker in peers if not worker.node]
+        ready = len(peers) - len(starting)
+        for worker in self.idle()[: max(0, ready - min(self._places, demand))]:
+            self.stop(worker)
+            ready -= 1
+        lacking = max(0, min(self._requests, demand) - ready)
+        for worker in starting[lacking:]:
+            self.stop(worker)
+        for _ in range(lacking - len(starting)):
+            number = next(self._numbers)
+            self.workers[number] = Worker(number, share)
+            self._driver.call("start", number, share, self._avoided)
+
+    def stop(self, worker: Worker, *, busy: bool = False) -> None:
+        del self.workers[worker.number]
+        self._driver.call("stop", worker.number, busy)
+
+    def avoid(self, worker: Worker, card: str, reason: str) -> None:
+        """Give no more jobs to this worker's node, on whose card torch cannot compute."""
+        self._queue.note(self.unusable.found(card, reason))
+        self._avoided.add(str(worker.node))
+        self._next_count = 0
+        for other in [other for other in self.workers.values() if not other.node]:
+            self.stop(other)
+
+    def hear(self, worker: Worker, kind: str, values: list[Any]) -> None:
+        """Take the news of a worker that has no job: it is ready, or has died."""
+        if kind == "ready":
+            worker.node, name, code = values
+            if code != self._installation and self._launch.address:
+                raise InputError(f"The node {name} has other seqml code than this one. {SAME_EVERYWHERE}")
+            if code != self._installation:
+                raise InputError("The seqml code was changed while the sweep ran. Run the same command again.")
+            self._failed_starts = self._next_count = 0  # its node may be new
+            return
+        [report] = values
+        self.stop(worker)
+        if self._launch.address and (missing := re.search(r"(ModuleNotFound|Import)Error: (.*)", report)):
+            node = re.search(r"\bip(?:=|: )([\w.:]+)", report)
+            where = f"The node {node[1]}" if node else "A node"
+            raise InputError(f"{where} cannot load seqml: {missing[2]}. {SAME_EVERYWHERE}")
+        self._failed_starts += 1
+        if self._failed_starts >= FAILED_STARTS * max(1, self._requests) and not self._has_ready_workers():
+            raise RayError(f"No worker could start: {last_line(report)}", report)
+
+    def _has_ready_workers(self) -> bool:
+        return any(worker.node for worker in self.workers.values())
+
+    def _nodes(self) -> dict[str, Node]:
+        return self._driver.call("nodes")
+
+    def _allot(self, resources: Resources) -> Allocation:
+        nodes = list(self._nodes().values())
+        try:
+            return allot(resources, nodes, wait=self._waits)
+        except InputError as error:
+            if self._launch.address and not self._waits:
+                raise InputError(f"{error} If nodes will be added, use --wait-for-nodes.") from None
+            if resources.gpus and not any(node.get("GPU") for node in nodes):
+                raise InputError(f"{error} A GPU counts only if torch is a GPU build.") from None
+            raise
+
+    def _count_places(self, demand: int) -> None:
+        """Decide how many workers to keep on the nodes that there are now, and how many to ask for."""
+        nodes = [node for name, node in self._nodes().items() if name not in self._avoided]
+        self._next_count = time.monotonic() + RECOUNT_SECONDS
+        self.fitting = sum(map(self._allocation.places, nodes))
+        self._places = fitting = sum(map(self._share.places, nodes))
+        if larger := self._retries.larger_share:
+            self._places, demand = min(fitting, self._retries.promised(larger)), fitting
+        if self._launch.address:
+            self._places = self._fair_part(nodes, min(self._places, demand), urgent=bool(larger))
+        self._requests = self._places + (SPARE_PLACES if self._launch.wait_for_nodes and not larger else 0)
+        self._explain_wait(fitting)
+
+    def _fair_part(self, nodes: list[Node], workers: int, *, urgent: bool) -> int:
+        own = Claim(self._cluster, self._share.cpus, self._share.gpus, workers, urgent and workers > 0)
+        claims = self._queue.claim(own)
+        dealt = deal(claims, *(sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")))
+        return next(workers for claim, workers in zip(claims, dealt, strict=True) if claim is own)
+
+    def _explain_wait(self, fitting: int) -> None:
+        if not fitting:
+            self.unusable.no_node_fits()
+            if not self._waits:
+                advice = " If nodes will come back, use --wait-for-nodes." if self._launch.address else ""
+                raise RayError(f"Ray has lost every node that has {self._allocation} for a trial.{advice}")
+            self._queue.note(f"Waiting for a node that has {self._allocation} for a trial")
+        elif not self._places:
+            self._queue.note("Waiting for its turn: other sweeps fill the cluster")
+        elif self._has_ready_workers():
+            self._last_ready = time.monotonic()
+        elif self._launch.address and time.monotonic() - self._last_ready > PATIENCE_SECONDS:
+            self._queue.note("Waiting for a worker: other jobs may be using the cluster's CPUs or GPUs")
