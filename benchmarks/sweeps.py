@@ -68,13 +68,24 @@ def write_sweep(folder, trial, cells, seeds):
     return folder
 
 
+def family(command):
+    """A command's process and its descendants, with the others in their sessions, as Ray's are."""
+    sessions = {os.getsid(child.pid) for child in command.children(recursive=True)} - {os.getsid(command.pid)}
+    members = {command, *command.children(recursive=True)}
+    for process in psutil.process_iter():
+        with suppress(OSError):
+            if os.getsid(process.pid) in sessions:
+                members.add(process)
+    return members
+
+
 def sample(pid, ended):
     command = psutil.Process(pid)
     [driver] = command.children()
     statuses = [Path(f"/proc/{process.pid}/status").read_text() for process in (command, driver)]
     peak = sum(1024 * int(status.split("VmHWM:")[1].split()[0]) for status in statuses)
     cpu = sum(sum(process.cpu_times()[:2]) for process in (command, driver))
-    all_cpu = sum(sum(process.cpu_times()[:4]) for process in (command, *command.children(recursive=True)))
+    all_cpu = sum(sum(process.cpu_times()[:4]) for process in family(command))
     return Sample(ended, time.perf_counter(), cpu, peak, all_cpu)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from seqml.errors import InputError
+from seqml.mapping import read_mapped
 
 MOST_FILES, MOST_BYTES = 10_000, 2**30
 """The limits of a folder, which is copied for each trial."""
@@ -102,9 +103,9 @@ class Asset:
         folder = _COPIES.get(self.digest, self.folder)
         return folder / self.names[0] if self.single else folder
 
-    def read(self) -> dict[str, bytes]:
+    def read(self) -> dict[str, memoryview]:
         try:
-            contents = {name: (self.folder / name).read_bytes() for name in self.names}
+            contents = {name: read_mapped(self.folder / name) for name in self.names}
         except OSError:
             contents = {}
         sums = [hashlib.sha256(content).hexdigest() for content in contents.values()]

@@ -54,8 +54,9 @@ class Packer:
         """Return what was packed, and change nothing but for importing the modules that it needs."""
         for alias in saved.imports:
             self.users.module(alias)
-        named = self._variables.original_parts({}) | self._named | dict(saved.arrays)
-        state: dict[str, Any] = Unpickler(saved.pickled, named, self.users).load()
+        arrays = {name: bytes(array) for name, array in saved.arrays.items()}
+        named = self._variables.original_parts({}) | self._named | arrays
+        state: dict[str, Any] = Unpickler(bytes(saved.pickled), named, self.users).load()
         return state
 
     def restore(self, state: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from seqml.runtime.curve_points import frame
-from seqml.runtime.state import State
+from seqml.runtime.state import Bytes, State
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +42,7 @@ class Result:
 class Checkpoint:
     """A trial in mid-course: the run's `state`, and the share of the work and the time that led to it."""
 
-    state: bytes = field(repr=False)
+    state: Bytes = field(repr=False)
     fraction: float
     seconds: float
     provenance: dict[str, Any] = field(repr=False)

@@ -81,11 +81,11 @@ def stages_of(out, sweep, variant):
 
 
 def rewrite_tree(path, change):
-    header, body = files.unseal(path.read_bytes())
-    tensors = safetensors.torch.load(body)
+    header, body = files.unseal(path)
+    tensors = safetensors.torch.load(bytes(body))
     text = change(tensors["tree"].numpy().tobytes().decode())
     tensors["tree"] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
-    path.write_bytes(files.seal(header, safetensors.torch.save(tensors)))
+    files.write(path, *files.seal(header, safetensors.torch.save(tensors)))
 
 
 @pytest.mark.parametrize(

@@ -4,26 +4,22 @@
 process of its own: each node then has its own environment and its own view of the files.
 """
 
-import os
 import sys
 from pathlib import Path
 
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from tune.execution.ray.internals import omit_idle_services
-
 
 def main(folder, name, cpus, gpus, head=None):
-    jobs_api = "JOBS_API" in os.environ
-    omit_idle_services(jobs_api=jobs_api)
     parameters = RayParams(
         gcs_address=head,
         num_cpus=int(cpus),
         num_gpus=int(gpus),
         object_store_memory=150 * 2**20,
-        include_dashboard=jobs_api,
-        dashboard_port=0,
+        include_dashboard=False,
+        include_log_monitor=False,
+        no_monitor=True,
         node_manager_port=0,
         min_worker_port=0,
         max_worker_port=0,

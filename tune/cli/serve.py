@@ -34,7 +34,7 @@ def serve(
     data: Data = None,
 ) -> None:
     """Run the sweep service: an HTTP API and a live page, which go on when their clients have left."""
-    require("service", "seqml serve", "fastapi", "uvicorn", "aiohttp_cors")
+    require("service", "seqml serve", "fastapi", "uvicorn")
     with interruptible("The service has ended. Unfinished sweeps go on when it is started again."):
         print("Starting the service and its Ray, which takes a few seconds.", file=sys.stderr, flush=True)
         from tune.service.server import run

@@ -111,6 +111,7 @@ class TrialQueue:
         self._locks: dict[str, BaseFileLock] = {}
         self._running: dict[str, Job] = {}
         self._checkpointed: set[str] = set()
+        self._complete: set[str] = set()
         self._fail_fast = FailFast()
         self._said: set[str] = set()
 
@@ -189,8 +190,11 @@ class TrialQueue:
         return True
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
-        self._store.trial(job.trial_id).save_checkpoint(self._marked(checkpoint))
+        folder = self._store.trial(job.trial_id)
+        folder.save_checkpoint(self._marked(checkpoint))
         self._checkpointed.add(job.trial_id)
+        if job.trial_id in self._complete:  # Its result has overtaken this checkpoint.
+            folder.remove_checkpoint()
 
     def printed(self, job: Job, output: Excerpt) -> None:
         self._store.trial(job.trial_id).add_output(output, new_attempt=job.trial_id not in self._printing)
@@ -216,6 +220,8 @@ class TrialQueue:
         self._store.save_plugins(job.config.plugins)
         # A failure keeps the work that led up to it. A checkpoint that led nowhere may be its cause.
         keep = result.status == "failed" and job.trial_id in self._checkpointed
+        if not keep:
+            self._complete.add(job.trial_id)
         if self._pending.plan.file.keep == "none":
             result = replace(result, weights=None)
         elif result.frozen_weights:

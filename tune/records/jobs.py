@@ -127,7 +127,7 @@ class Claim:
 
 
 class JobQueue(Protocol):
-    """Offers jobs and hears what became of them. Every call comes from the thread that called the runner."""
+    """Offers jobs and hears what became of them. Only `saved` may be called from another thread."""
 
     def remaining(self) -> int:
         """How many jobs may still be offered. The run ends when this is 0 and none is running."""
@@ -154,7 +154,7 @@ class JobQueue(Protocol):
         """Whether a running job is no longer wanted. If so, the runner ends it and says no more of it."""
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
-        """The job's worker has sent a checkpoint."""
+        """The job's worker has sent a checkpoint. A slow store may take it after the result."""
 
     def printed(self, job: Job, output: Excerpt) -> None:
         """What the job has printed since this was last said."""

@@ -1,4 +1,4 @@
-"""A submitted sweep's controller, as a Ray job: python -m tune.service.job SETTINGS NAME JOB ADDRESS"""
+"""A submitted sweep's controller: python -m tune.service.job SETTINGS NAME ADDRESS JOB"""
 
 import json
 import os
@@ -15,19 +15,17 @@ from tune.records.errors import RayError
 from tune.records.jobs import Launch
 from tune.records.wording import printable
 from tune.service.settings import ServiceSettings
-from tune.service.submission_file import ENDING, LOG, Submission
+from tune.service.submission_file import ENDING, Submission
 from tune.spec.sweep_file import read_sweep
 from tune.storage import files
 
 
-def main(settings: ServiceSettings, name: str, job: str, address: str) -> int:
+def main(settings: ServiceSettings, name: str, address: str, job: str) -> int:
     """A job that leaves no ending was cut short, and the supervisor starts another."""
     folder = settings.store.sweep(name)
-    with (folder.path / LOG).open("ab") as log:
-        os.dup2(log.fileno(), sys.stdout.fileno())
-        os.dup2(log.fileno(), sys.stderr.fileno())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    if not settings.address:
+        threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     _say("Started")
     error = None
     try:
@@ -69,9 +67,9 @@ def _say(text: str) -> None:
     print(time.strftime("%F %T %Z"), "\n".join(map(printable, text.split("\n"))), flush=True)
 
 
-def _end_with(supervisor: int) -> None:
-    """Ray's own watcher takes a dead supervisor that nobody has reaped for a live one."""
-    while os.getppid() == supervisor:
+def _end_with(server: int) -> None:
+    """End when a server is killed whose own Ray this job uses."""
+    while os.getppid() == server:
         time.sleep(0.2)
     os._exit(1)
 

@@ -48,7 +48,7 @@ class Submission:
     stage: Literal["wanted", "stopping", "stopped", "ended"] = "wanted"
     error: str | None = None
     job: str | None = None
-    """The id of its latest Ray job, recorded before that is submitted."""
+    """The id of its latest job, recorded before that is started."""
     log_offset: int = 0
     replaces: int | None = None
     """If the folder held another sweep, the `last_begun` of that. While it stands, this one has not begun."""

@@ -7,11 +7,15 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from seqml.errors import InputError
+from seqml.mapping import read_mapped
+
+Bytes = bytes | memoryview
+Content = TypeVar("Content", bytes, memoryview)
 
 FORMAT = 1
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
@@ -32,18 +36,22 @@ def writing(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def write(path: Path, content: bytes, *, durable: bool = True) -> None:
+def write(path: Path, *pieces: Bytes, durable: bool = True) -> None:
     """Readers see the old file or the new one, never a part. If `durable`, that holds after a power cut."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        write_in_place(partial, *pieces, durable=durable)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_in_place(path: Path, *pieces: Bytes, durable: bool = True) -> None:
+    with path.open("wb") as file:
+        file.writelines(pieces)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def encode(record: dict[str, Any]) -> bytes:
@@ -73,15 +81,26 @@ def read_checked(
     return record if record.get("checksum") == checksum(written) else None
 
 
-def digest(name: str, content: bytes) -> str:
+def digest(name: str, content: Bytes) -> str:
     """Return the SHA-256 of a file's content. JSON may have the line ends that git gives it on Windows."""
-    return hashlib.sha256(content.replace(b"\r\n", b"\n") if name.endswith(".json") else content).hexdigest()
+    if name.endswith(".json"):
+        content = bytes(content).replace(b"\r\n", b"\n")
+    return hashlib.sha256(content).hexdigest()
 
 
 def read_bytes(path: Path) -> bytes | None:
     """None if the file is absent."""
+    return _unless_absent(Path.read_bytes, path)
+
+
+def view(path: Path) -> memoryview | None:
+    """Like `read_bytes`, for a file that may be as large as a model."""
+    return _unless_absent(read_mapped, path)
+
+
+def _unless_absent(read: Callable[[Path], Content], path: Path) -> Content | None:
     try:
-        return path.read_bytes()
+        return read(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
@@ -105,19 +124,22 @@ def read(path: Path) -> dict[str, Any] | None:
     return record
 
 
-def seal(header: dict[str, Any], body: bytes) -> bytes:
-    """A line of JSON, the body, and the SHA-256 of both."""
-    content = encode(header) + body
-    return content + hashlib.sha256(content).digest()
+def seal(header: dict[str, Any], *body: Bytes) -> list[Bytes]:
+    """Return the pieces of a file: a line of JSON, the body, and the SHA-256 of both."""
+    pieces, checksum = [encode(header), *body], hashlib.sha256()
+    for piece in pieces:
+        checksum.update(piece)
+    return [*pieces, checksum.digest()]
 
 
-def unseal(sealed: bytes) -> tuple[dict[str, Any], bytes]:
-    """What `seal` was given, or a ValueError that says why not."""
+def unseal(path: Path) -> tuple[dict[str, Any], memoryview]:
+    """Return what `seal` was given for this file. A ValueError or an OSError says why not."""
+    sealed = read_mapped(path)
     content = sealed[:-_DIGEST_BYTES]
     if hashlib.sha256(content).digest() != sealed[-_DIGEST_BYTES:]:
         raise ValueError("it is damaged")
-    line, _, body = content.partition(b"\n")
-    header = json.loads(line)
+    line = bytes(content[:_LONGEST_HEADER]).partition(b"\n")[0]
+    header, body = json.loads(line), content[len(line) + 1 :]
     if header.pop("format") != FORMAT:
         raise ValueError("it has another format")
     return header, body

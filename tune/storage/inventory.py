@@ -33,6 +33,7 @@ _KINDS = [
         ("checkpoints", f"({_TRIAL})/checkpoint", "/"),
         ("printed output", rf"({_TRIAL})/output\.txt", "/"),
         ("leftovers", rf"({_TRIAL}/\.incoming)/.+", ""),
+        ("leftovers", rf"({_TRIAL}/\.checkpoint)", ""),
         ("leftovers", r"(.+/\.[^/]+\.[0-9a-f]{32})", ""),
         ("stages", rf"({_LINE}/\d+(?:-[0-9a-f]+){{1,2}})(?:\.json)?", ""),
         ("code copies", rf"(methods/{_HASH})/.+\.pyc?", ""),

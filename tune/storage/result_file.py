@@ -117,7 +117,7 @@ class ResultFile(BaseModel, strict=True):
                 continue
             if written and found.st_size == size and found.st_mtime_ns <= written.st_mtime_ns:
                 continue
-            if (content := files.read_bytes(self.folder / name)) is not None and not self._is(name, content):
+            if (content := files.view(self.folder / name)) is not None and not self._is(name, content):
                 return name
         return None
 
@@ -131,7 +131,7 @@ class ResultFile(BaseModel, strict=True):
             )
         return migrate_curves(content) if content and name == CURVES else content
 
-    def _is(self, name: Attachment, content: bytes) -> bool:
+    def _is(self, name: Attachment, content: files.Bytes) -> bool:
         return files.digest(name, content) == self.sha256.get(name)
 
 

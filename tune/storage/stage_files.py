@@ -12,7 +12,7 @@ from typing import Any
 from seqml.errors import InputError
 from seqml.protocols.staged import Datasets, ProtocolConfig
 from seqml.runtime.stages import Place, SavedStage, places, score_keys
-from seqml.runtime.state import State
+from seqml.runtime.state import Bytes, State
 from tune.storage import files
 from tune.storage.migrations.stages import older_lines, older_stages
 from tune.storage.store import Store
@@ -110,7 +110,7 @@ class StageFiles:
     ) -> list[SavedStage]:
         """Add the scores, and the states of the last stage and of those that lack a wanted score."""
         read: list[SavedStage] = []
-        arrays, missing = dict[str, bytes](), set[str]()
+        arrays, missing = dict[str, Bytes](), set[str]()
         for saved in reversed(chain):
             scores = self.scores(saved)
             needed = not read or not {*wanted[saved.place.key]} <= scores.keys()
@@ -126,9 +126,9 @@ class StageFiles:
             )
         return read
 
-    def _body(self, saved: SavedStage) -> bytes:
+    def _body(self, saved: SavedStage) -> memoryview:
         with suppress(OSError, ValueError):
-            header, body = files.unseal((self._root / saved.name).read_bytes())
+            header, body = files.unseal(self._root / saved.name)
             if header.get("stage") == saved.name:
                 return body
         raise _Damaged(saved.name)
@@ -151,7 +151,7 @@ class StageFiles:
                     "parent": saved.parent,
                     "fresh": self._fresh,
                 }
-                files.write(path, files.seal(header, saved.state.to_bytes()), durable=False)
+                files.write(path, *files.seal(header, *saved.state.pieces()), durable=False)
             if saved.scores:
                 record = files.encode_checked({"scores": self.scores(saved) | dict(saved.scores)})
                 files.write(self._root / f"{saved.name}.json", record, durable=False)

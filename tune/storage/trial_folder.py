@@ -2,12 +2,13 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import BaseFileLock
 
+from seqml.mapping import read_mapped
 from seqml.runtime.result import Checkpoint, Result
 from tune.records.excerpt import Excerpt, harmless
 from tune.records.results import IF_MISSING, StoredResult
@@ -16,6 +17,7 @@ from tune.storage.migrations.checkpoints import migrate_checkpoint
 from tune.storage.result_file import CURVES, RESULT, SCORES, WEIGHTS, ResultFile, contents
 
 OUTPUT = "output.txt"
+CHECKPOINT, NEXT_CHECKPOINT = "checkpoint", ".checkpoint"
 
 
 class TrialFolder:
@@ -59,7 +61,7 @@ class TrialFolder:
         The trial's nested `settings` give an older checkpoint its revisions.
         """
         try:
-            header, state = files.unseal((self.path / "checkpoint").read_bytes())
+            header, state = files.unseal(self.path / CHECKPOINT)
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -71,12 +73,22 @@ class TrialFolder:
         return migrate_checkpoint(Checkpoint(state, **header), settings)
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        """Replace the checkpoint, under the lock."""
+        """Replace the checkpoint, under the lock. Another thread may remove it meanwhile."""
         header = {"trial_id": self.path.name, **vars(checkpoint)}
         state = header.pop("state")
-        with self._incoming() as incoming:
-            files.write(incoming / "checkpoint", files.seal(header, state))
-            (incoming / "checkpoint").replace(self.path / "checkpoint")
+        with files.writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                files.write_in_place(self.path / NEXT_CHECKPOINT, *files.seal(header, state))
+                with suppress(FileNotFoundError):
+                    (self.path / NEXT_CHECKPOINT).replace(self.path / CHECKPOINT)
+            finally:
+                (self.path / NEXT_CHECKPOINT).unlink(missing_ok=True)
+
+    def remove_checkpoint(self) -> None:
+        with files.writing(self.path):
+            for name in (NEXT_CHECKPOINT, CHECKPOINT):
+                (self.path / name).unlink(missing_ok=True)
 
     def output(self) -> str:
         """What the trial has printed, in all its attempts."""
@@ -101,7 +113,7 @@ class TrialFolder:
             if old := [name for name in (RESULT, SCORES, CURVES, WEIGHTS) if (self.path / name).exists()]:
                 (copy := incoming / "superseded").mkdir()
                 for name in old:
-                    files.write(copy / name, (self.path / name).read_bytes())
+                    files.write(copy / name, read_mapped(self.path / name))
                     shutil.copystat(self.path / name, copy / name)
                 copy.replace(files.next_folder(self.path / "superseded"))
                 for name in old:
@@ -109,7 +121,7 @@ class TrialFolder:
             for name in new:
                 (incoming / name).rename(self.path / name)
             if not keep_checkpoint:
-                (self.path / "checkpoint").unlink(missing_ok=True)
+                self.remove_checkpoint()
         return next(self.results()).summary
 
     @contextmanager

@@ -14,6 +14,7 @@ from selenium.webdriver.common.by import By
 
 import tune
 from tests.tune.processes import SEQML, eventually
+from tune.execution.ray.driver_process import session_members
 
 TOKEN = "a-token-for-tests"
 ODD = "<b>50% & $(exit) 'é?#"
@@ -46,11 +47,13 @@ def serving(lab, *options, port=0):
 
 
 def family(process):
-    return psutil.Process(process.pid).children(recursive=True)
+    """Its descendants, and the other members of their sessions: `ray start` leaves Ray's parts orphans."""
+    children = psutil.Process(process.pid).children(recursive=True)
+    return list({*children, *(member for child in children for member in session_members(child.pid))})
 
 
 def survey(server):
-    """The server's processes. Some end as we look: Ray's job watchdog runs `sleep 1` in a loop."""
+    """The server's processes. Some end as we look."""
     found = []
     for process in [psutil.Process(server.pid), *family(server)]:
         with suppress(psutil.NoSuchProcess):

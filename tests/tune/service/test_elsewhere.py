@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 def test_on_a_cluster_a_sweep_outlives_the_server_and_the_next_one_adopts_it(tmp_path):
     lab = Lab(tmp_path)
-    with cluster_with_head(STEERING=str(lab.steering), JOBS_API="1") as cluster:
+    with cluster_with_head(STEERING=str(lab.steering)) as cluster:
         lab.environment |= cluster.membership
         lab.hold(0)
         with serving(lab, f"--address={cluster.address}") as server:

@@ -13,7 +13,7 @@ import pytest
 import tune
 from tests.tune.lab import HELD_AT, Lab, once_each
 from tests.tune.processes import SEQML, alive, eventually
-from tests.tune.service.serving import ODD, TOKEN, Browser, family, http, serving, survey
+from tests.tune.service.serving import ODD, TOKEN, Browser, family, serving, survey
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
@@ -44,7 +44,12 @@ def story(tmp_path_factory):
         story.shared = client.statuses()
         surveyed = survey(server)
         story.environments = [process.environment for process in surveyed if "ray::" in process.name]
-        story.listeners = listeners(surveyed)
+        story.listeners = {
+            each.laddr.ip
+            for process in surveyed
+            for each in process.sockets
+            if each.status == psutil.CONN_LISTEN
+        }
         if browser:
             story.page = look_around(browser, server)
 
@@ -93,21 +98,6 @@ def story(tmp_path_factory):
     return story
 
 
-def listeners(surveyed):
-    """For each port of the server's processes: its address, and what Ray's Jobs API says there to a token."""
-    found = []
-    for process in surveyed:
-        for connection in process.sockets:
-            if connection.status == psutil.CONN_LISTEN:
-                codes = set()
-                if any(part.endswith("dashboard.py") for part in process.command):
-                    for token in (None, TOKEN):
-                        with http(f"http://127.0.0.1:{connection.laddr.port}", token) as client:
-                            codes.add(client.get("/api/jobs/").status_code)
-                found.append((connection.laddr.ip, codes))
-    return found
-
-
 def look_around(browser, server):
     page = SimpleNamespace()
     browser.get(server.url)
@@ -143,9 +133,9 @@ def test_a_later_sweep_gets_its_share_before_the_earlier_one_ends(story):
 
 
 def test_everything_listens_on_loopback_and_ray_has_a_token_of_its_own(story):
-    assert {address for address, _ in story.listeners} <= {"127.0.0.1", "::ffff:127.0.0.1"}
-    assert set().union(*(codes for _, codes in story.listeners)) == {401, 403}
-    assert story.environments
+    assert story.listeners <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    [(mode, token)] = {(each["RAY_AUTH_MODE"], each["RAY_AUTH_TOKEN"]) for each in story.environments}
+    assert (mode, len(token)) == ("token", 64)
     assert not any("SEQML_TOKEN" in environment for environment in story.environments)
 
 

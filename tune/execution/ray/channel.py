@@ -16,12 +16,12 @@ LARGE = 2**16
 """Bytes of this length lie beside a parcel's pickle."""
 
 HUGE = 2**25
-"""A message beyond this is received into a temporary file, if there is room, and so takes no private memory."""
+"""A message beyond this can `spill` into a temporary file, and then takes no private memory."""
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """A pickle that only its last receiver opens. Sockets and Ray's object store pass arrays on as they lie."""
+    """A pickle that only its last receiver opens. Sockets and Ray pass its arrays on as they lie."""
 
     pickled: bytes
     parts: list[np.ndarray]

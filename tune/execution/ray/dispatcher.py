@@ -206,7 +206,7 @@ class Dispatcher:
     def _on_crashed(
         self, worker: Worker, job: Job, report: str, killed: bool, cause: str = UNKNOWN_CAUSE
     ) -> None:
-        """A kill may be for memory: that is how the kernel enforces a limit which Ray's monitor cannot see."""
+        """A kill may be for memory: so the kernel enforces a limit that Ray's monitor cannot see."""
         self._cut_short(worker, job)
         if self._retries.died(job, for_memory=killed):
             plan = ". It will run alone, when no other trial can" if self._retries.runs_alone(job) else ""

@@ -51,8 +51,8 @@ class Driver:
 
         selector = {"ray.io/node-id": f"!in({','.join(avoided)})"} if avoided else None
         options = {"num_cpus": share.cpus, "num_gpus": share.gpus, "label_selector": selector}
-        self._actors[worker] = actor = ray.remote(Worker).options(max_concurrency=2, **options).remote()
-        self._awaited[worker] = actor.introduce.remote()
+        self._actors[worker] = ray.remote(Worker).options(max_concurrency=2, **options).remote()
+        self._awaited[worker] = self._actors[worker].introduce.remote()
 
     def stop(self, worker: int, busy: bool) -> None:
         self._awaited.pop(worker, None)

@@ -53,9 +53,9 @@ LONGEST_TEMP = 20
 class DriverProcess:
     """Calls the methods of the `Driver` in that process. Two threads may do so at once."""
 
-    def __init__(self, channels: list[Channel], membership: dict[str, str]) -> None:
-        self.membership = membership
-        """The variables with which another program can join a Ray of our own."""
+    def __init__(self, channels: list[Channel], environment: dict[str, str]) -> None:
+        self.environment = environment | {"HOME": str(Path.home())}
+        """That with which another program can join the same Ray."""
         self._channels = SimpleQueue[Channel]()
         for channel in channels:
             self._channels.put(channel)
@@ -91,7 +91,7 @@ def driver_process(address: str | None) -> Iterator[DriverProcess]:
         except OSError as error:
             raise InputError(f"Cannot make a temporary folder: {error}. Make room, or set TMPDIR.") from None
         log = folder / "driver.log"
-        membership = {} if address else LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        environment = _guest_environment() if address else _environment(folder)
         ours, theirs = zip(socket.socketpair(), socket.socketpair(), strict=True)
         channels = [stack.enter_context(closing(Channel(end))) for end in ours]
         with theirs[0], theirs[1], log.open("wb") as output:
@@ -99,7 +99,7 @@ def driver_process(address: str | None) -> Iterator[DriverProcess]:
             driver = subprocess.Popen(
                 [sys.executable, "-m", "tune.execution.ray.driver", *map(str, [os.getpid(), *descriptors])],
                 cwd=folder,
-                env=_guest_environment() if address else _environment(folder) | membership,
+                env=environment,
                 pass_fds=descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -110,7 +110,7 @@ def driver_process(address: str | None) -> Iterator[DriverProcess]:
             stack.callback(driver.kill)  # in case a second Ctrl-C cuts end_session short
             stack.callback(end_session, driver.pid)
         try:
-            process = DriverProcess(channels, membership)
+            process = DriverProcess(channels, environment)
             process.call("connect", address)
             yield process
         except Closed:
@@ -153,22 +153,21 @@ def _alive(process: psutil.Process) -> bool:
 
 def _environment(folder: Path) -> dict[str, str]:
     inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if name in INHERITED or not name.startswith("RAY_")
+        name: value for name, value in os.environ.items() if name in INHERITED or not name.startswith("RAY_")
     }
     private = {
         "HOME": str(folder),
         "SEQML_SCRATCH": str(folder),  # for the files that trials are sent, which go when this folder does
         "SEQML_HOME": str(Path.home()),  # which trials get back
         "RAY_TMPDIR": str(folder),  # Ray opens its folder in this to everybody, so this one keeps them out
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # Ray's processes import what this one does, whatever their HOME and working folder.
         "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONPATH": import_path(),
+        "PYTHONPATH": _import_path(),
         # Ray's agents must reach each other directly, never through the user's proxy.
         "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")])),
     }
-    return inherited | NO_UPLOAD | TUNING | private
+    return inherited | LOOPBACK | NO_UPLOAD | TUNING | private
 
 
 def _guest_environment() -> dict[str, str]:
@@ -178,8 +177,8 @@ def _guest_environment() -> dict[str, str]:
     paths = {name: str(Path(inherited[name]).absolute()) for name in CREDENTIAL_FILES if inherited.get(name)}
     # gRPC's own resolver also waits for name servers outside, which may never answer.
     defaults = {"RAY_NUM_REDIS_GET_RETRIES": "2", "GRPC_DNS_RESOLVER": "native"}
-    return defaults | inherited | paths | NO_UPLOAD | {"PYTHONPATH": import_path()}
+    return defaults | inherited | paths | NO_UPLOAD | {"PYTHONPATH": _import_path()}
 
 
-def import_path() -> str:
+def _import_path() -> str:
     return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)

@@ -105,7 +105,9 @@ class Pool:
             if code != self._installation and self._launch.address:
                 raise InputError(f"The node {name} has other seqml code than this one. {SAME_EVERYWHERE}")
             if code != self._installation:
-                raise InputError("The seqml code was changed while the sweep ran. Run the same command again.")
+                raise InputError(
+                    "The seqml code was changed while the sweep ran. Run the same command again."
+                )
             self._failed_starts = self._next_count = 0  # its node may be new
             return
         [report] = values

@@ -93,7 +93,7 @@ def _run(assignment: Assignment, inputs: Mapping[str, Any], folder: Path, channe
     from seqml.runtime.checkpoints import Checkpoints
 
     def is_pausing() -> bool:
-        return bool(wait([channel], 0))  # type: ignore[list-item]
+        return bool(wait([channel.fileno()], 0))
 
     def save(checkpoint: Checkpoint) -> None:
         channel.send(("saved", Parcel.of(checkpoint)))

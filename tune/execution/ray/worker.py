@@ -76,7 +76,7 @@ class Worker:
         return [("ready", ray.get_runtime_context().get_node_id(), name, installation())]
 
     def start(self, assignment: Assignment, job: Parcel, inputs: Mapping[str, Any]) -> None:
-        """Begin a trial. This call is apart from `follow`, since Ray holds a call's arguments until it ends."""
+        """Begin a trial. It is apart from `follow`, since Ray holds a call's arguments until it ends."""
         import ray
 
         self._trial = Trial(assignment, {name: ray.get(reference) for name, reference in inputs.items()})
@@ -166,10 +166,10 @@ class Trial:
 
     def _next_event(self, seconds: float) -> Event | None:
         alive = self._process.is_alive()  # Its own children may keep the channel open.
-        ready = wait([self.channel, self._capture], max(0, seconds))  # type: ignore[type-var]
-        if self._capture in ready:
+        ready = wait([self.channel.fileno(), self._capture.fileno()], max(0, seconds))
+        if self._capture.fileno() in ready:
             self._capture.read()
-        if self.channel in ready:
+        if self.channel.fileno() in ready:
             with suppress(Closed):
                 return self.channel.receive()
         elif alive:

@@ -34,10 +34,11 @@ start_ray() {
   trap 'trap "" TERM; exit 143' TERM
   folder=$(mktemp -d "$temp/seqml-XXXXXXXX") || exit
   echo '{}' > "$folder/ray_bootstrap_config.yaml"  # in its HOME, or Ray asks cloud metadata services
-  PYTHONUSERBASE=${PYTHONUSERBASE:-$HOME/.local} HOME=$folder SEQML_SCRATCH=$folder \
+  # Trials get SEQML_HOME as their HOME.
+  PYTHONUSERBASE=${PYTHONUSERBASE:-$HOME/.local} SEQML_HOME=$HOME HOME=$folder SEQML_SCRATCH=$folder \
     setsid ray start --block "$@" --node-name="$SLURMD_NODENAME" ${ip:+"--node-ip-address=$ip"} \
-    --num-cpus="$cpus" --num-gpus="$gpus" --temp-dir="$folder/r" \
-    --min-worker-port=0 --max-worker-port=0 &> "$folder/ray.log" &
+    --num-cpus="$cpus" --num-gpus="$gpus" --temp-dir="$folder/r" --include-log-monitor=false \
+    --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0 &> "$folder/ray.log" &
   ray=$!
   disown
 }
@@ -80,9 +81,11 @@ RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
 export RAY_enable_worker_prestart=0 RAY_prestart_worker_first_driver=0 RAY_enable_metrics_collection=0
 export RAY_task_events_report_interval_ms=0 RAY_worker_niceness=0 GRPC_DNS_RESOLVER=native
-export RAY_START_HOOK=tune.execution.ray.internals.start_hook  # leaves out Ray's services that have fixed ports
+export DASHBOARD_METRIC_PORT=0
 
-start_ray --head --port=0 --include-dashboard=false
+# Ray always serves ray:// addresses, and for that port alone it takes no 0.
+port=$(python -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])')
+start_ray --head --port=0 --include-dashboard=false --no-monitor --ray-client-server-port="$port"
 until [[ -s $folder/r/ray_current_cluster ]]; do
   check_ray
   sleep 1
@@ -98,9 +101,7 @@ tail --pid="$ray" -f /dev/null |
     bash -c "$(declare -f say start_ray check_ray end_ray join_head); join_head \"\$@\"" \
     seqml-node "$SLURMD_NODENAME" "$address" &
 
-# Trials get the real HOME back.
-RAY_JOB_CONFIG_JSON_ENV_VAR="{\"runtime_env\": {\"env_vars\": {\"HOME\": \"$HOME\"}}}" \
-  seqml sweep "$@" --address "$address" &
+seqml sweep "$@" --address "$address" &
 sweep=$!
 
 deadline=

@@ -11,13 +11,13 @@ class OlderCheckpoint(Checkpoint):
     def unpack(self, packer: Any) -> Any:
         from tune.storage.migrations.states import migrate_checkpoint_state
 
-        return migrate_checkpoint_state(self.state, packer)
+        return migrate_checkpoint_state(bytes(self.state), packer)
 
 
 def migrate_checkpoint(checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Checkpoint:
     """Return one that its trial can unpack, or raise ValueError."""
     state = checkpoint.state
-    safetensors_header = state[8 : 8 + int.from_bytes(state[:8], "little")]
+    safetensors_header = bytes(state[8 : 8 + int.from_bytes(state[:8], "little")])
     if b'"tree":' not in safetensors_header:
         return checkpoint
     provenance = migrate_provenance(checkpoint.provenance, settings)

@@ -60,7 +60,7 @@ class OlderStage(SavedStage):
         from tune.storage.migrations.states import migrate_stage_state
 
         assert self.state
-        return migrate_stage_state(self.state.pickled, packer)
+        return migrate_stage_state(bytes(self.state.pickled), packer)
 
 
 def older_lines(root: Path, config: ProtocolConfig, seed: int, datasets: Datasets) -> dict[Stage, str]:
