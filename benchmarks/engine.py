@@ -68,16 +68,21 @@ def private_bytes(process):
 
 def memory(root):
     for weights, workers in ((10_000_000, 4), (10_000_000, 8), (VIT_B, 2)):
-        folder, peak = root / "memory", 0
-        trial = TINY | {"backbone": {"name": "loads:wide", "weights": weights}, "steps": 6}
+        folder, peaks = root / "memory", [0, 0]
+        trial = {key: value for key, value in TINY.items() if key not in ("depth", "filters")}
+        trial |= {"backbone": {"name": "loads:wide", "weights": weights}, "steps": 6}
         with sweep(folder, workers, "--checkpoint-seconds=1", trial=trial, seeds=2 * workers) as process:
             while process.poll() is None:
                 with suppress(psutil.NoSuchProcess):
                     drivers = [each for each in process.children() if "driver" in " ".join(each.cmdline())]
-                    peak = max(peak, sum(map(private_bytes, [process, *drivers])))
+                    size, has_begun = sum(map(private_bytes, [process, *drivers])), (folder / "runs").exists()
+                    peaks[has_begun] = max(peaks[has_begun], size / 1e6)
                 time.sleep(0.02)
             assert process.returncode == 0, (folder / "said").read_text()
-        yield f"Peak private memory, {weights // 10**6}M weights on {workers} workers", f"{peak / 1e6:.0f} MB"
+        yield (
+            f"Peak private memory, {weights // 10**6}M weights on {workers} workers",
+            "{:.0f} MB in the plan, {:.0f} MB afterwards".format(*peaks),
+        )
 
 
 def checkpoints(root):
