@@ -9,10 +9,9 @@ import seqml
 
 
 def wide(weights: int):
-    """For images of 8 pixels."""
-    return nn.Sequential(
-        nn.Flatten(), nn.Linear(192, weights // 256), nn.ReLU(), nn.Linear(weights // 256, 64)
-    )
+    """For images of 8 pixels. Its layers have the size of a ViT-B's largest."""
+    pairs = [(nn.Linear(768, 3072), nn.Linear(3072, 768)) for _ in range(round(weights / (2 * 768 * 3072)))]
+    return nn.Sequential(nn.Flatten(), nn.Linear(192, 768), *(layer for pair in pairs for layer in pair))
 
 
 class Sleeper(seqml.Protocol):

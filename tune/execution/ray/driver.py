@@ -54,10 +54,9 @@ class Driver:
         self._actors[worker] = ray.remote(Worker).options(max_concurrency=2, **options).remote()
         self._awaited[worker] = self._actors[worker].introduce.remote()
 
-    def stop(self, worker: int, busy: bool) -> None:
+    def stop(self, worker: int) -> None:
         self._awaited.pop(worker, None)
-        actor = self._actors.pop(worker)
-        actor.quit.remote() if busy else ray.kill(actor)
+        ray.kill(self._actors.pop(worker))
 
     def share(self, content: object) -> int:
         self._inputs.append(ray.put(content))
@@ -70,6 +69,10 @@ class Driver:
 
     def pause(self, worker: int) -> None:
         self._actors[worker].pause.remote()
+
+    def abandon(self, worker: int) -> None:
+        """End its trial. Its next report says that it is ready."""
+        self._awaited[worker] = self._actors[worker].abandon.remote()
 
     def reports(self) -> list[tuple[int, list[tuple[Any, ...]]]]:
         """Wait a moment for reports, and return the next of each worker that has one."""

@@ -116,6 +116,8 @@ def driver_process(address: str | None) -> Iterator[DriverProcess]:
         except Closed:
             said = log.read_text(errors="replace")
             raise RayError(f"Ray stopped unexpectedly: {last_line(said)}", said) from None
+        except RayError as error:
+            raise RayError(str(error), log.read_text(errors="replace") + error.log) from None
 
 
 def last_line(log: str) -> str:

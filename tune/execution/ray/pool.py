@@ -86,9 +86,9 @@ class Pool:
             self.workers[number] = Worker(number, share)
             self._driver.call("start", number, share, self._avoided)
 
-    def stop(self, worker: Worker, *, busy: bool = False) -> None:
+    def stop(self, worker: Worker) -> None:
         del self.workers[worker.number]
-        self._driver.call("stop", worker.number, busy)
+        self._driver.call("stop", worker.number)
 
     def avoid(self, worker: Worker, card: str, reason: str) -> None:
         """Give no more jobs to this worker's node, on whose card torch cannot compute."""

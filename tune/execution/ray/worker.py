@@ -58,7 +58,7 @@ def start_method() -> str:
 
 
 class Worker:
-    """`pause` and `quit` may be called while `follow` runs."""
+    """`pause` and `abandon` may be called while `follow` runs."""
 
     def __init__(self) -> None:
         if home := os.environ.get("SEQML_HOME"):  # Its Ray was started with another.
@@ -95,9 +95,9 @@ class Worker:
         with suppress(Closed, OSError):
             self._trial.channel.send("pause")
 
-    def quit(self) -> None:
+    def abandon(self) -> list[Event]:
         self._trial.end()
-        os._exit(0)
+        return self.introduce()
 
 
 class Trial:

@@ -10,6 +10,7 @@ import psutil
 from tests.tune.lab import Lab
 from tests.tune.processes import ROOT, alive, eventually
 from tests.tune.sweeps import stored
+from tune.execution.ray.driver_process import session_members
 
 MACHINE = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).with_name("machine")), str(ROOT)])}
 """The environment in which a process loads machine/sitecustomize.py."""
@@ -94,14 +95,14 @@ def driver_of(pid=None):
 def ray_program(name, worker):
     """The `raylet` or the `gcs_server` of the node that has this worker."""
     raylet = next(parent for parent in psutil.Process(worker).parents() if parent.name() == "raylet")
-    return next(child for child in raylet.parent().children() if child.name() == name)
+    return next(each for each in session_members(os.getsid(raylet.pid)) if each.name() == name)
 
 
 class Footprint:
     """The processes and folder of a running driver."""
 
     def __init__(self, driver):
-        self.processes = [driver, *driver.children(recursive=True)]
+        self.processes = list({*session_members(driver.pid), *driver.children(recursive=True)})
         self.folder = Path(driver.cwd())
 
     def gone(self):

@@ -77,7 +77,6 @@ def test_a_driver_that_dies_is_an_error(lab):
 @pytest.mark.slow
 @pytest.mark.parametrize("program", ["raylet", "gcs_server"])
 def test_a_ray_that_dies_stops_the_sweep_which_keeps_its_work_and_the_log(lab, program):
-    """Without its raylet, Ray may still answer, and say that it has no node. Then there is no log to keep."""
     with lab.sweep(HASTY="1", **MACHINE) as process:
         [endless] = lab.begun(process, "endless")
         until(process, lab.checkpoints)
@@ -86,8 +85,7 @@ def test_a_ray_that_dies_stops_the_sweep_which_keeps_its_work_and_the_log(lab, p
         assert process.wait(300) == 1, process.said()
     said, folder = process.said(), lab.store.root / "sweeps/s"
     assert "error: Ray " in said and "run the same command to go on" in said and "Traceback" not in said
-    if program == "gcs_server" or "Ray has lost every node" not in said:
-        assert (folder / "ray.log").stat().st_size and "sweeps/s/ray.log" in said
+    assert (folder / "ray.log").stat().st_size and "sweeps/s/ray.log" in said
     assert pd.read_csv(folder / "trials.csv")["status"].tolist() == ["done", "pending"]
     assert lab.checkpoints()
     assert footprint.gone()

@@ -3,8 +3,6 @@
 import ast
 import re
 
-import pytest
-
 from tests.tune.processes import ROOT
 
 NOT_RAYS = {"self", "cls", "os", "super()"}
@@ -21,7 +19,6 @@ def names(tree):
             yield from re.findall(r"\w+", ast.unparse(node))
 
 
-@pytest.mark.xfail(strict=True, reason="the engine still adapts Ray Tune")
 def test_no_file_that_imports_ray_uses_a_private_name():
     texts = {
         path: path.read_text() for package in ("seqml", "tune") for path in (ROOT / package).rglob("*.py")

@@ -1,7 +1,7 @@
 import pytest
 
 from seqml.errors import InputError
-from tune.execution.ray.driver import _allowed_gpus
+from tune.execution.ray.connecting import _allowed_gpus
 from tune.execution.ray.resources import Allocation, allot
 from tune.records.jobs import Resources
 

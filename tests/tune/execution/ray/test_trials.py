@@ -26,7 +26,6 @@ CRASHED = "it crashed or was killed, as by a memory limit"
 IMPATIENT = """
 from tune.execution.ray import stalls
 stalls.STALL_SECONDS = 2
-from tune.execution.ray import relay; relay.STALL_SECONDS = 2
 """
 
 REAL = {"tasks": TASKS, "domains": DOMAINS, "block-lr": DOMAINS | {"method": "block-lr", "method.blocks": 2}}
