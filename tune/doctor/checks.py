@@ -1,4 +1,4 @@
-"""Tiny trials on the CPU, and the same on each kind of card, without the fast paths and with them."""
+"""Tiny trials on the CPU, on each kind of card without the fast paths and with them, and in a sweep."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from typing import Any
 from seqml.devices import ANOTHER_BUILD, fast_gpu
 
 ANSWER = "answer "
-LIMIT_SECONDS = 60
+LIMIT_SECONDS, SWEEP_SECONDS = 60, 180
 LOSS_TOLERANCE, ACCURACY_TOLERANCE = 5e-3, 5.0
 """Relative, and in points."""
 
@@ -57,6 +57,8 @@ def findings() -> Iterator[Finding]:
     first_of_kind = {kind: device for device, kind in reversed(cards.items())}
     for device in sorted(first_of_kind.values()):
         yield from _card(device, cpu)
+    swept, error = _ask({"a sweep": ["sweep"]}, seconds=SWEEP_SECONDS)
+    yield Finding("sweep", error or swept["a sweep"], bool(error))
 
 
 def _card(device: str, cpu: dict[str, Any]) -> Iterator[Finding]:
@@ -103,14 +105,16 @@ def _verdict(card: dict[str, Any], cpu: dict[str, Any], error: str | None) -> tu
     return not faults, "\n".join(faults) or f"ok: {len(TRIALS)} trials give the CPU's losses to {largest:.0e}"
 
 
-def _ask(questions: dict[str, list[Any]], fast: bool = False) -> tuple[dict[str, Any], str | None]:
+def _ask(
+    questions: dict[str, list[Any]], fast: bool = False, seconds: int = LIMIT_SECONDS
+) -> tuple[dict[str, Any], str | None]:
     """A new process's answers, and what ended it if it did not give them all."""
     command = [sys.executable, "-P", "-m", "tune.doctor.child", json.dumps(list(questions.values()))]
     variables = os.environ | {"SEQML_FAST_GPU": str(int(fast)), "PYTHONPATH": os.pathsep.join(sys.path)}
     try:
-        done = subprocess.run(command, env=variables, capture_output=True, timeout=LIMIT_SECONDS)
+        done = subprocess.run(command, env=variables, capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired as late:
-        output, ending = late.stdout or b"", f"there was no answer within {LIMIT_SECONDS} s"
+        output, ending = late.stdout or b"", f"there was no answer within {seconds} s"
     else:
         output, ending = done.stdout, _ending(done.returncode, done.stderr.decode(errors="replace"))
     lines = [line for line in output.decode(errors="replace").split("\n") if line.startswith(ANSWER)]

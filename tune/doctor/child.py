@@ -3,19 +3,22 @@
 The argument is JSON: a list of [function, its arguments]. Each answer is printed as a line of JSON.
 """
 
+import importlib
 import json
 import sys
+import tempfile
 from typing import Any
 
 import numpy as np
 import torch
 
+import tune
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.devices import UnusableGpu, choose_device
 from seqml.protocols.resolving import resolve
 from seqml.runtime.speed import has_fused_kernels, seconds_per_step
 from seqml.runtime.trial import run_trial
-from tune.doctor.checks import ANSWER, GREY
+from tune.doctor.checks import ANSWER, GREY, TRIALS
 
 TIMED_SECONDS = 1.0
 
@@ -60,6 +63,20 @@ def losses(device: str, settings: dict[str, Any]) -> dict[str, Any]:
 def step_seconds(device: str, settings: dict[str, Any]) -> float:
     config = resolve(settings | {"steps": 10**6})
     return seconds_per_step(config, _noisy_pictures(config), device, TIMED_SECONDS)
+
+
+def sweep() -> str:
+    """Run a trial as a sweep would: on a local Ray, in a worker's child, and on a card if there is one."""
+    try:
+        importlib.import_module("ray")
+    except ImportError as error:
+        return f"not checked, since Ray cannot be imported: {error}"
+    with tempfile.TemporaryDirectory() as store:
+        settings = TRIALS["protonet with er"] | {"domains": ["synthetic-shapes", "synthetic-colours"]}
+        trial = tune.sweep({"trial": settings, "seeds": 1}, store).trials.iloc[0]
+    if trial["status"] != "done":
+        raise RuntimeError(trial["error"])
+    return "ok: a trial ran on a local Ray"
 
 
 def _noisy_pictures(config: Any) -> dict[str, Dataset]:

@@ -18,10 +18,11 @@ def machine(monkeypatch):
     """What a card answers on the default and the fast path. An answer that is an error ends its process."""
     given = {False: {"start": None}, True: {"start": True}, "host": {}, "asked": []}
 
-    def ask(questions, fast=False):
+    def ask(questions, fast=False, seconds=None):
         own = given[fast] if "start" in questions else given["host"]
         given["asked"] += questions.get("start", [])[1:]
-        usual = {"build": "2.11", "cards": CARDS} | dict.fromkeys(checks.TIMED, 0.01 if fast else 0.03)
+        usual = {"build": "2.11", "cards": CARDS, "a sweep": "ok"}
+        usual |= dict.fromkeys(checks.TIMED, 0.01 if fast else 0.03)
         answers = {}
         for name in questions:
             if isinstance(answer := (usual | own).get(name, RIGHT), Exception):
@@ -94,8 +95,7 @@ def test_no_secret_is_shown_and_a_broken_fact_is_passed_over(machine, cli, monke
 def test_a_process_that_ends_badly_keeps_its_answers(ending, said, monkeypatch):
     script, run = f"import os, time\nprint('noise\\n{checks.ANSWER}7', flush=True)\n{ending}", subprocess.run
     monkeypatch.setattr(subprocess, "run", lambda _, **how: run([sys.executable, "-S", "-c", script], **how))
-    monkeypatch.setattr(checks, "LIMIT_SECONDS", 1 if "sleep" in ending else 60)
-    answers, error = checks._ask({"first": [], "second": []})
+    answers, error = checks._ask({"first": [], "second": []}, seconds=1 if "sleep" in ending else 60)
     assert answers == {"first": 7}
     assert error.startswith("FAILED in second")
     assert said in error
@@ -123,3 +123,13 @@ def test_it_and_the_gpu_tests_need_few_libraries(tmp_path, monkeypatch):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "ok: 5 tiny trials ran" in done.stdout
+    assert "not checked, since Ray cannot be imported" in done.stdout
+
+
+@pytest.mark.ray
+@pytest.mark.slow
+def test_it_runs_a_trial_as_a_sweep_would(monkeypatch, cli):
+    """Here as on macOS, where a trial's process is spawned."""
+    monkeypatch.setenv("SEQML_START_METHOD", "spawn")
+    done = cli("doctor")
+    assert (done.code, "ok: a trial ran on a local Ray" in done.out) == (0, True), done.out
