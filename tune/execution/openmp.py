@@ -2,6 +2,9 @@
 
 import os
 
+BRIEFLY = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
+"""For GNU's OpenMP, and for LLVM's and Intel's."""
+
 
 def limit_spinning() -> None:
     """Call this before torch loads, which is when OpenMP reads it. A user's own choice stands.
@@ -9,5 +12,5 @@ def limit_spinning() -> None:
     By default a waiting thread spins for milliseconds. On busy cores, it thereby keeps the thread that it
     waits for from running.
     """
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    if not os.environ.keys() & {"OMP_WAIT_POLICY", *BRIEFLY}:
+        os.environ.update(BRIEFLY)

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 
 from seqml.errors import Unsavable
@@ -216,3 +217,14 @@ def test_a_checkpoint_from_elsewhere_runs_no_code(tmp_path, monkeypatch, pickled
     result = tiny.result(settings, checkpoints=Checkpoints(1e9, print, warnings.append, last))
     assert "cannot be loaded, so it starts afresh: UnpicklingError" in warnings[0]
     assert result.weights == alone.weights and not Path("ran").exists()
+
+
+def test_a_state_is_a_file_that_safetensors_reads_and_writes():
+    state = State(b"pickled", ("mine",), ("a", "b", "c"), {"b": bytes(range(200)), "a": b""})
+    tensors = safetensors.numpy.load(state.to_bytes())
+    assert {name: x.tobytes() for name, x in tensors.items()} == {
+        "pickle": b"pickled",
+        "index": b'[["mine"], ["a", "b", "c"]]',
+        **state.arrays,
+    }
+    assert State.from_bytes(safetensors.numpy.save(tensors)) == state

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 from tests.tune.sweeps import TASKS
 from tune.execution.openmp import limit_spinning
 
-CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
+CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 
 
 @pytest.mark.parametrize("own", [{"OMP_WAIT_POLICY": "ACTIVE"}, {"GOMP_SPINCOUNT": "7"}])
@@ -17,7 +18,6 @@ def test_a_users_own_choice_stands(monkeypatch, own):
     assert os.environ == own
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="asks GNU OpenMP")
 def test_a_command_limits_the_spinning_before_torch_loads():
     environment = {name: value for name, value in os.environ.items() if name not in CHOICES}
     settings = [f"{key}={value}" for key, value in TASKS.items()]
@@ -27,4 +27,5 @@ def test_a_command_limits_the_spinning_before_torch_loads():
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, "GOMP_SPINCOUNT = '1000'" in done.stderr) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert re.search("GOMP_SPINCOUNT = '1000'|KMP_BLOCKTIME='0", done.stderr)

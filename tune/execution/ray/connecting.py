@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from tune.execution.ray.driver_process import session_members
 from tune.records.jobs import check_address
 
 CONNECT_SECONDS = 5
+LEAST_SHARED_BYTES = 2**30
 
 NODE = ("--include-log-monitor=false", "--min-worker-port=0", "--max-worker-port=0")
 HEAD = ("--head", "--include-dashboard=false", "--no-monitor", "--port=0", "--dashboard-agent-listen-port=0")
@@ -35,6 +37,9 @@ def start_local() -> None:
         "num-gpus": _allowed_gpus() if _torch_can_use_gpus() else 0,
         "ray-client-server-port": port,
     }
+    # Ray would put its whole object store on disk if that were larger than the shared memory.
+    if sys.platform == "linux" and (shared := shutil.disk_usage("/dev/shm").free) > LEAST_SHARED_BYTES:
+        os.environ["RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES"] = str(int(0.95 * shared))
     flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
     subprocess.run([sys.executable, "-m", "ray.scripts.scripts", "start", *HEAD, *NODE, *flags], check=True)
     for process in session_members(os.getpid()):

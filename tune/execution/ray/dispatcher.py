@@ -127,11 +127,10 @@ class Dispatcher:
 
     def _on_progressed(self, worker: Worker, job: Job, fraction: float, stalled: float) -> None:
         if self._queue.withdraw(job):
-            worker.job = worker.node = None
-            self._writer.drop(job)
+            self._cut_short(worker, job)
             self._retries.ended(job)
             del self._attempts[job]
-            self._driver.call("abandon", worker.number)
+            self._pool.abandon(worker)
             return
         attempt = self._attempts[job]
         attempt.fraction = max(attempt.fraction, fraction)  # a trial says 0 while it loads a checkpoint

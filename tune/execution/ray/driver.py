@@ -29,6 +29,7 @@ class Driver:
 
     def __init__(self) -> None:
         self._actors: dict[int, Any] = {}
+        self._lives: dict[int, ray.ObjectRef] = {}
         self._awaited: dict[int, Any] = {}
         """For each worker, the reference or the generator from which its next report comes."""
         self._inputs: list[ray.ObjectRef] = []
@@ -51,11 +52,12 @@ class Driver:
 
         selector = {"ray.io/node-id": f"!in({','.join(avoided)})"} if avoided else None
         options = {"num_cpus": share.cpus, "num_gpus": share.gpus, "label_selector": selector}
-        self._actors[worker] = ray.remote(Worker).options(max_concurrency=2, **options).remote()
+        self._actors[worker] = ray.remote(Worker).options(max_concurrency=3, **options).remote()
+        self._lives[worker] = self._actors[worker].live.remote()
         self._awaited[worker] = self._actors[worker].introduce.remote()
 
     def stop(self, worker: int) -> None:
-        self._awaited.pop(worker, None)
+        del self._lives[worker], self._awaited[worker]
         ray.kill(self._actors.pop(worker))
 
     def share(self, content: object) -> int:
@@ -71,7 +73,6 @@ class Driver:
         self._actors[worker].pause.remote()
 
     def abandon(self, worker: int) -> None:
-        """End its trial. Its next report says that it is ready."""
         self._awaited[worker] = self._actors[worker].abandon.remote()
 
     def reports(self) -> list[tuple[int, list[tuple[Any, ...]]]]:
@@ -102,7 +103,7 @@ class Driver:
             is_memory = isinstance(error, ray.exceptions.OutOfMemoryError)
             events = [("died", str(error).strip().partition("\n")[0] if is_memory else str(error))]
         if events[-1][0] != "progressed":
-            del self._awaited[worker]
+            self._awaited[worker] = self._lives[worker]
         return [tuple(map(self._ticket, event)) for event in events]
 
     def _ticket(self, value: object) -> object:

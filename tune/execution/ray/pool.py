@@ -90,6 +90,11 @@ class Pool:
         del self.workers[worker.number]
         self._driver.call("stop", worker.number)
 
+    def abandon(self, worker: Worker) -> None:
+        """End its trial. It then says again that it is ready."""
+        worker.node = None
+        self._driver.call("abandon", worker.number)
+
     def avoid(self, worker: Worker, card: str, reason: str) -> None:
         """Give no more jobs to this worker's node, on whose card torch cannot compute."""
         self._queue.note(self.unusable.found(card, reason))
@@ -116,7 +121,8 @@ class Pool:
             node = re.search(r"\bip(?:=|: )([\w.:]+)", report)
             where = f"The node {node[1]}" if node else "A node"
             raise InputError(f"{where} cannot load seqml: {missing[2]}. {SAME_EVERYWHERE}")
-        self._failed_starts += 1
+        if not worker.node:
+            self._failed_starts += 1
         if self._failed_starts >= FAILED_STARTS * max(1, self._requests) and not self._has_ready_workers():
             raise RayError(f"No worker could start: {last_line(report)}", report)
 

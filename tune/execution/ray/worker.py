@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -74,6 +75,10 @@ class Worker:
 
         name = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
         return [("ready", ray.get_runtime_context().get_node_id(), name, installation())]
+
+    def live(self) -> None:
+        """Never return, so that this call fails when the worker dies, even if that is idle."""
+        threading.Event().wait()
 
     def start(self, assignment: Assignment, job: Parcel, inputs: Mapping[str, Any]) -> None:
         """Begin a trial. It is apart from `follow`, since Ray holds a call's arguments until it ends."""

@@ -23,7 +23,10 @@ start_ray() {
   local cpus=${SLURM_CPUS_PER_TASK:-$SLURM_CPUS_ON_NODE} gpus=${SLURM_GPUS_ON_NODE:-0} temp=${TMPDIR:-/tmp}
   local megabytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cpus + ${SLURM_MEM_PER_GPU:-0} * gpus))}
   # Ray would give its object store 30% of the whole node's memory. 0 means that the job has it all.
-  ((megabytes)) && export RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES=$((megabytes * 2 ** 20 * 3 / 10))
+  local most=$((megabytes * 2 ** 20 * 3 / 10)) shared=$(($(df --output=avail -B1 /dev/shm | tail -n 1) * 95 / 100))
+  # It would put all of it on disk if it were larger than the shared memory.
+  ((shared > 2 ** 30 && (!most || shared < most))) && most=$shared
+  ((most)) && export RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES=$most
   # The address by which SLURM reaches this node. Where that is loopback, Ray chooses.
   local host ip
   host=$(scontrol show node "$SLURMD_NODENAME" | grep -oP 'NodeAddr=\K\S+')

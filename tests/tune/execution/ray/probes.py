@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -141,7 +142,28 @@ class Reader(Probe):
 
     def look(self):
         table, nested = self.options.table, self.options.folder / "deep/more.txt"
-        return {"path": str(table), "text": f"{table.read_text()} {nested.read_text()}"}
+        return {
+            "path": str(table),
+            "text": f"{table.read_text()} {nested.read_text()}",
+            "command": sys.orig_argv,
+        }
+
+
+class Large(Probe):
+    class Options(Probe.Options):
+        size: int
+
+    def step(self):
+        if not self.steps_done:
+            self.pattern = torch.arange(self.options.size, dtype=torch.int32).to(torch.uint8)
+        return super().step()
+
+    def crash_once(self):
+        if self.attempts() == 1:
+            self.crash()
+
+    def score(self, split):
+        return {"intact": float(self.pattern.diff().eq(1).all() and len(self.pattern) == self.options.size)}
 
 
 class Staller(Probe):
