@@ -43,7 +43,7 @@ def story(tmp_path_factory):
         eventually(lambda: [t.fraction for s in client.statuses() for t in s.running] == [HELD_AT] * 2)
         story.shared = client.statuses()
         surveyed = survey(server)
-        story.environments = [process.environment for process in surveyed if "ray::" in process.name]
+        story.environments = [process.environment for process in surveyed if process.name == "raylet"]
         story.listeners = {
             each.laddr.ip
             for process in surveyed
