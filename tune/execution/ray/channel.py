@@ -40,6 +40,10 @@ class Parcel:
         Pickler(file).dump(value)
         return cls(file.getvalue(), parts)
 
+    @property
+    def is_large(self) -> bool:
+        return bool(self.parts) or len(self.pickled) >= LARGE
+
     def open(self, kind: Callable[[Any], object] = memoryview) -> Any:
         """Return the value, with its large bytes as this `kind`."""
         parts = self.parts
@@ -49,6 +53,10 @@ class Parcel:
                 return kind(parts[number])
 
         return Unpickler(io.BytesIO(self.pickled)).load()
+
+
+Ticket = Parcel | str
+"""A small parcel itself, or the name by which a large one is fetched from its worker's node."""
 
 
 class Closed(Exception):

@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from tune.execution.ray.channel import Ticket
 from tune.execution.ray.driver_process import DriverProcess
 from tune.records.jobs import Job, JobQueue, Launch
 
@@ -22,7 +23,7 @@ class CheckpointWriter:
     def __init__(self, queue: JobQueue, driver: DriverProcess, launch: Launch) -> None:
         self._queue, self._driver = queue, driver
         self._patience = max(LAG_SECONDS, launch.checkpoint_seconds)
-        self._waiting: dict[Job, tuple[str, float]] = {}
+        self._waiting: dict[Job, tuple[Ticket, float]] = {}
         """Each job's ticket, and since when the job has waited."""
         self._writing: Job | None = None
         self._written: set[Job] = set()
@@ -30,13 +31,13 @@ class CheckpointWriter:
         self._changed = threading.Condition()
         self._work = ThreadPoolExecutor(1).submit(self._write_in_turn)
 
-    def add(self, job: Job, ticket: str) -> None:
+    def add(self, job: Job, ticket: Ticket) -> None:
         with self._changed:
             older, since = self._waiting.get(job, (None, time.monotonic()))
             self._waiting[job] = ticket, since
             self._changed.notify_all()
         if older:
-            self._driver.call("discard", older)
+            self._driver.discard(older)
             if time.monotonic() - since > self._patience:
                 self._queue.note(SLOW_STORE)
 
@@ -46,7 +47,7 @@ class CheckpointWriter:
             waiting = self._waiting.pop(job, None)
         self._written.discard(job)
         if waiting:
-            self._driver.call("discard", waiting[0])
+            self._driver.discard(waiting[0])
 
     def flush(self, job: Job) -> bool:
         """Store the job's latest checkpoint now. Return whether it has had a new one since the last flush."""
@@ -86,7 +87,7 @@ class CheckpointWriter:
                     self._writing = None
                     self._changed.notify_all()
 
-    def _write(self, job: Job, ticket: str) -> None:
+    def _write(self, job: Job, ticket: Ticket) -> None:
         if checkpoint := self._driver.fetch(ticket):
             self._queue.saved(job, checkpoint)
             self._written.add(job)

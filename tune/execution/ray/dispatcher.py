@@ -14,7 +14,7 @@ from seqml.runtime.result import Result
 from tune.execution import pause
 from tune.execution.blame import blamed
 from tune.execution.ray import stalls
-from tune.execution.ray.channel import Parcel
+from tune.execution.ray.channel import Parcel, Ticket
 from tune.execution.ray.checkpoint_writer import CheckpointWriter
 from tune.execution.ray.driver_process import DriverProcess, driver_process
 from tune.execution.ray.pool import Pool, Worker
@@ -144,11 +144,11 @@ class Dispatcher:
     def _on_logged(self, worker: Worker, job: Job, points: list[Point]) -> None:
         self._queue.logged(job, points)
 
-    def _on_saved(self, worker: Worker, job: Job, ticket: str) -> None:
+    def _on_saved(self, worker: Worker, job: Job, ticket: Ticket) -> None:
         self._pool.unusable.some_work = True
         self._writer.add(job, ticket)
 
-    def _on_staged(self, worker: Worker, job: Job, ticket: str) -> None:
+    def _on_staged(self, worker: Worker, job: Job, ticket: Ticket) -> None:
         if stage := self._driver.fetch(ticket):
             self._queue.staged(job, stage)
 
@@ -167,7 +167,7 @@ class Dispatcher:
 
     # How an attempt ends.
 
-    def _on_finished(self, worker: Worker, job: Job, ticket: str) -> None:
+    def _on_finished(self, worker: Worker, job: Job, ticket: Ticket) -> None:
         if result := self._driver.fetch(ticket):
             self._writer.drop(job)
             worker.job = None

@@ -25,7 +25,7 @@ IDLE_SECONDS = 0.2
 
 
 class Driver:
-    """Workers are numbers here, and the parcels that they have sent are tickets."""
+    """Workers are numbers here, and the large parcels that they have sent are tickets."""
 
     def __init__(self) -> None:
         self._actors: dict[int, Any] = {}

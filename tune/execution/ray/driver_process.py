@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from seqml.errors import InputError
-from tune.execution.ray.channel import Channel, Closed
+from tune.execution.ray.channel import Channel, Closed, Ticket
 from tune.records.errors import RayError
 
 LOOPBACK = {
@@ -71,10 +71,14 @@ class DriverProcess:
             raise answer
         return answer
 
-    def fetch(self, ticket: str) -> Any:
+    def fetch(self, ticket: Ticket) -> Any:
         """Return what a trial has sent, or None if that was lost with its worker."""
-        parcel = self.call("fetch", ticket)
+        parcel = self.call("fetch", ticket) if isinstance(ticket, str) else ticket
         return parcel and parcel.open()
+
+    def discard(self, ticket: Ticket) -> None:
+        if isinstance(ticket, str):
+            self.call("discard", ticket)
 
 
 @contextmanager

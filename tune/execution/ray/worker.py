@@ -89,11 +89,14 @@ class Worker:
             self._trial.channel.send(job)
 
     def follow(self, _started: None) -> Iterator[list[Event]]:
-        """Yield the trial's events. A parcel among them stays on this node until the sweep fetches it."""
+        """Yield the trial's events. A large parcel among them stays on this node until the sweep fetches it."""
         import ray
 
+        def left_here(value: object) -> object:
+            return ray.put(value) if isinstance(value, Parcel) and value.is_large else value
+
         for events in self._trial.watch():
-            yield [tuple(ray.put(x) if isinstance(x, Parcel) else x for x in event) for event in events]
+            yield [tuple(map(left_here, event)) for event in events]
 
     def pause(self) -> None:
         """Have the trial save itself after its current step, and end."""
