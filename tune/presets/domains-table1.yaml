@@ -1,4 +1,4 @@
-# Table 1: both learners against the baselines, 5 shots
+# Table 1: Protonet and ANIL against the baselines, 5 shots
 name: domains-table1
 trial:
   protocol: domains

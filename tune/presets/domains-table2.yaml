@@ -1,4 +1,4 @@
-# Table 2: both learners against the baselines, 5 shots, CIFAR-FS first
+# Table 2: Protonet and ANIL against the baselines, 5 shots, CIFAR-FS first
 name: domains-table2
 trial:
   protocol: domains

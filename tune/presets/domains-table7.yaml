@@ -1,4 +1,4 @@
-# Table 7: both learners against the baselines, 1 shot
+# Table 7: Protonet and ANIL against the baselines, 1 shot
 name: domains-table7
 trial:
   protocol: domains

@@ -1,4 +1,4 @@
-# Table 8: both learners against the baselines, 1 shot, CIFAR-FS first
+# Table 8: Protonet and ANIL against the baselines, 1 shot, CIFAR-FS first
 name: domains-table8
 trial:
   protocol: domains

@@ -1,4 +1,14 @@
 # MAML on Omniglot at the settings of Finn et al. (2017), 5 ways and 1 shot. They report 98.7
+# Departures from their code:
+#   - 1,028 characters are trained on, and the 423 test characters are nearly all of other alphabets.
+#     They draw 1,100 at random, so that their test characters share alphabets with those.
+#   - Pixels are black on white, in three equal channels, and resized bilinearly with antialiasing.
+#     Theirs are white on black, in one channel, and resized by Lanczos.
+#   - The network pools. Theirs has strides, other initial weights, and batch norm without a scale.
+#   - Every weight adapts. Their batch norm does not.
+#   - Scoring takes one inner step, as training does. They take three.
+#   - The inner rate is 0.4 on the mean loss. Theirs is 0.4 on the sum over the five ways, which is 2.0 here.
+# Both score one query a class with those five queries' own statistics.
 name: omniglot-maml
 trial:
   protocol: domains

@@ -1,4 +1,10 @@
 # Protonet on Omniglot as Snell et al. (2017) trained it. They report 98.8 and 99.7
+# Departures from their code:
+#   - 1,028 characters are trained on. They also train on our validation characters, 1,200 in all.
+#   - Pixels are black on white, in three equal channels, and resized bilinearly with antialiasing.
+#     Theirs are white on black, in one channel, and resized by the nearest neighbour.
+#   - Batch norm takes support and queries apart, and theirs as one batch.
+#   - There is no early stopping.
 name: omniglot-protonet
 trial:
   protocol: domains

@@ -19,7 +19,7 @@ from tune.spec.sweep_file import open_sweep
 
 PAPERS = [name for name in presets.names() if name.startswith(("seqfomaml-", "domains-"))]
 PUBLISHED = list(csv.DictReader((files("tune.presets") / "published.csv").read_text().splitlines()))
-MANUAL = (ROOT / "docs/presets.md").read_text("utf-8")
+MANUAL = (ROOT / "docs/protocols.md").read_text("utf-8")
 STRENGTHS = [5, 10, 50, 100, 500, 1000, 5000]
 
 

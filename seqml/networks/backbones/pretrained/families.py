@@ -82,7 +82,7 @@ def check_family(config: Mapping[str, Any]) -> None:
         raise InputError(
             f"this is a model of timm, which `pretrained` does not take. To use it, {OWN_FUNCTION}. "
             "The module is timm.create_model(NAME, pretrained=True, num_classes=0), on images that are "
-            "resized and normalised as its `pretrained_cfg` says. docs/backbones.md has the code."
+            "resized and normalised as its `pretrained_cfg` says. docs/extending.md#a-backbone has the code."
         )
     if str(family) not in FAMILIES:
         raise InputError(
