@@ -111,7 +111,9 @@ def checkpoints(root):
 
 
 def head(root):
-    for workers in (16, 32):
+    """A sweep takes a little even with one worker, so the cost of a worker is the slope."""
+    shares = {}
+    for workers in (2, 32):
         folder, trial = root / "head", {"protocol": "loads:Sleeper", "length": 10**6}
         with sweep(folder, workers, trial=trial, seeds=workers) as process:
             wait_until(lambda: running(folder) == workers, process)  # noqa: B023
@@ -119,11 +121,9 @@ def head(root):
             own = [process, *process.children()]
             before = sum(sum(each.cpu_times()[:2]) for each in own)
             time.sleep(60)
-            share = (sum(sum(each.cpu_times()[:2]) for each in own) - before) / 60
-        yield (
-            f"The sweep and its driver with {workers} workers",
-            f"{share:.1%} of a core: {workers / share:,.0f} fill it",
-        )
+            shares[workers] = (sum(sum(each.cpu_times()[:2]) for each in own) - before) / 60
+        yield f"The sweep and its driver with {workers} workers", f"{shares[workers]:.1%} of a core"
+    yield "Workers that would fill a core", f"{2 + 30 * (1 - shares[2]) / (shares[32] - shares[2]):,.0f}"
 
 
 def service(root):

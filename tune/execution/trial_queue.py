@@ -180,14 +180,14 @@ class TrialQueue:
     def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
         self._progress.advanced(job, fraction, stalled)
 
-    def withdraw(self, job: Job) -> bool:
+    def wants(self, job: Job) -> bool:
         self._follow_cancellations()
-        if self._pending.needs(job):
-            return False
+        return self._pending.needs(job)
+
+    def withdraw(self, job: Job) -> None:
         self._let_go(job)
         self._progress.dropped(job)
         self._pending.take_back([job])
-        return True
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
         folder = self._store.trial(job.trial_id)

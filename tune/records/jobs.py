@@ -150,8 +150,11 @@ class JobQueue(Protocol):
         `stalled` is the seconds since its last sign of life while that counts as a stall, and else 0.
         """
 
-    def withdraw(self, job: Job) -> bool:
-        """Whether a running job is no longer wanted. If so, the runner ends it and says no more of it."""
+    def wants(self, job: Job) -> bool:
+        """Whether a running job is to go on."""
+
+    def withdraw(self, job: Job) -> None:
+        """The runner has ended a job that was not wanted, and says no more of it."""
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
         """The job's worker has sent a checkpoint. A slow store may take it after the result."""

@@ -75,7 +75,7 @@ class Store:
     def save_frozen_weights(self, digest: str, content: bytes) -> None:
         """Keep them once, for all trials that have the same."""
         path = self.assets / digest / FROZEN
-        if files.view(path) != content:
+        if not files.digest(FROZEN, files.view(path) or b"").startswith(digest):
             with files.writing(path.parent):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 files.write(path, content)

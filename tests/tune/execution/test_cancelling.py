@@ -51,7 +51,9 @@ def test_a_running_trial_is_withdrawn_and_its_lock_released(out, folder, no_repo
     def run(queue, resources, launch):
         kept, dropped = queue.take(), queue.take()
         cancel_cell(folder, 1)
-        assert (queue.withdraw(kept), queue.withdraw(dropped), queue.remaining()) == (False, True, 0)
+        assert (queue.wants(kept), queue.wants(dropped)) == (True, False)
+        queue.withdraw(dropped)
+        assert queue.remaining() == 0
         Store(out).trial(dropped.trial_id).lock().release()
         take_up_cells(folder)
         assert queue.take() is dropped

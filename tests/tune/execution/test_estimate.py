@@ -262,9 +262,11 @@ def test_idle_workers_repeat_a_pilot_and_one_that_hangs_is_ended(cli, workers, c
     def hang(queue, *_):
         jobs = [*iter(queue.take, None)]
         assert len(jobs) == 3
-        assert not any(map(queue.withdraw, jobs))
+        assert all(map(queue.wants, jobs))
         clock.now += 601
-        assert all(map(queue.withdraw, jobs))
+        assert not any(map(queue.wants, jobs))
+        for job in jobs:
+            queue.withdraw(job)
         assert not queue.remaining()
 
     monkeypatch.setattr(RUNNER, hang)

@@ -80,12 +80,12 @@ class PilotQueue:
         self._running[job := replace(shape.jobs[-1], pilot=True)] = shape
         return job
 
-    def withdraw(self, job: Job) -> bool:
+    def wants(self, job: Job) -> bool:
         started = self._started.get(self._running[job])
-        if started is not None and time.monotonic() - started < PILOT_SECONDS:
-            return False
+        return started is not None and time.monotonic() - started < PILOT_SECONDS
+
+    def withdraw(self, job: Job) -> None:
         self._end(job, None, f"did not end within {duration(PILOT_SECONDS)}")
-        return True
 
     def finished(self, job: Job, result: Result) -> None:
         if self.start_up is None:

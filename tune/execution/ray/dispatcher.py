@@ -1,7 +1,8 @@
 """Gives the queue's jobs to workers, and tells the queue what comes of them."""
 
+import resource
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from tune.execution.ray.pool import Pool, Worker
 from tune.execution.ray.resources import Allocation
 from tune.execution.ray.retries import ATTEMPTS, Retries
 from tune.execution.ray.trial_process import Assignment
+from tune.execution.ray.worker import Event
 from tune.records.excerpt import Excerpt
 from tune.records.jobs import Job, JobQueue, Launch, Resources
 from tune.records.wording import clipped, duration
@@ -42,7 +44,11 @@ def run(queue: JobQueue, resources: Resources, launch: Launch) -> int:
     """
     if not queue.remaining():
         return 0
-    with driver_process(launch.address) as driver, closing(CheckpointWriter(queue, driver, launch)) as writer:
+    _allow_more_open_files()
+    with ExitStack() as last, driver_process(launch.address) as driver:
+        writer = last.enter_context(
+            closing(CheckpointWriter(queue, driver, launch))
+        )  # It may await the driver.
         return Dispatcher(queue, resources, launch, driver, writer).run()
 
 
@@ -82,16 +88,19 @@ class Dispatcher:
                     break
                 self._start(worker, job)
             for number, events in self._driver.call("reports"):
-                worker = self._pool.workers[number]
-                for kind, *values in events:
-                    if worker.job:
-                        getattr(self, f"_on_{kind}")(worker, worker.job, *values)
-                    else:
-                        self._pool.hear(worker, kind, values)
+                if worker := self._pool.workers.get(number):  # Another's report may have had it stopped.
+                    self._hear(worker, events)
             self._writer.check()
         if self._unfinished():
             raise pause.Paused
         return self._pool.fitting
+
+    def _hear(self, worker: Worker, events: list[Event]) -> None:
+        for kind, *values in events:
+            if worker.job:
+                getattr(self, f"_on_{kind}")(worker, worker.job, *values)
+            else:
+                self._pool.hear(worker, kind, values)
 
     def _unfinished(self) -> int:
         return len(self._attempts) + self._queue.remaining()
@@ -126,11 +135,12 @@ class Dispatcher:
     # What a worker reports while its job runs.
 
     def _on_progressed(self, worker: Worker, job: Job, fraction: float, stalled: float) -> None:
-        if self._queue.withdraw(job):
+        if not self._queue.wants(job):
             self._cut_short(worker, job)
             self._retries.ended(job)
             del self._attempts[job]
             self._pool.abandon(worker)
+            self._queue.withdraw(job)
             return
         attempt = self._attempts[job]
         attempt.fraction = max(attempt.fraction, fraction)  # a trial says 0 while it loads a checkpoint
@@ -243,6 +253,13 @@ class Dispatcher:
 
     def _note(self, text: str) -> None:
         self._queue.note(clipped(text, LONGEST_LINE))
+
+
+def _allow_more_open_files() -> None:
+    """Raise this process's limit, which is often 1,024, since each running trial has a lock."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
 
 
 def _with_plain_arrays(dataset: Dataset) -> Dataset:

@@ -30,8 +30,8 @@ class Driver:
     def __init__(self) -> None:
         self._actors: dict[int, Any] = {}
         self._lives: dict[int, ray.ObjectRef] = {}
-        self._awaited: dict[int, Any] = {}
-        """For each worker, the reference or the generator from which its next report comes."""
+        self._awaited: dict[int, ray.ObjectRef] = {}
+        """Each worker's next report. That of an idle one is its life, which can only fail."""
         self._inputs: list[ray.ObjectRef] = []
         self._parcels: dict[str, ray.ObjectRef] = {}
 
@@ -52,7 +52,7 @@ class Driver:
 
         selector = {"ray.io/node-id": f"!in({','.join(avoided)})"} if avoided else None
         options = {"num_cpus": share.cpus, "num_gpus": share.gpus, "label_selector": selector}
-        self._actors[worker] = ray.remote(Worker).options(max_concurrency=3, **options).remote()
+        self._actors[worker] = ray.remote(Worker).options(max_concurrency=4, **options).remote()
         self._lives[worker] = self._actors[worker].live.remote()
         self._awaited[worker] = self._actors[worker].introduce.remote()
 
@@ -65,9 +65,8 @@ class Driver:
         return len(self._inputs) - 1
 
     def run(self, worker: int, assignment: object, job: Parcel, inputs: Mapping[str, int]) -> None:
-        actor = self._actors[worker]
-        started = actor.start.remote(assignment, job, {name: self._inputs[n] for name, n in inputs.items()})
-        self._awaited[worker] = actor.follow.remote(started)
+        references = {name: self._inputs[number] for name, number in inputs.items()}
+        self._awaited[worker] = self._actors[worker].start.remote(assignment, job, references)
 
     def pause(self, worker: int) -> None:
         self._actors[worker].pause.remote()
@@ -77,12 +76,12 @@ class Driver:
 
     def reports(self) -> list[tuple[int, list[tuple[Any, ...]]]]:
         """Wait a moment for reports, and return the next of each worker that has one."""
-        workers = {source: worker for worker, source in self._awaited.items()}
+        workers = {report: worker for worker, report in self._awaited.items()}
         if not workers:
             time.sleep(IDLE_SECONDS)
         elif ray.wait(list(workers), timeout=IDLE_SECONDS)[0]:
             ready, _ = ray.wait(list(workers), num_returns=len(workers), timeout=0)
-            return [(workers[source], self._report(workers[source])) for source in ready]
+            return [(workers[report], self._report(workers[report])) for report in ready]
         return []
 
     def fetch(self, ticket: str) -> Parcel | None:
@@ -95,15 +94,14 @@ class Driver:
         del self._parcels[ticket]
 
     def _report(self, worker: int) -> list[tuple[Any, ...]]:
-        source = self._awaited[worker]
         try:
-            events = ray.get(source if isinstance(source, ray.ObjectRef) else next(source))
+            events = ray.get(self._awaited[worker])
         except RayError as error:
             # Of the memory monitor's words only the first line: it goes on to list other programs' commands.
             is_memory = isinstance(error, ray.exceptions.OutOfMemoryError)
             events = [("died", str(error).strip().partition("\n")[0] if is_memory else str(error))]
-        if events[-1][0] != "progressed":
-            self._awaited[worker] = self._lives[worker]
+        goes_on = events[-1][0] == "progressed"
+        self._awaited[worker] = self._actors[worker].report.remote() if goes_on else self._lives[worker]
         return [tuple(map(self._ticket, event)) for event in events]
 
     def _ticket(self, value: object) -> object:

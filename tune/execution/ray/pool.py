@@ -149,18 +149,19 @@ class Pool:
         self._next_count = time.monotonic() + RECOUNT_SECONDS
         self.fitting = sum(map(self._allocation.places, nodes))
         self._places = fitting = sum(map(self._share.places, nodes))
-        if larger := self._retries.larger_share:
+        urgent = bool(larger := self._retries.larger_share)
+        if larger:
             self._places, demand = min(fitting, self._retries.promised(larger)), fitting
         if self._launch.address:
-            self._places = self._fair_part(nodes, min(self._places, demand), urgent=bool(larger))
-        self._requests = self._places + (SPARE_PLACES if self._launch.wait_for_nodes and not larger else 0)
+            workers = min(self._places, demand)
+            own = Claim(self._cluster, self._share.cpus, self._share.gpus, workers, urgent and workers > 0)
+            claims = self._queue.claim(own)
+            dealt = deal(claims, *(sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")))
+            self._places = next(part for claim, part in zip(claims, dealt, strict=True) if claim is own)
+            urgent |= any(claim.urgent for claim in claims)
+        # Spare workers would take the parts of a card as they come free.
+        self._requests = self._places + (SPARE_PLACES if self._launch.wait_for_nodes and not urgent else 0)
         self._explain_wait(fitting)
-
-    def _fair_part(self, nodes: list[Node], workers: int, *, urgent: bool) -> int:
-        own = Claim(self._cluster, self._share.cpus, self._share.gpus, workers, urgent and workers > 0)
-        claims = self._queue.claim(own)
-        dealt = deal(claims, *(sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")))
-        return next(workers for claim, workers in zip(claims, dealt, strict=True) if claim is own)
 
     def _explain_wait(self, fitting: int) -> None:
         if not fitting:

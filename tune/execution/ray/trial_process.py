@@ -102,7 +102,11 @@ def _run(assignment: Assignment, inputs: Mapping[str, Any], folder: Path, channe
             os._exit(0)
 
     _seed_afresh()
-    job, last, stages = channel.receive().open(bytes)
+    parcel, sent = channel.receive()
+    (job, last, stages), inputs = parcel.open(bytes), {**inputs, **sent}
+    del parcel
+    if job.config.plugins.assets:
+        folder.mkdir(0o700)
     for asset in job.config.plugins.assets.values():
         asset.arrive(folder / asset.digest, inputs[asset.digest].open())
     return (pilot.run_pilot if job.pilot else trial.run_trial)(

@@ -5,7 +5,6 @@ Only an actor imports Ray here.
 """
 
 import hashlib
-import math
 import multiprocessing
 import os
 import shutil
@@ -15,13 +14,15 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from concurrent import futures
 from contextlib import suppress
 from functools import cache
 from multiprocessing.connection import wait
 from pathlib import Path
 from traceback import StackSummary
 from typing import Any
+from uuid import uuid4
 
 from seqml.runtime.identity import code_hash
 from tune.execution.openmp import limit_spinning
@@ -43,6 +44,8 @@ ENDINGS = ("finished", "failed", "paused", "crowded", "unusable", "crashed")
 Event = tuple[Any, ...]
 """A kind, for which the dispatcher has a method, and that method's last arguments."""
 
+_WATCHER = futures.ThreadPoolExecutor(1)
+
 
 @cache
 def installation() -> str:
@@ -59,7 +62,7 @@ def start_method() -> str:
 
 
 class Worker:
-    """`pause` and `abandon` may be called while `follow` runs."""
+    """The sweep asks for each report, so none piles up. Its calls may overlap."""
 
     def __init__(self) -> None:
         if home := os.environ.get("SEQML_HOME"):  # Its Ray was started with another.
@@ -80,112 +83,131 @@ class Worker:
         """Never return, so that this call fails when the worker dies, even if that is idle."""
         threading.Event().wait()
 
-    def start(self, assignment: Assignment, job: Parcel, inputs: Mapping[str, Any]) -> None:
-        """Begin a trial. It is apart from `follow`, since Ray holds a call's arguments until it ends."""
+    def start(self, assignment: Assignment, job: Parcel, inputs: Mapping[str, Any]) -> list[Event]:
+        """Begin a trial, and return its first report. Ray holds a call's arguments until the call ends."""
         import ray
 
-        self._trial = Trial(assignment, {name: ray.get(reference) for name, reference in inputs.items()})
-        with suppress(Closed):  # It has died already.
-            self._trial.channel.send(job)
+        self._trial = Trial(assignment, job, {name: ray.get(reference) for name, reference in inputs.items()})
+        return self.report()
 
-    def follow(self, _started: None) -> Iterator[list[Event]]:
-        """Yield the trial's events. A large parcel among them stays on this node until the sweep fetches it."""
+    def report(self) -> list[Event]:
+        """Return the trial's news. A large parcel stays on this node until the sweep fetches it."""
         import ray
 
         def left_here(value: object) -> object:
             return ray.put(value) if isinstance(value, Parcel) and value.is_large else value
 
-        for events in self._trial.watch():
-            yield [tuple(map(left_here, event)) for event in events]
+        return [tuple(map(left_here, event)) for event in self._trial.report()]
 
     def pause(self) -> None:
         """Have the trial save itself after its current step, and end."""
-        with suppress(Closed, OSError):
-            self._trial.channel.send("pause")
+        self._trial.pause()
 
     def abandon(self) -> list[Event]:
-        self._trial.end()
+        self._trial.abandon()
         return self.introduce()
 
 
 class Trial:
-    """A worker's hold on a trial's process. A forked one reads its data sets where they lie."""
+    """A worker's hold on a trial's process, which a thread watches."""
 
-    def __init__(self, assignment: Assignment, inputs: Mapping[str, Any]) -> None:
-        self._assignment = assignment
+    def __init__(self, assignment: Assignment, job: Parcel, inputs: Mapping[str, Any]) -> None:
         self._inputs = inputs  # The object store keeps them in place only while the worker holds them.
         self._stack, self._capture = Stack(), Capture()
-        self._folder = Path(tempfile.mkdtemp(prefix="seqml-", dir=os.environ.get("SEQML_SCRATCH")))
+        self._folder = Path(os.environ.get("SEQML_SCRATCH") or tempfile.gettempdir(), f"seqml-{uuid4().hex}")
+        self._events: list[Event] = []
+        self._progress: Event = "progressed", 0.0, 0.0
+        self._lock, self._is_pausing = threading.Lock(), False
+        # A forked process reads the inputs where they lie, and a spawned one is sent a copy.
+        inherited, sent = (inputs, {}) if start_method() == "fork" else ({}, inputs)
         ours, theirs = socket.socketpair()
-        self.channel = Channel(ours)
+        self._channel = Channel(ours)
         with theirs:
             self._process = multiprocessing.get_context(start_method()).Process(  # type: ignore[attr-defined]
                 target=trial_process.main,
-                args=(assignment, inputs, self._folder, theirs, self._stack.writer, self._capture.writer),
+                args=(assignment, inherited, self._folder, theirs, self._stack.writer, self._capture.writer),
             )
             self._process.start()
+        with suppress(Closed):  # It has died already.
+            self._channel.send((job, sent))
+        self._ending = _WATCHER.submit(self._watch, assignment)
 
-    def watch(self) -> Iterator[list[Event]]:
-        """Yield a report at each whole second, so that all workers' arrive together, and one at the end."""
-        limit, began = self._assignment.time_limit, time.monotonic()
-        detector = StallDetector(began, self._assignment.stall_seconds)
-        events: list[Event] = []
-        fraction, has_stalled, due = 0.0, False, math.ceil(time.time())
-        while True:
-            event = self._next_event(min(POLL_SECONDS, due - time.time()))
+    def report(self) -> list[Event]:
+        """Wait for the end, or for a whole second on the clock, so that all workers report together."""
+        has_ended = futures.wait([self._ending], 1 - time.time() % 1).done
+        last = self._ending.result() if has_ended else self._progress
+        with self._lock:
+            events, self._events, output = self._events, [], self._capture.take()
+        if last[0] == "finished":  # The result has all that they say.
+            events = [event for event in events if event[0] not in ("saved", "logged")]
+        return [*events, ("printed", output), last] if output else [*events, last]
+
+    def pause(self) -> None:
+        if not self._is_pausing:
+            self._is_pausing = True
+            with suppress(Closed, OSError):
+                self._channel.send("pause")
+
+    def abandon(self) -> None:
+        self._process.kill()
+        futures.wait([self._ending])
+
+    def _watch(self, assignment: Assignment) -> Event:
+        """Return how the trial ended, once its process has gone with all that it started."""
+        try:
+            ending = self._listen(assignment)
+        finally:
+            self._process.kill()
+            with suppress(OSError):  # It had no group yet, or nobody is left in it.
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.join()
+            self._channel.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+        with self._lock:
+            self._capture.read(final=True)
+        if ending[0] != "crashed":
+            return ending
+        time.sleep(GRACE_SECONDS)
+        code = self._process.exitcode
+        return "crashed", _traceback(self._stack.read(), _obituary(code)), code == -signal.SIGKILL
+
+    def _listen(self, assignment: Assignment) -> Event:
+        limit, began = assignment.time_limit, time.monotonic()
+        detector, fraction, has_stalled = StallDetector(began, assignment.stall_seconds), 0.0, False
+        while not ((event := self._next_event()) and event[0] in ENDINGS):
             now = time.monotonic()
-            if event and event[0] in ENDINGS:
-                break
             if event and event[0] == "progressed":
                 fraction = event[1]
                 detector.beat(now)
-            elif event and event[0] == "saved":
-                events = [*(other for other in events if other[0] != "saved"), event]
             elif event:
-                events.append(event)
+                self._keep(event)
             if limit and now - began > limit:
                 error = f"it ran past resources.time_limit ({limit:,.12g} s)"
-                event = "failed", error, _traceback(self._stack.ask(self._process.pid), error)
-                break
+                return "failed", error, _traceback(self._stack.ask(self._process.pid), error)
             if (stalled := detector.stalled(now)) and not has_stalled:
                 has_stalled = True
-                events.append(("stalled", stalled, _innermost(self._stack.ask(self._process.pid))))
-            if not 0 < due - time.time() <= 1:
-                yield [*events, *self._printed(), ("progressed", fraction, stalled)]
-                events, due = [], math.ceil(time.time())
-        self.end()
-        if event[0] == "finished":  # The result has all that they say.
-            events = [other for other in events if other[0] not in ("saved", "logged")]
-        elif event[0] == "crashed":
-            time.sleep(GRACE_SECONDS)
-            code = self._process.exitcode
-            event = "crashed", _traceback(self._stack.read(), _obituary(code)), code == -signal.SIGKILL
-        yield [*events, *self._printed(), event]
+                self._keep(("stalled", stalled, _innermost(self._stack.ask(self._process.pid))))
+            self._progress = "progressed", fraction, stalled
+        return event
 
-    def end(self) -> None:
-        """End the process, with all that it started."""
-        self._process.kill()
-        with suppress(OSError):  # It had no group yet, or nobody is left in it.
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.join()
-        self._capture.read(final=True)
-        self.channel.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+    def _keep(self, event: Event) -> None:
+        with self._lock:
+            if event[0] == "saved":  # It makes the last checkpoint needless.
+                self._events = [other for other in self._events if other[0] != "saved"]
+            self._events.append(event)
 
-    def _next_event(self, seconds: float) -> Event | None:
+    def _next_event(self) -> Event | None:
         alive = self._process.is_alive()  # Its own children may keep the channel open.
-        ready = wait([self.channel.fileno(), self._capture.fileno()], max(0, seconds))
+        ready = wait([self._channel.fileno(), self._capture.fileno()], POLL_SECONDS)
         if self._capture.fileno() in ready:
-            self._capture.read()
-        if self.channel.fileno() in ready:
+            with self._lock:
+                self._capture.read()
+        if self._channel.fileno() in ready:
             with suppress(Closed):
-                return self.channel.receive()
+                return self._channel.receive()
         elif alive:
             return None
         return ("crashed",)
-
-    def _printed(self) -> list[Event]:
-        return [("printed", output)] if (output := self._capture.take()) else []
 
 
 def _obituary(code: int) -> str:
