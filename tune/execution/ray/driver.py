@@ -1,5 +1,6 @@
 """The driver process: makes the calls to Ray that its parent asks for, until that ends it."""
 
+import math
 import os
 import shutil
 import socket
@@ -22,6 +23,9 @@ with without_gc():
     from ray.exceptions import RayError
 
 IDLE_SECONDS = 0.2
+
+REPORTS_A_SECOND = 250
+"""More workers than this report less often. A trial's end is always reported at once."""
 
 
 class Driver:
@@ -100,8 +104,11 @@ class Driver:
             # Of the memory monitor's words only the first line: it goes on to list other programs' commands.
             is_memory = isinstance(error, ray.exceptions.OutOfMemoryError)
             events = [("died", str(error).strip().partition("\n")[0] if is_memory else str(error))]
-        goes_on = events[-1][0] == "progressed"
-        self._awaited[worker] = self._actors[worker].report.remote() if goes_on else self._lives[worker]
+        if events[-1][0] == "progressed":
+            seconds = math.ceil(len(self._actors) / REPORTS_A_SECOND)
+            self._awaited[worker] = self._actors[worker].report.remote(seconds)
+        else:
+            self._awaited[worker] = self._lives[worker]
         return [tuple(map(self._ticket, event)) for event in events]
 
     def _ticket(self, value: object) -> object:

@@ -90,14 +90,14 @@ class Worker:
         self._trial = Trial(assignment, job, {name: ray.get(reference) for name, reference in inputs.items()})
         return self.report()
 
-    def report(self) -> list[Event]:
+    def report(self, seconds: int = 1) -> list[Event]:
         """Return the trial's news. A large parcel stays on this node until the sweep fetches it."""
         import ray
 
         def left_here(value: object) -> object:
             return ray.put(value) if isinstance(value, Parcel) and value.is_large else value
 
-        return [tuple(map(left_here, event)) for event in self._trial.report()]
+        return [tuple(map(left_here, event)) for event in self._trial.report(seconds)]
 
     def pause(self) -> None:
         """Have the trial save itself after its current step, and end."""
@@ -132,9 +132,9 @@ class Trial:
             self._channel.send((job, sent))
         self._ending = _WATCHER.submit(self._watch, assignment)
 
-    def report(self) -> list[Event]:
-        """Wait for the end, or for a whole second on the clock, so that all workers report together."""
-        has_ended = futures.wait([self._ending], 1 - time.time() % 1).done
+    def report(self, seconds: int) -> list[Event]:
+        """Wait for the end, or for a multiple of `seconds` on the clock, so that workers report together."""
+        has_ended = futures.wait([self._ending], seconds - time.time() % seconds).done
         last = self._ending.result() if has_ended else self._progress
         with self._lock:
             events, self._events, output = self._events, [], self._capture.take()
