@@ -70,8 +70,8 @@ def memory(root):
     for weights, workers in ((10_000_000, 4), (10_000_000, 8), (VIT_B, 2)):
         folder, peaks = root / "memory", [0, 0]
         trial = {key: value for key, value in TINY.items() if key not in ("depth", "filters")}
-        trial |= {"backbone": {"name": "loads:wide", "weights": weights}, "steps": 6}
-        with sweep(folder, workers, "--checkpoint-seconds=1", trial=trial, seeds=2 * workers) as process:
+        trial |= {"backbone": {"name": "loads:wide", "weights": weights}, "steps": 2}
+        with sweep(folder, workers, "--checkpoint-seconds=1", trial=trial, seeds=workers) as process:
             while process.poll() is None:
                 with suppress(psutil.NoSuchProcess):
                     drivers = [each for each in process.children() if "driver" in " ".join(each.cmdline())]
@@ -94,12 +94,13 @@ def checkpoints(root):
         }
         trial = {"protocol": "loads:Sleeper"}
         with sweep(folder, 4, "--checkpoint-seconds=1", trial=trial, variants=variants, seeds=2) as process:
-            saves, began, trials = set(), None, folder / "runs/trials"
+            saves, began, trials = set(), 0, folder / "runs/trials"
             while len(results := list(trials.glob("*/result.json"))) < 120 and process.poll() is None:
                 for path in trials.glob("*/checkpoint"):
                     with suppress(FileNotFoundError):
                         saves.add((path.stat().st_mtime_ns, path.stat().st_size))
-                began = began or (saves and time.monotonic())
+                if not saves:
+                    began = time.monotonic()
                 time.sleep(0.1)
             rate = sum(size for _, size in saves) / (time.monotonic() - began) / 1e6
             lags = [
