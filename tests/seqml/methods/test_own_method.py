@@ -11,8 +11,8 @@ from seqml.plugins.assets import Lookup
 from seqml.protocols.resolving import resolve, resolve_cell
 from tests import tiny
 
-GUIDE = (Path(__file__).parents[3] / "docs" / "own-method.md").read_text()
-EXAMPLE = re.search(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1]
+GUIDE = (Path(__file__).parents[3] / "docs" / "extending.md").read_text()
+EXAMPLE, MIRRORED, *_ = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
 SCALED = """
 import seqml
 
@@ -52,6 +52,30 @@ def test_the_guides_method_holds_the_trunk(learner):
     assert drift(1e4) < drift(0) / 3
     off = tiny.domains("anchor:Anchor", {"strength": 0}, learner=learner)
     assert tiny.same_network(tiny.finish(off), tiny.finish(tiny.domains(learner=learner)))
+
+
+@pytest.mark.parametrize("learner", ["protonet", "anil", "maml", "r2d2"])
+def test_the_guides_own_batch_is_trained_on(learner):
+    write("mirrored.py", MIRRORED)
+    mirrored = tiny.finish(tiny.domains("mirrored:Mirrored", learner=learner))
+    assert not tiny.same_network(mirrored, tiny.finish(tiny.domains(learner=learner)))
+
+
+def test_a_batch_has_the_fields_that_the_guide_lists():
+    batch = tiny.domains(meta_batch=4, ways=3, shots=2, queries=5).method.sample()
+    fields = {
+        "support": (4, 6, 3, 17, 17),
+        "query": (4, 15, 3, 17, 17),
+        "support_labels": (6,),
+        "query_labels": (15,),
+        "shots": (2, 2, 2),
+        "domain": 0,
+        "remembered": False,
+    }
+    section = GUIDE.partition("## A batch")[2].partition("## A learner")[0]
+    values = {name: getattr(batch, name) for name in re.findall(r"^\| `(\w+)`", section, re.MULTILINE)}
+    assert {name: getattr(value, "shape", value) for name, value in values.items()} == fields
+    assert len(batch) == 4
 
 
 def test_editing_a_local_import_changes_the_id_and_what_runs():

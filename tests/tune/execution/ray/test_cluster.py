@@ -40,7 +40,7 @@ def head(tmp_path_factory):
 def story(head):
     """A second node joins with two CPUs, runs three sweeps, and is killed in the middle of the third."""
     lab, story = head.lab, SimpleNamespace()
-    guide = (ROOT / "docs/own-method.md").read_text()
+    guide = (ROOT / "docs/extending.md").read_text()
     method, sweep = (re.search(f"```{kind}\n(.*?)```", guide, re.DOTALL)[1] for kind in ("python", "yaml"))
     (lab.folder / "guide").mkdir()
     (lab.folder / "guide/anchor.yaml").write_text(sweep)
