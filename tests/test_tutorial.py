@@ -21,9 +21,10 @@ SHRINK = ["trial.steps=2", "trial.eval_tasks=4", "trial.image_size=8", "trial.de
 FEWEST_CLASSES, FEWEST_IMAGES = map(int, re.search(r"at least (\d+) classes of (\d+) images", PAGE).groups())
 
 
-def make_images():
+def make_images(text):
+    """Fill each folder under images/ that the text names."""
     rng = np.random.default_rng(0)
-    for domain in set(re.findall(r"images/\w+", PAGE)):
+    for domain in set(re.findall(r"images/\w+", text)):
         for number in range(FEWEST_CLASSES):
             (folder := Path(domain, f"class-{number}")).mkdir(parents=True)
             pattern = rng.integers(0, 64, (8, 8, 3), np.uint8)
@@ -37,7 +38,7 @@ def outputs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1, "GPU": 0}')  # a worker takes seconds to start
-    make_images()
+    make_images(PAGE)
 
     def run(command):
         command, _, target = command.partition(" > ")
