@@ -48,7 +48,8 @@ def resolves(link, page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_resolve(page):
     links = [link for link in LINK.findall(INLINE.sub("", prose(page))) if not re.match(r"\w+:", link)]
-    assert [link for link in links if not resolves(link, page)] == []
+    broken = [link for link in links if not resolves(link, page)]
+    assert not broken, " ".join(broken)
 
 
 def unnamed(names, pages=DOCS):

@@ -79,13 +79,14 @@ class Reader:
         if "ID" in words:
             words[words.index("ID")] = tune.load("study").trials["trial_id"].iloc[-1]
         self.patch.setattr(sys, "argv", words)
-        out, err = io.StringIO(), io.StringIO()
-        with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
+        streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
+        with redirect_stdout(streams[0]), redirect_stderr(streams[1]), pytest.raises(SystemExit) as stop:
             main()
-        assert stop.value.code == 0, f"{command}\n{out.getvalue()}{err.getvalue()}"
+        out, err = (stream.buffer.getvalue().decode() for stream in streams)
+        assert stop.value.code == 0, f"{command}\n{out}{err}"
         if target:
-            Path(target).write_text(out.getvalue())
-        self.outputs.append(out.getvalue() + err.getvalue())
+            Path(target).write_text(out)
+        self.outputs.append(out + err)
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +172,7 @@ def _(reader):
 @checks("Vary the sequence length")
 def _(reader):
     assert len(summary("longer")) == 4
-    assert all(f"synthetic-glyphs[slice=1..{n}/{n}]" in reader.outputs[0] for n in (2, 4))
+    assert set(tune.load("longer").curves.groupby("trial_id")["domain"].nunique()) == {2, 4}
     assert summary("length")[["length", "eval_length"]].to_numpy().tolist() == [
         [1, 5],
         [1, 10],
