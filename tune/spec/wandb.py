@@ -66,7 +66,7 @@ def section_advice(document: dict[str, Any]) -> dict[str, str]:
         "parameters": "Move its keys to `search.space`." if sampler else "Rename it to `grid`.",
         "metric": "Remove it. A search goes by the leading metric, or by what `search.maximize` names.",
         "run_cap": "Move its value to `search.trials`." if sampler else "Remove it. A grid runs every cell.",
-        "early_terminate": "Remove it. Every trial runs to its end.",
+        "early_terminate": "Remove it. To give a search's poor points fewer steps, set `search.halving`.",
         "defaults": "Remove it. A sweep is one file, whose shared settings go under `trial`.",
         **dict.fromkeys(("program", "command", "project", "entity", "description", "hydra"), "Remove it."),
     }

@@ -152,7 +152,8 @@ def test_a_sweep_without_a_search_has_no_points(cli, option):
 
 
 def test_the_manuals_first_search_runs_as_it_says(cli, out):
-    manual = (ROOT / "docs/search.md").read_text("utf-8")
+    page = (ROOT / "docs/sweeps.md").read_text("utf-8")
+    manual = page[page.index("\n## Search\n") : page.index("\n## Ray Tune\n")]
     (out.parent / "tuned.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
     commands = re.findall(r"^seqml (.*?) *(?:#.*)?$", manual, re.M)
     dry, first, points, more, halved = (cli(*shlex.split(command)) for command in commands)

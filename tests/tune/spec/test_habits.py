@@ -130,3 +130,8 @@ def test_the_advice_for_a_whole_wandb_file_works():
     search["sampler"] = re.search(r"`search.sampler` to (\w+)", message)[1]
     [cell] = expand(open_sweep(sweep_of(search=search)))[0]
     assert str(cell.search).startswith("tpe search of lr, method: 7 points")
+
+
+def test_the_advice_for_early_termination_names_halving():
+    with pytest.raises(InputError, match=r"early_terminate: Remove it\. .* `search\.halving`"):
+        open_sweep(sweep_of(early_terminate={"type": "hyperband"}))
