@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from seqml.errors import InputError
-from seqml.mapping import read_mapped
+from seqml.memory_map import read_mapped
 
 MOST_FILES, MOST_BYTES = 10_000, 2**30
 """The limits of a folder, which is copied for each trial."""

@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 
@@ -14,3 +16,14 @@ def collect_less() -> None:
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 300)
     atexit.register(gc.freeze)
+
+
+@contextmanager
+def without_gc() -> Iterator[None]:
+    """Never search what is made here for garbage, which takes a quarter of torch's and Ray's import."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

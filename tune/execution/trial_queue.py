@@ -220,14 +220,16 @@ class TrialQueue:
         self._store.save_plugins(job.config.plugins)
         # A failure keeps the work that led up to it. A checkpoint that led nowhere may be its cause.
         keep = result.status == "failed" and job.trial_id in self._checkpointed
-        if not keep:
-            self._complete.add(job.trial_id)
         if self._pending.plan.file.keep == "none":
             result = replace(result, weights=None)
         elif result.frozen_weights:
             reserve(self._store, self._folder, [f"files/{result.provenance['frozen']}"])
             self._store.save_frozen_weights(result.provenance["frozen"], result.frozen_weights)
-        record = self._store.trial(job.trial_id).save(self._marked(result), keep_checkpoint=keep)
+        folder = self._store.trial(job.trial_id)
+        record = folder.save(self._marked(result), keep_checkpoint=keep)
+        if not keep:
+            self._complete.add(job.trial_id)
+            folder.remove_checkpoint()  # One may have been written meanwhile.
         self._let_go(job)
         own = {name.split("-")[1] for name in result.provenance.get("stages", ())}
         if (offered := self._setups.pop(job.trial_id, None)) and own and own.isdisjoint(offered):

@@ -1,4 +1,4 @@
-"""A submitted sweep's controller: python -m tune.service.job SETTINGS NAME ADDRESS JOB"""
+"""A submitted sweep's controller: python -m tune.service.job SETTINGS NAME ADDRESS JOB SERVER_PID"""
 
 import json
 import os
@@ -20,12 +20,12 @@ from tune.spec.sweep_file import read_sweep
 from tune.storage import files
 
 
-def main(settings: ServiceSettings, name: str, address: str, job: str) -> int:
+def main(settings: ServiceSettings, name: str, address: str, job: str, server: str) -> int:
     """A job that leaves no ending was cut short, and the supervisor starts another."""
     folder = settings.store.sweep(name)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if not settings.address:
-        threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+        threading.Thread(target=_end_with, args=(int(server),), daemon=True).start()
     _say("Started")
     error = None
     try:

@@ -1,5 +1,6 @@
 """Starts, finds and stops the processes that run submitted sweeps. They can outlive the server."""
 
+import os
 import subprocess
 import sys
 import time
@@ -10,6 +11,8 @@ from pathlib import Path
 import psutil
 
 from tune.storage import files
+
+MODULE = "tune.service.job"
 
 STOP_SECONDS = 60
 """How long a job that is told to stop may take to write its tables, before it is killed."""
@@ -27,7 +30,7 @@ class Jobs:
     def start(self, job: str, settings: str, name: str, log: Path) -> None:
         with files.writing(log.parent), log.open("ab") as output:
             self._children[job] = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tune.service.job", settings, name, self._address, job],
+                [sys.executable, "-P", "-m", MODULE, settings, name, self._address, job, str(os.getpid())],
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -40,10 +43,9 @@ class Jobs:
         if job in self._children:
             return self._children[job].poll() is None
         if job not in self._processes:
-            commands = ((process, process.info["cmdline"]) for process in psutil.process_iter(["cmdline"]))
-            self._processes[job] = next(
-                (process for process, words in commands if job in (words or ())), None
-            )
+            processes, words = psutil.process_iter(["cmdline"]), {MODULE, job}
+            matches = (process for process in processes if words <= {*(process.info["cmdline"] or ())})
+            self._processes[job] = next(matches, None)
         with suppress(psutil.NoSuchProcess):
             process = self._processes[job]
             return bool(process and process.is_running() and process.status() != psutil.STATUS_ZOMBIE)

@@ -1,4 +1,4 @@
-"""Keeps a job running for each submission that wants one. Resuming after a restart is nothing else."""
+"""Keeps a job running for each submission that wants one. That also resumes sweeps after a restart."""
 
 import json
 import logging
@@ -77,7 +77,7 @@ class Supervisor:
             thread.join(PARTING_SECONDS + 15)  # the driver cleans up by itself if this process goes first
 
     def _supervise(self, began: Callable[[], None]) -> None:
-        """Start or join a Ray, and tend the submissions until that is lost or the server ends."""
+        """Start or join a Ray, and keep the jobs running until that is lost or the server ends."""
         with driver_process(self._settings.address) as driver:
             self.jobs = Jobs(driver.call("address"), driver.environment)
             try:
@@ -88,20 +88,20 @@ class Supervisor:
                     self.cluster = {"nodes": list(nodes.values()), "free": driver.call("free")}
                     self._heard = time.monotonic()
                     began()
-                    self.tend()
+                    self.reconcile()
                     self._submissions.news.wait(ROUND_SECONDS)
             finally:
                 if not self._settings.address:
-                    self._part()
+                    self._stop_jobs()
 
-    def tend(self) -> None:
+    def reconcile(self) -> None:
         for name, submission in self._submissions.active():
             try:
-                self._tend(name, submission)
+                self._reconcile(name, submission)
             except InputError as error:  # such as a full disk, which must not cost the others their Ray
                 log.warning("%s: %s", name, error)
 
-    def _tend(self, name: str, submission: Submission) -> None:
+    def _reconcile(self, name: str, submission: Submission) -> None:
         job, removed = submission.job, self._submissions.is_removed(name)
         if job and self.jobs.is_running(job):
             if removed or (submission.stage == "stopping" and not self._is_ending(name, submission)):
@@ -147,7 +147,7 @@ class Supervisor:
         self._deaths[progress] += 1
         return self._deaths[progress] % ATTEMPTS == 0
 
-    def _part(self) -> None:
+    def _stop_jobs(self) -> None:
         """Our own Ray ends with us. Let the controllers write their tables; their submissions stay wanted."""
         jobs = [submission.job for _, submission in self._submissions.active() if submission.job]
         while jobs := list(filter(self.jobs.is_running, jobs)):

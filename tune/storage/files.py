@@ -7,15 +7,13 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from seqml.errors import InputError
-from seqml.mapping import read_mapped
-
-Bytes = bytes | memoryview
-Content = TypeVar("Content", bytes, memoryview)
+from seqml.memory_map import read_mapped
+from seqml.runtime.state import Bytes
 
 FORMAT = 1
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
@@ -89,18 +87,14 @@ def digest(name: str, content: Bytes) -> str:
 
 
 def read_bytes(path: Path) -> bytes | None:
-    """None if the file is absent."""
-    return _unless_absent(Path.read_bytes, path)
+    """Return a file's content, or None if it is absent."""
+    return None if (content := view(path)) is None else bytes(content)
 
 
 def view(path: Path) -> memoryview | None:
-    """Like `read_bytes`, for a file that may be as large as a model."""
-    return _unless_absent(read_mapped, path)
-
-
-def _unless_absent(read: Callable[[Path], Content], path: Path) -> Content | None:
+    """Return the same without a copy, for a file that may be as large as a model."""
     try:
-        return read(path)
+        return read_mapped(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

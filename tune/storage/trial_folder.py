@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import BaseFileLock
 
-from seqml.mapping import read_mapped
+from seqml.memory_map import read_mapped
 from seqml.runtime.result import Checkpoint, Result
 from tune.records.excerpt import Excerpt, harmless
 from tune.records.results import IF_MISSING, StoredResult

@@ -34,7 +34,7 @@ def supervisor(out):
     Submission({"name": "s"}, trials=1).write(settings.store.sweep("s"))
     supervisor = Supervisor(Submissions(settings))
     supervisor.jobs = Jobs()
-    supervisor.tend()
+    supervisor.reconcile()
     return supervisor
 
 
@@ -45,7 +45,7 @@ def end(supervisor, code, **ending):
     jobs.clear() if code is None else jobs.update({job: code})
     if ending:
         submissions.store.sweep("s").write(ENDING, files.encode({"job": job, **ending}))
-    supervisor.tend()
+    supervisor.reconcile()
     return submissions.status("s")
 
 
@@ -75,7 +75,7 @@ def test_a_stop_holds_even_if_ray_is_lost_before_it_is_told(supervisor):
 def test_a_stop_after_the_last_trial_lets_the_job_write_its_report(supervisor, runner):
     tune.sweep(sweep_of())
     supervisor._submissions.stop("s")
-    supervisor.tend()
+    supervisor.reconcile()
     assert list(supervisor.jobs.values()) == [None]
     assert end(supervisor, 0, error=None).state == "finished"
 
@@ -84,7 +84,7 @@ def test_a_report_that_a_stop_has_cut_short_gets_another_job(supervisor, runner)
     tune.sweep(sweep_of())
     supervisor._submissions.stop("s")
     end(supervisor, 143)
-    supervisor.tend()
+    supervisor.reconcile()
     assert list(supervisor.jobs.values()) == [143, None]
     assert end(supervisor, 0, error=None).state == "finished"
 
@@ -92,7 +92,7 @@ def test_a_report_that_a_stop_has_cut_short_gets_another_job(supervisor, runner)
 def test_a_removed_sweeps_job_is_stopped_and_nothing_brings_it_back(supervisor, out):
     shutil.rmtree(out / "sweeps/s")
     for _ in range(3):
-        supervisor.tend()
+        supervisor.reconcile()
         assert supervisor._submissions.statuses() == []
     assert (list(supervisor.jobs.values()), supervisor._submissions.active()) == ([143], [])
     assert not (out / "sweeps/s").exists()

@@ -21,24 +21,16 @@ HUGE = 2**25
 
 @dataclass(frozen=True)
 class Parcel:
-    """A pickle that only its last receiver opens. Sockets and Ray pass its arrays on as they lie."""
+    """A pickle whose large buffers travel beside it, uncopied. Only its last receiver opens it."""
 
     pickled: bytes
     parts: list[np.ndarray]
 
     @classmethod
     def of(cls, value: object) -> Self:
-        file, parts = io.BytesIO(), list[np.ndarray]()
-
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, part: object) -> int | None:
-                if isinstance(part, memoryview) or (type(part) is bytes and len(part) >= LARGE):
-                    parts.append(np.frombuffer(part, np.uint8))
-                    return len(parts) - 1
-                return None
-
-        Pickler(file).dump(value)
-        return cls(file.getvalue(), parts)
+        pickler = _Pickler(file := io.BytesIO())
+        pickler.dump(value)
+        return cls(file.getvalue(), pickler.parts)
 
     @property
     def is_large(self) -> bool:
@@ -46,13 +38,28 @@ class Parcel:
 
     def open(self, kind: Callable[[Any], object] = memoryview) -> Any:
         """Return the value, with its large bytes as this `kind`."""
-        parts = self.parts
+        return _Unpickler(self.pickled, list(map(kind, self.parts))).load()
 
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, number: int) -> object:
-                return kind(parts[number])
 
-        return Unpickler(io.BytesIO(self.pickled)).load()
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.parts: list[np.ndarray] = []
+
+    def persistent_id(self, value: object) -> int | None:
+        if isinstance(value, memoryview) or (type(value) is bytes and len(value) >= LARGE):
+            self.parts.append(np.frombuffer(value, np.uint8))
+            return len(self.parts) - 1
+        return None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, pickled: bytes, parts: list[object]) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._parts = parts
+
+    def persistent_load(self, number: int) -> object:
+        return self._parts[number]
 
 
 Ticket = Parcel | str

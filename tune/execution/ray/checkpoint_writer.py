@@ -18,7 +18,7 @@ SLOW_STORE = (
 
 
 class CheckpointWriter:
-    """Jobs take turns, and only each one's latest checkpoint waits, in the object store of its own node."""
+    """Writes each job's latest checkpoint, taking the jobs in turn."""
 
     def __init__(self, queue: JobQueue, driver: DriverProcess, launch: Launch) -> None:
         self._queue, self._driver = queue, driver

@@ -2,7 +2,7 @@
 
 import resource
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from tune.execution.ray import stalls
 from tune.execution.ray.channel import Parcel, Ticket
 from tune.execution.ray.checkpoint_writer import CheckpointWriter
 from tune.execution.ray.driver_process import DriverProcess, driver_process
-from tune.execution.ray.pool import Pool, Worker
+from tune.execution.ray.pool import Pool, WorkerHandle
 from tune.execution.ray.resources import Allocation
 from tune.execution.ray.retries import ATTEMPTS, Retries
 from tune.execution.ray.trial_process import Assignment
@@ -30,8 +30,8 @@ from tune.records.wording import clipped, duration
 LONGEST_LINE = 1_000
 LONGEST_TRACEBACK = 20_000
 
-NO_MEMORY = "the machine ran out of memory"
-CAUSES = {"low on memory": NO_MEMORY, "node has died": "its node was lost"}
+NODE_LOST = "its node was lost"
+CAUSES = {"low on memory": "the machine ran out of memory", "node has died": NODE_LOST}
 """By Ray's words for a worker's death."""
 UNKNOWN_CAUSE = "it crashed or was killed, as by a memory limit"
 
@@ -45,10 +45,9 @@ def run(queue: JobQueue, resources: Resources, launch: Launch) -> int:
     if not queue.remaining():
         return 0
     _allow_more_open_files()
-    with ExitStack() as last, driver_process(launch.address) as driver:
-        writer = last.enter_context(
-            closing(CheckpointWriter(queue, driver, launch))
-        )  # It may await the driver.
+    with ExitStack() as cleanup, driver_process(launch.address) as driver:
+        writer = CheckpointWriter(queue, driver, launch)
+        cleanup.callback(writer.close)  # after the driver's end, which releases a waiting fetch
         return Dispatcher(queue, resources, launch, driver, writer).run()
 
 
@@ -63,6 +62,8 @@ class Attempt:
 
 
 class Dispatcher:
+    """Has a method `_on_KIND` for each kind of event that a worker reports of its job."""
+
     def __init__(
         self,
         queue: JobQueue,
@@ -77,30 +78,34 @@ class Dispatcher:
         self._pool = Pool(queue, resources, launch, driver, self._retries)
         self._attempts: dict[Job, Attempt] = {}
         """Of the jobs that the queue has given and not yet heard the end of."""
-        self._shared: dict[Dataset | Asset, int] = {}
+        self._objects: dict[Dataset | Asset, str] = {}
         self._stalled: set[Job] = set()
 
     def run(self) -> int:
-        while demand := self._retries.running if pause.requested.is_set() else self._unfinished():
+        while demand := self._demand():
             self._pool.resize(demand)
             for worker in self._pool.idle():
                 if pause.requested.is_set() or not (job := self._next_job()):
                     break
                 self._start(worker, job)
             for number, events in self._driver.call("reports"):
-                if worker := self._pool.workers.get(number):  # Another's report may have had it stopped.
-                    self._hear(worker, events)
+                if number in self._pool.workers:  # Another's report may have had it stopped.
+                    self._handle(self._pool.workers[number], events)
             self._writer.check()
         if self._unfinished():
             raise pause.Paused
         return self._pool.fitting
 
-    def _hear(self, worker: Worker, events: list[Event]) -> None:
+    def _handle(self, worker: WorkerHandle, events: list[Event]) -> None:
         for kind, *values in events:
             if worker.job:
                 getattr(self, f"_on_{kind}")(worker, worker.job, *values)
             else:
-                self._pool.hear(worker, kind, values)
+                self._pool.handle(worker, kind, values)
+
+    def _demand(self) -> int:
+        """Return how many workers could still be of use."""
+        return self._retries.running if pause.requested.is_set() else self._unfinished()
 
     def _unfinished(self) -> int:
         return len(self._attempts) + self._queue.remaining()
@@ -111,7 +116,7 @@ class Dispatcher:
             job = self._queue.take()
         return job or self._retries.last()
 
-    def _start(self, worker: Worker, job: Job) -> None:
+    def _start(self, worker: WorkerHandle, job: Job) -> None:
         last = self._queue.checkpoint(job)
         seconds, fraction = (last.seconds, last.fraction) if last else (0.0, 0.0)
         worker.job, self._attempts[job] = job, Attempt(worker.share, time.monotonic() - seconds, fraction)
@@ -121,25 +126,25 @@ class Dispatcher:
             worker.share, self._launch.checkpoint_seconds, self._resources.time_limit, stalls.STALL_SECONDS
         )
         parcel = Parcel.of((replace(job, datasets={}), last, self._queue.stages(job)))
-        inputs = {name: self._share(dataset) for name, dataset in job.datasets.items()}
-        inputs |= {asset.digest: self._share(asset) for asset in job.config.plugins.assets.values()}
+        inputs = {name: self._put(dataset) for name, dataset in job.datasets.items()}
+        inputs |= {asset.digest: self._put(asset) for asset in job.config.plugins.assets.values()}
         self._driver.call("run", worker.number, assignment, parcel, inputs)
 
-    def _share(self, source: Dataset | Asset) -> int:
-        """Put a data set or files in Ray's object store, once for all jobs, and return their number there."""
-        if source not in self._shared:
+    def _put(self, source: Dataset | Asset) -> str:
+        """Put a data set or files in Ray's object store, once for all jobs, and return their id there."""
+        if source not in self._objects:
             content = Parcel.of(source.read()) if isinstance(source, Asset) else _with_plain_arrays(source)
-            self._shared[source] = self._driver.call("share", content)
-        return self._shared[source]
+            self._objects[source] = self._driver.call("put", content)
+        return self._objects[source]
 
     # What a worker reports while its job runs.
 
-    def _on_progressed(self, worker: Worker, job: Job, fraction: float, stalled: float) -> None:
+    def _on_progressed(self, worker: WorkerHandle, job: Job, fraction: float, stalled: float) -> None:
         if not self._queue.wants(job):
             self._cut_short(worker, job)
             self._retries.ended(job)
             del self._attempts[job]
-            self._pool.abandon(worker)
+            self._pool.cancel(worker)
             self._queue.withdraw(job)
             return
         attempt = self._attempts[job]
@@ -148,25 +153,25 @@ class Dispatcher:
         if pause.requested.is_set():
             self._driver.call("pause", worker.number)
 
-    def _on_printed(self, worker: Worker, job: Job, output: Excerpt) -> None:
+    def _on_printed(self, worker: WorkerHandle, job: Job, output: Excerpt) -> None:
         self._queue.printed(job, output)
 
-    def _on_logged(self, worker: Worker, job: Job, points: list[Point]) -> None:
+    def _on_logged(self, worker: WorkerHandle, job: Job, points: list[Point]) -> None:
         self._queue.logged(job, points)
 
-    def _on_saved(self, worker: Worker, job: Job, ticket: Ticket) -> None:
-        self._pool.unusable.some_work = True
+    def _on_saved(self, worker: WorkerHandle, job: Job, ticket: Ticket) -> None:
+        self._pool.has_run_a_trial = True
         self._writer.add(job, ticket)
 
-    def _on_staged(self, worker: Worker, job: Job, ticket: Ticket) -> None:
+    def _on_staged(self, worker: WorkerHandle, job: Job, ticket: Ticket) -> None:
         if stage := self._driver.fetch(ticket):
             self._queue.staged(job, stage)
 
-    def _on_warned(self, worker: Worker, job: Job, reason: str) -> None:
+    def _on_warned(self, worker: WorkerHandle, job: Job, reason: str) -> None:
         method = job.config.flat().get("method", "A trial")
         self._note(f"{method} runs without checkpoints, and starts afresh if it is interrupted: {reason}")
 
-    def _on_stalled(self, worker: Worker, job: Job, seconds: float, where: str) -> None:
+    def _on_stalled(self, worker: WorkerHandle, job: Job, seconds: float, where: str) -> None:
         if job not in self._stalled:
             self._stalled.add(job)
             place = f" It is in {where}." if where else ""
@@ -177,7 +182,7 @@ class Dispatcher:
 
     # How an attempt ends.
 
-    def _on_finished(self, worker: Worker, job: Job, ticket: Ticket) -> None:
+    def _on_finished(self, worker: WorkerHandle, job: Job, ticket: Ticket) -> None:
         if result := self._driver.fetch(ticket):
             self._writer.drop(job)
             worker.job = None
@@ -185,37 +190,37 @@ class Dispatcher:
         else:
             self._on_died(worker, job, "Its result was lost with its worker")
 
-    def _on_failed(self, worker: Worker, job: Job, error: str, traceback: str) -> None:
+    def _on_failed(self, worker: WorkerHandle, job: Job, error: str, traceback: str) -> None:
         self._cut_short(worker, job)
         self._fail(job, error, traceback)
 
-    def _on_paused(self, worker: Worker, job: Job) -> None:
+    def _on_paused(self, worker: WorkerHandle, job: Job) -> None:
         self._cut_short(worker, job)
         self._retries.ended(job)
 
-    def _on_crowded(self, worker: Worker, job: Job) -> None:
+    def _on_crowded(self, worker: WorkerHandle, job: Job) -> None:
         """The job has found no room on a card that it shares."""
         self._cut_short(worker, job)
         share = self._retries.crowded(job, worker.share.gpus)
         larger = "a whole GPU" if share == 1 else f"{share:g} of a GPU"
         self._queue.lost(job, f"its GPU ran out of memory. It will go on with {larger}")
 
-    def _on_unusable(self, worker: Worker, job: Job, card: str, reason: str) -> None:
+    def _on_unusable(self, worker: WorkerHandle, job: Job, card: str, reason: str) -> None:
         """The job has not begun, since torch cannot compute on its card."""
         self._cut_short(worker, job)
         self._pool.avoid(worker, card, reason)
         self._retries.put_back(job)
         self._queue.lost(job, f"torch cannot use {card}")
 
-    def _on_died(self, worker: Worker, job: Job, report: str) -> None:
+    def _on_died(self, worker: WorkerHandle, job: Job, report: str) -> None:
         cause = next((cause for sign, cause in CAUSES.items() if sign in report), UNKNOWN_CAUSE)
-        self._on_crashed(worker, job, report, killed=cause != CAUSES["node has died"], cause=cause)
+        self._on_crashed(worker, job, report, killed=cause != NODE_LOST, cause=cause)
         self._pool.stop(worker)
 
     def _on_crashed(
-        self, worker: Worker, job: Job, report: str, killed: bool, cause: str = UNKNOWN_CAUSE
+        self, worker: WorkerHandle, job: Job, report: str, killed: bool, cause: str = UNKNOWN_CAUSE
     ) -> None:
-        """A kill may be for memory: so the kernel enforces a limit that Ray's monitor cannot see."""
+        """Retry or fail the job. A kill counts as lack of memory, since Ray cannot see every limit."""
         self._cut_short(worker, job)
         if self._retries.died(job, for_memory=killed):
             plan = ". It will run alone, when no other trial can" if self._retries.runs_alone(job) else ""
@@ -223,7 +228,7 @@ class Dispatcher:
         else:
             self._fail(job, f"its worker died {ATTEMPTS} times: {cause}", report)
 
-    def _cut_short(self, worker: Worker, job: Job) -> None:
+    def _cut_short(self, worker: WorkerHandle, job: Job) -> None:
         worker.job = None
         if self._writer.flush(job):
             self._retries.saved(job)
@@ -244,7 +249,7 @@ class Dispatcher:
         self._finish(job, result)
 
     def _finish(self, job: Job, result: Result) -> None:
-        self._pool.unusable.some_work = True
+        self._pool.has_run_a_trial = True
         self._retries.ended(job)
         del self._attempts[job]
         error = result.error and clipped(result.error, LONGEST_LINE)

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from seqml.errors import InputError
+from tune.execution.garbage import without_gc
 from tune.execution.ray import connecting
 from tune.execution.ray.channel import Channel, Closed, Parcel
 from tune.execution.ray.driver_process import end_session
-from tune.execution.ray.imports import without_gc
 
 with without_gc():
     import ray
@@ -29,18 +29,20 @@ REPORTS_A_SECOND = 250
 
 
 class Driver:
-    """Workers are numbers here, and the large parcels that they have sent are tickets."""
+    """Makes the sweep's calls to Ray, with ids in place of actors and object references."""
 
     def __init__(self) -> None:
         self._actors: dict[int, Any] = {}
-        self._lives: dict[int, ray.ObjectRef] = {}
+        self._idle_calls: dict[int, ray.ObjectRef] = {}
         self._awaited: dict[int, ray.ObjectRef] = {}
-        """Each worker's next report. That of an idle one is its life, which can only fail."""
-        self._inputs: list[ray.ObjectRef] = []
-        self._parcels: dict[str, ray.ObjectRef] = {}
+        """Each worker's pending call. For an idle one it is `wait_forever`, which fails if it dies."""
+        self._objects: dict[str, ray.ObjectRef] = {}
 
     def connect(self, address: str | None) -> None:
-        connecting.join(address) if address else connecting.start_local()
+        if address:
+            connecting.join(address)
+        else:
+            connecting.start_local()
 
     def address(self) -> str:
         return str(ray.get_runtime_context().gcs_address)
@@ -57,26 +59,25 @@ class Driver:
         selector = {"ray.io/node-id": f"!in({','.join(avoided)})"} if avoided else None
         options = {"num_cpus": share.cpus, "num_gpus": share.gpus, "label_selector": selector}
         self._actors[worker] = ray.remote(Worker).options(max_concurrency=4, **options).remote()
-        self._lives[worker] = self._actors[worker].live.remote()
-        self._awaited[worker] = self._actors[worker].introduce.remote()
+        self._idle_calls[worker] = self._actors[worker].wait_forever.remote()
+        self._awaited[worker] = self._actors[worker].ready.remote()
 
     def stop(self, worker: int) -> None:
-        del self._lives[worker], self._awaited[worker]
+        del self._idle_calls[worker], self._awaited[worker]
         ray.kill(self._actors.pop(worker))
 
-    def share(self, content: object) -> int:
-        self._inputs.append(ray.put(content))
-        return len(self._inputs) - 1
+    def put(self, content: object) -> object:
+        return self._hold(ray.put(content))
 
-    def run(self, worker: int, assignment: object, job: Parcel, inputs: Mapping[str, int]) -> None:
-        references = {name: self._inputs[number] for name, number in inputs.items()}
+    def run(self, worker: int, assignment: object, job: Parcel, inputs: Mapping[str, str]) -> None:
+        references = {name: self._objects[key] for name, key in inputs.items()}
         self._awaited[worker] = self._actors[worker].start.remote(assignment, job, references)
 
     def pause(self, worker: int) -> None:
         self._actors[worker].pause.remote()
 
-    def abandon(self, worker: int) -> None:
-        self._awaited[worker] = self._actors[worker].abandon.remote()
+    def cancel(self, worker: int) -> None:
+        self._awaited[worker] = self._actors[worker].cancel.remote()
 
     def reports(self) -> list[tuple[int, list[tuple[Any, ...]]]]:
         """Wait a moment for reports, and return the next of each worker that has one."""
@@ -90,12 +91,12 @@ class Driver:
 
     def fetch(self, ticket: str) -> Parcel | None:
         try:
-            return ray.get(self._parcels.pop(ticket))
+            return ray.get(self._objects.pop(ticket))
         except RayError:
             return None
 
     def discard(self, ticket: str) -> None:
-        del self._parcels[ticket]
+        del self._objects[ticket]
 
     def _report(self, worker: int) -> list[tuple[Any, ...]]:
         try:
@@ -108,13 +109,14 @@ class Driver:
             seconds = math.ceil(len(self._actors) / REPORTS_A_SECOND)
             self._awaited[worker] = self._actors[worker].report.remote(seconds)
         else:
-            self._awaited[worker] = self._lives[worker]
-        return [tuple(map(self._ticket, event)) for event in events]
+            self._awaited[worker] = self._idle_calls[worker]
+        return [tuple(map(self._hold, event)) for event in events]
 
-    def _ticket(self, value: object) -> object:
+    def _hold(self, value: object) -> object:
+        """Keep an object reference, and return its id. Any other value is returned as it is."""
         if not isinstance(value, ray.ObjectRef):
             return value
-        self._parcels[value.hex()] = value
+        self._objects[value.hex()] = value
         return value.hex()
 
 

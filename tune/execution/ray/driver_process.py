@@ -62,11 +62,9 @@ class DriverProcess:
 
     def call(self, method: str, *arguments: object) -> Any:
         channel = self._channels.get()
-        try:
-            channel.send((method, arguments))
-            answer = channel.receive(spill=True)
-        finally:
-            self._channels.put(channel)
+        channel.send((method, arguments))
+        answer = channel.receive(spill=True)
+        self._channels.put(channel)  # One whose call was cut short may still hold that call's answer.
         if isinstance(answer, InputError):
             raise answer
         return answer

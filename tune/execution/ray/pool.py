@@ -6,15 +6,16 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+from seqml.devices import ANOTHER_BUILD
 from seqml.errors import InputError
 from tune.execution.fair_share import deal
 from tune.execution.ray.driver_process import DriverProcess, last_line
 from tune.execution.ray.resources import Allocation, Node, allot
 from tune.execution.ray.retries import Retries
-from tune.execution.ray.unusable import UnusableGpus
 from tune.execution.ray.worker import installation
 from tune.records.errors import RayError
 from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
+from tune.records.wording import clipped
 
 RECOUNT_SECONDS = 2.0
 
@@ -26,11 +27,16 @@ FAILED_STARTS = 3
 
 PATIENCE_SECONDS = 60.0
 
+GRACE_SECONDS = 60.0
+"""For a node with a usable card to join. If none has worked, later ones are seldom better, and cost money."""
+
+LONGEST_REASON = 2_000
+WAYS_OUT = f"Set resources.gpus=0 to use CPUs, {ANOTHER_BUILD}, or hide the card with CUDA_VISIBLE_DEVICES."
 SAME_EVERYWHERE = "Install the same seqml on every node, then run the same command again."
 
 
 @dataclass(eq=False)
-class Worker:
+class WorkerHandle:
     """An actor, as the sweep knows it. It keeps the share that it started with."""
 
     number: int
@@ -41,6 +47,8 @@ class Worker:
 
 
 class Pool:
+    """Starts and stops workers, and knows which are ready."""
+
     def __init__(
         self, queue: JobQueue, resources: Resources, launch: Launch, driver: DriverProcess, retries: Retries
     ) -> None:
@@ -49,16 +57,18 @@ class Pool:
         self._waits = launch.wait_for_nodes or launch.patient
         self._allocation = self._share = self._allot(resources)
         self._cluster = driver.call("address")
-        self.workers: dict[int, Worker] = {}
+        self.workers: dict[int, WorkerHandle] = {}
         self.fitting = 0
         """How many trials the cluster would hold."""
-        self.unusable = UnusableGpus(launch)
+        self.has_run_a_trial = False
         self._avoided: set[str] = set()
+        self._first_unusable: tuple[str, float] | None = None
+        """What was wrong with the first card that could not be used, and when that was found."""
         self._numbers = itertools.count()
         self._places = self._requests = self._failed_starts = 0
         self._next_count = self._last_ready = time.monotonic()
 
-    def idle(self) -> list[Worker]:
+    def idle(self) -> list[WorkerHandle]:
         return [worker for worker in self.workers.values() if worker.node and not worker.job]
 
     def resize(self, demand: int) -> None:
@@ -83,27 +93,31 @@ class Pool:
             self.stop(worker)
         for _ in range(lacking - len(starting)):
             number = next(self._numbers)
-            self.workers[number] = Worker(number, share)
+            self.workers[number] = WorkerHandle(number, share)
             self._driver.call("start", number, share, self._avoided)
 
-    def stop(self, worker: Worker) -> None:
+    def stop(self, worker: WorkerHandle) -> None:
         del self.workers[worker.number]
         self._driver.call("stop", worker.number)
 
-    def abandon(self, worker: Worker) -> None:
+    def cancel(self, worker: WorkerHandle) -> None:
         """End its trial. It then says again that it is ready."""
         worker.node = None
-        self._driver.call("abandon", worker.number)
+        self._driver.call("cancel", worker.number)
 
-    def avoid(self, worker: Worker, card: str, reason: str) -> None:
+    def avoid(self, worker: WorkerHandle, card: str, reason: str) -> None:
         """Give no more jobs to this worker's node, on whose card torch cannot compute."""
-        self._queue.note(self.unusable.found(card, reason))
+        text = f"torch cannot use {card}: {clipped(reason, LONGEST_REASON)}\n{WAYS_OUT}"
+        if not self._launch.address:
+            raise InputError(text)
+        self._queue.note(f"A node gets no more trials, since {' '.join(text.split())}")
+        self._first_unusable = self._first_unusable or (text, time.monotonic())
         self._avoided.add(str(worker.node))
         self._next_count = 0
         for other in [other for other in self.workers.values() if not other.node]:
             self.stop(other)
 
-    def hear(self, worker: Worker, kind: str, values: list[Any]) -> None:
+    def handle(self, worker: WorkerHandle, kind: str, values: list[Any]) -> None:
         """Take the news of a worker that has no job: it is ready, or has died."""
         if kind == "ready":
             worker.node, name, code = values
@@ -113,7 +127,8 @@ class Pool:
                 raise InputError(
                     "The seqml code was changed while the sweep ran. Run the same command again."
                 )
-            self._failed_starts = self._next_count = 0  # its node may be new
+            self._failed_starts = 0
+            self._next_count = 0  # Its node may be new.
             return
         [report] = values
         self.stop(worker)
@@ -149,9 +164,10 @@ class Pool:
         self._next_count = time.monotonic() + RECOUNT_SECONDS
         self.fitting = sum(map(self._allocation.places, nodes))
         self._places = fitting = sum(map(self._share.places, nodes))
-        urgent = bool(larger := self._retries.larger_share)
-        if larger:
-            self._places, demand = min(fitting, self._retries.promised(larger)), fitting
+        urgent = self._retries.larger_share > 0
+        if urgent:
+            demand = self._retries.promised(self._retries.larger_share)
+            self._places = min(fitting, demand)
         if self._launch.address:
             workers = min(self._places, demand)
             own = Claim(self._cluster, self._share.cpus, self._share.gpus, workers, urgent and workers > 0)
@@ -165,7 +181,10 @@ class Pool:
 
     def _explain_wait(self, fitting: int) -> None:
         if not fitting:
-            self.unusable.no_node_fits()
+            if self._first_unusable and not self.has_run_a_trial:
+                text, since = self._first_unusable
+                if not self._launch.wait_for_nodes or time.monotonic() - since >= GRACE_SECONDS:
+                    raise InputError(f"No node is left for a trial, since {text}")
             if not self._waits:
                 advice = " If nodes will come back, use --wait-for-nodes." if self._launch.address else ""
                 raise RayError(f"Ray has lost every node that has {self._allocation} for a trial.{advice}")

@@ -32,9 +32,7 @@ class Allocation:
         limits = []
         if self.cpus:
             limits.append(_parts(node.get("CPU", 0)) // _parts(self.cpus))
-        if self.gpus >= 1:
-            limits.append(int(node.get("GPU", 0) // self.gpus))
-        elif self.gpus:
+        if self.gpus:
             limits.append(int(node.get("GPU", 0)) * (UNITS // _parts(self.gpus)))
         return min(limits)
 

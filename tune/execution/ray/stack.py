@@ -13,12 +13,12 @@ QUERY = signal.SIGURG
 """A process that is not yet ready for this signal ignores it."""
 
 ANSWER_SECONDS = 2.0
-PAUSE_SECONDS = 0.2
+SILENCE_SECONDS = 0.2
 """A dump has no closing mark, so it counts as whole after this silence."""
 
 
 class Stack:
-    """A pipe for faulthandler's dumps. The child is given `writer`, for `offer`."""
+    """A pipe for faulthandler's dumps. The child is given `writer`, for `register`."""
 
     def __init__(self) -> None:
         self._reader, self.writer = multiprocessing.Pipe(duplex=False)
@@ -31,14 +31,14 @@ class Stack:
     def read(self, seconds: float = 0.0) -> StackSummary:
         """The frames that the child has dumped, outermost first, without those that it inherited."""
         dump = b""
-        while self._reader.poll(PAUSE_SECONDS if dump else seconds):
+        while self._reader.poll(SILENCE_SECONDS if dump else seconds):
             dump += os.read(self._reader.fileno(), 2**16)
         own = re.split(r'  File ".*/multiprocessing/process\.py"', dump.decode(errors="replace"))[0]
         frames = re.findall(r'File "(.*)", line (\d+) in (.*)', own)
         return StackSummary.from_list([(file, int(line), name, None) for file, line, name in frames[::-1]])
 
 
-def offer(writer: Connection) -> None:
+def register(writer: Connection) -> None:
     """Dump this process's stack there when it is asked for, and on a crash."""
     faulthandler.register(QUERY, writer.fileno(), all_threads=False)
     faulthandler.enable(writer.fileno(), all_threads=False)

@@ -77,7 +77,7 @@ def main(
     faulthandler.disable()  # or enabling it again would not put its handlers back
     for number in FATAL_SIGNALS:
         signal.signal(number, signal.SIG_DFL)  # Ray's handlers need threads that a fork does not copy
-    stack.offer(dumps)
+    stack.register(dumps)
     capture.redirect(output)
     channel = Channel(end)
     try:
@@ -103,7 +103,8 @@ def _run(assignment: Assignment, inputs: Mapping[str, Any], folder: Path, channe
 
     _seed_afresh()
     parcel, sent = channel.receive()
-    (job, last, stages), inputs = parcel.open(bytes), {**inputs, **sent}
+    inputs = {**inputs, **sent}
+    job, last, stages = parcel.open(bytes)
     del parcel
     if job.config.plugins.assets:
         folder.mkdir(0o700)
@@ -130,7 +131,7 @@ def _run(assignment: Assignment, inputs: Mapping[str, Any], folder: Path, channe
 
 
 def _failure(error: BaseException, gpus: float) -> tuple[str, ...]:
-    """A card that is full beside other trials, or of no use to any, is not this trial's fault."""
+    """Return the event for this error. A card that is crowded or unusable is not the trial's fault."""
     if 0 < gpus < 1 and gpu_is_full(error):
         return ("crowded",)
     if gpus and isinstance(error, UnusableGpu):

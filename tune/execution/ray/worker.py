@@ -25,11 +25,11 @@ from typing import Any
 from uuid import uuid4
 
 from seqml.runtime.identity import code_hash
+from tune.execution.garbage import without_gc
 from tune.execution.openmp import limit_spinning
 from tune.execution.ray import trial_process
 from tune.execution.ray.capture import Capture
 from tune.execution.ray.channel import Channel, Closed, Parcel
-from tune.execution.ray.imports import without_gc
 from tune.execution.ray.stack import Stack
 from tune.execution.ray.stalls import StallDetector
 from tune.execution.ray.trial_process import Assignment
@@ -62,7 +62,7 @@ def start_method() -> str:
 
 
 class Worker:
-    """The sweep asks for each report, so none piles up. Its calls may overlap."""
+    """Runs one trial at a time. It reports only when asked, so that no reports pile up."""
 
     def __init__(self) -> None:
         if home := os.environ.get("SEQML_HOME"):  # Its Ray was started with another.
@@ -73,13 +73,13 @@ class Worker:
                 trial_process.preload()
         self._trial: Trial
 
-    def introduce(self) -> list[Event]:
+    def ready(self) -> list[Event]:
         import ray
 
         name = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
         return [("ready", ray.get_runtime_context().get_node_id(), name, installation())]
 
-    def live(self) -> None:
+    def wait_forever(self) -> None:
         """Never return, so that this call fails when the worker dies, even if that is idle."""
         threading.Event().wait()
 
@@ -94,22 +94,22 @@ class Worker:
         """Return the trial's news. A large parcel stays on this node until the sweep fetches it."""
         import ray
 
-        def left_here(value: object) -> object:
+        def put_if_large(value: object) -> object:
             return ray.put(value) if isinstance(value, Parcel) and value.is_large else value
 
-        return [tuple(map(left_here, event)) for event in self._trial.report(seconds)]
+        return [tuple(map(put_if_large, event)) for event in self._trial.report(seconds)]
 
     def pause(self) -> None:
         """Have the trial save itself after its current step, and end."""
         self._trial.pause()
 
-    def abandon(self) -> list[Event]:
-        self._trial.abandon()
-        return self.introduce()
+    def cancel(self) -> list[Event]:
+        self._trial.cancel()
+        return self.ready()
 
 
 class Trial:
-    """A worker's hold on a trial's process, which a thread watches."""
+    """Starts a trial's process, and watches it from a thread."""
 
     def __init__(self, assignment: Assignment, job: Parcel, inputs: Mapping[str, Any]) -> None:
         self._inputs = inputs  # The object store keeps them in place only while the worker holds them.
@@ -148,7 +148,7 @@ class Trial:
             with suppress(Closed, OSError):
                 self._channel.send("pause")
 
-    def abandon(self) -> None:
+    def cancel(self) -> None:
         self._process.kill()
         futures.wait([self._ending])
 
@@ -169,7 +169,7 @@ class Trial:
             return ending
         time.sleep(GRACE_SECONDS)
         code = self._process.exitcode
-        return "crashed", _traceback(self._stack.read(), _obituary(code)), code == -signal.SIGKILL
+        return "crashed", _traceback(self._stack.read(), _exit_message(code)), code == -signal.SIGKILL
 
     def _listen(self, assignment: Assignment) -> Event:
         limit, began = assignment.time_limit, time.monotonic()
@@ -210,7 +210,7 @@ class Trial:
         return ("crashed",)
 
 
-def _obituary(code: int) -> str:
+def _exit_message(code: int) -> str:
     if code < 0:
         return f"The trial's process died of signal {-code} ({signal.strsignal(-code)})"
     return f"The trial's process exited with code {code}"

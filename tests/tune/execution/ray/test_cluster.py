@@ -21,7 +21,7 @@ from tests.tune.sweeps import DOMAINS, stored
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
-GRACE = "from tune.execution.ray import unusable; unusable.GRACE_SECONDS = {}"
+GRACE = "from tune.execution.ray import pool; pool.GRACE_SECONDS = {}"
 WAITING = "Waiting for a node that has 1 CPU and 0.5 GPUs for a trial"
 UNUSABLE = f"torch cannot use GPU 0 of {socket.gethostname()}: {cards.NO_KERNEL}"
 

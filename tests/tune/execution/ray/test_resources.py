@@ -31,7 +31,7 @@ def test_a_trial_gets_a_gpu_by_default_where_there_is_one(resources, nodes, shar
         (1, 1, 2, 1, "cuda"),
         (1, 0.4, 4, 1, "cuda"),
         (8, 0.25, 2, 8, "cuda"),
-        (0, 2, 1, 1, "cuda"),
+        (0, 1, 2, 1, "cuda"),
     ],
 )
 def test_what_a_share_means_on_a_node(cpus, gpus, places, threads, device):
