@@ -48,7 +48,7 @@ def sweep(
 
 
 def load(name: str | Iterable[str], out: str | os.PathLike[str] | None = None) -> Tables:
-    """The `.trials`, `.summary` and `.points` of a stored sweep, finished or not.
+    """Return the `.trials`, `.summary` and `.points` of a stored sweep, finished or not.
 
     A list of names gives those sweeps in one table. NAME@N is an earlier version, as `.versions` lists them.
     """
@@ -67,7 +67,7 @@ def load_model(
     device: str = "cpu",
     method_dir: str | os.PathLike[str] | None = None,
 ) -> Any:
-    """A stored trial's trained network, which embeds images and classifies episodes.
+    """Return a stored trial's trained network, which embeds images and classifies episodes.
 
     `domain`, a name or a position, picks the head; by default the last. For a protocol of your own it is that
     protocol, with its trained tensors. Your code is looked for in `method_dir`, the working folder and
@@ -81,10 +81,11 @@ def load_model(
 
 
 def trainable(data: Any = None) -> Any:
-    """A trainable for your own `ray.tune.Tuner`, whose `param_space` holds the settings of `seqml.train`.
+    """Return a trainable for your own `ray.tune.Tuner`.
 
-    It reports figures such as `val_acc_so_far` after each domain, and `val_acc`, `test_acc` and the other
-    metrics at the end. It uses the CPUs and the GPU that Tune gives it.
+    Its `param_space` holds the settings of `seqml.train`. It reports figures such as `val_acc_so_far` after
+    each domain, and `val_acc`, `test_acc` and the other metrics at the end. It uses the CPUs and the GPU that
+    Tune gives it.
     """
     from tune.tuner import make_trainable
 
@@ -92,7 +93,7 @@ def trainable(data: Any = None) -> Any:
 
 
 def connect(server: str | None = None, token: str | None = None) -> Client:
-    """A client of `seqml serve`. By default, that of SEQML_SERVER with the token in SEQML_TOKEN."""
+    """Return a client of `seqml serve`. By default, that of SEQML_SERVER with the token in SEQML_TOKEN."""
     from tune.service.client import Client
 
     return Client(server, token)

@@ -14,7 +14,7 @@ from seqml.errors import Diverged
 
 
 def make_trainable(data: Any) -> Any:
-    """Ray's object store carries `data`, which may hold whole data sets."""
+    """Wrap the trial for Tune. Ray's object store carries `data`, which may hold whole data sets."""
     data = data or os.environ.get("SEQML_DATA")
     return ray.tune.with_parameters(seqml_trial, data=data, folder=Path.cwd())
 
@@ -36,7 +36,7 @@ def seqml_trial(settings: dict[str, Any], data: Any, folder: Path) -> None:
 
 
 def _report(so_far: Mapping[str, float | None], final: Mapping[str, float | None]) -> None:
-    """Name each figure so that nobody takes a test figure, or that of a stopped trial, for a score.
+    """Report the metrics, named so that nobody takes a test value, or a stopped trial's, for a score.
 
     Every report has these names, since Tune's CSV file keeps those of the first. Schedulers cannot take None.
     """

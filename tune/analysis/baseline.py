@@ -15,7 +15,10 @@ SEVERAL_KEYS = "several keys"
 
 
 def columns(metrics: Iterable[str]) -> dict[str, Any]:
-    """`unseen_acc` has caveats of its own, since no other metric depends on `unseen`."""
+    """Return the types of the columns for each metric.
+
+    `unseen_acc` has caveats of its own, since no other metric depends on `unseen`.
+    """
     return {
         f"{metric}_{part}": float if part in FIGURES else str
         for metric in metrics
@@ -32,7 +35,7 @@ def first_columns(metrics: Iterable[str]) -> dict[str, Any]:
 
 
 def standing(cell: CellResults) -> str:
-    """The column that also says why a cell is not compared at all."""
+    """Return the column that also says why a cell is not compared at all."""
     return f"{cell.lead.name}_verdict"
 
 
@@ -42,7 +45,7 @@ def differences(
     metrics: Iterable[Metric],
     own: Mapping[int, list[int]],
 ) -> list[dict[str, Any]]:
-    """A row for each cell. Only complete cells are compared: surviving seeds are a biased sample.
+    """Return a row for each cell. Only complete cells are compared: surviving seeds are a biased sample.
 
     In a table of several sweeps, `own` has the baselines within a cell's own sweep, which come first.
     """
@@ -77,7 +80,7 @@ def differences(
 
 
 def _question(cell: CellResults, other: CellResults) -> str:
-    """The key that they differ in. Comparisons that have no single key share one family."""
+    """Return the key that they differ in. Comparisons that have no single key share one family."""
     keys = {key for key, value in cell.swept.items() if other.swept.get(key, value) != value}
     keys -= {ORDER} if "domains" in keys else set()
     keys = keys - {SWEEP} or keys

@@ -28,11 +28,14 @@ class CellResults(SweptCell):
 
     @property
     def lead(self) -> Metric:
-        """It is nameless while only a trial can tell its protocol's metrics, and none is done."""
+        """The leading metric.
+
+        It is nameless while only a trial can tell its protocol's metrics, and none is done.
+        """
         return self.metric(next(iter(self.metrics), ""))
 
     def metric(self, name: str) -> Metric:
-        """Also for a name that no result has yet."""
+        """Return the metric of this name, even if no result has it yet."""
         return self.metrics.get(name) or Metric(name, name, 0, built_in=False)
 
     def has(self, metric: Metric) -> bool:
@@ -57,7 +60,7 @@ class CellResults(SweptCell):
         return tuple(problem_of(own).values())
 
     def problem_for(self, metric: str) -> tuple[Hashable, ...]:
-        """The problem, and then the unseen data sets if they decide the metric."""
+        """Return the problem, and then the unseen data sets if they decide the metric."""
         unseen = self.settings.get("unseen", ()) if metric == "unseen_acc" else ()
         return *self.problem, self._data(unseen)
 
@@ -71,7 +74,10 @@ class CellResults(SweptCell):
         return frozenset(result.checksum for result in self.done.values())
 
     def scores(self, metric: str) -> dict[int, float]:
-        """By seed. Empty if any seed lacks the metric, since the rest would be a biased sample."""
+        """Return the metric by seed.
+
+        It is empty if any seed lacks the metric, since the rest would be a biased sample.
+        """
         values = {seed: record.metrics.get(metric) for seed, record in self.done.items()}
         known = {seed: value for seed, value in values.items() if value is not None}
         return known if len(known) == len(values) else {}
@@ -82,7 +88,7 @@ def data_names(settings: Mapping[str, Any]) -> list[str]:
 
 
 def caveats(pairs: Iterable[Iterable[CellResults]], metric: str = "") -> str | None:
-    """What else differs between the cells that are compared, and may explain the difference."""
+    """Return what else differs between the cells that are compared, and may explain the difference."""
     keys: dict[str, None] = {}
     marks: set[str] = set()
     for cells in map(list, pairs):

@@ -67,7 +67,7 @@ def _changes(old: _State, new: _State) -> list[str]:
 
 
 def _document(version: Version) -> dict[str, Any] | None:
-    """Its sweep file with dotted keys, as overrides spell them."""
+    """Return its sweep file with dotted keys, as overrides spell them."""
     with suppress(InputError):
         document = parse(files.read_bytes(version.folder.path / "sweep.yaml") or b"", "sweep.yaml")
         if isinstance(document, dict):

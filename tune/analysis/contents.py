@@ -27,7 +27,10 @@ Contents = dict[Named, str]
 
 
 def contents(store: Store, manifest: Manifest) -> list[Contents]:
-    """For each cell. A name means one thing throughout a sweep, so one result of each point tells."""
+    """Return the contents of each cell.
+
+    A name means one thing throughout a sweep, so one result of each point tells.
+    """
 
     @cache
     def origin(trial_id: str) -> Origin:
@@ -61,7 +64,7 @@ def _of(settings: Mapping[str, Any], origin: Origin) -> Iterator[tuple[Named, st
 
 
 def respelt(manifest: Manifest, own: Contents, earlier: Contents) -> Manifest:
-    """With its data and files named as earlier sweeps name the same content."""
+    """Return the manifest with its data and files named as earlier sweeps name the same content."""
     spellings = {(kind, digest): name for (kind, name, _), digest in reversed(earlier.items())}
     taken = {named.name for named in own}
     names: dict[str, str] = {}

@@ -47,7 +47,7 @@ class Contrasts:
         return {change.key for change in self.changes}
 
     def of(self, metric: Metric) -> list[Contrast]:
-        """The largest first. Each is corrected for all of them."""
+        """Return the metric's contrasts, the largest first. Each is corrected for all of them."""
         scores = cache(lambda cell: cell.scores(metric.name))
         having = having_metric(self.changes, metric)
         family = [pooled([(scores(new), scores(old)) for old, new in pairs]) for pairs in having.values()]

@@ -8,7 +8,10 @@ from tune.records.results import StoredResult
 
 
 def curves(sweep: SweepResults) -> pd.DataFrame:
-    """Of the results that the sweep reports. A diverged trial has its points up to the divergence."""
+    """Return the curves of the results that the sweep reports.
+
+    A diverged trial has its points up to the divergence.
+    """
     trials = sweep.trials[sweep.trials["status"].isin(["done", "diverged"])]
     searched = [name for name in ("cell", "point", "reported", "steps") if name in trials]
     searched = [name for name in searched if name not in sweep.manifest.varied]

@@ -25,7 +25,7 @@ COLUMNS: dict[str, Any] = {
 
 
 def run_curves(store: Store, cell: CellResults, name: str) -> Array | None:
-    """(seeds, runs, tasks), or None if the store was copied without its scores."""
+    """Return an array of shape (seeds, runs, tasks), or None if the store was copied without its scores."""
     seeds = []
     for result in cell.done.values():
         if not (runs := store.attachment(result, "scores.json").get("runs")):
@@ -35,7 +35,7 @@ def run_curves(store: Store, cell: CellResults, name: str) -> Array | None:
 
 
 def intervals(curves: Array, ways: int) -> dict[str, float]:
-    """95% percentile intervals. An end that is too slow to measure is infinite, and one too fast is 0.
+    """Return 95% percentile intervals. An end that is too slow to measure is infinite, and one too fast is 0.
 
     Every seed met the same sequences, so a resample is some seeds crossed with some sequences.
     """
@@ -75,7 +75,7 @@ def decays(
 
 
 def _fits(curves: Mapping[Key, tuple[Any, int]]) -> dict[Key, Decay]:
-    """For each curve with its ways. Those of one shape are fitted together, which is far quicker."""
+    """Fit each curve, given with its ways. Those of one shape are fitted together, which is far quicker."""
     batches = defaultdict(list)
     for key, (curve, ways) in curves.items():
         batches[len(curve), ways].append(key)
@@ -87,7 +87,7 @@ def _fits(curves: Mapping[Key, tuple[Any, int]]) -> dict[Key, Decay]:
 
 
 def add_decays(cells: list[CellResults], summary: list[Row]) -> None:
-    """A cell's decay is that of its curve averaged over seeds."""
+    """Add each cell's decay to the summary: that of its curve averaged over seeds."""
     curves = {}
     for cell in cells:
         done = list(cell.done.values())

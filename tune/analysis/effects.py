@@ -41,9 +41,10 @@ Pairs = list[list[CellResults]]
 
 
 def changes(cells: Sequence[CellResults], reference: CellResults | None) -> dict[Change, Pairs]:
-    """Each key's changes from the reference cell's value, or else its first, with their pairs of cells.
+    """Return each key's changes, with their pairs of cells.
 
-    The values that an incomplete cell leaves without a pair start from the next value instead.
+    A change starts from the reference cell's value, or else the key's first. The values that an incomplete
+    cell leaves without a pair start from the next value instead.
     """
     found = defaultdict(list)
     for protocol in dict.fromkeys(cell.protocol for cell in cells):
@@ -67,7 +68,7 @@ def changes(cells: Sequence[CellResults], reference: CellResults | None) -> dict
 def changes_from(
     cells: Sequence[CellResults], varying: Collection[str], key: str, old: Hashable, new: Collection[Hashable]
 ) -> Iterator[tuple[Change, list[CellResults]]]:
-    """The pairs of complete cells in which only `key` changes, from `old` to one of the `new` values."""
+    """Yield the pairs of complete cells in which only `key` changes, from `old` to a value in `new`."""
     having = [cell for cell in cells if cell.complete and key in cell.swept]
     match = Matcher((cell for cell in having if cell.swept[key] == old), [key])
     for cell in (cell for cell in having if cell.swept[key] in new):
@@ -78,9 +79,10 @@ def changes_from(
 
 
 def having_metric(found: Mapping[Change, Pairs], metric: Metric) -> dict[Change, Pairs]:
-    """Settings decide which cells have a further metric, so the pairs that have it are no biased sample.
+    """Keep the pairs that have the metric.
 
-    Pairs with the same results, as of two searches that chose alike, count once.
+    Settings decide which cells have a further metric, so the pairs that have it are no biased sample. Pairs
+    with the same results, as of two searches that chose alike, count once.
     """
     always = metric.built_in and metric.name in CORE
     return {
@@ -97,7 +99,7 @@ def effects(
     metrics: Sequence[Metric],
     margin_of: Callable[[Metric], float | None],
 ) -> list[dict[str, Any]]:
-    """A row for each change and metric. A seed's difference is its mean over the change's pairs."""
+    """Return a row for each change and metric. A seed's difference is its mean over the change's pairs."""
     found = changes(cells, reference)
     rows: dict[Change, list[dict[str, Any]]] = {change: [] for change in found}
     for metric in metrics:
@@ -129,7 +131,7 @@ def pooled(pairs: Sequence[tuple[BySeed, BySeed]]) -> tuple[BySeed, BySeed]:
 
 
 def order_spreads(cells: Sequence[CellResults], metrics: Sequence[Metric]) -> Iterator[dict[str, Any]]:
-    """A row for each metric of each set of complete cells that differ in their order of domains alone."""
+    """Yield a row for each metric and set of complete cells that differ only in their domain order."""
     groups = defaultdict(list)
     for cell in cells:
         if cell.complete and ORDER in cell.swept:

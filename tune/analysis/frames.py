@@ -10,7 +10,7 @@ Row = dict[str, Any]
 
 
 def to_frame(rows: list[Row], types: dict[str, Any]) -> pd.DataFrame:
-    """A column whose type is None holds a setting."""
+    """Make a DataFrame with these column types. A column whose type is None holds a setting."""
     columns = {}
     for name, kind in types.items():
         values = [row.get(name) for row in rows]
@@ -22,7 +22,7 @@ def to_frame(rows: list[Row], types: dict[str, Any]) -> pd.DataFrame:
 
 
 def to_rows(frame: pd.DataFrame) -> list[Row]:
-    """As Python's own values, with None for a missing one."""
+    """Return the rows as Python's own values, with None for a missing one."""
     rows: list[Row] = frame.astype(object).where(frame.notna(), None).to_dict("records")
     return rows
 

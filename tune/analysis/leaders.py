@@ -62,7 +62,10 @@ class Ranking:
 
 
 def rankings(cells: Sequence[CellResults]) -> list[Ranking]:
-    """Any pair of any ranking might have come out on top, so the leads are corrected for all of them."""
+    """Rank the cells of each problem.
+
+    Any pair of any ranking might have come out on top, so the leads are corrected for all of them.
+    """
     problems = defaultdict(list)
     for cell in cells:
         problems[cell.problem].append(cell)
@@ -88,7 +91,10 @@ def rankings(cells: Sequence[CellResults]) -> list[Ranking]:
 
 
 def _rankings(cells: Sequence[CellResults], problem: str) -> Iterator[Ranking]:
-    """Only those that met the same orders compete. One without an order, such as joint, joins them all."""
+    """Rank the cells of one problem.
+
+    Only those that met the same orders compete. One without an order, such as joint, joins them all.
+    """
     by_orders: dict[frozenset[Order], list[Contender]] = defaultdict(list)
     for each in _contenders(cells):
         by_orders[frozenset(filter(None, map(_order, each.cells)))].append(each)

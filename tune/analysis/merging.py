@@ -29,7 +29,10 @@ class Overlap:
 
 
 class MergedTrial(TrialEntry):
-    """Its `trial_id` also has the pin, since sweeps may report different results of one trial."""
+    """A trial of a merged manifest.
+
+    Its `trial_id` also has the pin, since sweeps may report different results of one trial.
+    """
 
     sweep: str
 
@@ -55,7 +58,10 @@ class _Cell:
     trials: dict[Hashable, tuple[TrialEntry, StoredResult]] = field(default_factory=dict)
 
     def admits(self, cell: CellEntry, source: _Source) -> bool:
-        """A search is a row of its own unless it tried the very same trials."""
+        """Return whether the cell can join this one.
+
+        A search is a row of its own unless it tried the very same trials.
+        """
         if source in self.sources or _search(cell) != _search(self.entry):
             return False
         for trial in cell.trials:
@@ -78,7 +84,7 @@ class _Cell:
 
 
 def merge(versions: Sequence[Version]) -> tuple[Manifest, dict[str, StoredResult], Overlap]:
-    """The manifest, the result of each of its trials, and the rest."""
+    """Return the manifest, the result of each of its trials, and the rest."""
     sources = _read(versions)
     cells = _distinct(sources)
     varied = _varied(sources, cells)
@@ -117,7 +123,10 @@ def merge(versions: Sequence[Version]) -> tuple[Manifest, dict[str, StoredResult
 
 
 def _read(versions: Sequence[Version]) -> list[_Source]:
-    """A name that means different things in two sweeps gives the cells that use it a key with its hash."""
+    """Read the sweeps.
+
+    A name that means different things in two sweeps gives the cells that use it a key with its hash.
+    """
     sources, earlier = [], Contents()
     for version in versions:
         store, stored = version.store, version.manifest()
@@ -140,7 +149,10 @@ def _read(versions: Sequence[Version]) -> list[_Source]:
 
 
 def _distinct(sources: Iterable[_Source]) -> list[_Cell]:
-    """Cells are one if they have equal settings or a trial in common, and do not disagree on any seed."""
+    """Merge the sweeps' cells.
+
+    Cells are one if they have equal settings or a trial in common, and do not disagree on any seed.
+    """
     cells: list[_Cell] = []
     index = defaultdict[Hashable, list[_Cell]](list)
     for source in sources:
@@ -161,7 +173,7 @@ def _distinct(sources: Iterable[_Source]) -> list[_Cell]:
 
 
 def _varied(sources: Sequence[_Source], cells: Sequence[_Cell]) -> list[str]:
-    """The sweeps' own keys, and those that they set differently."""
+    """Return the sweeps' own keys, and those that they set differently."""
     own = _union(source.manifest.varied for source in sources)
     found = ["protocol"] * (len({cell.entry.settings["protocol"] for cell in cells}) > 1)
     for group in _by_protocol(cells):
@@ -178,7 +190,7 @@ def _varied(sources: Sequence[_Source], cells: Sequence[_Cell]) -> list[str]:
 
 
 def _add_axes(sources: Sequence[_Source], cells: Sequence[_Cell], varied: list[str]) -> None:
-    """A cell is named by every key that differs, but for those that its variant's name stands for."""
+    """Name each cell by every key that differs, but for those that its variant's name stands for."""
     axes = {key for source in sources for cell in source.manifest.cells for key in cell.axes}
     for group in _by_protocol(cells):
         differing = _differing(group)
@@ -206,7 +218,7 @@ def _own_baselines(sources: Iterable[_Source], selector: dict[str, Any]) -> dict
 
 
 def _primary(sources: Iterable[_Source]) -> list[PrimaryEntry]:
-    """Each keeps to the cells of its own sweep."""
+    """Merge the primary comparisons. Each keeps to the cells of its own sweep."""
     found: list[PrimaryEntry] = []
     for source in sources:
         for each in source.manifest.primary:
@@ -246,7 +258,7 @@ def _values(cells: Iterable[_Cell], key: str, *others: str) -> set[tuple[str, ..
 
 
 def _follows(cells: Iterable[_Cell], key: str, leader: str) -> bool:
-    """Whether cells that agree on `leader` agree on `key`."""
+    """Return whether cells that agree on `leader` agree on `key`."""
     pairs = _values(cells, key, leader)
     return len(pairs) == len({value for _, value in pairs})
 

@@ -13,7 +13,7 @@ QUANTILES = 32
 
 
 def seeds_needed(diff: Array, std: Array, n: int, level: float, margin: float | None) -> list[int | None]:
-    """For each mean and standard deviation of n differences, the fewest `SEEDS` that have the `CHANCE`."""
+    """Return the fewest `SEEDS` that have the `CHANCE`, for each mean and deviation of n differences."""
     found, left = np.zeros(len(diff), int), np.arange(len(diff))
     for seeds in SEEDS:
         enough = chance_of_verdict(diff[left], std[left], n, seeds, level, margin) >= CHANCE
@@ -26,7 +26,7 @@ def seeds_needed(diff: Array, std: Array, n: int, level: float, margin: float | 
 def chance_of_verdict(
     diff: Array, std: Array, n: int, seeds: int, level: float, margin: float | None
 ) -> Array:
-    """The predictive power of a test at `level` on so many new seeds.
+    """Return the predictive power of a test at `level` on so many new seeds.
 
     A few seeds leave the true mean and spread vague, so the power is averaged over their posterior under the
     prior 1/sigma. Below, all is in units of sigma, and the new t statistic has its normal approximation.
@@ -39,7 +39,7 @@ def chance_of_verdict(
     two_sided, one_sided = stdtrit(seeds - 1, [1 - level / 2, 1 - level]) / seeds**0.5
 
     def within(bound: Array, critical: float) -> Array:
-        """The chance that the new mean lies within ±bound, which holds `critical` new deviations."""
+        """Return the chance that the new mean lies within ±bound, which holds `critical` new deviations."""
         error = (1 / n + 1 / seeds + critical**2 / (2 * (seeds - 1))) ** 0.5
         chance: Array = ndtr((bound - mean) / error) - ndtr((-bound - mean) / error)
         return chance.clip(min=0)
@@ -53,7 +53,7 @@ def chance_of_verdict(
 
 @cache
 def _std_over_sigma(n: int) -> Array:
-    """At evenly spaced quantiles."""
+    """Return the ratio at evenly spaced quantiles."""
     from scipy.special import chdtri
 
     ratios: Array = np.sqrt(chdtri(n - 1, (np.arange(QUANTILES) + 0.5) / QUANTILES) / (n - 1))

@@ -23,7 +23,10 @@ def metric_of(entry: PrimaryEntry, cells: Sequence[CellResults]) -> Metric:
 
 
 def comparisons(cells: Sequence[CellResults], manifest: Manifest) -> Iterator[Row]:
-    """They are one family. One that cannot be tested still counts, so that a failure helps no other."""
+    """Test the primary comparisons as one family.
+
+    One that cannot be tested still counts, so that a failure helps no other.
+    """
     rows, family = [], []
     for each in manifest.primary:
         pairs = [(cells[one], cells[other]) for one, other in each.pairs]

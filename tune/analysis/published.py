@@ -37,7 +37,7 @@ KINDS = {
 
 
 def beside(cell: CellResults) -> dict[str, Any]:
-    """The `COLUMNS` of the cell, or nothing if no row is its like."""
+    """Return the `COLUMNS` of the cell, or nothing if no row is its like."""
     settings = cell.settings
     if len(settings.get("domains", ())) != 5 or not {"learner", "method", "shots"} <= settings.keys():
         return {}
@@ -78,7 +78,7 @@ def reasons_in(text: str) -> dict[str, list[str]]:
 
 
 def _identity(settings: dict[str, Any]) -> tuple[Any, ...]:
-    """What the paper's tables tell rows apart by, but for the order."""
+    """Return what the paper's tables tell rows apart by, but for the order."""
     keys = ("learner", "method", "ways", "shots", "method.blocks", "method.memory_tasks")
     return *map(settings.get, keys), settings.get("method.inter_weight") == 0
 

@@ -60,17 +60,17 @@ def tied(one: float, other: float) -> bool:
 
 
 def _noise(figures: Iterable[float]) -> float:
-    """How far rounding may part such figures. Those of a user's metric may all be tiny."""
+    """Return how far rounding may part such values. Those of a user's metric may all be tiny."""
     return max(FINEST, ROUNDING * min(1.0, max(map(abs, figures))))
 
 
 def rounded(figure: float) -> float:
-    """For sorting, so that rounding decides no order."""
+    """Round a value for sorting, so that rounding decides no order."""
     return float(f"{round(figure, 12):.8g}")
 
 
 def simultaneous(picked: Sequence[Pair], among: int) -> list[Difference | None]:
-    """For pairs that were picked from so many by their results.
+    """Test pairs that were picked from `among` pairs by their results.
 
     Bonferroni's intervals hold for all the pairs at once, and so for any, however it was picked.
     """
@@ -83,7 +83,7 @@ def simultaneous(picked: Sequence[Pair], among: int) -> list[Difference | None]:
 def in_families(
     pairs: Sequence[Pair], questions: Sequence[Hashable], margin: float | None
 ) -> list[Difference | None]:
-    """As `paired`, for each family of the pairs that answer one question."""
+    """Apply `paired` to each family of the pairs that answer one question."""
     families = defaultdict(list)
     for number, question in enumerate(questions):
         families[question].append(number)
@@ -96,7 +96,7 @@ def in_families(
 def paired(
     family: Sequence[Pair], margins: Sequence[float | None] = (), size: int = 0
 ) -> list[Difference | None]:
-    """For each pair, the first minus the second, on the seeds that both have; None if there are none.
+    """Test each pair's first minus its second, on the seeds that both have; None if there are none.
 
     The p-values are Holm-corrected for `size` tests, by default for those that are made. Intervals are not.
     """
@@ -125,7 +125,7 @@ def paired(
 
 
 def _tests(pairs: Sequence[Pair], level: float) -> list[Difference | None]:
-    """Without any correction. An interval misses with probability `level`."""
+    """Test each pair without any correction. An interval misses with probability `level`."""
     found: list[Difference | None] = []
     testable = defaultdict(list)
     for number, (one, other) in enumerate(pairs):
@@ -147,7 +147,7 @@ def _tests(pairs: Sequence[Pair], level: float) -> list[Difference | None]:
 
 
 def two_one_sided(diff: Array, std: Array, n: int, margin: float) -> Array:
-    """Schuirmann's p for "the difference is the margin or more, either way": that of the nearer end."""
+    """Return Schuirmann's p, that of the nearer end, for a difference of at least the margin either way."""
     from scipy.special import stdtr
 
     p: Array = stdtr(n - 1, (abs(diff) - margin) / std * n**0.5)
@@ -155,7 +155,7 @@ def two_one_sided(diff: Array, std: Array, n: int, margin: float) -> Array:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's correction: of m values, the k-th smallest counts m - k + 1 times, and their order is kept."""
+    """Apply Holm's correction: of m values, the k-th smallest counts m - k + 1 times. Their order stays."""
     p = np.asarray(p_values)
     order = p.argsort()
     p[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)

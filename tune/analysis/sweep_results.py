@@ -79,12 +79,12 @@ class SweepResults:
 
     @property
     def subject(self) -> str:
-        """For the start of a message."""
+        """The sweep's name, for the start of a message."""
         names = " and ".join(repr(each.name) for each in self.sources)
         return f"The {'table of' if self.sources[1:] else 'sweep'} {names}"
 
     def choosing(self, text: str | None) -> Self:
-        """With the metrics of `--metrics`: names between commas, or `all`."""
+        """Return a copy with the metrics of `--metrics`: names between commas, or `all`."""
         if text is None:
             return self
         known = {name: [m for m in self.metrics if m.name == name] for name in _names(self.metrics)}
@@ -99,7 +99,7 @@ class SweepResults:
 
     @property
     def shown(self) -> list[Metric]:
-        """Those of displayed tables."""
+        """The metrics of displayed tables."""
         return list(self.chosen) or [each for each in self.metrics if each.shown]
 
     @cached_property
@@ -112,7 +112,7 @@ class SweepResults:
 
     @cached_property
     def primary(self) -> pd.DataFrame:
-        """All of them, whatever metrics are chosen, since they are corrected together."""
+        """All primary comparisons, whatever metrics are chosen, since they are corrected together."""
         return to_frame(list(primary.comparisons(self.cells, self.manifest)), primary.COLUMNS)
 
     @cached_property
@@ -147,7 +147,10 @@ def read_results(store: Store, name: str) -> SweepResults:
 
 
 def read_tables(store: Store, names: str | Iterable[str]) -> SweepResults:
-    """Any name may be that of an earlier version. A list of names gives a table with the column `sweep`."""
+    """Read the results of one sweep or several.
+
+    Any name may be that of an earlier version. A list of names gives a table with the column `sweep`.
+    """
     if isinstance(names, str) or not isinstance(names, Iterable):
         version = find_version(store, names)
         return _tabulate(
@@ -158,7 +161,7 @@ def read_tables(store: Store, names: str | Iterable[str]) -> SweepResults:
 
 
 def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Results) -> SweepResults:
-    """`known` holds results that need not be read again."""
+    """Make the sweep's tables. `known` holds results that need not be read again."""
     overlap = Overlap(cancelled=cancelled_cells(folder))
     return _tabulate([Version(store, folder.path.name)], manifest, known, overlap)
 
@@ -260,7 +263,10 @@ def _tabulate(
 
 
 def _metrics(manifest: Manifest, results: Results) -> dict[str, dict[str, Metric]]:
-    """Each protocol's by name. The built-in ones have the same, and of two statements the earlier holds."""
+    """Return each protocol's metrics by name.
+
+    The built-in ones have the same, and of two statements the earlier holds.
+    """
     stated: dict[str, dict[str, int]] = {}
     figures = defaultdict[str | None, dict[str, Any]](dict)
     for cell in manifest.cells:
@@ -283,7 +289,7 @@ def average_columns(figures: Iterable[str]) -> list[str]:
 
 
 def _points(history: History) -> list[Row]:
-    """What the search saw of each point, which is no test figure."""
+    """Return what the search saw of each point, which is no test figure."""
     front = set(history.front)
     return [
         {
@@ -338,7 +344,7 @@ def _trial(result: StoredResult, error_column: str) -> Row:
 
 
 def _notes(cell: CellEntry, results: Results, sources: list[StoredResult], across: list[str]) -> list[str]:
-    """What a reader must know before trusting the cell's figures. `across` is what its rivals mix."""
+    """Return what a reader must know before trusting the cell's figures. `across` is what its rivals mix."""
     notes = []
     statuses = (results[trial.trial_id].status for trial in cell.trials)
     if short := Counter(status for status in statuses if status != "done"):
@@ -355,7 +361,10 @@ def _notes(cell: CellEntry, results: Results, sources: list[StoredResult], acros
 
 
 def _averages(done: list[StoredResult]) -> Row:
-    """A metric that some seed lacks has no mean: the mean of the rest would be biased."""
+    """Return each metric's mean and standard deviation.
+
+    A metric that some seed lacks has no mean: the mean of the rest would be biased.
+    """
     row: Row = {}
     for name in done[0].metrics if done else ():
         values = [value for result in done if (value := result.metrics.get(name)) is not None]
@@ -367,7 +376,7 @@ def _averages(done: list[StoredResult]) -> Row:
 
 
 def _mark_best(cells: list[CellResults], summary: list[Row]) -> None:
-    """The best of the complete cells that face one problem, if several do. Ties share it."""
+    """Mark the best of the complete cells that face one problem, if several do. Ties share it."""
     problems = defaultdict(list)
     for cell in cells:
         problems[cell.problem].append(cell)
@@ -384,7 +393,7 @@ def _add_comparisons(
     metrics: list[Metric],
     overlap: Overlap,
 ) -> dict[str, Any]:
-    """With the baseline and with the published figures. Returns the columns of those, if any apply."""
+    """Compare with the baseline and with the published results. Return the columns of those, if any apply."""
     if manifest.baseline:
         differences = baseline.differences(cells, manifest, metrics, overlap.baselines)
         for row, difference in zip(summary, differences, strict=True):

@@ -91,7 +91,7 @@ def show(
 
 
 def _spelt(name: str) -> str:
-    """A mapping of a name and options is written as in a sweep file."""
+    """Format a data set's name. A mapping of a name and options is written as in a sweep file."""
     from seqml.config.data_options import format_names
     from tune.spec.yaml_text import parse
 

@@ -78,7 +78,10 @@ def _waiting() -> None:
 
 
 def _refuse_submitted(version: "Version") -> None:
-    """The service counts a sweep as running before and between its jobs too, when nobody holds its lock."""
+    """Refuse a sweep that the service is running.
+
+    The service counts a sweep as running before and between its jobs too, when nobody holds its lock.
+    """
     from tune.service.submission_file import Submission
     from tune.storage import files
 

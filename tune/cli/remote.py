@@ -96,7 +96,7 @@ def logs(
 
 
 def _served(client: "Client", name: str, follow: bool) -> Iterator[str]:
-    """A sweep wins over a trial whose id begins with its name."""
+    """Yield a log from the server. A sweep wins over a trial whose id begins with its name."""
     from tune.records.manifest import TRIAL_ID
 
     if not TRIAL_ID.fullmatch(name) or name in (each.name for each in client.statuses()):
@@ -120,7 +120,7 @@ def _stored(out: Path, name: str) -> Iterator[str]:
 
 
 def _served_or_stored(out: Path, name: str) -> Iterator[str]:
-    """From the user's own server if that has anything, and else from the store."""
+    """Yield the log from the user's own server if that has anything, and else from the store."""
     from tune.service.client import Unreachable
 
     refusal = None
@@ -185,7 +185,7 @@ def _cancel_stored(out: Path, name: str, cell: int | None) -> "Status":
 
 
 def chosen_client(context: typer.Context, server: str | None) -> "Client | None":
-    """None means the store. A typed --out wins over SEQML_SERVER."""
+    """Return the server's client, or None for the store. A typed --out wins over SEQML_SERVER."""
     if typed(context, "out") and typed(context, "server"):
         raise InputError("Give --server or --out, not both.")
     return tune.connect(server) if server and not typed(context, "out") else None

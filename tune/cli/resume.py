@@ -83,7 +83,10 @@ def _run(
     dry_run: bool,
     estimate: bool,
 ) -> None:
-    """`data` replaces the data folder of the last run if the user `insists`, or if that has gone."""
+    """Resume the sweep here.
+
+    `data` replaces the data folder of the last run if `data_given`, or if that has gone.
+    """
     from seqml.plugins.assets import Lookup
     from tune.planning.plan import make_plan
     from tune.service.submission_file import latest_sweep

@@ -16,7 +16,7 @@ HANGUP_SECONDS = 2.0
 
 
 class Terminated(BaseException):
-    """The signal of this number arrived."""
+    """A signal's arrival. The argument is its number."""
 
 
 def _terminate(number: int, _frame: object) -> None:
@@ -37,7 +37,7 @@ def interruptible(message: str) -> Iterator[None]:
 
 @contextmanager
 def pausable() -> Iterator[None]:
-    """SIGUSR1 pauses the sweep, which then unwinds `interruptible`."""
+    """Let SIGUSR1 pause the sweep, which then unwinds `interruptible`."""
     previous = signal.signal(signal.SIGUSR1, lambda *_: pause.requested.set())
     try:
         yield

@@ -76,7 +76,7 @@ def carry_out(plan: "Plan", store: "Store", launch: "Launch", dry_run: bool, est
 
 @pausable()
 def _run(plan: "Plan", store: "Store", launch: "Launch") -> bool:
-    """Whether every trial is done."""
+    """Run the sweep, print its table, and return whether every trial is done."""
     from rich.console import Console
 
     from tune.execution.controller import run_sweep

@@ -90,7 +90,10 @@ def _train_cell(
     device: str | None,
     threads: int | None,
 ) -> Result:
-    """An argument that begins with a section of the file, as trial.steps=5 does, is an override."""
+    """Train one cell of a sweep file.
+
+    An argument that begins with a section of the file, as trial.steps=5 does, is an override.
+    """
     from tune.planning.choice import choose
     from tune.spec.overrides import SECTIONS, read_pairs
     from tune.spec.sweep_file import open_sweep
@@ -115,7 +118,7 @@ def _train_cell(
 
 @contextmanager
 def _explained(code: Callable[[], UserCode | None]) -> Iterator[None]:
-    """Ends the command on a trial's error, with the user's own line first."""
+    """End the command on a trial's error, with the user's own line first."""
     try:
         yield
     except BdbQuit:
@@ -153,7 +156,10 @@ def _tables(result: Result) -> list[Table]:
 
 
 def _matrix(result: Result) -> Table:
-    """Row t is after learning domain t. Columns are numbered as the rows are, to keep them narrow."""
+    """Make the table of the accuracy matrix.
+
+    Row t is after learning domain t. Columns are numbered as the rows are, to keep them narrow.
+    """
     domains = result.config["domains"]
     rows = [
         [str(len(row)), printable(domains[len(row) - 1]), *map(_figure, row)]
@@ -263,7 +269,7 @@ def _say(heading: str, lines: list[str]) -> None:
 
 @contextmanager
 def trial_bar() -> Iterator[Callable[[float], None]]:
-    """A bar from the first report on, so that it does not cross a download's. Without a terminal, lines.
+    """Show a bar from the first report on, so that it does not cross a download's. Without a terminal, lines.
 
     It ends for good when a debugger starts, whose prompt it would draw over.
     """

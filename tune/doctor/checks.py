@@ -108,7 +108,7 @@ def _verdict(card: dict[str, Any], cpu: dict[str, Any], error: str | None) -> tu
 def _ask(
     questions: dict[str, list[Any]], fast: bool = False, seconds: int = LIMIT_SECONDS
 ) -> tuple[dict[str, Any], str | None]:
-    """A new process's answers, and what ended it if it did not give them all."""
+    """Return a new process's answers, and what ended it if it did not give them all."""
     command = [sys.executable, "-P", "-m", "tune.doctor.child", json.dumps(list(questions.values()))]
     variables = os.environ | {"SEQML_FAST_GPU": str(int(fast)), "PYTHONPATH": os.pathsep.join(sys.path)}
     try:
@@ -125,7 +125,7 @@ def _ask(
 
 
 def _ending(code: int, errors: str) -> str:
-    """Of a traceback, the last frame and the message."""
+    """Describe how the process ended, with its traceback's last frame and message."""
     how = (
         f"the process was ended by a signal: {signal.strsignal(-code)}" if code < 0 else "it raised an error"
     )

@@ -32,7 +32,7 @@ def build() -> str:
 
 
 def cards() -> dict[str, str]:
-    """Each one's kind. Under a driver that is too old they are counted, and cannot be described."""
+    """Return each GPU's kind. Under a driver that is too old they are counted, and cannot be described."""
     kinds = {f"cuda:{number}": "a GPU" for number in range(torch.cuda.device_count())}
     for device in kinds if torch.cuda.is_available() else ():
         card = torch.cuda.get_device_properties(device)
@@ -80,7 +80,7 @@ def sweep() -> str:
 
 
 def _noisy_pictures(config: Any) -> dict[str, Dataset]:
-    """A random picture for each class, with other noise in each copy."""
+    """Return a random picture for each class, with other noise in each copy."""
     rng, classes, count = np.random.default_rng(0), 2 * config.ways, config.shots + config.queries
 
     def split(name: str) -> Split:

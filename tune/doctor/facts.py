@@ -81,7 +81,7 @@ def _folder(path: Path) -> str:
 
 
 def _driver() -> str:
-    """It lists the cards that torch cannot see, too."""
+    """Return the output of nvidia-smi, which lists the cards that torch cannot see, too."""
     if not shutil.which("nvidia-smi"):
         return "there is no nvidia-smi"
     query = "--query-gpu=driver_version,name,memory.total,memory.used,compute_mode"

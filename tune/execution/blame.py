@@ -9,7 +9,7 @@ _PLACE = re.compile(r"^\S+\.py:\d+ in \S+: ")
 
 
 def blamed(error: str, traceback: str, code: UserCode | None) -> tuple[str, str]:
-    """The error after the innermost line of `code` that led to it, and the traceback with that code's text.
+    """Prefix the error with the innermost line of `code` that led to it, and quote `code` in the traceback.
 
     A worker may lack the file, or see a later version of it than the snapshot that it ran.
     """

@@ -29,7 +29,7 @@ WRITING_SHARE = 0.05
 
 
 class Recorder:
-    """Keeps the manifest abreast of the results that arrive, and of the points that searches propose."""
+    """A writer that updates the manifest as results arrive and searches propose points."""
 
     def __init__(self, pending: Pending, folder: SweepFolder) -> None:
         self._pending = pending
@@ -106,7 +106,10 @@ def _remove_stages(store: Store, manifest: Manifest) -> None:
 
 
 def _report_so_far(sweep: SweepResults, stop: BaseException) -> None:
-    """A further signal ends it, and no fault of its own hides why the sweep stopped."""
+    """Write a report of an unfinished sweep.
+
+    A further signal ends it, and no fault of its own hides why the sweep stopped.
+    """
     if isinstance(stop, KeyboardInterrupt):
         with suppress(OSError):
             print("Writing a report of what there is. Press Ctrl-C again to skip it.", file=sys.stderr)

@@ -14,7 +14,7 @@ def describe(plan: Plan, store: Store, launch: Launch) -> Iterator[str]:
 
 
 def lines_of(pending: Pending) -> Iterator[str]:
-    """A line for each cell, and then those about the whole sweep."""
+    """Yield a line for each cell, and then those about the whole sweep."""
     plan, unknown = pending.plan, 0
     for number, (cell, jobs) in enumerate(zip(plan.cells, plan.trials, strict=True)):
         later = 0

@@ -14,9 +14,10 @@ LARGEST_SAMPLE = 20
 
 
 class FailFast:
-    """At the first failure it picks a sample: jobs with a setting or seed that has not been tried yet.
+    """The rule for stopping early.
 
-    The sweep stops when they and the trials then running have all failed in the same way.
+    At the first failure it picks a sample: jobs with a setting or seed that has not been tried yet. The sweep
+    stops when they and the trials then running have all failed in the same way.
     """
 
     def __init__(self) -> None:
@@ -35,7 +36,7 @@ class FailFast:
     def ended(
         self, job: Job, record: StoredResult, running: Iterable[Job], queue: Iterable[Job]
     ) -> list[Job]:
-        """Note a result. Returns the jobs of the queue that should run next."""
+        """Note a result. Return the jobs of the queue that should run next."""
         error = record.error or ""
         if record.status != "failed" or (self.failures and _kind(error) != _kind(self.error)):
             self.rule_out()
@@ -52,12 +53,12 @@ class FailFast:
 
 
 def _kind(error: str) -> str:
-    """Errors are alike if they differ only in sizes, steps, addresses and the user's line that met them."""
+    """Reduce an error to its kind, without sizes, steps, addresses and the user's line that met them."""
     return re.sub(r"0x[0-9a-f]+|\d+", "", without_place(error))
 
 
 def _fair_sample(tried: list[Job], queue: Iterable[Job]) -> list[Job]:
-    """Jobs that bring something new; where too many do, the keys with the fewest values come first."""
+    """Return jobs that bring something new; where too many do, the keys with the fewest values come first."""
     seed = tried[0].seed
 
     def traits(job: Job) -> list[tuple[str, str]]:

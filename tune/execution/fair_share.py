@@ -13,10 +13,10 @@ ROUNDING = 1e-6
 
 
 def deal(claims: Sequence[Claim], cpus: float, gpus: float) -> list[int]:
-    """How many workers each claim gets, by dominant resource fairness. Ties go to the earlier claim.
+    """Return how many workers each claim gets, by dominant resource fairness. Ties go to the earlier claim.
 
-    The next worker always goes to the sweep whose largest share of the CPUs or of the GPUs is smallest.
-    While any claim is urgent, no other gets a GPU: the parts of one card have to come free together.
+    The next worker always goes to the sweep whose largest share of the CPUs or of the GPUs is smallest. While
+    any claim is urgent, no other gets a GPU: the parts of one card have to come free together.
     """
     dealt = [0] * len(claims)
     free_cpus, free_gpus = cpus + ROUNDING, gpus + ROUNDING

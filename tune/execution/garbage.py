@@ -9,7 +9,7 @@ from functools import cache
 
 @cache
 def collect_less() -> None:
-    """Search old objects seldom, and not at exit: that takes a fifth of a short command's time.
+    """Collect old objects seldom, and not at exit: that takes a fifth of a short command's time.
 
     Young objects are searched as often as ever, so cycles that hold tensors do not pile up.
     """

@@ -7,10 +7,11 @@ BRIEFLY = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
 
 
 def limit_spinning() -> None:
-    """Call this before torch loads, which is when OpenMP reads it. A user's own choice stands.
+    """Make waiting threads spin only briefly.
 
-    By default a waiting thread spins for milliseconds. On busy cores, it thereby keeps the thread that it
-    waits for from running.
+    Call this before torch loads, which is when OpenMP reads it. A user's own choice stands. By default a
+    waiting thread spins for milliseconds. On busy cores, it thereby keeps the thread that it waits for from
+    running.
     """
     if not os.environ.keys() & {"OMP_WAIT_POLICY", *BRIEFLY}:
         os.environ.update(BRIEFLY)

@@ -23,7 +23,10 @@ MOST_REASONS = 10
 
 
 class Pending:
-    """Takes each search as far as stored results lead it, and then further as jobs end. It writes nothing."""
+    """The jobs that a plan has left.
+
+    It takes each search as far as stored results lead it, and then further as jobs end. It writes nothing.
+    """
 
     def __init__(self, plan: Plan, store: Store, stale: str | None, fresh: bool = False) -> None:
         if stale not in (None, "reuse", "rerun"):
@@ -85,30 +88,30 @@ class Pending:
         self.new_pins()
 
     def release(self) -> list[Job]:
-        """The jobs that can run now and were not released before."""
+        """Return the jobs that can run now and were not released before."""
         jobs, self._ready = self._aside + self._ready, []
         self._aside = [job for job in jobs if not self.needs(job)]
         return [job for job in jobs if self.needs(job)]
 
     def needs(self, job: Job) -> bool:
-        """Whether a cell that is not cancelled has asked for it."""
+        """Return whether a cell that is not cancelled has asked for it."""
         return not self.cancelled.issuperset(self._askers[job.trial_id])
 
     def take_back(self, jobs: Iterable[Job]) -> None:
-        """Released jobs that will not end. Each is released again when a cell needs it."""
+        """Defer released jobs that will not end. Each is released again when a cell needs it."""
         self._aside += jobs
 
     def cancel(self, cells: frozenset[int]) -> None:
-        """These cells and no others: a search that is no longer among them goes on."""
+        """Cancel these cells and no others: a search that is no longer among them goes on."""
         resumed, self.cancelled = self.cancelled - cells, cells
         self._advance([self.searches[number] for number in sorted(resumed & self.searches.keys())])
 
     def later(self) -> int:
-        """At most how many more will be released. It is 0 once every released job has ended."""
+        """Return at most how many more will be released. It is 0 once every released job has ended."""
         return self._later - sum(self.searches[n].later() for n in self.cancelled if n in self.searches)
 
     def look_again(self, job: Job) -> Found:
-        """Another sweep may have run it meanwhile."""
+        """Look the job up again, since another sweep may have run it meanwhile."""
         return look_up(
             self._store.trial(job.trial_id), job, None, self._needs, accept_stale=self._policy == "reuse"
         )
@@ -118,12 +121,12 @@ class Pending:
         self._advance(self._waiting.pop(job.trial_id, []))
 
     def new_pins(self) -> dict[str, str]:
-        """Those since it was last asked."""
+        """Return the pins since the last call."""
         pins, self._new_pins = self._new_pins, {}
         return pins
 
     def staleness(self) -> str | None:
-        """What the user has to decide, if anything."""
+        """Return what the user has to decide, if anything."""
         if not self.stale or self._policy:
             return None
         reasons = [f"  {count(n, 'trial')}: {why}" for why, n in self._reasons.most_common(MOST_REASONS)]
@@ -136,7 +139,7 @@ class Pending:
         )
 
     def notes(self) -> Iterator[str]:
-        """What the user should know before anything runs."""
+        """Yield what the user should know before anything runs."""
         yield from self._data_notes()
         if self._goes_on_fresh:
             yield "This goes on with an unfinished run with --fresh, and uses nothing stored before that"
@@ -147,7 +150,7 @@ class Pending:
             )
 
     def _data_notes(self) -> Iterator[str]:
-        """What is amiss with the data, and which of it is no longer what the sweep last ran on."""
+        """Yield what is amiss with the data, and which of it is no longer what the sweep last ran on."""
         yield from (
             f"{name}: {caution}" for name, own in self.plan.data().items() for caution in own.cautions
         )
@@ -176,7 +179,10 @@ class Pending:
         return self.wanted - len(self._aside) + self.later()
 
     def headline(self, seeds: str = "", unchecked: int = 0) -> str:
-        """`unchecked` counts the trials of cells that lack their data."""
+        """Return a line that counts the cells and trials.
+
+        `unchecked` counts the trials of cells that lack their data.
+        """
         bound = "up to " if self._later else ""
         parts = [
             count(len(self.plan.cells), "cell"),
@@ -188,7 +194,7 @@ class Pending:
         return f"{self.plan.file.name}: {', '.join(filter(None, parts))}"
 
     def known(self) -> int:
-        """How many distinct trials the sweep has asked for so far."""
+        """Return how many distinct trials the sweep has asked for so far."""
         return len(self._asked)
 
     def name(self, job: Job) -> str:
@@ -198,7 +204,10 @@ class Pending:
         return " ".join(filter(None, [str(cell), point, f"seed={job.seed}"]))
 
     def manifest(self) -> Manifest:
-        """A trial that is to run again keeps its pin until it has, and so does a point that is ahead."""
+        """Build the manifest.
+
+        A trial that is to run again keeps its pin until it has, and so does a point that is ahead.
+        """
         plan, file = self.plan, self.plan.file
         cells = [
             self.searches[number].entry()

@@ -18,7 +18,7 @@ from tune.storage.result_file import WEIGHTS, ResultFile, attachments
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each difference is a line of text."""
+    """The differences between two results, each as a line of text."""
 
     result: list[str]
     provenance: list[str]
@@ -34,7 +34,7 @@ def recompute(
     threads: int | None,
     progress: Callable[[float], None],
 ) -> Result:
-    """On the stored trial's kind of device and number of threads, unless others are given."""
+    """Run the trial again, by default on the stored trial's kind of device and number of threads."""
     datasets = {name: config.load_dataset(name, data) for name in config.datasets}
     config.fitted(datasets)  # to refuse data that cannot supply it
 
@@ -52,7 +52,7 @@ def recompute(
 
 
 def compare(stored: ResultFile, result: Result) -> Comparison:
-    """Bit for bit, in everything but the time taken."""
+    """Compare the results bit for bit, in everything but the time taken."""
     outcome = {"status": result.status, "error": result.error}
     differences = list(_differences({key: getattr(stored, key) for key in outcome}, outcome))
     absent: list[str] = []
@@ -82,7 +82,7 @@ def compare(stored: ResultFile, result: Result) -> Comparison:
 
 
 def _comes_again(weights: bytes, result: Result) -> bool:
-    """Whether the result has each of these tensors. Of a method's own, it need not keep all."""
+    """Return whether the result has each of these tensors. Of a method's own, it need not keep all."""
     with suppress(SafetensorError):
         files = filter(None, [result.weights, result.frozen_weights])
         now = {name: tensor for file in files for name, tensor in deserialize(file)}

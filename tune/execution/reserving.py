@@ -11,13 +11,19 @@ from tune.storage.sweep_folder import SweepFolder
 
 
 def reserve_from_now(pending: Pending, store: Store, folder: SweepFolder) -> None:
-    """Under the store's lock, which has been held since `pending` began to look at results."""
+    """Reserve the paths of every job, now and later.
+
+    The caller has held the store's lock since `pending` began to look at results.
+    """
     reserve_only(folder, _paths(pending, store, pending.jobs.values()))
     pending.reserve = lambda job: reserve(store, folder, _paths(pending, store, [job]))
 
 
 def reserve_what_is_left(pending: Pending, store: Store, folder: SweepFolder) -> None:
-    """Once the manifest is written. A search that is not over may go on from any of its trials."""
+    """Keep only the unfinished jobs reserved, once the manifest is written.
+
+    A search that is not over may go on from any of its trials.
+    """
     searching = any(search.later() for search in pending.searches.values())
     finished = {each.trial_id for each in pending.results.values() if each.status != "failed"}
     left = [job for job in pending.jobs.values() if job.trial_id not in finished]
@@ -26,7 +32,10 @@ def reserve_what_is_left(pending: Pending, store: Store, folder: SweepFolder) ->
 
 
 def _paths(pending: Pending, store: Store, jobs: Iterable[Job]) -> Iterator[str]:
-    """A reserved trial keeps all that its stored results name, so only the others need more."""
+    """Yield the paths to reserve.
+
+    A reserved trial keeps all that its stored results name, so only the others need more.
+    """
     for job in jobs:
         yield f"trials/{job.trial_id}"
         if (result := pending.results.get(job.trial_id)) is None or result.status == "failed":

@@ -44,7 +44,10 @@ class Requirements:
 def look_up(
     folder: TrialFolder, job: Job, pin: str | None, needs: Requirements, *, accept_stale: bool
 ) -> Found:
-    """The pinned result comes first, then those of this code, and among them the latest."""
+    """Find a stored result that the job may use.
+
+    The pinned result comes first, then those of this code, and among them the latest.
+    """
     results = list(_trusted(folder, pin, needs.fresh))
     found = Found(failed=any(file.status == "failed" for file in results))
     finished = [
@@ -66,7 +69,10 @@ def look_up(
 
 
 def _trusted(folder: TrialFolder, pin: str | None, fresh: str | None) -> Iterator[ResultFile]:
-    """What a fresh run has superseded serves only the sweeps that report it already."""
+    """Yield the results that a sweep may trust.
+
+    What a fresh run has superseded serves only the sweeps that report it already.
+    """
     distrusted = False
     for file in folder.results():
         mark = file.provenance.get("fresh")
@@ -85,7 +91,10 @@ def _fault(file: ResultFile, job: Job) -> str | None:
 
 
 def _other_setting(stored: Mapping[str, Any], job: Job) -> str | None:
-    """An id leaves defaults out, so it cannot show that one has changed. A new key's default is harmless."""
+    """Describe a stored setting that is not the job's.
+
+    An id leaves defaults out, so it cannot show that one has changed. A new key's default is harmless.
+    """
     for key, wanted in (job.config.flat() | {"seed": job.seed}).items():
         if (
             key not in (*_IN_THE_FINGERPRINT, *job.config.plugins.spellings)

@@ -55,7 +55,10 @@ class StageCache:
         return best
 
     def started(self, job: Job, *, searching: bool) -> None:
-        """While a sweep is `searching`, a point may come to need more steps than this job takes."""
+        """Decide which stages the job is to save.
+
+        While a sweep is `searching`, a point may come to need more steps than this job takes.
+        """
         self._wanted[job.trial_id], self._coming[job.trial_id] = wanted, coming = set(), set()
         self._files.discard_distrusted(job.config, job.seed, job.datasets)
         for place in self._places[job.trial_id]:

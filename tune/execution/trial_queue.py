@@ -54,7 +54,7 @@ def run_pending(
     progress: Progress,
     launch: Launch,
 ) -> None:
-    """Ray starts only if there is a trial for it."""
+    """Run the pending trials. Ray starts only if there is a trial for it."""
     if not launch.keeps_cancelled:
         take_up_cells(folder)
     tensorboard = TensorBoard(store, folder, pending.name)
@@ -126,7 +126,7 @@ class TrialQueue:
             self._locks.pop(trial_id).release()
 
     def wait_for_work(self) -> bool:
-        """Whether a runner is needed: other sweeps may be running all that is left."""
+        """Return whether a runner is needed: other sweeps may be running all that is left."""
         while self._waiting and not self._claim_first():
             if self._waiting:
                 self._progress.waiting()

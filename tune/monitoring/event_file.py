@@ -18,7 +18,7 @@ PREFIX = "events.out.tfevents."
 
 class EventFile:
     def __init__(self, folder: Path) -> None:
-        """Goes on with the file in the folder, if it has one."""
+        """Go on with the file in the folder, if it has one."""
         self._folder = folder
         self._path = max(folder.glob(f"{PREFIX}*"), default=None)
         self._events: list[tuple[int, bytes]] = []
@@ -43,7 +43,7 @@ class EventFile:
         self._write([*self._events, *_events(point for point in points if point["total_step"] > last)])
 
     def set(self, points: Iterable[Point]) -> None:
-        """Make it hold these and no others."""
+        """Replace the file's points with these."""
         self._write(list(_events(points)))
 
     def _write(self, events: list[tuple[int, bytes]]) -> None:
@@ -71,14 +71,14 @@ def _events(points: Iterable[Point]) -> Iterator[tuple[int, bytes]]:
 
 
 def _record(content: bytes) -> bytes:
-    """As tensorboardX's RecordWriter frames it, which cannot append."""
+    """Frame an event as does tensorboardX's RecordWriter, which cannot append."""
     parts = (len(content).to_bytes(8, "little"), content)
     return b"".join(part + _library()[1](part).to_bytes(4, "little") for part in parts)
 
 
 @cache
 def _library() -> tuple[Any, Any]:
-    """tensorboardX's Event and checksum, without running the package's __init__, which loads torch."""
+    """Load tensorboardX's Event and checksum, without running the package's __init__, which loads torch."""
     spec = None if LIBRARY in sys.modules else find_spec(LIBRARY)
     if spec:
         sys.modules[LIBRARY] = module_from_spec(spec)

@@ -24,7 +24,10 @@ _LOCK = "status.lock"
 
 class Heartbeat:
     def __init__(self, folder: SweepFolder, state: Callable[[], dict[str, Any]] = dict) -> None:
-        """`state` gives the running trials and the time left. It is called from another thread."""
+        """Prepare the heartbeat.
+
+        `state` gives the running trials and the time left. It is called from another thread.
+        """
         self._folder, self._state = folder, state
         self._claim: Claim | None = None
         self._who: dict[str, Any] = {"pid": os.getpid(), "host": socket.gethostname(), "started": time.time()}
@@ -47,7 +50,10 @@ class Heartbeat:
         self._stack.close()
 
     def claim(self, claim: Claim) -> list[Claim]:
-        """Post it. Gives the claims of the store's running sweeps on that cluster, the oldest first."""
+        """Post the claim.
+
+        Return the claims of the store's running sweeps on that cluster, the oldest first.
+        """
         self._claim = claim
         found = [(self._who["started"], self._folder.path.name, claim)]
         for path in self._folder.path.parent.glob(f"*/{HEARTBEAT}"):
@@ -71,7 +77,7 @@ class Heartbeat:
 
 
 def read_heartbeat(folder: SweepFolder) -> dict[str, Any] | None:
-    """What the sweep's controller has posted: None if there is none, and empty if it has not posted yet."""
+    """Return the controller's heartbeat: None without a controller, and empty until it has posted."""
     try:
         with (folder.path / _LOCK).open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

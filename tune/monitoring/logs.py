@@ -16,7 +16,7 @@ class NoTrial(InputError):
 
 
 def trial_log(store: Store, given: str) -> str:
-    """Of the trial whose id is, or begins with, `given`. It need not have ended."""
+    """Return the log of the trial whose id is, or begins with, `given`. It need not have ended."""
     found = sorted(path.name for path in store.trials.glob(f"{check_trial_id(given)}*"))
     if not found:
         raise NoTrial(f"The store has no trial {given}.")
@@ -26,14 +26,14 @@ def trial_log(store: Store, given: str) -> str:
 
 
 def sweep_log(store: Store, name: str) -> Iterator[str]:
-    """Each trial that has printed or failed, under a heading."""
+    """Yield each trial that has printed or failed, under a heading."""
     for trial_id, title in trial_names(store.manifest(name)).items():
         if text := _log(store.trial(trial_id)):
             yield f"==> {trial_id} {printable(title)} <==\n{text}"
 
 
 def _log(folder: TrialFolder) -> str:
-    """What it printed and, if its latest result is a failure, the error and the traceback."""
+    """Return what it printed and, if its latest result is a failure, the error and the traceback."""
     parts = [folder.output()]
     if (result := next(folder.results(), None)) and result.status == "failed":
         parts += [f"[failed] {result.error}", result.traceback or ""]

@@ -31,14 +31,17 @@ class Expendable:
 
 
 def discard(stream: TextIO) -> None:
-    """Point it at the null device. Python would fail on its buffer at exit, and change the exit code."""
+    """Point the stream at the null device.
+
+    Python would fail on its buffer at exit, and change the exit code.
+    """
     with suppress(OSError), open(os.devnull, "wb") as null:  # noqa: PTH123
         os.dup2(null.fileno(), stream.fileno())
 
 
 @contextmanager
 def expendable(name: str) -> Iterator[None]:
-    """Within this, no failure of `sys.stdout` or `sys.stderr`, whichever is named, stops the work."""
+    """Ignore any failure to write to `sys.stdout` or `sys.stderr`, whichever is named."""
     stream = getattr(sys, name)
     guarded = stream and Expendable(stream)
     setattr(sys, name, guarded)

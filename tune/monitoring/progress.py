@@ -16,10 +16,10 @@ from tune.records.wording import QUIET_SECONDS, duration, printable
 
 class Workload(Protocol):
     def headline(self) -> str:
-        """How many cells and trials there are, and how many are stored."""
+        """Say how many cells and trials there are, and how many are stored."""
 
     def total(self) -> int:
-        """At most how many trials have to run. It falls when a search finds a point stored."""
+        """Return at most how many trials have to run. It falls when a search finds a point stored."""
 
     def name(self, job: Job) -> str: ...
 
@@ -92,7 +92,7 @@ class Progress:
             self.say(f"{line}: {record.error}" if record.error else line, "red")
 
     def state(self) -> dict[str, Any]:
-        """The running trials, and the time that the rest takes at the pace since the first one began."""
+        """Return the running trials, and the time left at the pace since the first one began."""
         left = None
         if self._started is not None and self._work > 0 and not self._sum("stalled"):
             ahead = max(0, self._total - self._ended - self._sum("fraction"))

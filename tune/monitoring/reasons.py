@@ -20,7 +20,7 @@ def failures(results: Iterable[StoredResult], names: Mapping[str, str]) -> list[
 
 
 def reasons(results: Iterable[StoredResult], names: Mapping[str, str]) -> list[Reason]:
-    """Failures first, and then the commonest."""
+    """Group the results by their error: failures first, and then the commonest."""
     groups: dict[str, dict[str, list[StoredResult]]] = {"failed": {}, "diverged": {}}
     for result in results:
         groups[result.status].setdefault(_kind(result.error or ""), []).append(result)
@@ -38,5 +38,5 @@ def reasons(results: Iterable[StoredResult], names: Mapping[str, str]) -> list[R
 
 @lru_cache(maxsize=10_000)
 def _kind(error: str) -> str:
-    """Errors are alike if they differ only in sizes, steps and addresses. A line of code is none of these."""
+    """Reduce an error to its kind, without sizes, steps and addresses. A line of code is none of these."""
     return re.sub(r"(\.py:\d+)|0x[0-9a-f]+|\d+", r"\1", error)

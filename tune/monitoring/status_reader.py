@@ -22,7 +22,7 @@ Version = tuple[int, int, int] | None
 
 
 def version(path: str | os.PathLike[str]) -> Version:
-    """Changes whenever the file is replaced or grows."""
+    """Return a stamp that changes whenever the file is replaced or grows."""
     try:
         found = os.stat(path)  # noqa: PTH116 (pathlib is twice as slow)
     except OSError:
@@ -128,7 +128,7 @@ class StatusReader:
 
 
 def each_status(names: Iterable[str], status: Callable[[str], Status]) -> list[Status]:
-    """One damaged sweep does not hide the others."""
+    """Return each sweep's status. One damaged sweep does not hide the others."""
     found = []
     for name in names:
         try:

@@ -20,7 +20,7 @@ LONGEST_NAME = 200
 
 
 def logged_points(folder: SweepFolder, trial_id: str) -> list[Point]:
-    """What a trial has logged so far. Of a point's place, only `total_step` is kept."""
+    """Return what a trial has logged so far. Of a point's place, only `total_step` is kept."""
     with suppress(OSError):
         for run in folder.path.glob(f"tensorboard/* seed=* {trial_id[:8]}"):
             return list(EventFile(run).points())
@@ -28,7 +28,10 @@ def logged_points(folder: SweepFolder, trial_id: str) -> list[Point]:
 
 
 class TensorBoard:
-    """The folder is only a view of the store, so no fault in writing it stops a sweep."""
+    """A sweep's tensorboard/ folder.
+
+    It is only a view of the store, so no fault in writing it stops a sweep.
+    """
 
     def __init__(self, store: Store, folder: SweepFolder, name: Callable[[Job], str]) -> None:
         self._store, self._path, self._name = store, folder.path / "tensorboard", name
@@ -41,7 +44,10 @@ class TensorBoard:
             self._running[job.trial_id].extend(new)
 
     def ended(self, job: Job, result: StoredResult) -> None:
-        """An empty file names the result that a run shows in full. A failed trial keeps what it has."""
+        """Complete the trial's run.
+
+        An empty file names the result that a run shows in full. A failed trial keeps what it has.
+        """
         file = self._running.pop(job.trial_id, None)
         with suppress(OSError, InputError):
             folder = self._path / self._run(job)

@@ -12,7 +12,7 @@ from tune.spec.origin import Origin, Place
 
 
 def culprit(message: str, settings: Mapping[str, Any]) -> str | None:
-    """The key that the message begins with, or else one that it names, or whose data set it names."""
+    """Return the key that the message begins with, or else one that it names, or whose data set it names."""
     words = [word.strip(".").removeprefix("search.space.") for word in re.findall(r"[\w.]+", message)]
     named = [word for word in words if word in settings]
     if named and named[0] == words[0]:
@@ -31,7 +31,7 @@ def _names_data(message: str, value: Any) -> bool:
 def in_cell(
     error: InputError, cell: str, settings: Mapping[str, Any], places: Mapping[str, Place], origin: Origin
 ) -> SweepError:
-    """The error with advice, the cell's name, and where the setting was written."""
+    """Return the error with advice, the cell's name, and where the setting was written."""
     lines, place = [str(error)], places.get("variant", ())
     if key := culprit(lines[0], dict.fromkeys(places.keys() - {"variant"}) | dict(settings)):
         place = places[key]
@@ -41,7 +41,10 @@ def in_cell(
 
 
 def _advice(key: str, value: Any, place: Place, quoted: bool) -> str:
-    """`quoted` says that the value was refused as a whole, rather than an item of it."""
+    """Say how to write the setting.
+
+    `quoted` says that the value was refused as a whole, rather than an item of it.
+    """
     if place[0] != "trial" and (place[0] != "variants" or len(place) != 3):
         return advice(key, value)
     name, grid = ".".join(place), ".".join([*place[:-1], "grid"] if place[0] == "variants" else ["grid"])
@@ -62,7 +65,7 @@ def _advice(key: str, value: Any, place: Place, quoted: bool) -> str:
 
 
 def advised(error: InputError, settings: Mapping[str, Any]) -> str:
-    """The message with advice for `seqml train`, which has no grid."""
+    """Return the message with advice for `seqml train`, which has no grid."""
     key = culprit(str(error), settings)
     value = settings[key] if key else None
     values = several(value) if isinstance(value, str) else None

@@ -102,7 +102,10 @@ def _combinations(options: dict[str, list[Any]]) -> Iterator[Values]:
 
 
 def _typed(key: str, dimension: Dimension, example: Any, sampler: str) -> Dimension:
-    """It is the setting that makes a range whole or continuous, not how its ends were typed."""
+    """Fit a range to its setting's type.
+
+    It is the setting that makes a range whole or continuous, not how its ends were typed.
+    """
     if not isinstance(dimension, Range):
         return dimension
     if type(example) is int:

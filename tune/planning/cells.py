@@ -69,7 +69,7 @@ class Cell:
         return [name for probe in self.probes for name in probe.datasets]
 
     def settings(self) -> dict[str, Any]:
-        """Those that all its trials share."""
+        """Return the settings that all its trials share."""
         if not self.search:
             return self.config.flat()
         first, *others = (probe.flat() for probe in self.probes)
@@ -77,7 +77,7 @@ class Cell:
         return {k: v for k, v in fixed.items() if all(k in other and other[k] == v for other in others)}
 
     def entry(self, trials: list[TrialEntry], search: SearchEntry | None = None) -> CellEntry:
-        """The cell in a manifest, which stores only the fields that are set."""
+        """Return the cell in a manifest, which stores only the fields that are set."""
         entry = CellEntry(
             variants=self.variants,
             axes=list(self.axes),
@@ -92,7 +92,7 @@ class Cell:
         return entry
 
     def size(self) -> int:
-        """At most how many trials it has."""
+        """Return at most how many trials it has."""
         if not self.search:
             return len(self.seeds)
         budget = self.search.budget
@@ -100,7 +100,7 @@ class Cell:
         return runs * len(self.seeds) + len(self.search.final_seeds)
 
     def rungs(self, points: int) -> list[Rung]:
-        """For a search of so many points. There are none without halving."""
+        """Return the rungs of a search of so many points. There are none without halving."""
         halving = self.search and self.search.halving
         return halving.rungs(self.config.flat()["steps"], points) if halving else []
 
@@ -120,7 +120,7 @@ Winners = list[tuple[str, Place, bool]]
 
 
 def expand(file: SweepFile) -> tuple[list[Cell], list[str]]:
-    """The cells in the file's order, and the keys that grids, variants and searches set in them."""
+    """Return the cells in the file's order, and the keys that grids, variants and searches set in them."""
     cells: dict[Hashable, Cell] = {}
     winners: dict[tuple[str, Place], bool] = {}  # whether the value applied in some cell
     for variant, axes in _blocks(file):
@@ -153,7 +153,7 @@ def expand(file: SweepFile) -> tuple[list[Cell], list[str]]:
 
 
 def _blocks(file: SweepFile) -> list[tuple[Variant, Axes]]:
-    """The sweep as products with fixed switches, in which an axis that does not apply keeps one value.
+    """Split the sweep into products with fixed switches, where an axis that does not apply keeps one value.
 
     So a method is not multiplied by the options of the others, and trials are counted without building them.
     """
@@ -199,7 +199,7 @@ def _check_count(trials: int) -> None:
 
 
 def _resolve(file: SweepFile, variant: Variant, choice: dict[Place, Any]) -> tuple[Cell, Winners]:
-    """A value from each axis, laid over the trial and under the variant and the search."""
+    """Resolve a cell: a value from each axis, laid over the trial and under the variant and the search."""
     settings, places = _layer(file, variant, choice)
     search = variant.search
     searched = {key: variant.search_places[key] for key in search.space} if search else {}
@@ -252,7 +252,7 @@ def _searcher_code(file: SweepFile, search: Search, places: dict[str, Place]) ->
 def _layer(
     file: SweepFile, variant: Variant, choice: dict[Place, Any]
 ) -> tuple[dict[str, Any], dict[str, Place]]:
-    """The winning value of each key, and where it stands in the file."""
+    """Return the winning value of each key, and where it stands in the file."""
     layers: list[Iterable[tuple[Place, Any]]] = [
         ((("trial", key), value) for key, value in file.trial.items()),
         (item for item in choice.items() if item[0][0] == "grid"),
@@ -287,7 +287,10 @@ def _check_override(file: SweepFile, place: Place, used: list[tuple[str, Place]]
 
 
 def _check_objectives(file: SweepFile, cells: Iterable[Cell]) -> None:
-    """Like a key, an objective is dropped where it does not apply, but has to apply somewhere."""
+    """Refuse an unused objective.
+
+    Like a key, an objective is dropped where it does not apply, but has to apply somewhere.
+    """
     used = {name: cell for cell in cells if cell.search for name in cell.search.maximize}
     for variant in file.variants:
         wanted = variant.search.maximize if variant.search and variant.search.space else ()

@@ -24,9 +24,10 @@ class _Seed(Settings):
 
 
 def choose(file: SweepFile, number: int | None, pairs: Mapping[str, Any], data: Any) -> tuple[Job, str]:
-    """The trial and its name. `pairs` may hold `variant`, `seed`, settings, and a searched point's values.
+    """Return the trial and its name.
 
-    Only the chosen cell's data is loaded.
+    `pairs` may hold `variant`, `seed`, settings, and a searched point's values. Only the chosen cell's data
+    is loaded.
     """
     cells = dict(enumerate(expand(file)[0]))
     wanted = flatten({key: value for key, value in pairs.items() if key != "seed"})
@@ -58,7 +59,7 @@ def choose(file: SweepFile, number: int | None, pairs: Mapping[str, Any], data: 
 
 
 def _space(cell: Cell) -> Iterable[str]:
-    """The keys in which the cell's trials differ."""
+    """Return the keys in which the cell's trials differ."""
     return [*cell.search.space, *["steps"] * bool(cell.search.halving)] if cell.search else ()
 
 

@@ -15,7 +15,7 @@ from tune.spec.sweep_file import SweepFile
 
 
 def plan_comparisons(file: SweepFile, cells: Sequence[Cell], varied: list[str]) -> list[PrimaryEntry]:
-    """The primary ones, each with its pairs of cells."""
+    """Return the primary comparisons, each with its pairs of cells."""
     with file.origin.locating():
         with at("margin"):
             for name in file.margin if isinstance(file.margin, dict) else ():

@@ -67,7 +67,7 @@ C = TypeVar("C", bound=SweptCell)
 
 
 def values_of(cells: Iterable[SweptCell]) -> dict[str, list[Hashable]]:
-    """Each key that takes several values among these cells, and the values, in the file's order."""
+    """Return each key that takes several values among these cells, and the values, in the file's order."""
     seen: dict[str, dict[Hashable, None]] = {}
     for cell in cells:
         for key, value in cell.swept.items():
@@ -76,7 +76,7 @@ def values_of(cells: Iterable[SweptCell]) -> dict[str, list[Hashable]]:
 
 
 class Matcher(Generic[C]):
-    """Finds the candidates that agree with a cell on every key that they share, but for `ignored`."""
+    """An index of the candidates that agree with a cell on every shared key, but for `ignored`."""
 
     def __init__(self, candidates: Iterable[C], ignored: Collection[str]) -> None:
         self._ignored = {*ignored, ORDER} if "domains" in ignored else set(ignored)
@@ -98,7 +98,7 @@ class Matcher(Generic[C]):
 
 
 def near(one: Any, other: Any) -> bool:
-    """Whether they are equal but for floating-point noise, as 1e-5 and 9.999999999999999e-06 are."""
+    """Return whether they are equal but for floating-point noise, as 1e-5 and 9.999999999999999e-06 are."""
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(near, one, other))
     if isinstance(one, float) and type(other) in (int, float) and abs(other) < 1e300:
@@ -107,7 +107,7 @@ def near(one: Any, other: Any) -> bool:
 
 
 def baselines_in(cells: Sequence[C], selector: Mapping[str, Any]) -> list[C]:
-    """The cells that have exactly these settings or, if there are none, have them but for noise."""
+    """Return the cells that have exactly these settings or, if there are none, have them but for noise."""
 
     def has(cell: C, key: str, value: Any, same: Callable[[Any, Any], bool]) -> bool:
         if key == "variant":
@@ -123,7 +123,7 @@ def baselines_in(cells: Sequence[C], selector: Mapping[str, Any]) -> list[C]:
 
 
 def baselines_for(cells: Sequence[C], selector: Mapping[str, Any]) -> dict[C, list[C]]:
-    """For each cell that is no baseline, the baselines that match it on every key that they share."""
+    """Map each cell that is no baseline to the baselines that match it on every key that they share."""
     baselines = dict.fromkeys(baselines_in(cells, selector))
     ignored = set(selector) - {"protocol"}
     if "variant" in selector:
@@ -148,7 +148,7 @@ def check_selector(cells: Sequence[C], selector: Mapping[str, Any], where: str) 
 def check_baseline(
     cells: Sequence[C], selector: Mapping[str, Any], where: str = "baseline", of: Collection[C] | None = None
 ) -> None:
-    """`of` has the cells that are measured from it, if not all are."""
+    """Refuse an ambiguous baseline. `of` has the cells that are measured from it, if not all are."""
     check_selector(cells, selector, where)
     for cell, found in baselines_for(cells, selector).items():
         # Joint training stands beside every order, and naming one would mislead for all other cells.

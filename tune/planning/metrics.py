@@ -29,7 +29,7 @@ def stated_by(config: ProtocolConfig) -> Stated:
 
 
 def leading(config: ProtocolConfig, stated: Stated) -> Metric | None:
-    """Return None if only a trial can tell."""
+    """Return the leading metric, or None if only a trial can tell."""
     first = next(iter(stated or config.metrics()))
     return None if first == UNNAMED else metric(first, stated)
 

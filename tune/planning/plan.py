@@ -24,7 +24,7 @@ from tune.spec.sweep_file import SweepFile
 
 
 class JobMaker:
-    """Loads each data set once, and finds once what each backbone loads."""
+    """A maker of jobs that loads each data set once, and finds once what each backbone loads."""
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -62,7 +62,7 @@ class Plan:
         return list(self.absent.values())
 
     def data(self) -> dict[str, DataEntry]:
-        """Of the data sets that are not generated."""
+        """Describe the data sets that are not generated."""
         loaded = [item for item in self.make_jobs.loaded.items() if item[0][0] not in SYNTHETIC]
         return {
             name: DataEntry(split=own.describe_split(), cautions=own.cautions()) for (name, _), own in loaded
@@ -72,7 +72,10 @@ class Plan:
         return not self.absent or self.absent.keys().isdisjoint(cell.datasets())
 
     def fixed(self) -> Iterator[tuple[Job, Cell]]:
-        """The trials outside searches. Seed by seed, so that a sweep cut short has some of every cell."""
+        """Yield the trials outside searches.
+
+        Seed by seed, so that a sweep cut short has some of every cell.
+        """
         for jobs in itertools.zip_longest(*self.trials):
             yield from ((job, cell) for job, cell in zip(jobs, self.cells, strict=True) if job)
 

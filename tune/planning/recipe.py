@@ -23,7 +23,7 @@ class Recipe:
     vet: Callable[[dict[str, Any]], None] | None = None
 
     def config(self, point: dict[str, Any]) -> tuple[ProtocolConfig, set[str]]:
-        """The config with a search's point laid over it, and the keys that do not apply to it."""
+        """Return the config with a search's point laid over it, and the keys that do not apply to it."""
         settings = self._with(point)
         config, dropped = resolve_cell(settings, self.lookup)
         if not self.factors:
@@ -34,12 +34,12 @@ class Recipe:
         return resolve_cell(settings | scaled, self.lookup)[0], dropped
 
     def shortened(self, point: dict[str, Any], steps: int) -> ProtocolConfig:
-        """The point's config on a rung of so many steps."""
+        """Return the point's config on a rung of so many steps."""
         factors = {key: by for key, by in self.factors.items() if key != "steps"}
         return replace(self, factors=factors).config(point | {"steps": steps})[0]
 
     def explain(self, point: dict[str, Any], error: InputError) -> InputError:
-        """Why `config` failed. A misspelt key is blamed first, since it may be the cause."""
+        """Return why `config` failed. A misspelt key is blamed first, since it may be the cause."""
         try:
             settings = self._with(point)
         except InputError:

@@ -20,7 +20,7 @@ class Excerpt:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """What `str` gave."""
+        """Parse what `str` gave."""
         if gap := _GAP.match(text, KEPT):
             return cls(text[:KEPT], int(gap[1].replace(",", "")), text[gap.end() :])
         return cls(text[:KEPT], 0, text[KEPT:])
@@ -29,7 +29,7 @@ class Excerpt:
         return self.head + f"\n[{self.skipped:,} characters left out]\n" * bool(self.skipped) + self.tail
 
     def plus(self, text: str, skipped: int = 0) -> "Excerpt":
-        """With `text` at its end, after a gap of `skipped` characters."""
+        """Return a copy with `text` at its end, after a gap of `skipped` characters."""
         if skipped:
             return Excerpt(self.head, self.skipped + len(self.tail) + skipped).plus(text)
         room = 0 if self.skipped else KEPT - len(self.head)
@@ -38,5 +38,5 @@ class Excerpt:
 
 
 def harmless(text: str) -> str:
-    """Lines that cannot move a terminal's cursor. Each redrawing of a progress bar becomes a line."""
+    """Return lines that cannot move a terminal's cursor. Each redrawing of a progress bar becomes a line."""
     return re.sub(r"[^\n\t]+", lambda part: printable(part[0]), re.sub(r"\r\n?", "\n", text))

@@ -127,52 +127,59 @@ class Claim:
 
 
 class JobQueue(Protocol):
-    """Offers jobs and hears what became of them. Only `saved` may be called from another thread."""
+    """A queue that offers jobs and hears what became of them.
+
+    Only `saved` may be called from another thread.
+    """
 
     def remaining(self) -> int:
-        """How many jobs may still be offered. The run ends when this is 0 and none is running."""
+        """Return how many jobs may still be offered. The run ends when this is 0 and none is running."""
 
     def take(self) -> Job | None:
-        """The next job, or None if there is none just now."""
+        """Return the next job, or None if there is none just now."""
 
     def checkpoint(self, job: Job) -> Checkpoint | None:
-        """What the job goes on from, if anything. Asked each time that a worker is given it."""
+        """Return what the job goes on from, if anything. Asked each time that a worker is given it."""
 
     def stages(self, job: Job) -> StoredStages:
-        """The stages that the job may start from, and those to save. Asked along with `checkpoint`."""
+        """Return the stages that the job may start from, and those to save. Asked along with `checkpoint`."""
 
     def staged(self, job: Job, stage: SavedStage) -> None:
-        """The job's worker has sent a stage, or the accuracies at its end."""
+        """Receive a stage from the job's worker, or the accuracies at its end."""
 
     def progressed(self, job: Job, fraction: float, stalled: float = 0.0) -> None:
-        """This share of the job is done: said when a worker starts on it, then about once a second.
+        """Record that this share of the job is done.
 
-        `stalled` is the seconds since its last sign of life while that counts as a stall, and else 0.
+        Called when a worker starts on it, then about once a second. `stalled` is the seconds since its last
+        sign of life while that counts as a stall, and else 0.
         """
 
     def wants(self, job: Job) -> bool:
-        """Whether a running job is to go on."""
+        """Return whether a running job is to go on."""
 
     def withdraw(self, job: Job) -> None:
-        """The runner has ended a job that was not wanted, and says no more of it."""
+        """Record that the runner has ended a job that was not wanted, and says no more of it."""
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
-        """The job's worker has sent a checkpoint. A slow store may take it after the result."""
+        """Receive a checkpoint from the job's worker. A slow store may take it after the result."""
 
     def printed(self, job: Job, output: Excerpt) -> None:
-        """What the job has printed since this was last said."""
+        """Receive what the job has printed since the last call."""
 
     def logged(self, job: Job, points: list[Point]) -> None:
-        """Further points of its training curves. Each attempt gives them from the first on."""
+        """Receive further points of its training curves. Each attempt gives them from the first on."""
 
     def lost(self, job: Job, cause: str) -> None:
-        """The job's worker has died, and the job waits for another."""
+        """Record that the job's worker has died, and the job waits for another."""
 
     def claim(self, claim: Claim) -> list[Claim]:
-        """All claims on a cluster that was joined, this one among them, the oldest first."""
+        """Return all claims on a cluster that was joined, this one among them, the oldest first."""
 
     def note(self, text: str) -> None:
-        """Something that the user should know."""
+        """Show something that the user should know."""
 
     def finished(self, job: Job, result: Result) -> None:
-        """The job has ended, well or badly. Said once for each job taken, unless that is cut short."""
+        """Record that the job has ended, well or badly.
+
+        Called once for each job taken, unless that is cut short.
+        """

@@ -83,7 +83,7 @@ class CellEntry(BaseModel):
         return next(iter(self.variants), None)
 
     def settings_of(self, trial: TrialEntry) -> dict[str, Any]:
-        """With those of its point, and the steps of its rung."""
+        """Return a trial's settings, with those of its point and the steps of its rung."""
         if not self.search:
             return self.settings
         rung = {"steps": self.search.rungs[trial.rung].steps} if self.search.rungs else {}
@@ -133,7 +133,10 @@ class Manifest(BaseModel):
     """The pins: for each trial that has ended, the checksum of the result that the sweep reports."""
 
     def margin_of(self, metric: Metric) -> float | None:
-        """A single margin is in the unit of the leading metric, which all accuracies share."""
+        """Return the metric's equivalence margin.
+
+        A single margin is in the unit of the leading metric, which all accuracies share.
+        """
         if isinstance(self.margin, dict):
             return self.margin.get(metric.name)
         return self.margin if metric.leads or (metric.built_in and metric.name != "tau") else None
@@ -142,12 +145,12 @@ class Manifest(BaseModel):
         return list(dict.fromkeys(trial.trial_id for cell in self.cells for trial in cell.trials))
 
     def as_stored(self) -> dict[str, Any]:
-        """Without the `search` and `point` of a cell that is not searched."""
+        """Dump it without the `search` and `point` of a cell that is not searched."""
         return self.model_dump(exclude_unset=True)
 
 
 def problem_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The value of each of the `PROBLEM_KEYS`. Without batch norm, scoring is never transductive."""
+    """Return the value of each of the `PROBLEM_KEYS`. Without batch norm, scoring is never transductive."""
     if settings.keys().isdisjoint(DATA):  # What the keys of a user's protocol mean is not known.
         settings = {"protocol": settings["protocol"]}
     problem = {key: settings.get(SHAPE.get(key, key), settings.get(key)) for key in PROBLEM_KEYS}
@@ -157,7 +160,10 @@ def problem_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _may_use_batch_norm(settings: Mapping[str, Any]) -> bool:
-    """Only the heads of `conv` have one, and a frozen or pretrained backbone keeps its own statistics."""
+    """Return whether the network may use batch norm.
+
+    Only the heads of `conv` have one, and a frozen or pretrained backbone keeps its own statistics.
+    """
     if settings.get("backbone", "conv") == "conv":
         return settings.get("heads") != "none" or settings.get("trunk_norm") != "none"
     return not settings.get("backbone.frozen") and settings.get("backbone.train_statistics", True)
@@ -173,7 +179,7 @@ def check_trial_id(given: Any) -> str:
 
 
 def check_names(names: Iterable[Any]) -> list[str]:
-    """Of the sweeps of one table."""
+    """Check the names of the sweeps of one table."""
     found = list(names)
     if not (0 < len(found) <= MAX_SWEEPS and all(isinstance(name, str) for name in found)):
         raise InputError(f"A table needs the names of 1 to {MAX_SWEEPS} sweeps, and got {found!r:.80}")
@@ -181,7 +187,7 @@ def check_names(names: Iterable[Any]) -> list[str]:
 
 
 def check_name(name: Any) -> str:
-    """A sweep's name is the name of one visible folder."""
+    """Check that a sweep's name is the name of one visible folder."""
     if not (
         isinstance(name, str)
         and name == printable(name)

@@ -80,7 +80,10 @@ COSTS = {
 
 
 def metric(name: str, stated: Stated = None) -> Metric:
-    """The metric of a test or validation figure. Unless they are stated, an unknown one is a method's own."""
+    """Return the metric of a test or validation figure.
+
+    Unless they are stated, an unknown one is a method's own.
+    """
     plain = name.removeprefix(VALIDATION)
     if stated is not None:
         leads = plain == next(iter(stated), None)
@@ -91,12 +94,12 @@ def metric(name: str, stated: Stated = None) -> Metric:
 
 
 def is_fit_detail(name: str) -> bool:
-    """Such as `tau_rmse`, which is neither averaged nor compared."""
+    """Return whether it is a detail such as `tau_rmse`, which is neither averaged nor compared."""
     return name.removeprefix(VALIDATION).startswith("tau_")
 
 
 def metrics_among(figures: Iterable[str], stated: Stated = None) -> list[Metric]:
-    """The metrics of one protocol's figures, the leading one first.
+    """Return the metrics of one protocol's figures, the leading one first.
 
     A user's has the stated ones until it has figures. A built-in one has the standard metrics, and then come
     the other built-in ones, the domains', methods' own, and costs.
@@ -122,7 +125,7 @@ def check_apart(metrics: Iterable[Metric], keys: Iterable[str]) -> None:
 
 
 def signed(objective: str) -> tuple[str, int]:
-    """The figure that an objective names, and -1 if a leading minus asks for its least."""
+    """Return the figure that an objective names, and -1 if a leading minus asks for its least."""
     return objective.removeprefix("-"), -1 if objective.startswith("-") else 1
 
 

@@ -70,13 +70,13 @@ def _hardware(provenance: Mapping[str, Any]) -> tuple[Any, ...]:
 
 @cache
 def _shared(origin: Any) -> Any:
-    """One object for all equal ones."""
+    """Return one object for all equal ones."""
     return origin
 
 
 @dataclass(frozen=True, slots=True)
 class StoredResult:
-    """It takes little memory, since a sweep may hold 100,000."""
+    """A result as tables see it. It takes little memory, since a sweep may hold 100,000."""
 
     trial_id: str
     status: Literal["done", "diverged", "failed", "pending", "missing"] = "pending"
@@ -95,7 +95,7 @@ class StoredResult:
     """As the names of its metrics spell them."""
 
     def spelt(self, domains: Sequence[str]) -> Self:
-        """With its domains named as a sweep names them, which need not be the sweep that computed it."""
+        """Return a copy with the domains named as a sweep names them. Another sweep may have computed it."""
         names = tuple(map(valid_utf8, domains))
         if names == self.domains or not self.domains:
             return self
@@ -110,7 +110,7 @@ class StoredResult:
 
 
 def mixed(results: Iterable[StoredResult]) -> list[str]:
-    """The marks of a figure that is made from these results."""
+    """Return the marks of a figure that is made from these results."""
     origins = {result.origin for result in results if result.status == "done"}
     revisions = {item for origin in origins for item in origin.revisions}
     found = {

@@ -19,26 +19,29 @@ def count(number: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """One line that cannot move a terminal's cursor: control characters are spelt out."""
+    """Return one line that cannot move a terminal's cursor: control characters are spelt out."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in _JOINERS else ascii(c)[1:-1] for c in text)
 
 
 def valid_utf8(text: str) -> str:
-    """Python keeps the bytes of a file name that is not UTF-8 as surrogates, which no file can hold."""
+    """Escape surrogates.
+
+    Python keeps the bytes of a file name that is not UTF-8 as surrogates, which no file can hold.
+    """
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def clipped(text: str, most: int) -> str:
-    """Valid UTF-8 of about `most` characters at most, with its beginning and its end."""
+    """Return valid UTF-8 of about `most` characters at most, with its beginning and its end."""
     if len(text) > most + 50:
         text = f"{text[: most // 2]} [{len(text) - most:,} characters left out] {text[-most // 2 :]}"
     return valid_utf8(text)
 
 
 def show(value: Any) -> str:
-    """A setting's value, as tables and messages give it."""
+    """Return a setting's value, as tables and messages give it."""
     if isinstance(value, list | tuple):
         return " > ".join(_with_slices_joined(map(show, value))) or "none"
     if isinstance(value, bool):
@@ -49,7 +52,7 @@ def show(value: Any) -> str:
 
 
 def _with_slices_joined(names: Iterable[str]) -> Iterator[str]:
-    """Neighbouring slices share their set's name: `cub[slice=3>1>2/4]`, or in turn `cub[slice=1..3/4]`."""
+    """Join neighbouring slices of one set: `cub[slice=3>1>2/4]`, or in turn `cub[slice=1..3/4]`."""
     parts = (found.groups() if (found := _SLICE.fullmatch(name)) else (name, "", "") for name in names)
     for (head, tail), run in itertools.groupby(parts, lambda each: (each[0], each[2])):
         numbers = [number for _, number, _ in run]
@@ -62,14 +65,14 @@ def _with_slices_joined(names: Iterable[str]) -> Iterator[str]:
 
 
 def ticks_for(numbers: list[float]) -> list[str]:
-    """Four digits of each, or all of them where four do not tell it from another."""
+    """Return four digits of each, or all of them where four do not tell it from another."""
     short = [f"{number:.4g}" for number in numbers]
     times = Counter(short)
     return [text if times[text] == 1 else show(number) for text, number in zip(short, numbers, strict=True)]
 
 
 def label(variant: str | None, settings: dict[str, Any]) -> str:
-    """What tells a cell from the others, such as "five-shot method=er"."""
+    """Return what tells a cell from the others, such as "five-shot method=er"."""
     lists_last = sorted(settings.items(), key=lambda item: isinstance(item[1], list | tuple))
     pairs = [f"{key}={show(value)}" for key, value in lists_last if value is not None]
     return printable(" ".join([variant, *pairs] if variant else pairs))

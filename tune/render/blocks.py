@@ -41,7 +41,7 @@ class Block:
     """In step with the summary's lines."""
 
     def parts(self, most: int) -> Iterator[Self]:
-        """Blocks that each have n, and at most so many other figures."""
+        """Split it into blocks that each have n, and at most so many other figures."""
         others = len(self.figures) - 1
         for own in (slice(start, min(start + most, others)) for start in range(0, max(others, 1), most)):
             lines = [replace(line, figures=[*line.figures[own], line.figures[-1]]) for line in self.lines]
@@ -49,7 +49,7 @@ class Block:
             yield replace(self, title=title, figures=figures, lines=lines, metrics=self.metrics[own])
 
     def labels(self) -> tuple[list[str], list[list[str]]]:
-        """The headings and rows of the columns that name the cells."""
+        """Return the headings and rows of the columns that name the cells."""
         keys = list(dict.fromkeys(key for line in self.lines for key in line.keys))
         values = [[line.keys.get(key, line.settings.get(key)) for key in keys] for line in self.lines]
         rows = [["" if value is None else show(value) for value in row] for row in values]
@@ -88,10 +88,10 @@ def _applies(each: Metric, cells: Sequence[CellResults], rows: Sequence[Row]) ->
 
 
 def point_blocks(sweep: SweepResults) -> Iterator[Block]:
-    """Each search's points with their validation scores: the Pareto front, then the rest, best first.
+    """Yield each search's points with their validation scores: the Pareto front, then the rest, best first.
 
-    With halving the last rung comes first, and the lower ones have columns of their own.
-    The cell's own notes stand on the first line.
+    With halving the last rung comes first, and the lower ones have columns of their own. The cell's own notes
+    stand on the first line.
     """
     for cell, history in sweep.histories.items():
         further = [each.validation for each in sweep.chosen if each.validation not in history.objectives]

@@ -38,7 +38,7 @@ def beside_summary(sweep: SweepResults) -> list[Table]:
 
 
 def primary_rows(sweep: SweepResults) -> list[Row]:
-    """As all rows here, each has its `Metric` in place of the name."""
+    """Return the primary comparisons. Like all rows here, each has its `Metric` in place of the name."""
     pairs = zip(sweep.primary.to_dict("records"), sweep.manifest.primary, strict=True)
     return [row | {"metric": metric_of(entry, sweep.cells)} for row, entry in pairs]
 
@@ -81,7 +81,7 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
 
 
 def _difference(cell: CellResults, row: Row, each: Metric, *, first: bool) -> Row:
-    """Why a cell is not compared at all is shown in its first table."""
+    """Return a cell's row for one metric. Why a cell is not compared at all is shown in its first table."""
     parts = "diff", "low", "high", "p_holm", "verdict", *LATER_COLUMNS
     own = {part: row[f"{each.name}_{part}"] for part in parts}
     if pd.isna(row[f"{cell.lead.name}_diff"]):
@@ -99,7 +99,7 @@ def _by_key(rows: Sequence[Row], column: str) -> str:
 
 
 def _caption(sweep: SweepResults, rows: Sequence[Row], family: str) -> list[str]:
-    """`family` says what p is corrected for."""
+    """Return a table's caption. `family` says what p is corrected for."""
     metrics = dict.fromkeys(row["metric"] for row in rows)
     margins = [f"±{own:g} of {each.heading}" for each in metrics if (own := sweep.manifest.margin_of(each))]
     equivalence = (
@@ -116,7 +116,10 @@ def _caption(sweep: SweepResults, rows: Sequence[Row], family: str) -> list[str]
 
 
 def effects_add_nothing(sweep: SweepResults) -> bool:
-    """With one swept key, its effects are usually the differences from the baseline over again."""
+    """Return whether the effects only repeat the summary.
+
+    With one swept key, its effects are usually the differences from the baseline over again.
+    """
     if "baseline" not in sweep.summary or sweep.effects["key"].nunique() != 1:
         return False
     effects = sweep.effects
@@ -150,7 +153,7 @@ def effects(sweep: SweepResults) -> Iterator[Table]:
 
 
 def _given_once(rows: Sequence[Row]) -> Iterator[Row]:
-    """A change's first row says all that is given, and the next ones only how they differ from it."""
+    """Keep all that is given in a change's first row, and in the next ones only how they differ from it."""
 
     def settings(row: Row) -> list[str]:
         return re.split(r" (?=[\w.]+=)", _text(row["given"]))
@@ -256,7 +259,7 @@ def _test(rows: Sequence[Row]) -> list[tuple[str, str, list[str]]]:
 
 
 def verdict_text(row: Row) -> str:
-    """A difference can be clear and yet smaller than the margin."""
+    """Word the verdict. A difference can be clear and yet smaller than the margin."""
     small = _text(row["verdict"]) in (HIGHER, LOWER) and row["p_equivalent"] < LEVEL
     return _text(row["verdict"]) + ", within margin" * small
 

@@ -40,7 +40,10 @@ def frame(sweep: SweepResults, view: str) -> pd.DataFrame:
 
 
 def _with_chosen(sweep: SweepResults, view: str, found: pd.DataFrame) -> pd.DataFrame:
-    """The effects and the orders have only the chosen metrics' rows as it is."""
+    """Narrow a table to the chosen metrics.
+
+    The effects and the orders have only the chosen metrics' rows as it is.
+    """
     others = {each.name: each for each in sweep.metrics if each not in sweep.chosen}
     if view == "decay" and "tau" in others:
         raise InputError("The decay fits are of tau alone. Add it to the metrics, or choose none.")
@@ -87,7 +90,7 @@ def _versions(sweep: SweepResults) -> Table:
 
 
 def export(sweep: SweepResults, view: str, form: str, width: int = 120) -> bytes:
-    """`width` is that of the form "text", which is what a terminal would show."""
+    """Export a table. `width` is that of the form "text", which is what a terminal would show."""
     found = frame(sweep, view)
     match form:
         case "text":
@@ -113,7 +116,7 @@ def write_csv_files(sweep: SweepResults) -> None:
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Format a table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def guard(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
@@ -133,7 +136,10 @@ def export_frame(found: pd.DataFrame, form: str) -> bytes:
 def show(
     sweep: SweepResults, view: str, console: Console, metrics: str | None = None, local: bool = True
 ) -> None:
-    """In a terminal each cell has a row of its own. Only a `local` reader can use a command on the store."""
+    """Print a view.
+
+    In a terminal each cell has a row of its own. Only a `local` reader can use a command on the store.
+    """
     if view == "summary":
         tables = [plain_table(block, footnotes=True) for block in blocks(sweep)]
         tables += comparisons.beside_summary(sweep)

@@ -88,7 +88,7 @@ def _latex(text: str) -> str:
 
 
 def _latex_box(text: str, characters: int) -> str:
-    """Wraps also within a word such as method.memory_tasks=1."""
+    """Put text in a box that wraps, also within a word such as method.memory_tasks=1."""
     pieces = map(_latex, re.split(r"(?<=[=_])|(?<=[a-z]\.)(?=[a-z])", text))
     broken = r"\allowbreak{}".join(pieces)
     return rf"\parbox[t]{{{characters / 2:g}em}}{{\raggedright\hangindent=0.7em {broken}\strut}}"
@@ -105,13 +105,15 @@ def _latex_figure(text: str) -> str:
 
 
 def _length(table: Table, entry: Entry) -> int:
-    """A mark is set small, and its brackets are narrow."""
+    """Return an entry's width in characters. A mark is set small, and its brackets are narrow."""
     return len(entry.text) + len(table.mark(entry)) // 2
 
 
 def _wrapping(table: Table) -> tuple[int | None, int]:
-    """The characters to which text columns are held in the small size, or None if the table fits as it is;
-    and the height of the page that it needs."""
+    """Return the characters to which text columns are held, and the height of the page that the table needs.
+
+    The characters are of the small size, or None if the table fits as it is.
+    """
     columns = [
         (side, len(heading), max((_length(table, row[number]) for row in table.rows), default=0))
         for number, (side, heading) in enumerate(zip(table.sides, table.headings, strict=True))

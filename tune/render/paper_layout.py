@@ -34,7 +34,7 @@ def summary_tables(sweep: SweepResults) -> Iterator[Table]:
 
 
 def plain_table(block: Block, *, footnotes: bool = False) -> Table:
-    """A row for each line, with its notes in a column, or as footnotes."""
+    """Return a row for each line, with its notes in a column, or as footnotes."""
     left, labels = block.labels()
     notes = ["notes"] if any(line.notes for line in block.lines) and not footnotes else []
     rows = []
@@ -83,7 +83,10 @@ def _summary(block: Block, cells: Sequence[CellResults], rows: Sequence[Row]) ->
 
 
 def _labels(block: Block) -> tuple[list[str], list[list[str]]]:
-    """Where each variant changes keys of its own, their columns are mostly empty, and fold into one."""
+    """Return the columns that name the cells.
+
+    Where each variant changes keys of its own, their columns are mostly empty, and fold into one.
+    """
     keys = {key for line in block.lines for key in line.keys}
     filled = sum(len(line.keys) for line in block.lines)
     if len(keys) > MOST_SPARSE_KEYS and 2 * filled < len(keys) * len(block.lines):
@@ -93,7 +96,7 @@ def _labels(block: Block) -> tuple[list[str], list[list[str]]]:
 
 
 def _place(block: Block, cells: Sequence[CellResults]) -> tuple[str | None, Placed]:
-    """The key whose values stand side by side, if there is one, and the rows."""
+    """Return the key whose values stand side by side, if there is one, and the rows."""
     for key in SIDE_BY_SIDE if cells[0].lead.built_in else ():
         if placed := _side_by_side(block, cells, key):
             return key, placed
@@ -101,7 +104,10 @@ def _place(block: Block, cells: Sequence[CellResults]) -> tuple[str | None, Plac
 
 
 def _side_by_side(block: Block, cells: Sequence[CellResults], key: str) -> Placed | None:
-    """None unless the key has a few values, and some row would hold several cells."""
+    """Arrange the rows.
+
+    Return None unless the key has a few values, and some row would hold several cells.
+    """
     values = [cell.settings.get(key) for cell in cells]
     if None in values or not 1 < len({*values}) <= MOST_GROUPS or any(key in cell.searched for cell in cells):
         return None
@@ -135,7 +141,10 @@ def _side_by_side(block: Block, cells: Sequence[CellResults], key: str) -> Place
 def _best(
     cells: Sequence[CellResults], rows: Sequence[Row], key: str | None, metrics: Sequence[Metric]
 ) -> set[tuple[CellResults, int]]:
-    """Each with its metric's place. A cell's tau is a fit and no mean, and is not ranked."""
+    """Return the best cells, each with its metric's position.
+
+    A cell's tau is a fit and no mean, and is not ranked.
+    """
     best = set()
     for place, metric in enumerate(metrics):
         if metric.own or metric.name == "tau":

@@ -37,12 +37,12 @@ class Table:
 
     @property
     def heading(self) -> str:
-        """A title that begins with a metric's name keeps its spelling."""
+        """The title, capitalised. A title that begins with a metric's name keeps its spelling."""
         return self.title[0].upper() + self.title[1:] if self.title.startswith(CAPITALISED) else self.title
 
     @cached_property
     def marks(self) -> dict[str, str]:
-        """For each footnote. A letter in brackets is no part of a figure, even as plain text."""
+        """The mark of each footnote. A letter in brackets is no part of a figure, even as plain text."""
         notes = dict.fromkeys(note for row in self.rows for entry in row for note in entry.notes)
         return {note: f"[{letters(number)}]" for number, note in enumerate(notes)}
 
@@ -57,13 +57,13 @@ class Table:
 
 
 def from_columns(title: str, columns: Iterable[tuple[str, str, list[str]]], caption: list[str]) -> Table:
-    """Each column is a heading, a side and its texts. One without any text is left out."""
+    """Make a table. Each column is a heading, a side and its texts. One without any text is left out."""
     headings, sides, texts = zip(*(column for column in columns if any(column[2])), strict=True)
     rows = [[Entry(text) for text in row] for row in zip(*texts, strict=True)]
     return Table(title, list(headings), "".join(sides), rows, caption=caption)
 
 
 def letters(number: int) -> str:
-    """From 0: a, b, and after z, aa."""
+    """Return the letters of a number from 0: a, b, and after z, aa."""
     rounds, place = divmod(number, len(LETTERS))
     return (letters(rounds - 1) if rounds else "") + LETTERS[place]

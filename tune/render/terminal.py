@@ -32,7 +32,7 @@ class Column:
 
 
 def print_tables(tables: Iterable[Table], console: Console, command: str = "", most: int = 100) -> None:
-    """`command` gives the rows past the `most`."""
+    """Print the tables. `command` gives the rows past the `most`."""
     said: set[str] = set()
     labels: dict[str, str] = {}
     for whole in tables:
@@ -65,7 +65,7 @@ def print_tables(tables: Iterable[Table], console: Console, command: str = "", m
 
 
 def _columns(table: Table) -> tuple[list[Column], list[Column], list[Column]]:
-    """Those that name a row, those from its first figure on, and that of this figure's marks, if any."""
+    """Return the columns that name a row, those from its first number on, and that of its marks, if any."""
     columns = [
         Column(heading, side, [row[n].text or table.mark(row[n]) * (side == "l") for row in table.rows])
         for n, (heading, side) in enumerate(zip(table.headings, table.sides, strict=True))
@@ -87,7 +87,7 @@ def _remarks_as_notes(table: Table) -> Table:
 
 
 def _shortened(names: list[Column], room: int, labels: dict[str, str]) -> tuple[list[Column], dict[str, str]]:
-    """The emptiest and widest columns give way to one of letters, which the legend spells out."""
+    """Replace the emptiest and widest columns with one of letters, which the legend spells out."""
     if not names or _width(names) <= room:
         return names, {}
     kept: list[Column] = []
@@ -109,7 +109,10 @@ def _spelt(heading: str, text: str) -> str:
 
 
 def _parts(columns: list[Column], room: int) -> list[list[Column]]:
-    """As few as fit, and of about one width. A heading that fills the room is folded."""
+    """Split the columns into as few parts as fit, of about one width.
+
+    A heading that fills the room is folded.
+    """
     columns = [replace(each, heading="\n".join(chop_cells(each.heading, max(room, 8)))) for each in columns]
 
     def within(most: int) -> list[list[Column]]:
@@ -129,7 +132,7 @@ def _parts(columns: list[Column], room: int) -> list[list[Column]]:
 
 
 def _print_grid(columns: list[Column], bold: dict[int, bool], console: Console) -> None:
-    """`bold` has the numbers of the rows to print."""
+    """Print the columns. `bold` has the numbers of the rows to print."""
     widths = [column.width for column in columns]
 
     def line(texts: Iterable[str], style: str) -> None:

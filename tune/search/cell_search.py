@@ -37,7 +37,7 @@ class Point(PointEntry):
 
 
 def search_id(cell: Cell, search: Search) -> str:
-    """A key that seqml has gained changes no id, while it has its default."""
+    """Hash the search and its cell. A key that seqml has gained changes no id, while it has its default."""
     flats = [probe.flat() for probe in cell.probes]
     probes = [dict(item for item in flat.items() if item not in added_keys(flat).items()) for flat in flats]
     source = [code.digest] if (code := cell.searcher_code) else []
@@ -46,10 +46,11 @@ def search_id(cell: Cell, search: Search) -> str:
 
 
 class CellSearch:
-    """Points follow from the seed and the scores of earlier batches, never from the order that trials end in.
+    """One cell's search.
 
-    An earlier run's points are taken over for as long as the scores that led to them stand. So a stored
-    search needs no sampler, and a failure that is put right costs only its own trials.
+    Points follow from the seed and the scores of earlier batches, never from the order that trials end in. An
+    earlier run's points are taken over for as long as the scores that led to them stand. So a stored search
+    needs no sampler, and a failure that is put right costs only its own trials.
 
     With halving, the sampler sees the first rung alone, and a rung is chosen when all of the last has ended.
     """
@@ -83,7 +84,7 @@ class CellSearch:
         self._closed = False
 
     def advance(self, ended: Mapping[str, StoredResult]) -> list[tuple[Job, Values]]:
-        """The jobs that the results so far call for and that were not returned before, with their keys."""
+        """Return the new jobs that the results so far call for, with their keys."""
         self._score(ended)
         new: dict[int, list[Job]] = {}
         while len(self.points) < self._budget and self.search.basis(len(self.points)) <= len(self._scores):
@@ -103,7 +104,7 @@ class CellSearch:
         return [(job, self.points[number].values | rung) for number, jobs in new.items() for job in jobs]
 
     def later(self) -> int:
-        """At most how many more jobs it will ask for."""
+        """Return at most how many more jobs it will ask for."""
         if self._closed:
             return 0
         runs = (
@@ -115,7 +116,7 @@ class CellSearch:
         return [job for rung in self._reached for jobs in rung.values() for job in jobs] + self._final
 
     def entry(self) -> CellEntry:
-        """The cell in a manifest."""
+        """Return the cell in a manifest."""
         points = [PointEntry.model_validate(dict(point)) for point in self.points]
         for number in range(len(self._scores), min(len(points), len(self._recorded))):
             points[number].outcome = self._recorded[number].outcome
@@ -144,7 +145,7 @@ class CellSearch:
         return self.cell.entry(trials, search=search)
 
     def _climb(self, ended: Mapping[str, StoredResult]) -> dict[int, list[Job]]:
-        """From a rung that has ended to the next, or from the last to the final seeds."""
+        """Advance from a rung that has ended to the next, or from the last to the final seeds."""
         last, above = self._reached[-1], self._rungs[len(self._reached) :]
         numbers = list(last)
         scores = [score(_records(jobs, ended), self.search.maximize) for jobs in last.values()]
@@ -179,7 +180,7 @@ class CellSearch:
                 self._recorded = [each for n, each in enumerate(self._recorded) if basis(n) <= number]
 
     def _next(self) -> Point | None:
-        """The next point that is valid and new, or None if the space is spent."""
+        """Return the next point that is valid and new, or None if the space is spent."""
         number = len(self.points)
         self._skipped = self._recorded[number].skipped if number < len(self._recorded) else None
         for _, values in zip(range(MAX_REFUSED), self._candidates(number), strict=False):

@@ -30,7 +30,7 @@ class TriedPoint:
 
     @property
     def score(self) -> Score | None:
-        """At the cell's full steps."""
+        """Its score at the cell's full steps."""
         return self.scores[-1] if self.at_top else None
 
     @property
@@ -48,7 +48,7 @@ class TriedPoint:
         return sum(record.status == "done" for record in self.records)
 
     def mean(self, figure: str) -> float:
-        """Over its seeds, or NaN unless all have it at the cell's full steps."""
+        """Return the mean over its seeds, or NaN unless all have it at the cell's full steps."""
         return ((self.at_top and score(self.records, [figure])) or [math.nan])[0]
 
 
@@ -83,12 +83,15 @@ class History:
         self.finished = self.ended == search.budget and confirmed
 
     def figures(self, point: TriedPoint, rung: int | None = None) -> list[float]:
-        """Its score on that rung, or else the last, with its figures' own signs. Empty if it has none."""
+        """Return its score on that rung, or else the last, with its metrics' own signs.
+
+        It is empty if it has none.
+        """
         own = point.score if rung is None else point.scores[rung] if rung < len(point.scores) else None
         return [sign * v for sign, v in zip(self.objectives.values(), own or (), strict=False)]
 
     def lower_figures(self, point: TriedPoint) -> dict[str, float]:
-        """On the rungs below the last, each under a name of its own such as `val_acc@50`, or NaN."""
+        """Return its scores on the rungs below the last, each under a name such as `val_acc@50`, or NaN."""
         return {
             f"{name}@{rung.steps}": value
             for number, rung in reversed(list(enumerate(self.search.rungs[:-1])))
@@ -96,12 +99,12 @@ class History:
         }
 
     def steps(self, point: TriedPoint) -> int | None:
-        """Those of its highest rung."""
+        """Return the steps of its highest rung."""
         rungs = self.search.rungs
         return rungs[len(point.scores) - 1].steps if rungs else point.settings.get("steps")
 
     def order(self) -> list[int]:
-        """The Pareto front, and then each rung from the highest, best first."""
+        """Return the Pareto front, and then each rung from the highest, best first."""
         order = list(self.front)
         for rung in range(self._rung, -1, -1):
             own = {n: point.scores[rung] for n, point in enumerate(self.points) if rung < len(point.scores)}
@@ -110,13 +113,13 @@ class History:
         return list(dict.fromkeys(order))
 
     def title(self, number: int) -> str:
-        """Given the cell's row in the summary."""
+        """Name the cell, given the cell's row in the summary."""
         cell = self._cell
         axes = {key: cell.settings.get(key) for key in cell.axes}
         return f"cell {number} {label(cell.variant, axes)}".strip()
 
     def reported(self) -> CellEntry:
-        """The cell as if the chosen point, or the best so far, had been written into the sweep file."""
+        """Return the cell as if the sweep file held the chosen point, or the best so far."""
         if self.chosen is None:
             return self._cell.model_copy(update={"trials": []})
         best = self.points[self.chosen]

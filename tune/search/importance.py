@@ -13,10 +13,10 @@ FEWEST_POINTS, FEWEST_GOOD = 4, 5
 
 
 def importances(history: History) -> dict[str, float]:
-    """Shares that add up to 1, the largest first, or none if the scores cannot tell.
+    """Return shares that add up to 1, the largest first, or none if the scores cannot tell.
 
-    PED-ANOVA draws no random numbers, so the same points give the same shares. With halving they are
-    those of the first rung, which is the only one that has every point.
+    PED-ANOVA draws no random numbers, so the same points give the same shares. With halving they are those of
+    the first rung, which is the only one that has every point.
     """
     scored = [(point.values, first[0]) for point in history.points if (first := point.scores[0])]
     if len(scored) < FEWEST_POINTS:

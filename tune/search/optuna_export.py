@@ -15,7 +15,10 @@ from tune.spec.space import restore
 
 
 def to_sqlite(histories: dict[int, History]) -> bytes:
-    """A study for each searched cell, and in it an Optuna trial for each point. It holds no test figure."""
+    """Export a study for each searched cell, and in it an Optuna trial for each point.
+
+    It holds no test figure.
+    """
     with TemporaryDirectory() as folder:
         path = Path(folder, "optuna.db")
         storage = RDBStorage(f"sqlite:///{path}")

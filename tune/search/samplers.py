@@ -26,9 +26,10 @@ WORST = -1000.0
 
 
 class Sampler:
-    """Each draw has a seed of its own, so neither a restart nor a refused draw changes a later one.
+    """A proposer of points.
 
-    For a Ray Tune `Searcher` it gives only the random draws that take over.
+    Each draw has a seed of its own, so neither a restart nor a refused draw changes a later one. For a Ray
+    Tune `Searcher` it gives only the random draws that take over.
     """
 
     def __init__(self, search: Search) -> None:
@@ -39,7 +40,7 @@ class Sampler:
         self._told = 0
 
     def draws(self, points: Sequence[Values], scores: Sequence[Score | None]) -> Iterator[Values]:
-        """Candidates for the point that follows `points`, of which the first few have `scores`."""
+        """Yield candidates for the point that follows `points`, of which the first few have `scores`."""
         search, number = self._search, len(points)
         guided = GUIDED_DRAWS if search.basis(number) and not search.searcher_module else 0
         if guided:
@@ -83,7 +84,10 @@ class Sampler:
 
 
 def as_told(score: Score | None, maximize: Sequence[str]) -> Score:
-    """A score without a floor goes through asinh, which keeps its order and is above -711 for any float."""
+    """Return the values that Optuna is told.
+
+    A score without a floor goes through asinh, which keeps its order and is above -711 for any float.
+    """
     if score is None:
         return [WORST] * len(maximize)
     floorless = [name == "-val_tau" or metric(signed(name)[0]).own for name in maximize]
@@ -92,12 +96,15 @@ def as_told(score: Score | None, maximize: Sequence[str]) -> Score:
 
 
 def _above_worst(value: float) -> float:
-    """No built-in figure is below -100, but a user's metric of the same name may be."""
+    """Compress a value below -100.
+
+    No built-in figure is below -100, but a user's metric of the same name may be.
+    """
     return value if value >= -100 else math.asinh(value + 100) - 100
 
 
 def create_study(signs: Iterable[int], **options: Any) -> optuna.Study:
-    """Without Optuna's announcement of it. An objective whose sign is -1 is minimised."""
+    """Create a study without Optuna's announcement of it. An objective whose sign is -1 is minimised."""
     directions = [StudyDirection.MAXIMIZE if sign > 0 else StudyDirection.MINIMIZE for sign in signs]
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -127,7 +134,7 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 
 
 def label(value: Any) -> Any:
-    """Optuna's categories cannot be lists."""
+    """Return the value as an Optuna category, which cannot be a list."""
     return json.dumps(value) if isinstance(value, list) else value
 
 

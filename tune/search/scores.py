@@ -12,7 +12,10 @@ Score = list[float]
 
 
 def score(records: Sequence[StoredResult], maximize: Sequence[str]) -> Score | None:
-    """None unless every seed is done and has every figure: the mean of the rest would be biased."""
+    """Return a point's score, or None unless every seed is done and has every metric.
+
+    The mean of the rest would be biased.
+    """
     if any(record.status != "done" for record in records):
         return None
     columns = [[_figure(record, name) for record in records] for name in maximize]
@@ -21,7 +24,10 @@ def score(records: Sequence[StoredResult], maximize: Sequence[str]) -> Score | N
 
 
 def _figure(record: StoredResult, objective: str) -> float | None:
-    """A tau too slow or too fast to measure counts as its bound. No migration changes what a search saw."""
+    """Return an objective's signed value.
+
+    A tau too slow or too fast to measure counts as its bound. No migration changes what a search saw.
+    """
     name, sign = signed(valid_utf8(objective))
     metrics = {**record.metrics, **dict(record.revised)}
     value = metrics.get(name)
@@ -31,13 +37,16 @@ def _figure(record: StoredResult, objective: str) -> float | None:
 
 
 def ranked(scores: Sequence[Score | None]) -> list[int]:
-    """The scored points, best first: by the first objective, then by the next, and then the earliest."""
+    """Rank the scored points, best first: by the first objective, then the next, and then the earliest."""
     known = {number: each for number, each in enumerate(scores) if each is not None}
     return sorted(known, key=known.__getitem__, reverse=True)
 
 
 def front(scores: Sequence[Score | None]) -> list[int]:
-    """The points that no other beats in one objective while matching them in the rest. The best is first."""
+    """Return the points that no other beats in one objective while matching them in the rest.
+
+    The best is first.
+    """
     kept: dict[int, Score] = {}
     for number in ranked(scores):
         mine = scores[number] or []
@@ -47,7 +56,7 @@ def front(scores: Sequence[Score | None]) -> list[int]:
 
 
 def promoted(scores: Sequence[Score | None], places: int) -> list[int]:
-    """The points that go on to the next rung: the Pareto front, then the front of the rest, and so on."""
+    """Return the points for the next rung: the Pareto front, then the front of the rest, and so on."""
     if all(len(each) == 1 for each in scores if each):
         return ranked(scores)[:places]
     left, taken = list(scores), list[int]()

@@ -23,7 +23,10 @@ from tune.spec.space import Values
 
 
 class SearcherProcess:
-    """It starts when it is first asked, and ends when this object is dropped or this process ends."""
+    """The searchers' process.
+
+    It starts when it is first asked, and ends when this object is dropped or this process ends.
+    """
 
     @cached_property
     def _connection(self) -> Connection:

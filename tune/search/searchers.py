@@ -26,10 +26,10 @@ SEED_ARGUMENTS = ("seed", "random_seed", "random_state", "random_state_seed")
 
 
 class Replay:
-    """Makes the same calls to a searcher, in the same order, for the same points and scores.
+    """A wrapper that makes the same calls to a searcher, in the same order, for the same points and scores.
 
-    A searcher can hear only of points that it has suggested. So a resumed search takes a new one through
-    the earlier points, which it suggests again.
+    A searcher can hear only of points that it has suggested. So a resumed search takes a new one through the
+    earlier points, which it suggests again.
     """
 
     def __init__(self, search: Search) -> None:
@@ -73,7 +73,10 @@ class Replay:
         return self._offer
 
     def _tell(self, scores: Sequence[Score | None]) -> None:
-        """A point without a score counts as the worst so far, or the searcher would keep going back to it."""
+        """Tell the searcher the new scores.
+
+        A point without a score counts as the worst so far, or the searcher would keep going back to it.
+        """
         worst = [min(column) for column in zip(*filter(None, scores), strict=True)]
         for trial, score in zip(self._trials[self._told :], scores[self._told :], strict=False):
             figures = zip(map(signed, self._search.maximize), score or worst, strict=False)
@@ -116,7 +119,10 @@ def _check_repeatable(search: Search) -> None:
 
 
 def _seed_globally(*entropy: int) -> None:
-    """The searchers of all cells draw from the same global generators, in no fixed order."""
+    """Seed the global generators.
+
+    The searchers of all cells draw from the same global generators, in no fixed order.
+    """
     seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
     random.seed(seed)
     np.random.seed(seed)
@@ -125,7 +131,10 @@ def _seed_globally(*entropy: int) -> None:
 
 
 def _domain(dimension: Dimension) -> Any:
-    """Tune's own steps are counted from 0, so a range with a step is drawn as a continuous one."""
+    """Convert a dimension to Tune's form.
+
+    Tune's own steps are counted from 0, so a range with a step is drawn as a continuous one.
+    """
     if not isinstance(dimension, Range):
         return ray.tune.choice(list(map(label, dimension)))
     low, high, log, step = dimension.low, dimension.high, dimension.log, dimension.step or 0

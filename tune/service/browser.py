@@ -30,7 +30,7 @@ async def scripts(script: Literal["live", "editor", "requests", "tables"]) -> Re
 
 @router.get("/docs")
 def docs(request: Request) -> Response:
-    """FastAPI's own page would load its scripts from elsewhere."""
+    """Show the API's page. FastAPI's own page would load its scripts from elsewhere."""
     return page("api", schema=request.app.openapi())
 
 

@@ -26,7 +26,7 @@ class Chart:
 
 
 def charts(points: Sequence[Point]) -> list[Chart]:
-    """One for each curve of single numbers, with the loss first."""
+    """Return a chart for each curve of single numbers, with the loss first."""
     curves = defaultdict[str, list[tuple[int, float]]](list)
     for point in points:
         for name, value in scalars(point).items():
@@ -58,7 +58,7 @@ def _chart(name: str, curve: list[tuple[int, float]], borders: list[int]) -> Cha
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """A few round numbers that enclose the range."""
+    """Return a few round numbers that enclose the range."""
     if high - low <= max(abs(high) * 1e-3, 1 / LARGEST):
         margin = abs(high) / 100 if abs(high) > 1 / LARGEST else 1
         low, high = low - margin, high + margin

@@ -42,7 +42,10 @@ class Unreachable(InputError):
 
 
 class Client:
-    """Whatever the server refuses, and a server that cannot be reached, raises `seqml.InputError`."""
+    """A client of the service.
+
+    Whatever the server refuses, and a server that cannot be reached, raises `seqml.InputError`.
+    """
 
     def __init__(self, server: str | None = None, token: str | None = None) -> None:
         self._named = server or os.environ.get("SEQML_SERVER")
@@ -70,7 +73,7 @@ class Client:
         name: str | None = None,
         stale: str | None = None,
     ) -> Receipt:
-        """A sweep file, a preset, or a mapping shaped like a sweep file. Returns once it is checked."""
+        """Submit a sweep file, a preset, or a mapping shaped like a sweep file. Return once it is checked."""
         file = None
         if isinstance(source, Mapping):
             text = json.dumps(plain(source, "The sweep"), ensure_ascii=False).encode(
@@ -94,14 +97,17 @@ class Client:
         return [Status.model_validate(each) for each in self._request("GET", "/api/sweeps").json()]
 
     def sweeps(self) -> "pd.DataFrame":
-        """A row for each sweep."""
+        """Return a row for each sweep."""
         import pandas as pd
 
         columns = ["name", "state", "total", *Counts.model_fields, "fraction", "seconds_left", "error"]
         return pd.DataFrame([dict(each) | dict(each.counts) for each in self.statuses()], columns=columns)
 
     def wait(self, name: str, timeout: float | None = None) -> Status:
-        """Until the sweep has finished, failed or stopped. TimeoutError after that many seconds."""
+        """Wait until the sweep has finished, failed or stopped.
+
+        Raise TimeoutError after `timeout` seconds.
+        """
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         status = self.status(name)
         while status.state in ACTIVE:
@@ -112,7 +118,7 @@ class Client:
         return status
 
     def stop(self, name: str, cell: int | None = None) -> Status:
-        """It returns once the sweep has stopped. With `cell`, a row of the summary, it cancels only that."""
+        """Stop the sweep, and wait until it has. With `cell`, a row of the summary, cancel only that."""
         if cell is None:
             self._request("POST", f"/api{_path(name)}/stop")
             return self.wait(name)
@@ -129,7 +135,7 @@ class Client:
         return Receipt.model_validate_json(answer.content)
 
     def table(self, name: Names, view: str = "summary", *, metrics: Metrics = None) -> "pd.DataFrame":
-        """The summary, or another view of `seqml table`, as `tune.load` would give it."""
+        """Return the summary, or another view of `seqml table`, as `tune.load` would give it."""
         return _frame(self.export(name, view, "parquet", metrics=metrics))
 
     def trials(self, name: Names) -> "pd.DataFrame":
@@ -138,7 +144,7 @@ class Client:
     def export(
         self, name: Names, view: str, form: str, width: int = 120, *, metrics: Metrics = None
     ) -> bytes:
-        """A table in one of the formats of `seqml table`, or as "text" or "json"."""
+        """Return a table in one of the formats of `seqml table`, or as "text" or "json"."""
         chosen = (
             {} if metrics is None else {"metrics": metrics if isinstance(metrics, str) else ",".join(metrics)}
         )
@@ -151,11 +157,14 @@ class Client:
         return self._log(name, 0)[0]
 
     def trial_logs(self, trial_id: str) -> str:
-        """What a trial has printed so far, and its traceback if it has failed. The id may be a prefix."""
+        """Return what a trial has printed so far, and its traceback if it has failed.
+
+        The id may be a prefix.
+        """
         return self._request("GET", f"/api/trials/{check_trial_id(trial_id)}/logs").text
 
     def follow(self, name: str, offset: int = 0) -> Iterator[str]:
-        """The log from that byte on, piece by piece, until the sweep is no longer running."""
+        """Yield the log from that byte on, piece by piece, until the sweep is no longer running."""
 
         def look() -> tuple[bool, str, int]:
             return self.status(name).state in ACTIVE, *self._log(name, offset)
@@ -168,7 +177,7 @@ class Client:
             yield text
 
     def page(self, name: str) -> str:
-        """The address of the sweep's live page."""
+        """Return the address of the sweep's live page."""
         return self.url + _path(name)
 
     def _log(self, name: str, offset: int) -> tuple[str, int]:
@@ -200,7 +209,7 @@ class Client:
         return self._request("GET", f"/api{_path(name)}{part}", params=parameters)
 
     def _destination(self) -> tuple[str, str]:
-        """The address and the token for one request, since a port may change hands between two.
+        """Return the address and the token for one request, since a port may change hands between two.
 
         A token that the user gave goes to a server that they named. All else needs one that they are running.
         """

@@ -52,7 +52,7 @@ class Page:
 
 
 def encode(sweep: "SweepResults", kind: str) -> bytes:
-    """The whole list of "trials" or "cells", for `select`."""
+    """Encode the whole list of "trials" or "cells", for `select`."""
     from tune.analysis.frames import to_rows
 
     trials = to_rows(sweep.trials)
@@ -92,13 +92,19 @@ def encode(sweep: "SweepResults", kind: str) -> bytes:
 
 
 def finished(sweep: "SweepResults") -> int:
-    """How many trials are done or have diverged. A page compares it with the status, to see what is old."""
+    """Return how many trials are done or have diverged.
+
+    A page compares it with the status, to see what is old.
+    """
     trials = sweep.trials
     return int(trials.loc[trials["status"].isin(["done", "diverged"]), "trial_id"].nunique())
 
 
 def select(content: bytes, status: Status, query: str, sort: str, number: int) -> Page:
-    """`sort` is "key", "status" or a column's heading, after a minus for the descending order."""
+    """Filter, sort and page the list.
+
+    `sort` is "key", "status" or a column's heading, after a minus for the descending order.
+    """
     columns, rows, ended = _decode(content)
     running, cancelled = {each.trial_id for each in status.running}, set(status.cancelled)
 
@@ -120,7 +126,7 @@ def select(content: bytes, status: Status, query: str, sort: str, number: int) -
 
 
 def _sorted(rows: list[Row], headings: Sequence[str], sort: str) -> list[Row]:
-    """Numbers as numbers, then text, and empty values last in either direction."""
+    """Sort numbers as numbers, then text, and empty values last in either direction."""
     name, names = sort.removeprefix("-"), ["key", "status", *headings]
     if name not in names:
         return rows

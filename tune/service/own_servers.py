@@ -28,7 +28,7 @@ def registered() -> Iterator[None]:
 
 
 def own_address(host: str, port: int | None) -> str | None:
-    """The IP address under this name at which one of the user's servers listens on the port, if any does.
+    """Return the IP address of `host` at which one of the user's servers listens on the port, if any does.
 
     The system is asked, since a killed server leaves its record, and another program may take its port.
     """

@@ -34,7 +34,7 @@ class ProcessPool:
         self._pool = self._new_pool()
 
     async def run(self, function: Callable[..., T], *arguments: object) -> T:
-        """BrokenExecutor if its process dies; the next call gets a new one."""
+        """Call it in a process. Raise BrokenExecutor if its process dies; the next call gets a new one."""
         try:
             work = self._pool.submit(function, *arguments)
         except BrokenExecutor:
@@ -68,7 +68,7 @@ class RenderCache:
         *arguments: Hashable,
         lag: bool = False,
     ) -> bytes:
-        """With `lag`, one of an earlier revision may do."""
+        """Return a rendering, made once for each revision. With `lag`, one of an earlier revision may do."""
         key = function, arguments
         rendering = self._renderings.pop(key, None)
         if rendering and rendering.work.done() and rendering.work.exception():
@@ -87,7 +87,7 @@ class RenderCache:
 
     @staticmethod
     def close() -> None:
-        """Python would wait for a check that is decoding a data set."""
+        """Kill the processes: Python would wait for a check that is decoding a data set."""
         for process in multiprocessing.active_children():
             process.kill()
 

@@ -71,7 +71,7 @@ async def _explain(request: Request, error: Exception) -> Response:
 
 
 def run(settings: ServiceSettings, host: str, port: int) -> None:
-    """Until a signal ends it."""
+    """Serve until a signal ends it."""
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%F %T")
     with ExitStack() as stack:
         if (lock := files.try_lock(settings.store.root / "service")) is None:
@@ -110,7 +110,7 @@ def _url(address: str, port: int) -> str:
 
 
 def _bind(host: str, port: int) -> socket.socket:
-    """Before Ray starts, so that a port in use is said at once. Early clients wait in its backlog."""
+    """Listen before Ray starts, so that a port in use is said at once. Early clients wait in its backlog."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -16,9 +16,10 @@ log = logging.getLogger("seqml")
 
 
 class Sessions:
-    """Each is an empty file beside the token's, as old as the session and named by a hash of its cookie.
+    """The browsers' sessions.
 
-    The token is the hash's key, so a new token ends them all.
+    Each is an empty file beside the token's, as old as the session and named by a hash of its cookie. The
+    token is the hash's key, so a new token ends them all.
     """
 
     def __init__(self, token: bytes) -> None:
@@ -27,7 +28,7 @@ class Sessions:
         self._unsaved: dict[Path, float] = {}
 
     def begin(self) -> str:
-        """The new session's cookie."""
+        """Begin a session and return its cookie."""
         cookie = secrets.token_urlsafe(32)
         try:
             self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)

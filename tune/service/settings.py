@@ -25,7 +25,7 @@ from tune.storage.store import Store
 
 @dataclass(frozen=True)
 class ServiceSettings:
-    """Paths are absolute, and text, since it travels to a job as JSON."""
+    """The operator's choices. Paths are absolute, and text, since it travels to a job as JSON."""
 
     out: str
     cache: str
@@ -57,7 +57,10 @@ class ServiceSettings:
         return Store(self.out)
 
     def plan(self, file: SweepFile, *, download: bool) -> Plan:
-        """For a process that serves one sweep: it moves to the data folder, where relative paths start."""
+        """Plan a sweep in a process that serves no other.
+
+        The process moves to the data folder, where relative paths start.
+        """
         os.chdir(self.data or "/")
         os.environ["SEQML_CACHE"] = self.cache
         os.environ.pop("SEQML_DATA", None)

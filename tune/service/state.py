@@ -51,7 +51,7 @@ class Service:
         *options: Hashable,
         lag: bool = False,
     ) -> bytes:
-        """One of `tune.service.renderings`."""
+        """Return one of `tune.service.renderings`."""
         names = [name] if isinstance(name, str) else name
         revision = tuple([await run_in_threadpool(self._revision, each) for each in names])
         return await self.render_cache.rendering(

@@ -23,12 +23,12 @@ def new_job() -> str:
 
 
 def last_begun(folder: SweepFolder) -> int:
-    """When a run last began, in nanoseconds, or 0 if none has."""
+    """Return when a run last began, in nanoseconds, or 0 if none has."""
     return (version(folder.path / "sweep.yaml") or [0])[0]
 
 
 def latest_sweep(folder: SweepFolder) -> bytes:
-    """The sweep file that was last submitted or run under this name."""
+    """Return the sweep file that was last submitted or run under this name."""
     if (submission := Submission.read(folder)) and submission.is_ahead_of(folder):
         return json.dumps(submission.document, ensure_ascii=False).encode(errors="backslashreplace")
     if text := files.read_bytes(folder.path / "sweep.yaml"):
@@ -59,12 +59,12 @@ class Submission:
         return self.stage in ("wanted", "stopping")
 
     def is_ahead_of(self, folder: SweepFolder) -> bool:
-        """Whether no run has begun it, so that what the folder holds is not its own."""
+        """Return whether no run has begun it, so that what the folder holds is not its own."""
         return last_begun(folder) == self.replaces or not (folder.path / MANIFEST).exists()
 
     @classmethod
     def read(cls, folder: SweepFolder) -> Self | None:
-        """None if it is absent or damaged."""
+        """Read it, or return None if it is absent or damaged."""
         stored = files.read(folder.path / SUBMISSION) or {}
         known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
         return cls(**known) if known.keys() >= {"document", "trials"} else None

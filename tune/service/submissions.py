@@ -101,7 +101,10 @@ class Submissions:
         return Receipt(**dict(self.status(name)), started=started, log_offset=offset)
 
     def resume_in_place(self, name: str) -> Receipt | None:
-        """A running sweep takes up its cancelled cells, and a finished one stays. None if it needs a job."""
+        """Resume a running sweep's cancelled cells, and leave a finished one.
+
+        Return None if it needs a job.
+        """
         with self._lock:
             status, submission = self.status(name), self._submission(name)
             if status.stoppable:
@@ -138,24 +141,27 @@ class Submissions:
         return self.status(name)
 
     def amend(self, name: str, seen: Submission, **changes: Any) -> bool:
-        """Unless a request has changed the submission since it was seen."""
+        """Change the submission, unless a request has changed it since it was seen."""
         with self._lock:
             if current := self._submission(name) is seen:
                 self._put(name, replace(seen, changed=time.time(), **changes))
         return current
 
     def is_removed(self, name: str) -> bool:
-        """Whether its submission has been deleted from the store, as with the sweep's folder."""
+        """Return whether its submission has been deleted from the store, as with the sweep's folder."""
         return not (self.store.sweep(name).path / SUBMISSION).exists()
 
     def forget(self, name: str) -> None:
-        """For a removed sweep, once it has no job."""
+        """Forget a removed sweep, once it has no job."""
         with self._lock:
             if self.is_removed(name):
                 self._submissions.pop(name, None)
 
     def status(self, name: str) -> Status:
-        """The submission first: once that says ended, the files that are then read are the final ones."""
+        """Return the status.
+
+        The submission is read first: once that says ended, the files that are then read are the final ones.
+        """
         submission = self._submission(name)
         status = self._status(name, submission)
         stoppable = submission is not None and submission.stage == "wanted"
@@ -164,7 +170,7 @@ class Submissions:
         return status.model_copy(update={"stoppable": stoppable, "resumable": resumable})
 
     def is_wrapping_up(self, name: str, submission: Submission) -> bool:
-        """Whether its job has written the tables. Between that and its end, a job draws the report."""
+        """Return whether its job has written the tables. Between that and its end, a job draws the report."""
         return self._written(name, "trials.csv") > submission.changed
 
     def statuses(self) -> list[Status]:
@@ -172,7 +178,10 @@ class Submissions:
         return [status for status in statuses if status.name in names]  # one may have been removed meanwhile
 
     def revision(self, name: str) -> int:
-        """Rises whenever the sweep's tables would change. It is 0 until the sweep has begun."""
+        """Return a number that rises whenever the sweep's tables would change.
+
+        It is 0 until the sweep has begun.
+        """
         self.status(name)
         if (submission := self._submission(name)) and submission.is_ahead_of(self.store.sweep(name)):
             return 0

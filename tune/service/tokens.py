@@ -11,7 +11,7 @@ from seqml.errors import InputError
 
 
 def token_file() -> Path:
-    """Not in the store, which gets copied and shared."""
+    """Return the token's path. It is not in the store, which gets copied and shared."""
     return user_config_path("seqml") / "token"
 
 
@@ -29,7 +29,7 @@ def kept_token() -> str | None:
 
 
 def servers_token() -> tuple[str, str]:
-    """The token, and where it is. It leaves the environment, which trials would inherit."""
+    """Return the token, and where it is. It leaves the environment, which trials would inherit."""
     token, place = given_token(), "SEQML_TOKEN"
     os.environ.pop("SEQML_TOKEN", None)
     if token is None:

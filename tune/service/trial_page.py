@@ -94,7 +94,7 @@ def _manifest(out: str, name: str, _versions: object) -> tuple[Manifest, dict[st
 
 
 def _attachment(result: ResultFile | None, name: Attachment, faults: list[str]) -> dict[str, Any]:
-    """A damaged file adds to `faults`, and hides nothing else."""
+    """Read a result's attachment. A damaged file adds to `faults`, and hides nothing else."""
     try:
         found: dict[str, Any] = json.loads((result and result.attachment(name)) or "{}")
     except InputError as error:

@@ -17,7 +17,7 @@ EXAMPLE = "{method: er, against: {method: sequential}, metric: acc}"
 
 @dataclass(frozen=True)
 class Primary:
-    """Both sides select cells as `baseline` does."""
+    """A primary comparison. Both sides select cells as `baseline` does."""
 
     cells: dict[str, Any]
     against: dict[str, Any]
@@ -30,7 +30,7 @@ class _Margin(Settings):
 
 
 def read_primary(section: Any, baseline: dict[str, Any]) -> list[Primary]:
-    """A single comparison counts as a list of one."""
+    """Read the primary comparisons. A single comparison counts as a list of one."""
     entries = section if isinstance(section, list) else [section]
     if len(entries) > MAX_PRIMARY:
         raise InputError(f"primary: has {len(entries):,} comparisons, and the limit is {MAX_PRIMARY}")
@@ -53,7 +53,7 @@ def _primary(entry: Any, baseline: dict[str, Any]) -> Primary:
 
 
 def read_margin(section: Any) -> float | dict[str, float]:
-    """One in the unit of the leading metric, or one for each of some metrics."""
+    """Read one margin in the unit of the leading metric, or one for each of some metrics."""
     if not isinstance(section, dict):
         return validate(_Margin, {"margin": section}).margin
     with at("margin"):

@@ -15,12 +15,12 @@ class Halving(Settings):
     factor: Annotated[int, Field(ge=2, le=1000)] = 3
 
     def ladder(self, steps: int) -> list[int]:
-        """From `min_steps` up to a cell's own `steps`."""
+        """Return the steps from `min_steps` up to a cell's own `steps`."""
         lengths = (self.min_steps * self.factor**power for power in itertools.count())
         return [*itertools.takewhile(lambda length: length < steps, lengths), steps]
 
     def rungs(self, steps: int, points: int) -> list[Rung]:
-        """A point that is left alone has no rival, and goes straight to the last rung."""
+        """Return the rungs. A point that is left alone has no rival, and goes straight to the last rung."""
         ladder = enumerate(self.ladder(steps))
         every = [Rung(steps=length, points=-(-points // self.factor**power)) for power, length in ladder]
         return [rung for rung in every if rung.points > 1 or rung.steps in (self.min_steps, steps)]

@@ -18,7 +18,7 @@ _NUMBER = r"\s*(-?(?:\d{1,15}\.?\d{0,20}|\.\d{1,20})(?:[eE][-+]?\d{1,2})?)\s*"
 
 
 def several(text: str) -> list[Any] | None:
-    """The values of `a,b`, `choice(a,b)` or `range(1,9,2)`, or None if the text is none of them."""
+    """Return the values of `a,b`, `choice(a,b)` or `range(1,9,2)`, or None if the text is none of them."""
     if found := re.fullmatch(rf"range\({_NUMBER}(?:,{_NUMBER})?(?:,{_NUMBER})?\)", text):
         return _range([number for number in found.groups() if number])
     choice = re.fullmatch(r"choice\((.*)\)", text)
@@ -40,12 +40,12 @@ def _range(numbers: list[str]) -> list[Any] | None:
 
 
 def written(value: Any) -> str:
-    """As YAML on one line."""
+    """Format a value as YAML on one line."""
     return re.sub(r'"((?!true|false|null)[a-z][\w./-]*)"', r"\1", json.dumps(value, ensure_ascii=False))
 
 
 def advice(key: str, value: Any) -> str:
-    """What to write for a value that was refused, if it looks like a habit from another tool."""
+    """Return what to write for a value that was refused, if it looks like a habit from another tool."""
     if not isinstance(value, str):
         return ""
     if "${" in value:

@@ -23,7 +23,10 @@ class _Placed(InputError):
 
 @contextmanager
 def at(*place: str) -> Iterator[None]:
-    """An error in here is about this place or, since messages begin with their key, about that key in it."""
+    """Locate the errors of a block.
+
+    An error in here is about this place or, since messages begin with their key, about that key in it.
+    """
     try:
         yield
     except (_Placed, SweepError):
@@ -78,7 +81,7 @@ class Origin:
 
 
 def _find(node: Node | None, name: str, line: int | None = None) -> tuple[int, int | None]:
-    """How much of a dotted name the file lacks, and the line of the last key of it that the file has."""
+    """Return how much of a dotted name the file lacks, and the line of the last key of it that it has."""
     found = [(len(name), line)]
     for key, value in node.value if isinstance(node, MappingNode) else ():
         if name and f"{name}.".startswith(f"{key.value}."):

@@ -29,7 +29,7 @@ def read_pairs(arguments: Iterable[str]) -> dict[str, Any]:
 
 
 def split(arguments: Iterable[str], *, removals: bool = False) -> dict[str, tuple[str, str]]:
-    """For each key, the text of its value and the whole argument. Hydra's `+key` and `++key` are `key`."""
+    """Map each key to the text of its value and the whole argument. Hydra's `+key` and `++key` are `key`."""
     pairs: dict[str, tuple[str, str]] = {}
     for argument in arguments:
         key, _, text = (part.strip() for part in argument.lstrip("+").partition("="))
@@ -50,7 +50,7 @@ def _value(key: str, text: str) -> Any:
 
 
 def read_edit(document: dict[str, Any], key: str, text: str) -> tuple[Place, Any]:
-    """The place that an override sets, and its value. Several values for a setting make it an axis."""
+    """Return the place that an override sets, and its value. Several values for a setting make it an axis."""
     values = several(text)
     if key == "seed":
         return ("seeds",), None if text == "null" else values or [_value(key, text)]
@@ -120,7 +120,7 @@ def _locate(document: dict[str, Any], key: str) -> Place:
 
 
 def _has_own_protocol(document: dict[str, Any]) -> bool:
-    """Whether it names a user's protocol, whose keys only the plan knows."""
+    """Return whether it names a user's protocol, whose keys only the plan knows."""
     bodies = [document.get("trial", {}), document, *document.get("variants", {}).values()]
     return any(":" in str(each.get("protocol")) for body in bodies for each in (body, body.get("grid", {})))
 

@@ -39,7 +39,10 @@ def objective_choices(name: str) -> str:
 
 
 def _objectives(value: Any) -> list[Any]:
-    """Whether a cell has them, and which way they point, is for the plan to say."""
+    """Check the objectives' names.
+
+    Whether a cell has them, and which way they point, is for the plan to say.
+    """
     objectives = value if isinstance(value, list | tuple) and value else [value]
     for objective in objectives:
         if not isinstance(objective, str):
@@ -75,19 +78,19 @@ class Search(Settings):
 
     @property
     def budget(self) -> int:
-        """At most how many points a cell runs."""
+        """The most points that a cell runs."""
         points = size(self.space)
         wanted = self.trials or (points if self.sampler == "grid" else None) or DEFAULT_TRIALS
         return min(wanted, points or wanted)
 
     def basis(self, number: int) -> int:
-        """How many points, from the first, the point of this number is proposed from."""
+        """Return how many points, from the first, the point of this number is proposed from."""
         earlier = number - number % self.batch
         blind = self.sampler in ("random", "grid") or (self.sampler == "tpe" and earlier < TPE_STARTUP)
         return 0 if blind else earlier
 
     def __str__(self) -> str:
-        """It owns up to the points that no score guides, which in a short search may be all."""
+        """Describe the search, with the points that no score guides, which in a short search may be all."""
         text = f"{self.sampler} search of {', '.join(self.space)}: {count(self.budget, 'point')}"
         if self.sampler in ("tpe", "nsga2") and self.budget != size(self.space):
             blind = next((number for number in range(self.budget) if self.basis(number)), None)
@@ -95,7 +98,7 @@ class Search(Settings):
         return text
 
     def identity(self) -> str:
-        """All that decides which points come, as opposed to how many."""
+        """Return all that decides which points come, as opposed to how many."""
         halving = [self.halving.model_dump()] if self.halving else []
         options = sorted(self.sampler_options.items())
         return json.dumps(
@@ -104,7 +107,7 @@ class Search(Settings):
 
 
 def read_search(section: dict[str, Any], where: str) -> dict[str, Any]:
-    """The fields of a `Search` that a section sets."""
+    """Return the fields of a `Search` that a section sets."""
     space = {
         key: read_dimension(key, given, f"{where}.space.{key}")
         for key, given in section.get("space", {}).items()

@@ -56,7 +56,7 @@ class Range(Settings):
         return WholeRange(low=int(self.low), high=int(self.high), log=self.log, step=int(self.step or 1))
 
     def steps(self) -> Fraction:
-        """How many steps lead from one end to the other, reckoned in decimals as they were typed."""
+        """Return how many steps lead from one end to the other, reckoned in decimals as they were typed."""
         return (_decimal(self.high) - _decimal(self.low)) / _decimal(self.step or 1)
 
     def at(self, index: int) -> float:
@@ -73,7 +73,7 @@ class Range(Settings):
 
 
 class WholeRange(Range):
-    """That of a setting which takes whole numbers. This is known once the range meets a cell."""
+    """The range of a setting which takes whole numbers. This is known once the range meets a cell."""
 
     whole: ClassVar[bool] = True
 
@@ -87,12 +87,12 @@ def _decimal(number: float) -> Fraction:
 
 
 def corners(dimension: Dimension) -> list[Any]:
-    """The values that the user wrote."""
+    """Return the values that the user wrote."""
     return [dimension.low, dimension.high] if isinstance(dimension, Range) else dimension
 
 
 def size(space: Space) -> int | None:
-    """How many points there are, or None if some key is continuous."""
+    """Return how many points there are, or None if some key is continuous."""
     if any(isinstance(each, Range) and not each.step for each in space.values()):
         return None
     return math.prod(map(_length, space.values()))
@@ -103,7 +103,7 @@ def _length(dimension: Dimension) -> int:
 
 
 def walk(space: Space) -> Iterator[Values]:
-    """Every point of a finite space, on demand. The last key changes fastest."""
+    """Yield every point of a finite space, on demand. The last key changes fastest."""
     lengths = {key: _length(dimension) for key, dimension in space.items()}
     for number in range(math.prod(lengths.values())):
         values = {}
@@ -114,7 +114,7 @@ def walk(space: Space) -> Iterator[Values]:
 
 
 def describe(space: Space) -> dict[str, Any]:
-    """The space as JSON values, from which `restore` makes it again."""
+    """Return the space as JSON values, from which `restore` makes it again."""
     return {
         key: dict(each, whole=each.whole) if isinstance(each, Range) else each for key, each in space.items()
     }

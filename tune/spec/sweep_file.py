@@ -97,7 +97,7 @@ def open_sweep(source: Source, overrides: Iterable[str] = (), name: str | None =
 
 
 def read_source(source: str | os.PathLike[str]) -> tuple[Path, bytes]:
-    """Where the file or preset is, and its content up to just past the limit."""
+    """Return where the file or preset is, and its content up to just past the limit."""
     path = Path(source).expanduser()
     try:
         if not path.is_file() and str(source) in presets.names():
@@ -186,7 +186,7 @@ def _checked(
 
 
 def _tidy(document: Any) -> dict[str, Any]:
-    """The same sweep with dotted keys throughout, and without its empty sections."""
+    """Return the same sweep with dotted keys throughout, and without its empty sections."""
     tidy: dict[str, Any] = {}
     for key, value in _mapping(document, "A sweep file").items():
         with at(key):

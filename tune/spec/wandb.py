@@ -59,7 +59,7 @@ def _axis(given: dict[str, Any], where: str) -> Any:
 
 
 def section_advice(document: dict[str, Any]) -> dict[str, str]:
-    """What to do with each top-level key that belongs to W&B or Hydra."""
+    """Return what to do with each top-level key that belongs to W&B or Hydra."""
     method = str(document.get("method"))
     sampler = _SAMPLERS.get(method)
     advice = {

@@ -29,7 +29,7 @@ def parse(text: bytes | str, origin: str) -> Any:
 
 
 def parse_with_nodes(text: bytes | str, origin: str) -> tuple[Any, Node | None]:
-    """The document, and the tree of nodes that knows its lines."""
+    """Return the document, and the tree of nodes that knows its lines."""
     if len(text) > MAX_BYTES:
         raise InputError(f"{origin} is larger than the limit of {MAX_BYTES // 1024} KiB")
     yaml = YAML(typ="safe", pure=True)
@@ -53,7 +53,7 @@ def parse_with_nodes(text: bytes | str, origin: str) -> tuple[Any, Node | None]:
 
 
 def plain(value: Any, origin: str, depth: int = 0) -> Any:
-    """A copy made of dicts with text keys, lists, numbers, text, booleans and None, sharing no parts."""
+    """Copy a value into dicts with text keys, lists, numbers, text, booleans and None, sharing no parts."""
     if depth > MAX_DEPTH:
         raise InputError(f"{origin} {_TOO_DEEP}")
     if callable(value):

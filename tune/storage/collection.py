@@ -33,7 +33,7 @@ class Garbage:
 
 
 def collect(store: Store, *, remove: bool, waiting: Callable[[], None]) -> Garbage:
-    """What no sweep needs. Without `remove`, it writes nothing."""
+    """Return what no sweep needs. Without `remove`, it writes nothing."""
     if not (store.root / "sweeps").is_dir():
         raise InputError(f"{store.root} is not a store: it has no folder sweeps. Name one with --out.")
     entries = (entry for top in TOP for entry in inventory(store, top))
@@ -73,7 +73,7 @@ def forget(version: Version, waiting: Callable[[], None]) -> Path:
 
 @contextmanager
 def _alone(store: Store, waiting: Callable[[], None]) -> Iterator[None]:
-    """No sweep begins or reserves anything meanwhile."""
+    """Lock the store, so that no sweep begins or reserves anything meanwhile."""
     with store_lock(store, exclusive=True, waiting=waiting):
         refuse_unreserved_sweeps(store.root)
         yield

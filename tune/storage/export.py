@@ -68,7 +68,10 @@ def _fill(new: Store, version: Version, manifest: Manifest) -> None:
 
 
 def _copy_result(store: Store, new: Store, trial_id: str, pin: str, keep: str) -> ResultFile:
-    """Another sweep may supersede it meanwhile. Its result.json is the first to go, so that is read last."""
+    """Copy a result to the new store.
+
+    Another sweep may supersede it meanwhile. Its result.json is the first to go, so that is read last.
+    """
     fault = f"The result of trial {trial_id} is missing or damaged: {IF_MISSING}."
     for _ in range(2):
         if (file := store.trial(trial_id).result(pin)) is None:

@@ -35,7 +35,10 @@ def writing(folder: Path) -> Iterator[None]:
 
 
 def write(path: Path, *pieces: Bytes, durable: bool = True) -> None:
-    """Readers see the old file or the new one, never a part. If `durable`, that holds after a power cut."""
+    """Write a file atomically.
+
+    Readers see the old file or the new one, never a part. If `durable`, that holds after a power cut.
+    """
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         write_in_place(partial, *pieces, durable=durable)
@@ -57,7 +60,7 @@ def encode(record: dict[str, Any]) -> bytes:
 
 
 def checksum(record: dict[str, Any]) -> str:
-    """Of what it says, so that a tool may indent the file or change its line ends."""
+    """Hash a record's content, so that a tool may indent the file or change its line ends."""
     said = {key: value for key, value in record.items() if key not in ("format", "checksum")}
     return hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()[:32]
 
@@ -102,7 +105,7 @@ def view(path: Path) -> memoryview | None:
 
 
 def read(path: Path) -> dict[str, Any] | None:
-    """What `encode` made, or None if the file is absent or damaged."""
+    """Read what `encode` made, or return None if the file is absent or damaged."""
     content = read_bytes(path)
     try:
         record = json.loads(content or b"")
@@ -127,7 +130,7 @@ def seal(header: dict[str, Any], *body: Bytes) -> list[Bytes]:
 
 
 def unseal(path: Path) -> tuple[dict[str, Any], memoryview]:
-    """Return what `seal` was given for this file. A ValueError or an OSError says why not."""
+    """Return what `encode_binary` was given for this file. A ValueError or an OSError says why not."""
     sealed = read_mapped(path)
     content = sealed[:-_DIGEST_BYTES]
     if hashlib.sha256(content).digest() != sealed[-_DIGEST_BYTES:]:
@@ -140,26 +143,29 @@ def unseal(path: Path) -> tuple[dict[str, Any], memoryview]:
 
 
 def header(path: Path) -> dict[str, Any]:
-    """Read the header of a sealed file without checking it. It is empty if there is none."""
+    """Read the header of a file of `encode_binary` without checking it. It is empty if there is none."""
     with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
         return dict(json.loads(file.readline(_LONGEST_HEADER)))
     return {}
 
 
 def numbered(parent: Path) -> list[Path]:
-    """parent/1, parent/2 and so on."""
+    """List parent/1, parent/2 and so on."""
     return sorted((path for path in parent.glob("*") if path.name.isdecimal()), key=lambda p: int(p.name))
 
 
 def next_folder(parent: Path) -> Path:
-    """Make the one after those. The caller holds the lock on `parent`."""
+    """Make the next numbered folder. The caller holds the lock on `parent`."""
     folder = parent / str(max((int(path.name) for path in numbered(parent)), default=0) + 1)
     folder.mkdir(parents=True)
     return folder
 
 
 def try_lock(folder: Path) -> BaseFileLock | None:
-    """The system releases it when its holder ends, however that happens."""
+    """Lock the folder, or return None.
+
+    The system releases the lock when its holder ends, however that happens.
+    """
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / "lock")
@@ -171,7 +177,10 @@ def try_lock(folder: Path) -> BaseFileLock | None:
 
 
 def is_locked(folder: Path) -> bool:
-    """Only under the store's exclusive lock, or a sweep that is starting could take us for its twin."""
+    """Test the lock.
+
+    Call this only under the store's exclusive lock, or a sweep that is starting could take us for its twin.
+    """
     if lock := try_lock(folder):
         lock.release()
     return lock is None

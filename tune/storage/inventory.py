@@ -61,12 +61,15 @@ class Entry(NamedTuple):
 
     @property
     def owner(self) -> str:
-        """What a sweep would reserve it by."""
+        """The path that a sweep would reserve it by."""
         return "/".join(self.path.split("/", 2)[:2])
 
 
 def inventory(store: Store, folder: str) -> Iterator[Entry]:
-    """A folder's entries and then itself, in an order that is safe to remove them in. It follows no link."""
+    """Yield a folder's entries and then itself, in an order that is safe to remove them in.
+
+    It follows no link.
+    """
     if not _FOLDERS.fullmatch(folder):
         return
     if (store.root / folder).is_symlink():
@@ -85,7 +88,7 @@ def inventory(store: Store, folder: str) -> Iterator[Entry]:
 
 
 def listing(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]]:
-    """Unlike `glob`, it does not take a folder that cannot be read for an empty one."""
+    """List a folder. Unlike `glob`, it does not take a folder that cannot be read for an empty one."""
     try:
         return list(os.scandir(folder))
     except (FileNotFoundError, NotADirectoryError):

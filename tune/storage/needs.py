@@ -18,7 +18,7 @@ from tune.storage.whereabouts import Whereabouts
 
 @dataclass(frozen=True, slots=True)
 class Keys:
-    """Those of the inventory that go with a result."""
+    """The inventory's keys that go with a result."""
 
     checksum: str
     failed: bool
@@ -45,7 +45,7 @@ class Keys:
 
 
 class Needs:
-    """It raises InputError if it cannot tell what some sweep reports.
+    """The keys that sweeps need. It raises InputError if it cannot tell what some sweep reports.
 
     Given the keys of `stages`, it may be asked about those alone, and parses only results that may list one.
     """
@@ -70,7 +70,7 @@ class Needs:
                 self._keepers.setdefault(key, name)
 
     def keeper(self, entry: Entry) -> str | None:
-        """None if nothing needs it, "" if a sweep as it is does, and else an earlier version that does."""
+        """Return None if nothing needs it, "" if a present sweep does, or an earlier version that does."""
         keys = [entry.key, entry.owner]
         if entry.kind == "stages" and self._keepers.get(entry.key) != "":
             writer = str(files.header(self._store.root / entry.key).get("trial_id"))

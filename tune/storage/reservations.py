@@ -22,7 +22,10 @@ RESERVED = "reserved.log"
 def store_lock(
     store: Store, *, exclusive: bool = False, waiting: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
-    """Its file is never removed. Other locks' files are, but only where no sweep has a reservation."""
+    """Hold the store's lock.
+
+    Its file is never removed. Other locks' files are, but only where no sweep has a reservation.
+    """
     kind, access = (fcntl.LOCK_EX, os.O_RDWR) if exclusive else (fcntl.LOCK_SH, os.O_RDONLY)
     with ExitStack() as stack:
         with files.writing(store.root):
@@ -42,13 +45,16 @@ def reserved(folder: SweepFolder) -> list[str]:
 
 
 def reserve(store: Store, folder: SweepFolder, paths: Iterable[str]) -> None:
-    """In addition to those that it has."""
+    """Add these paths to the sweep's reservations."""
     with store_lock(store), files.writing(folder.path), (folder.path / RESERVED).open("a") as log:
         log.writelines(f"{path}\n" for path in paths)
 
 
 def reserve_only(folder: SweepFolder, paths: Iterable[str]) -> None:
-    """Hold the store's lock, unless all of them are reserved already."""
+    """Replace the sweep's reservations.
+
+    The caller holds the store's lock, unless all of them are reserved already.
+    """
     if text := "".join(f"{path}\n" for path in dict.fromkeys(paths)):
         folder.write(RESERVED, text.encode())
     else:

@@ -39,7 +39,7 @@ def attachments(result: Result) -> dict[Attachment, bytes]:
 
 
 def contents(result: Result) -> dict[str, bytes]:
-    """All its files. result.json comes last, since it is what says that the rest is there."""
+    """Return all the result's files. result.json comes last, since it is what says that the rest is there."""
     beside = attachments(result)
     own = ("trial_id", "status", "config", "seed", "metrics", "seconds", "error", "traceback", "provenance")
     record: dict[str, Any] = {key: getattr(result, key) for key in own}
@@ -73,7 +73,7 @@ class ResultFile(BaseModel, strict=True):
 
     @classmethod
     def read(cls, folder: Path, trial_id: str) -> Self | None:
-        """None if it is absent, damaged or another trial's."""
+        """Read it, or return None if it is absent, damaged or another trial's."""
         record = files.read_checked(folder / RESULT, lambda written: migrate_result(written, folder))
         if record is None or record.get("trial_id") != trial_id:
             return None
@@ -107,9 +107,10 @@ class ResultFile(BaseModel, strict=True):
         return self.status == "done" and not (self.folder / WEIGHTS).exists()
 
     def damaged(self, *, thorough: bool) -> str | None:
-        """The name of a damaged file. One may be left out on purpose, as weights are from a copied store.
+        """Return the name of a damaged file.
 
-        Unless it is `thorough`, this reads only the files that were written to after result.json.
+        One may be left out on purpose, as weights are from a copied store. Unless it is `thorough`, this
+        reads only the files that were written to after result.json.
         """
         written = None if thorough else _status(self.folder, RESULT)
         for name, size in self.sizes.items():
@@ -122,7 +123,7 @@ class ResultFile(BaseModel, strict=True):
         return None
 
     def attachment(self, name: Attachment) -> bytes | None:
-        """None if the store lacks it."""
+        """Read a file of the result, or return None if the store lacks it."""
         content = files.read_bytes(self.folder / name)
         if content is not None and not self._is(name, content):
             raise InputError(
@@ -136,7 +137,7 @@ class ResultFile(BaseModel, strict=True):
 
 
 def _name(text: str) -> str:
-    """One object for all the results that have it."""
+    """Intern a name, so that all the results that have it share one object."""
     return sys.intern(valid_utf8(text))
 
 

@@ -22,12 +22,12 @@ ANY_NAME = re.compile(r"[0-9]+(-[0-9a-f]+){1,2}")
 
 
 class _Damaged(Exception):
-    """Its argument is the name of a stage that cannot be read."""
+    """A stage that cannot be read. The argument is its name."""
 
 
 class StageFiles:
     def __init__(self, store: Store, fresh: str | None = None) -> None:
-        """A fresh run gives its mark, and sees only the stages that have it."""
+        """Open the stages. A fresh run gives its mark, and sees only the stages that have it."""
         self._root, self._fresh = store.root / "stages", fresh
 
     def listed(self, place: Place) -> list[SavedStage]:
@@ -43,7 +43,7 @@ class StageFiles:
         return found
 
     def chains(self, own: Iterable[Place], damaged: Collection[str] = ()) -> list[list[SavedStage]]:
-        """Return for each set-up the longest line of stages of which each went on from the one before."""
+        """Return for each set-up the longest chain of stages of which each went on from the one before."""
         longest: dict[str, list[SavedStage]] = {}
         ending_in: dict[str | None, list[SavedStage]] = {None: []}
         for place in own:
@@ -140,7 +140,10 @@ class StageFiles:
         return {}
 
     def save(self, saved: SavedStage, trial_id: str) -> None:
-        """Two trials that write one name write the same state. One may lose the other's scores."""
+        """Store a stage's state and scores.
+
+        Two trials that write one name write the same state. One may lose the other's scores.
+        """
         path = self._root / saved.name
         with files.writing(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -157,7 +160,7 @@ class StageFiles:
                 files.write(self._root / f"{saved.name}.json", record, durable=False)
 
     def discard_distrusted(self, config: ProtocolConfig, seed: int, datasets: Datasets) -> None:
-        """A fresh run deletes the other states and scores of these stages, so that no sweep finds them."""
+        """Delete these stages' other states and scores in a fresh run, so that no sweep finds them."""
         for name in self.folders(config, seed, datasets) if self._fresh else ():
             with files.writing(folder := self._root / name):
                 for path in sorted(folder.glob("*"), reverse=True):  # scores come first

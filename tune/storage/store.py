@@ -35,20 +35,20 @@ class Store:
         return SweepFolder(self.root / "sweeps" / check_name(name))
 
     def names(self) -> list[str]:
-        """Of the sweeps that have begun."""
+        """List the sweeps that have begun."""
         return sorted(path.parent.name for path in self.root.glob("sweeps/[!.]*/manifest.json"))
 
     def trial(self, trial_id: str) -> TrialFolder:
         return TrialFolder(self.trials / trial_id)
 
     def attachment(self, result: StoredResult, name: Attachment) -> dict[str, Any]:
-        """The result's scores.json or curves.json, or nothing if the store lacks it."""
+        """Return the result's scores.json or curves.json, or nothing if the store lacks it."""
         file = self.trial(result.trial_id).result(result.checksum)
         found: dict[str, Any] = json.loads((file and file.attachment(name)) or "{}")
         return found
 
     def manifest(self, name: str) -> Manifest:
-        """The sweep's manifest, with its pins."""
+        """Return the sweep's manifest, with its pins."""
         return self.manifest_in(self.sweep(name))
 
     def manifest_in(self, folder: SweepFolder) -> Manifest:

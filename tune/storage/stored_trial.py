@@ -23,7 +23,7 @@ from tune.storage.store import Store
 
 
 def find(store: Store, given: str) -> ResultFile:
-    """The latest result of the trial whose id is, or begins with, `given`."""
+    """Return the latest result of the trial whose id is, or begins with, `given`."""
     check_trial_id(given)
     found = sorted(path.name for path in store.trials.glob(f"{given}*") if any(path.rglob("result.json")))
     if not found:
@@ -37,7 +37,7 @@ def find(store: Store, given: str) -> ResultFile:
 
 
 def method_copy(store: Store, stored: ResultFile) -> Path | None:
-    """The folder with the store's copy of the user's code that the trial ran."""
+    """Return the folder with the store's copy of the user's code that the trial ran."""
     folder = store.methods / str(stored.provenance.get("method_source"))
     return folder if folder.is_dir() else None
 
@@ -45,7 +45,10 @@ def method_copy(store: Store, stored: ResultFile) -> Path | None:
 def stored_config(
     store: Store, stored: ResultFile, method_folder: Path | None, settings: Mapping[str, Any] | None = None
 ) -> ProtocolConfig:
-    """A user's code is never taken from the store unasked: the store may be somebody else's."""
+    """Resolve a stored trial's config.
+
+    A user's code is never taken from the store unasked: the store may be somebody else's.
+    """
     try:
         config = resolve(settings or stored.config, Lookup(method_folder, stored=_assets(store, stored)))
     except InputError as error:
@@ -58,7 +61,7 @@ def stored_config(
 
 
 def _assets(store: Store, stored: ResultFile) -> dict[str, Asset | None]:
-    """The store's copies of the trial's files and folders, where they are whole."""
+    """Return the store's copies of the trial's files and folders, where they are whole."""
     assets: dict[str, Asset | None] = {}
     for key, digest in stored.provenance.get("assets", {}).items():
         folder, assets[key] = store.assets / digest, None
@@ -72,7 +75,10 @@ def _assets(store: Store, stored: ResultFile) -> dict[str, Asset | None]:
 def load_model(
     store: Store, trial_id: str, domain: int | str | None, device: str, method_folder: Path | None
 ) -> Any:
-    """Neither the method nor the augmentations are needed, so their code is not looked for."""
+    """Load a trial's model.
+
+    Neither the method nor the augmentations are needed, so their code is not looked for.
+    """
     stored = find(store, trial_id)
     if stored.status != "done":
         raise InputError(f"Trial {stored.trial_id} has {stored.status}, and so has no model: {stored.error}")
@@ -113,7 +119,10 @@ def load_model(
 
 
 def _with_weights(store: Store, latest: ResultFile) -> ResultFile:
-    """A sweep that keeps no weights may have superseded the result of one that does."""
+    """Find a result that has weights.
+
+    A sweep that keeps no weights may have superseded the result of one that does.
+    """
     for earlier in store.trial(latest.trial_id).results():
         if earlier.status == "done" and not earlier.lacks_weights():
             if earlier.metrics != latest.metrics:
@@ -127,7 +136,10 @@ def _with_weights(store: Store, latest: ResultFile) -> ResultFile:
 
 
 def _check_source(store: Store, stored: ResultFile, kind: str, folder: Path | None) -> None:
-    """It is imported only if the files beside it are unchanged. If it is missing, `stored_config` says so."""
+    """Refuse edited code.
+
+    It is imported only if the files beside it are unchanged. If it is missing, `stored_config` says so.
+    """
     digest, copy = stored.provenance["sources"][kind], method_copy(store, stored)
     try:
         _, code = find_code(kind, stored.config[kind], folder)

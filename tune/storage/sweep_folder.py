@@ -62,7 +62,7 @@ class SweepFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the sweep's only controller."""
+        """Lock the folder, as the sweep's only controller."""
         holder = self.path / HOLDER
         lock = files.try_lock(self.path)
         if lock is None:
@@ -106,7 +106,7 @@ class SweepFolder:
                     (self.path / name).rename(kept / name)
 
     def update(self, manifest: Manifest) -> None:
-        """`manifest` has every pin of the journal."""
+        """Write the manifest, which has every pin of the journal."""
         content = files.encode_checked(manifest.as_stored())
         if content != files.read_bytes(self.path / MANIFEST):
             self.write(MANIFEST, content)

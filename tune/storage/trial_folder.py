@@ -21,13 +21,16 @@ CHECKPOINT, NEXT_CHECKPOINT = "checkpoint", ".checkpoint"
 
 
 class TrialFolder:
-    """A result never changes. The latest lies in the folder itself, and earlier ones in superseded/."""
+    """A trial's folder.
+
+    A result never changes. The latest lies in the folder itself, and earlier ones in superseded/.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def results(self) -> Iterator[ResultFile]:
-        """Those whose result.json is whole, the latest first."""
+        """Yield the results whose result.json is whole, the latest first."""
         if latest := ResultFile.read(self.path, self.path.name):
             yield latest
         for folder in reversed(files.numbered(self.path / "superseded")):
@@ -41,7 +44,7 @@ class TrialFolder:
         return next((file for file in self.results() if file.checksum == checksum), None)
 
     def reported(self, checksum: str | None) -> StoredResult:
-        """What a sweep with this pin reports."""
+        """Return what a sweep with this pin reports."""
         if checksum is None:
             return StoredResult(self.path.name)
         fault = "its result is missing or damaged"
@@ -52,13 +55,14 @@ class TrialFolder:
         return StoredResult(self.path.name, "missing", error=f"{fault}: {IF_MISSING}")
 
     def lock(self) -> BaseFileLock | None:
-        """The right to run the trial and save it, or None while another sweep has it."""
+        """Take the right to run the trial and save it, or return None while another sweep has it."""
         return files.try_lock(self.path)
 
     def checkpoint(self, fresh: str | None = None, settings: Mapping[str, Any] = {}) -> Checkpoint | None:
-        """Its checkpoint, if any. A fresh run sees only its own. A ValueError says why it cannot be read.
+        """Return its checkpoint, if any.
 
-        The trial's nested `settings` give an older checkpoint its revisions.
+        A fresh run sees only its own. A ValueError says why it cannot be read. The trial's nested `settings`
+        give an older checkpoint its revisions.
         """
         try:
             header, state = files.unseal(self.path / CHECKPOINT)
@@ -91,11 +95,11 @@ class TrialFolder:
                 (self.path / name).unlink(missing_ok=True)
 
     def output(self) -> str:
-        """What the trial has printed, in all its attempts."""
+        """Return what the trial has printed, in all its attempts."""
         return (files.read_bytes(self.path / OUTPUT) or b"").decode(errors="backslashreplace")
 
     def add_output(self, new: Excerpt, *, new_attempt: bool) -> None:
-        """Under the lock."""
+        """Append to the trial's output, under the lock."""
         kept = Excerpt.parse(text := self.output())
         if text and new_attempt:
             kept = kept.plus("\n" * (not text.endswith("\n")) + "[another attempt]\n")
@@ -126,7 +130,7 @@ class TrialFolder:
 
     @contextmanager
     def _incoming(self) -> Iterator[Path]:
-        """An empty scratch folder, without whatever a killed writer left in it."""
+        """Yield an empty scratch folder, without whatever a killed writer left in it."""
         incoming = self.path / ".incoming"
         with files.writing(self.path):
             shutil.rmtree(incoming, ignore_errors=True)

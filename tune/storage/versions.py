@@ -35,14 +35,14 @@ class Version:
 
 
 def versions(store: Store, sweep: str) -> list[Version]:
-    """The oldest first, and the present one last."""
+    """List the sweep's versions, the oldest first and the present one last."""
     kept = files.numbered(store.sweep(sweep).path / "history")
     numbers = [int(path.name) for path in kept if (path / "manifest.json").exists()]
     return [Version(store, sweep, number) for number in (*numbers, None)]
 
 
 def find_version(store: Store, name: str) -> Version:
-    """A sweep that really has the name comes before a version."""
+    """Find a version by name. A sweep that really has the name comes before a version."""
     sweep, at, number = name.rpartition("@") if isinstance(name, str) else ("", "", "")
     if not at or name in (names := store.names()) or sweep not in names:
         return Version(store, name)

@@ -30,7 +30,7 @@ class Whereabouts(BaseModel):
 
     @classmethod
     def read(cls, folder: SweepFolder) -> Self | None:
-        """None if it is absent or damaged."""
+        """Read them, or return None if it is absent or damaged."""
         with suppress(ValidationError, OSError):
             return cls.model_validate(files.read(folder.path / WHEREABOUTS))
         return None

@@ -23,7 +23,10 @@ TRIAL_BYTES, STAGE_BYTES = 22_000, 10_000
 
 class Forecast:
     def __init__(self, pending: Pending, store: Store, timings: Mapping[Shape, Timing], untimed: int) -> None:
-        """`untimed` trials count as average ones, and so do those that a search has yet to choose."""
+        """Add up the costs.
+
+        `untimed` trials count as average ones, and so do those that a search has yet to choose.
+        """
         self._store, self._fresh, self._keep = store, pending.fresh, pending.plan.file.keep
         self._files = StageFiles(store, pending.fresh)
         self._trained: defaultdict[str, set[int]] = defaultdict(set)
@@ -94,7 +97,10 @@ class Forecast:
         return 0.0
 
     def _disk_bytes(self, timings: Mapping[Shape, Timing]) -> int:
-        """Frozen weights count once, and so do the files that trials name, such as a pretrained model."""
+        """Return the bytes that the sweep will store.
+
+        Frozen weights count once, and so do the files that trials name, such as a pretrained model.
+        """
         stages = self._stage_bytes.items()
         trials = sum(size for place, size in stages if self._keep == "stages" or self._askers[place.key] > 1)
         for shape, timing in timings.items():

@@ -56,7 +56,7 @@ def _time(seconds: float) -> str:
 
 
 def _table(timings: Mapping[Shape, Timing]) -> Iterator[str]:
-    """The shapes that take the most time come first."""
+    """Yield a row for each shape, those that take the most time first."""
     each = {
         shape: fmean(timing.seconds(steps_of(job.config)) for job in shape.jobs)
         for shape, timing in timings.items()

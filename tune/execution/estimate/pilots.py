@@ -43,7 +43,10 @@ def shapes_of(pending: Pending) -> list[Shape]:
 
 
 def _shape_key(job: Job) -> str:
-    """Of a built-in rate or weight it matters only whether it is 0. A user's option may mean anything."""
+    """Return what the trials of one shape share.
+
+    Of a built-in rate or weight it matters only whether it is 0. A user's option may mean anything.
+    """
     settings, sources = job.config.flat(), job.config.plugins.sources
     for key, value in settings.items():
         if key == "steps" and isinstance(value, int):
@@ -93,7 +96,7 @@ class PilotQueue:
         self._end(job, result.scores.get("timing"), f"failed: {result.error}")
 
     def _end(self, job: Job, timing: Timing | None, fault: str) -> None:
-        """The first of a shape's pilots to end decides."""
+        """Record the shape's timing or fault, if this is the first of its pilots to end."""
         shape = self._running.pop(job)
         if self._started.pop(shape, None) is not None:
             shape.timing, shape.fault = timing, None if timing else fault
@@ -113,6 +116,6 @@ class PilotQueue:
         return StoredStages()
 
     def _ignore(self, *_: object) -> None:
-        """A pilot has no checkpoint to go on from, and nothing of it is kept."""
+        """Do nothing: a pilot has no checkpoint to go on from, and nothing of it is kept."""
 
     checkpoint = progressed = saved = staged = printed = logged = _ignore

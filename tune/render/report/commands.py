@@ -17,7 +17,10 @@ def table_command(sweep: SweepResults, *options: str) -> str:
 
 
 def repeat_command(sweep: SweepResults, code: Iterable[str]) -> str:
-    """`code` has the hashes of the user's code in its results. The store's copies run only when named."""
+    """Return the command that repeats the sweep.
+
+    `code` has the hashes of the user's code in its results. The store's copies run only when named.
+    """
     store, where = sweep.store, Whereabouts.read(sweep.folder) or Whereabouts(working=Path())
     data = ["--data", str(where.data)] if where.data else []
     line = _line("seqml", "sweep", str(sweep.folder.path / "sweep.yaml"), "--out", str(store.root), *data)
@@ -35,5 +38,5 @@ def _line(*words: str) -> str:
 
 
 def _spelt_out(word: str) -> str:
-    """A page cannot hold a control character, or a byte that is not UTF-8."""
+    """Escape every byte: a page cannot hold a control character, or a byte that is not UTF-8."""
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

@@ -123,7 +123,7 @@ def _mean(contender: Contender, metric: Metric) -> str:
 
 
 def _test(found: Difference, form: str, family: int, but: str | None) -> str:
-    """A picked difference, with its interval and its verdict."""
+    """Return a picked difference, with its interval and its verdict."""
     details = []
     if found.p_holm is not None and found.n >= LEAST_SEEDS:
         picked = f", both corrected for picking from {count(family, 'comparison')}" * (family > 1)

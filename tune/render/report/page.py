@@ -48,7 +48,7 @@ def render(sweep: SweepResults, pictures: Sequence[Picture], sweep_file: str) ->
 
 
 def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
-    """Each with the command that prints the whole of it, if the page leaves some out."""
+    """Yield each table with the command that prints the whole of it, if the page leaves some out."""
 
     def cut(
         tables: Iterable[Table], *options: str, rows: int = MOST_ROWS, more: str = ""

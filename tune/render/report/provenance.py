@@ -22,7 +22,7 @@ class Failure:
 
 
 def failures(sweep: SweepResults) -> list[Failure]:
-    """Trials that ended alike stand together, the commonest first."""
+    """Group the trials that ended alike, the commonest first."""
     names = [cell.name for cell in sweep.cells for _ in range(sweep.sizes[cell.number])]
     alike = defaultdict(list)
     rows = sweep.trials[["trial_id", "seed", "status", sweep.error_column]].itertuples(index=False)
@@ -46,7 +46,7 @@ def failures(sweep: SweepResults) -> list[Failure]:
 
 
 def recorded(sweep: SweepResults) -> dict[str, Counter[str]]:
-    """For each fact, how many of the finished trials recorded each value."""
+    """Count, for each fact, how many of the finished trials recorded each value."""
     seen: dict[str, Counter[str]] = defaultdict(Counter)
     for name, own in sweep.manifest.data.items():
         seen[printable(f"Split of {name}")][printable(own.split)] = 1
@@ -59,7 +59,7 @@ def recorded(sweep: SweepResults) -> dict[str, Counter[str]]:
 
 
 def provenance(facts: Mapping[str, Counter[str]]) -> dict[str, list[str]]:
-    """Each fact's values, with counts where they differ."""
+    """Return each fact's values, with counts where they differ."""
     return {
         fact: _listed([value + f" ({count(n, 'trial')})" * (len(own) > 1) for value, n in own.most_common()])
         for fact, own in facts.items()

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def write_report(sweep: SweepResults, *, unless_current: bool = False) -> Path:
-    """The page's path. Drawing takes seconds, which a sweep with nothing new should not spend."""
+    """Write the report and return its path.
+
+    Drawing takes seconds, which a sweep with nothing new should not spend.
+    """
     folder = sweep.folder
     path = folder.path / "report.html"
     if unless_current and current_report(sweep):
@@ -34,7 +37,7 @@ def write_report(sweep: SweepResults, *, unless_current: bool = False) -> Path:
 
 
 def current_report(sweep: SweepResults) -> bytes | None:
-    """The stored page, if it was made from these results."""
+    """Return the stored page, if it was made from these results."""
     page = _stored(sweep, "report.html")
     return page if page.endswith(_stamp(sweep)) else None
 
@@ -47,7 +50,10 @@ def make_report(sweep: SweepResults, drawn: "list[Picture]") -> bytes:
 
 
 def _stamp(sweep: SweepResults) -> bytes:
-    """The page's commands name the store, so a store that has moved needs a new page."""
+    """Return a hash of what the page is made from.
+
+    The page's commands name the store, so a store that has moved needs a new page.
+    """
     sources = f"{seqml.__version__}\n{to_csv(sweep.trials)}{sweep.manifest.data or ''}".encode()
     sources += _stored(sweep, "sweep.yaml") + repeat_command(sweep, ()).encode()
     return f"<!-- {hashlib.sha256(sources).hexdigest()} -->\n".encode()

@@ -12,7 +12,10 @@ from seqml.networks.backbones.pretrained.files import PROCESSOR, load_weights, r
 
 
 class Unresized(nn.Module):
-    """Normalises images at the size that they have, and gives the pooled output, or else the class token."""
+    """A backbone that normalises images at their size.
+
+    It gives the pooled output, or else the class token.
+    """
 
     mean: Tensor
     std: Tensor

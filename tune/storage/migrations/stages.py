@@ -36,7 +36,10 @@ TF32_SWITCHES = {"float32_matmul_precision": None}
 
 @dataclass(frozen=True, kw_only=True)
 class OlderStage(SavedStage):
-    """Its `state` holds the tree in place of a pickle. What it went on from is not known."""
+    """A stage of release 0.1.0.
+
+    Its `state` holds the tree in place of a pickle. What it went on from is not known.
+    """
 
     file: str
     parent: str | None = "unknown"
@@ -71,7 +74,7 @@ def older_lines(root: Path, config: ProtocolConfig, seed: int, datasets: Dataset
 
 
 def older_stages(folder: Path, place: Place, config: Any) -> list[OlderStage]:
-    """Return those of a line that a stage at this place can start from, without their states."""
+    """Return the stages of a folder that a stage at this place can start from, without their states."""
     found = []
     for path in folder.glob("*"):
         if name := re.fullmatch(r"([0-9]+)-([0-9a-f]+)", path.name):
@@ -82,7 +85,8 @@ def older_stages(folder: Path, place: Place, config: Any) -> list[OlderStage]:
 
 
 def _is_trusted(config: ProtocolConfig) -> bool:
-    """Whether no correction applies, and the user's code cannot have read an evaluation key unnoticed."""
+    """Return whether no correction applies, and the user's code cannot have read an evaluation key unnoticed.
+    """
     programs = config.plugins.programs
     text = "\n".join(programs[part].text for part in ("learner", "method") if part in programs)
     read = set(re.findall(r"\bconfig\b\.?(\w*)", text))
@@ -112,7 +116,10 @@ def _lines(config: MetaConfig | DomainsConfig, seed: int, datasets: Datasets) ->
 
 
 def _settings(config: ProtocolConfig, seed: int) -> dict[str, Any]:
-    """The release knew neither the versions of a user's libraries nor what a backbone loads."""
+    """Return the settings that the release hashed.
+
+    It knew neither the versions of a user's libraries nor what a backbone loads.
+    """
     settings: dict[str, Any] = training_settings(config) | {"seed": seed}
     settings |= {key: value for key, value in config.changed().items() if key == "steps"}
     for key in config.plugins.programs:

@@ -73,7 +73,8 @@ def _trade_off(
 
 
 def _lines(cells: Sequence[CellResults], key: str) -> list[list[CellResults]]:
-    """Sets of cells that differ in `key` alone, but for keys that go with it, such as a method's options."""
+    """Group the cells that differ in `key` alone, but for keys that go with it, such as a method's options.
+    """
     having = [cell for cell in cells if key in cell.swept]
     varying = values_of(having).keys() - ({key, ORDER} if key == "domains" else {key})
     everywhere = [other for other in varying if all(other in cell.swept for cell in having)]
@@ -162,7 +163,7 @@ def _against(
 
 
 def _names(lines: list[list[CellResults]], key: str, varying: Collection[str]) -> tuple[list[str], str]:
-    """What tells each line from the others, and the swept keys that all of them hold at one value."""
+    """Return what tells each line from the others, and the swept keys that all of them hold at one value."""
     others = {*varying} - ({key, ORDER} if key == "domains" else {key})
     common = [{k: v for cell in line for k, v in cell.swept.items() if k in others} for line in lines]
     telling = {k for own in common for k in own if len({other[k] for other in common if k in other}) > 1}

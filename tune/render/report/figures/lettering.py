@@ -15,7 +15,7 @@ FAMILY = "DejaVu Sans"
 
 
 class Sheet(Figure):
-    """What it cannot draw, it replaces with a letter in brackets, for the caption to spell out."""
+    """A figure that replaces what it cannot draw with a letter in brackets, for the caption to spell out."""
 
     def __init__(self, width: float, height: float) -> None:
         super().__init__((width, height), layout="constrained")
@@ -23,7 +23,7 @@ class Sheet(Figure):
         self._families = {FAMILY: None}
 
     def fit(self, text: str, room: float, size: float = 9, lines: int = 3) -> str:
-        """Wrapped to `room` inches at `size` points."""
+        """Wrap the text to `room` inches at `size` points."""
         text = printable(text)
         drawable = " ".join(map(self._drawable, text.split(" ")))
         rows, columns = [drawable], len(drawable)
@@ -41,7 +41,7 @@ class Sheet(Figure):
         self.set_figheight(self.get_figheight() + height)
 
     def finish(self) -> str:
-        """Gives its texts their fonts, and returns what the caption has to add."""
+        """Give its texts their fonts, and return what the caption has to add."""
         if len(self._families) > 1:
             for text in self.findobj(Text):
                 text.set_fontfamily(list(self._families))
@@ -62,19 +62,19 @@ class Sheet(Figure):
 
 
 def inches(text: str, size: float = 9) -> float:
-    """The width of its longest line, with a little to spare."""
+    """Return the width of its longest line, with a little to spare."""
     ems = max(sum((_glyph(each) or ("", 1.0))[1] for each in line) for line in text.split("\n"))
     return 1.04 * ems * size / 72
 
 
 def height(texts: list[str], size: float = 9) -> float:
-    """Inches, of the tallest."""
+    """Return the height of the tallest text, in inches."""
     return 1.25 * size / 72 * max((text.count("\n") + 1 for text in texts), default=0)
 
 
 @cache
 def _glyph(character: str) -> tuple[str, float] | None:
-    """The first family that has it, and its width in ems."""
+    """Return the first family that has it, and its width in ems."""
     for family, path in _fonts().items():
         if (font := _opened(path)) and font.get_char_index(ord(character)):
             font.set_size(100, 72)
@@ -85,7 +85,7 @@ def _glyph(character: str) -> tuple[str, float] | None:
 
 @cache
 def _fonts() -> dict[str, str]:
-    """The machine's plain faces, sans-serif ones first. Last Resort has a box for every character."""
+    """Return the machine's plain faces, sans-serif ones first. Last Resort has a box for every character."""
     plain = [
         font
         for font in fontManager.ttflist
@@ -97,7 +97,7 @@ def _fonts() -> dict[str, str]:
 
 
 def _opened(path: str) -> FT2Font | None:
-    """matplotlib's list of fonts may be older than their files."""
+    """Open a scalable font, or return None. matplotlib's list of fonts may be older than their files."""
     try:
         font = FT2Font(path)
     except (OSError, RuntimeError):

@@ -92,7 +92,10 @@ def _fits(curves: dict[CellResults, Array], fits: dict[CellResults, dict[str, An
 
 
 def _against_length(fits: dict[CellResults, dict[str, Any]], omitted: str) -> Drawing:
-    """A series is the cells that differ in L alone. A random initialisation stands to the left of L = 1."""
+    """Draw tau against L.
+
+    A series is the cells that differ in L alone. A random initialisation stands to the left of L = 1.
+    """
     series = defaultdict(list)
     for cell in fits:
         series[tuple(item for item in cell.swept.items() if item[0] != "length")].append(cell)

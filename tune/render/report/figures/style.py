@@ -49,7 +49,7 @@ def axis_label(metric: Metric) -> str:
 
 
 def look(number: int, **changes: Any) -> dict[str, Any]:
-    """Twelve shapes, filled and then hollow."""
+    """Return the style of a series. There are twelve shapes, filled and then hollow."""
     colour = COLOURS[number % len(COLOURS)]
     return {
         "color": colour,
@@ -63,7 +63,7 @@ def look(number: int, **changes: Any) -> dict[str, Any]:
 
 
 def spaced(number: int, length: int) -> tuple[int, int]:
-    """A few markers on each curve, staggered so that they do not hide one another."""
+    """Return `markevery` for a few markers on each curve, staggered so that they do not hide one another."""
     step = max(1, length // 6)
     return number % step, step
 
@@ -78,7 +78,7 @@ def panels(rows: int, columns: int, tall: float, **sharing: Any) -> tuple[Sheet,
 
 
 def titled(figure: Sheet, grid: Sequence[Axes], names: Sequence[str], columns: int, room: float) -> None:
-    """A title for each panel, `room` inches wide. The panels keep their size, and those left over go."""
+    """Give each panel a title, `room` inches wide. The panels keep their size, and those left over go."""
     titles = [figure.fit(name, room, 7.5, 4) for name in names]
     # A long title has room over the labels to its left, and none to its right.
     long = any(inches(title, 7.5) > room - 0.9 for title in titles)
@@ -90,7 +90,7 @@ def titled(figure: Sheet, grid: Sequence[Axes], names: Sequence[str], columns: i
 
 
 def legend(figure: Sheet, names: Sequence[str], **changes: Any) -> None:
-    """Below the panels, which keep their size: `names[n]` has `look(n)`."""
+    """Add a legend below the panels, which keep their size: `names[n]` has `series_style(n)`."""
     texts = [figure.fit(name, WIDTH - 0.7, 8) for name in names]
     columns = max(1, min(len(texts), 5, int(WIDTH / (max(inches(text, 8) for text in texts) + 0.66))))
     heights = [height([text], 8) + 0.05 for text in texts]
@@ -100,7 +100,7 @@ def legend(figure: Sheet, names: Sequence[str], **changes: Any) -> None:
 
 
 def by_protocol(sweep: SweepResults) -> Iterator[tuple[list[CellResults], str, str]]:
-    """Each protocol's cells, and what its figures add to their file names and titles."""
+    """Yield each protocol's cells, and what its figures add to their file names and titles."""
     protocols = dict.fromkeys(cell.protocol for cell in sweep.cells)
     for protocol in protocols:
         name = re.sub(r"\W", "-", protocol)
@@ -109,20 +109,20 @@ def by_protocol(sweep: SweepResults) -> Iterator[tuple[list[CellResults], str, s
 
 
 def left_out(names: Iterable[str], why: str) -> str:
-    """A sentence for a caption, or nothing if there is no name."""
+    """Return a sentence for a caption, or nothing if there is no name."""
     every = [f"“{printable(name)}”" for name in names]
     more = f" and {len(every) - MOST_NAMED:,} more" * (len(every) > MOST_NAMED)
     return f" Left out, {why}: {', '.join(every[:MOST_NAMED])}{more}." if every else ""
 
 
 def numbered(domains: Sequence[str]) -> str:
-    """For the caption of a figure that has room for their numbers alone."""
+    """List the domains, for the caption of a figure that has room for their numbers alone."""
     pairs = (f"{number} {printable(name)}" for number, name in enumerate(domains, start=1))
     return f" The domains are {', '.join(pairs)}." if domains else ""
 
 
 def leading(cells: Sequence[CellResults], most: int) -> tuple[list[CellResults], str]:
-    """The cells to draw, in their own order, and what the caption says of the others."""
+    """Return the cells to draw, in their own order, and what the caption says of the others."""
     done = [cell for cell in cells if cell.done]
     omitted = left_out((cell.name for cell in cells if not cell.done), "with no trial done")
     if len(done) > most:

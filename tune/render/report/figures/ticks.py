@@ -11,7 +11,7 @@ from tune.render.report.figures.lettering import inches
 
 
 class Spaced(MaxNLocator):
-    """As many round numbers as have room on the axis, however long they are."""
+    """A locator of as many round numbers as have room on the axis, however long they are."""
 
     def __init__(self, *, integer: bool = False) -> None:
         super().__init__(steps=[1, 2, 5, 10], integer=integer, min_n_ticks=1)
@@ -49,7 +49,10 @@ def plain(axis: Axis) -> None:
 
 
 def logarithmic(axes: Axes) -> None:
-    """Upwards, with plain numbers: the default labels are mathematical text, which is switched off."""
+    """Make the y axis logarithmic, with plain numbers.
+
+    The default labels are mathematical text, which is switched off.
+    """
     axes.set_yscale("log")
     low, high = axes.yaxis.get_data_interval()
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=6))
@@ -59,7 +62,10 @@ def logarithmic(axes: Axes) -> None:
 
 
 def evenly(axes: Axes, labels: Sequence[str], room: float) -> float:
-    """At 0, 1 and so on, along `room` inches. Returns the further height that upright labels need."""
+    """Put ticks at 0, 1 and so on, along `room` inches.
+
+    Return the further height that upright labels need.
+    """
     widest, each = max(map(inches, labels)), room / len(labels)
     upright = widest + 0.08 > each
     step = int(0.19 / each) + 1 if upright else 1

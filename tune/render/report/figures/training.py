@@ -39,7 +39,7 @@ def draw(sweep: SweepResults) -> Iterator[Drawing]:
 
 
 def _means(sweep: SweepResults, cell: CellResults) -> dict[str, Array]:
-    """Each value's places and means, where every seed has it. One file is in memory at a time."""
+    """Return each value's places and means, where every seed has it. One file is in memory at a time."""
     sums: dict[str, dict[float, list[float]]] = defaultdict(lambda: defaultdict(lambda: [0.0, 0]))
     for result in cell.done.values():
         for name, place, value in _values(cell, sweep.store.attachment(result, "curves.json")):
@@ -54,7 +54,10 @@ def _means(sweep: SweepResults, cell: CellResults) -> dict[str, Array]:
 
 
 def _values(cell: CellResults, curves: Mapping[str, Any]) -> Iterator[tuple[str, float, float]]:
-    """Domain d, from 1, is learned between the places d - 0.5 and d + 0.5, whatever its steps."""
+    """Yield each value's name, position and number.
+
+    Domain d, from 1, is learned between the places d - 0.5 and d + 0.5, whatever its steps.
+    """
     every = list(points(curves))
     ends = {point["domain"]: point["step"] for point in every}
     for point in every:
@@ -97,7 +100,7 @@ def _curves(curves: dict[CellResults, dict[str, Array]], omitted: str, suffix: s
 
 
 def _domains(grid: Sequence[Axes], cells: list[CellResults]) -> str:
-    """Marks them, by name if all cells have one order and there is room."""
+    """Mark the domains, by name if all cells have one order and there is room."""
     orders = {tuple(cell.settings["domains"]) for cell in [c for c in cells if c.ordered] or cells}
     number, steps = max(len(c.settings["domains"]) for c in cells), {c.settings["steps"] for c in cells}
     for axes in grid:

@@ -56,7 +56,10 @@ def _means(
     key: str,
     as_array: Callable[[Any], Array],
 ) -> dict[CellResults, Array]:
-    """The mean over seeds, for the cells whose files all hold `key`. One file is in memory at a time."""
+    """Return the mean over seeds, for the cells whose files all hold `key`.
+
+    One file is in memory at a time.
+    """
     means = {}
     for cell in cells:
         total: Any = 0
