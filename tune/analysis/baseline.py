@@ -22,7 +22,7 @@ def columns(metrics: Iterable[str]) -> dict[str, Any]:
     return {
         f"{metric}_{part}": float if part in FIGURES else str
         for metric in metrics
-        for part in (*FIGURES, "verdict", *["caveats"] * (metric == "unseen_acc"))
+        for part in (*FIGURES, "verdict", *(["caveats"] if metric == "unseen_acc" else []))
     }
 
 

@@ -95,4 +95,5 @@ def caveats(pairs: Iterable[Iterable[CellResults]], metric: str = "") -> str | N
         columns = zip((*PROBLEM_KEYS, "unseen"), *(cell.problem_for(metric) for cell in cells), strict=True)
         keys |= {key: None for key, *values in columns if len({*values}) > 1}
         marks.update(mixed(result for cell in cells for result in cell.done.values()))
-    return "; ".join([f"another problem ({', '.join(keys)})"] * bool(keys) + sorted(marks)) or None
+    problems = [f"another problem ({', '.join(keys)})"] if keys else []
+    return "; ".join(problems + sorted(marks)) or None

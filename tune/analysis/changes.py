@@ -56,7 +56,8 @@ def _changes(old: _State, new: _State) -> list[str]:
     if old.document and new.document:
         for key in old.document | new.document:
             was, now = (_text(each[key]) if key in each else "unset" for each in (old.document, new.document))
-            found += [f"{key} from {was} to {now}"] * (was != now)
+            if was != now:
+                found.append(f"{key} from {was} to {now}")
     edited = (named for named, digest in new.contents.items() if old.contents.get(named, digest) != digest)
     found += dict.fromkeys(f"the {named.kind} {named.name} changed" for named in edited)
     pins = new.manifest.results

@@ -107,7 +107,7 @@ def _rankings(cells: Sequence[CellResults], problem: str) -> Iterator[Ranking]:
             top = metric.direction * max(metric.direction * each.mean for each in whole)
             first = sorted((each for each in whole if tied(each.mean, top)), key=lambda each: each.name)
             which = " and ".join(label(None, {ORDER: order}) for order in sorted(orders))
-            title = " ".join(filter(None, [problem, which * (len(by_orders) > 1)]))
+            title = " ".join(filter(None, [problem, which if len(by_orders) > 1 else ""]))
             rest = [each for each in whole if not tied(each.mean, top)]
             yield Ranking(title, metric, len(orders), first, rest)
 

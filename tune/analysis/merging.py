@@ -175,7 +175,7 @@ def _distinct(sources: Iterable[_Source]) -> list[_Cell]:
 def _varied(sources: Sequence[_Source], cells: Sequence[_Cell]) -> list[str]:
     """Return the sweeps' own keys, and those that they set differently."""
     own = _union(source.manifest.varied for source in sources)
-    found = ["protocol"] * (len({cell.entry.settings["protocol"] for cell in cells}) > 1)
+    found = ["protocol"] if len({cell.entry.settings["protocol"] for cell in cells}) > 1 else []
     for group in _by_protocol(cells):
         as_trained = {
             own for key, own in SHAPE.items() if all(_value(c, key) == _value(c, own) for c in group)
@@ -224,7 +224,8 @@ def _primary(sources: Iterable[_Source]) -> list[PrimaryEntry]:
         for each in source.manifest.primary:
             pairs = [(source.places[one], source.places[other]) for one, other in each.pairs]
             entry = each.model_copy(update={"cells": f"{SWEEP}={source.name} {each.cells}", "pairs": pairs})
-            found += [entry] * (not any(map(entry.repeats, found)))
+            if not any(map(entry.repeats, found)):
+                found.append(entry)
     return found
 
 

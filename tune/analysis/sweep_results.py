@@ -197,7 +197,8 @@ def _tabulate(
         # Every point had a say in the choice, so the marks of all of them are the cell's.
         sources = [results[trial.trial_id] for trial in whole.trials]
         marks = _notes(entry, results, sources, across[cell.problem] if cell.done else [])
-        marks += ["cancelled"] * (cell.number in cancelled and not cell.complete)
+        if cell.number in cancelled and not cell.complete:
+            marks.append("cancelled")
         notes = "; ".join([*(history.notes() if history else []), *marks])
         shared = {"cell": cell.number, "variant": entry.variant, "notes": notes or None}
         keys = {key: entry.settings.get(key) for key in varied}

@@ -45,7 +45,7 @@ def remove(name: Sweep, out: Out = DEFAULT_OUT) -> None:
         _refuse_submitted(version)
         earlier = len(versions(version.store, version.sweep)) - 1 if version.number is None else 0
         aside = forget(version, _waiting)
-    along = f", with {count(earlier, 'earlier version')}" * bool(earlier)
+    along = f", with {count(earlier, 'earlier version')}" if earlier else ""
     print(printable(f"Removed {name}{along}. `seqml gc --yes` deletes it, and what no other sweep reports."))
     print("Until then, to undo this:", printable(shlex.join(["mv", str(aside), str(version.folder.path)])))
 
@@ -112,4 +112,4 @@ def _describe(garbage: "Garbage", removed: bool) -> Iterator[str]:
 
 def _some(names: list[str]) -> str:
     more = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+    return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -22,7 +22,8 @@ def doctor(out: Out = DEFAULT_OUT, data: Data = None) -> None:
     faults = []
     for finding in findings():
         _say(finding.subject, finding.text)
-        faults += [finding.subject] * finding.fault
+        if finding.fault:
+            faults.append(finding.subject)
     _say("Verdict", f"these checks failed: {', '.join(faults)}" if faults else "trials work here")
     raise typer.Exit(1 if faults else 0)
 

@@ -196,7 +196,8 @@ def _metrics(result: Result) -> Table:
                 if paired
                 else [_own(metric(key), metrics[key]), ""]
             )
-            rows += [[printable(key), *shown]] * any(shown)
+            if any(shown):
+                rows.append([printable(key), *shown])
     return _table("", ["metric"], ["test", "validation"], rows)
 
 

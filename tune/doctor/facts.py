@@ -75,8 +75,13 @@ def _variables() -> str:
 def _folder(path: Path) -> str:
     path = path.expanduser().absolute()
     nearest = next(each for each in (path, *path.parents) if each.exists())
-    notes = ["not there"] * (nearest != path) + ["not a folder"] * (not nearest.is_dir())
-    notes += ["read-only"] * (not os.access(nearest, os.W_OK))
+    notes = []
+    if nearest != path:
+        notes.append("not there")
+    if not nearest.is_dir():
+        notes.append("not a folder")
+    if not os.access(nearest, os.W_OK):
+        notes.append("read-only")
     return f"{path} ({', '.join([*notes, f'{shutil.disk_usage(nearest).free / 1e9:,.1f} GB free'])})"
 
 

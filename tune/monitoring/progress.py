@@ -82,7 +82,8 @@ class Progress:
         self._ended += 1
         name = self._workload.name(job)
         notes = ["by another sweep" if elsewhere else duration(record.seconds or 0)]
-        notes += ["from stored training"] * reused
+        if reused:
+            notes.append("from stored training")
         if not self._live.is_started and self._ended < self._total and (left := self._left()):
             notes.append(left)
         line = f"[{self._ended}/{self._total}] {record.status} {name} ({', '.join(notes)})"

@@ -146,7 +146,9 @@ def trial_names(manifest: Manifest) -> dict[str, str]:
         for trial in cell.trials:
             keys, settings = cell.axes, cell.settings_of(trial)
             if search := cell.search:
-                keys = [*keys, *search.points[trial.point or 0].values, *["steps"] * bool(search.rungs)]
+                keys = [*keys, *search.points[trial.point or 0].values]
+                if search.rungs:
+                    keys.append("steps")
             name = label(cell.variant, {key: settings.get(key) for key in keys})
             names[trial.trial_id] = f"{name} seed={trial.seed}".strip()
     return names

@@ -60,7 +60,9 @@ def choose(file: SweepFile, number: int | None, pairs: Mapping[str, Any], data: 
 
 def _space(cell: Cell) -> Iterable[str]:
     """Return the keys in which the cell's trials differ."""
-    return [*cell.search.space, *["steps"] * bool(cell.search.halving)] if cell.search else ()
+    if not cell.search:
+        return ()
+    return [*cell.search.space, "steps"] if cell.search.halving else list(cell.search.space)
 
 
 def _has(cell: Cell, key: str, value: Any) -> bool:
@@ -95,5 +97,5 @@ def _config(cell: Cell, point: dict[str, Any]) -> ProtocolConfig:
 
 def _listing(heading: str, cells: Mapping[int, Cell]) -> InputError:
     lines = [f"{number:>4}  {str(cell) or 'the only cell'}" for number, cell in cells.items()]
-    more = [f"  and {len(lines) - MOST_LISTED:,} more"] * (len(lines) > MOST_LISTED)
+    more = [f"  and {len(lines) - MOST_LISTED:,} more"] if len(lines) > MOST_LISTED else []
     return InputError("\n".join([heading, *lines[:MOST_LISTED], *more]))

@@ -26,7 +26,8 @@ class Excerpt:
         return cls(text[:KEPT], 0, text[KEPT:])
 
     def __str__(self) -> str:
-        return self.head + f"\n[{self.skipped:,} characters left out]\n" * bool(self.skipped) + self.tail
+        gap = f"\n[{self.skipped:,} characters left out]\n" if self.skipped else ""
+        return self.head + gap + self.tail
 
     def plus(self, text: str, skipped: int = 0) -> "Excerpt":
         """Return a copy with `text` at its end, after a gap of `skipped` characters."""

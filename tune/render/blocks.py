@@ -45,7 +45,8 @@ class Block:
         others = len(self.figures) - 1
         for own in (slice(start, min(start + most, others)) for start in range(0, max(others, 1), most)):
             lines = [replace(line, figures=[*line.figures[own], line.figures[-1]]) for line in self.lines]
-            title, figures = self.title + ", continued" * bool(own.start), [*self.figures[own], "n"]
+            title = f"{self.title}, continued" if own.start else self.title
+            figures = [*self.figures[own], "n"]
             yield replace(self, title=title, figures=figures, lines=lines, metrics=self.metrics[own])
 
     def labels(self) -> tuple[list[str], list[list[str]]]:

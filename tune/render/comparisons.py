@@ -45,11 +45,12 @@ def primary_rows(sweep: SweepResults) -> list[Row]:
 
 def primary(sweep: SweepResults) -> Iterator[Table]:
     if rows := primary_rows(sweep):
+        pooled = any(row["pairs"] > 1 for row in rows)
         columns = [
             _words(rows, "cells"),
             _words(rows, "against"),
             ("metric", "l", [row["metric"].heading for row in rows]),
-            _figures(rows, "pairs", lambda row: str(row["pairs"]) * any(each["pairs"] > 1 for each in rows)),
+            _figures(rows, "pairs", lambda row: str(row["pairs"]) if pooled else ""),
             *_test(rows),
         ]
         family = f"p is Holm-corrected within the {count(len(rows), 'primary comparison')} alone."
@@ -68,11 +69,13 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
             if cell.has(each)
         ]
         if own := [row for row in own if _text(row["verdict"]) not in ("", "baseline")]:
-            columns = [_words(own, "cell", "name"), *[_words(own, "baseline")] * several, *_test(own)]
+            columns = [_words(own, "cell", "name"), *_test(own)]
+            if several:
+                columns.insert(1, _words(own, "baseline"))
             title = f"{each.heading} minus the baseline's ({label(None, sweep.manifest.baseline)})"
-            caption = _caption(sweep, own, _by_key(own, "family")) + ["Each seed has its own fit."] * (
-                each.name == "tau"
-            )
+            caption = _caption(sweep, own, _by_key(own, "family"))
+            if each.name == "tau":
+                caption.append("Each seed has its own fit.")
             if overruled := printable(", ".join(sweep.overlap.overruled)):
                 caption.append(
                     f"The baseline is the first that a sweep names, in place of that of {overruled}."
@@ -94,7 +97,7 @@ def _by_key(rows: Sequence[Row], column: str) -> str:
     sizes = dict.fromkeys(
         f"{row['family_size']:,} of {_text(row[column])}" for row in rows if pd.notna(row["family_size"])
     )
-    listed = f": {', '.join(sizes)}" * bool(sizes)
+    listed = f": {', '.join(sizes)}" if sizes else ""
     return f"p is Holm-corrected within the comparisons of one key on one metric{listed}."
 
 
@@ -106,13 +109,12 @@ def _caption(sweep: SweepResults, rows: Sequence[Row], family: str) -> list[str]
         f"“p equiv.” is of two one-sided tests that the difference lies within {' or '.join(margins)}, "
         "and is corrected likewise."
     )
-    return [
-        TEST,
-        family,
-        *[equivalence] * any(pd.notna(row["p_equivalent"]) for row in rows),
-        *[NEEDED] * any(_text(row["verdict"]) == UNCLEAR for row in rows),
-        *(f"Lower {each.heading} is better." for each in metrics if each.direction < 0),
-    ]
+    caption = [TEST, family]
+    if any(pd.notna(row["p_equivalent"]) for row in rows):
+        caption.append(equivalence)
+    if any(_text(row["verdict"]) == UNCLEAR for row in rows):
+        caption.append(NEEDED)
+    return caption + [f"Lower {each.heading} is better." for each in metrics if each.direction < 0]
 
 
 def effects_add_nothing(sweep: SweepResults) -> bool:
@@ -136,7 +138,9 @@ def effects(sweep: SweepResults) -> Iterator[Table]:
         protocols = {cell.protocol for cell in sweep.cells if cell.has(each)}
         having = [row for row in rows if row["metric"] == each.name and row["protocol"] in protocols]
         if own := [row | {"metric": each} for row in _given_once(having)]:
-            keys = ["protocol"] * (sweep.effects["protocol"].nunique() > 1) + ["key", "from", "to", "given"]
+            keys = ["key", "from", "to", "given"]
+            if sweep.effects["protocol"].nunique() > 1:
+                keys.insert(0, "protocol")
             columns = [
                 *(_words(own, key) for key in keys),
                 _figures(own, "pairs", lambda row: str(row["pairs"])),
@@ -236,10 +240,9 @@ def published(sweep: SweepResults) -> Iterator[Table]:
         ("comparable", "l", [f"no: {', '.join(own)}" if own else "yes" for own in reasons]),
     ]
     details = reasons_text({kind: [key for own in reasons for key in own.get(kind, ())] for kind in REASONS})
-    caption = [
-        f"{CREDIT}.",
-        *[f"What differs from the paper, in one cell or more: {details}."] * bool(details),
-    ]
+    caption = [f"{CREDIT}."]
+    if details:
+        caption.append(f"What differs from the paper, in one cell or more: {details}.")
     yield from_columns("Beside the published figures", columns, caption)
 
 
@@ -261,11 +264,13 @@ def _test(rows: Sequence[Row]) -> list[tuple[str, str, list[str]]]:
 def verdict_text(row: Row) -> str:
     """Word the verdict. A difference can be clear and yet smaller than the margin."""
     small = _text(row["verdict"]) in (HIGHER, LOWER) and row["p_equivalent"] < LEVEL
-    return _text(row["verdict"]) + ", within margin" * small
+    return _text(row["verdict"]) + (", within margin" if small else "")
 
 
 def needed_text(row: Row) -> str:
-    return (_text(row["seeds_needed"]) or f"> {SEEDS[-1]}") * (_text(row["verdict"]) == UNCLEAR)
+    if _text(row["verdict"]) != UNCLEAR:
+        return ""
+    return _text(row["seeds_needed"]) or f"> {SEEDS[-1]}"
 
 
 def _words(rows: Sequence[Row], heading: str, column: str | None = None) -> tuple[str, str, list[str]]:

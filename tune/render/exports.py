@@ -111,7 +111,8 @@ def export(sweep: SweepResults, view: str, form: str, width: int = 120) -> bytes
 
 
 def write_csv_files(sweep: SweepResults) -> None:
-    for view in ("trials", "summary", *["points"] * bool(sweep.histories)):
+    views = ["trials", "summary", "points"] if sweep.histories else ["trials", "summary"]
+    for view in views:
         sweep.folder.write(f"{view}.csv", to_csv(getattr(sweep, view)).encode())
 
 

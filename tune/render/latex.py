@@ -50,16 +50,16 @@ def _latex_table(table: Table) -> str:
     kind = "longtable" if tall else "tabular"
     return "\n".join(
         [
-            rf"% {table.title}. Needs \usepackage{{booktabs{',longtable' * tall}}}.",
+            rf"% {table.title}. Needs \usepackage{{booktabs{',longtable' if tall else ''}}}.",
             *([r"\par\noindent{\footnotesize\setlength{\tabcolsep}{3pt}%"] if wrap else []),
             rf"\begin{{{kind}}}{{{table.sides}}}",
             r"\toprule",
             *([line(spans), " ".join(rules)] if spans else []),
             line(r"$\tau$" if text == "tau" else _latex(text) for text in table.headings),
-            r"\midrule" + r"\endhead" * tall,
+            r"\midrule\endhead" if tall else r"\midrule",
             *(line(map(cell, row, table.sides)) for row in table.rows),
             r"\bottomrule",
-            rf"\end{{{kind}}}" + "}" * bool(wrap),
+            rf"\end{{{kind}}}" + ("}" if wrap else ""),
             rf"\par\smallskip{{\footnotesize {' '.join(notes)}\par}}\medskip",
             "",
         ]

@@ -119,7 +119,9 @@ def _side_by_side(block: Block, cells: Sequence[CellResults], key: str) -> Place
     # So would sweeps, unless they alone tell two cells apart.
     sweeps = [cell.settings.get(SWEEP) for cell in cells]
     apart = len({*zip(sweeps, values, strict=True)}) == len({*sweeps})
-    hidden = {key, *[SWEEP] * (apart and not any(SWEEP in cell.swept for cell in cells))}
+    hidden = {key}
+    if apart and not any(SWEEP in cell.swept for cell in cells):
+        hidden.add(SWEEP)
     placed: Placed = {}
     for value, line, cell in zip(values, block.lines, cells, strict=True):
         notes = [f"{k}={show(v)}" for k, v in line.keys.items() if k in cell.searched]

@@ -27,7 +27,7 @@ def describe(status: Status) -> Iterator[str]:
         done = f"{each.fraction:.0%} after {duration(each.seconds)}"
         yield f"  {each.trial_id}  {state:8}  {each.name}: {done}{silence}"
     for reason in status.reasons:
-        yield f"{count(reason.count, 'trial')} {reason.status}{' alike' * (reason.count > 1)}:"
+        yield f"{count(reason.count, 'trial')} {reason.status}{' alike' if reason.count > 1 else ''}:"
         for trial in reason.trials:
             yield f"  {trial.trial_id}  {trial.status:8}  {trial.name}: {trial.error}"
         if more := reason.count - len(reason.trials):

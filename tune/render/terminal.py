@@ -44,11 +44,11 @@ def print_tables(tables: Iterable[Table], console: Console, command: str = "", m
         if room < min(LEAST_FOR_NAMES, _width(names)):
             room = min(ROOM_FOR_NAMES, console.width // 3)
         names, legend = _shortened(names, room, labels)
-        room = console.width - _width([*names, *marks]) - GAP * bool(names or marks)
+        room = console.width - _width([*names, *marks]) - (GAP if names or marks else 0)
         bold = [any(entry.bold for entry in row) for row in table.rows]
         for number, part in enumerate(_parts(figures, room)):
             console.print()
-            if title := table.title + ", continued" * bool(number):
+            if title := (f"{table.title}, continued" if number else table.title):
                 console.print(Text(title, "bold"))
             shown = [n for n in range(len(bold)) if not number or any(each.texts[n] for each in part)]
             _print_grid([*names, *part, *(() if number else marks)], {n: bold[n] for n in shown}, console)
@@ -56,7 +56,9 @@ def print_tables(tables: Iterable[Table], console: Console, command: str = "", m
             for place, line in enumerate(Text(text).wrap(console, max(console.width - len(key) - 1, 1))):
                 console.print(Text(f"{' ' * len(key) if place else key} {line.plain.rstrip()}"))
         caption = [line for line in table.caption if line not in said]
-        for sentence in [f"* {table.bold}"] * any(bold) + caption:
+        if any(bold):
+            console.print(Text(f"* {table.bold}", "dim"))
+        for sentence in caption:
             console.print(Text(sentence, "dim"))
         said.update(caption)
         if len(whole.rows) > most:
@@ -67,15 +69,17 @@ def print_tables(tables: Iterable[Table], console: Console, command: str = "", m
 def _columns(table: Table) -> tuple[list[Column], list[Column], list[Column]]:
     """Return the columns that name a row, those from its first number on, and that of its marks, if any."""
     columns = [
-        Column(heading, side, [row[n].text or table.mark(row[n]) * (side == "l") for row in table.rows])
+        Column(
+            heading, side, [row[n].text or (table.mark(row[n]) if side == "l" else "") for row in table.rows]
+        )
         for n, (heading, side) in enumerate(zip(table.headings, table.sides, strict=True))
     ]
     firsts = [row[table.names] for row in table.rows]
     marks = [
-        f"{'*' * each.bold} {table.mark(each)}".strip() * (columns[table.names].side == "r")
+        f"{'*' if each.bold else ''} {table.mark(each)}".strip() if columns[table.names].side == "r" else ""
         for each in firsts
     ]
-    return columns[: table.names], columns[table.names :], [Column("", "l", marks)] * any(marks)
+    return columns[: table.names], columns[table.names :], [Column("", "l", marks)] if any(marks) else []
 
 
 def _remarks_as_notes(table: Table) -> Table:
@@ -143,7 +147,7 @@ def _print_grid(columns: list[Column], bold: dict[int, bool], console: Console) 
         line(headings, "bold")
     console.print(("-" if console.options.ascii_only else "─") * min(_width(columns), console.width))
     for number, best in bold.items():
-        line((column.texts[number] for column in columns), "bold" * best)
+        line((column.texts[number] for column in columns), "bold" if best else "")
 
 
 def _width(columns: Sequence[Column]) -> int:

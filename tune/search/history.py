@@ -140,7 +140,8 @@ class History:
             notes = [f"none of {count(places, 'point')}{at} has a score"]
         else:
             notes = [f"best of {count(self.ended, 'point')} by {search.maximize[0]}"]
-            notes += [f"halved to {places:,}{at}"] * bool(at)
+            if at:
+                notes.append(f"halved to {places:,}{at}")
         if len(search.maximize) > 1 and self.front:
             notes.append(f"{len(self.front):,} on the Pareto front")
         notes += [

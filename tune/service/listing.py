@@ -62,7 +62,7 @@ def encode(sweep: "SweepResults", kind: str) -> bytes:
     records: list[dict[str, Any]]
     if kind == "trials":
         records = [
-            row | {"key": row["trial_id"], "open": [row["trial_id"]] * (row["status"] != "done")}
+            row | {"key": row["trial_id"], "open": [row["trial_id"]] if row["status"] != "done" else []}
             for row in trials
         ]
         columns = {each.name: Column(each.heading, each.form) for each in sweep.shown} | settings

@@ -32,7 +32,9 @@ def several(text: str) -> list[Any] | None:
 
 
 def _range(numbers: list[str]) -> list[Any] | None:
-    start, stop, step = map(Fraction, [*["0"] * (len(numbers) == 1), *numbers, "1"][:3])
+    if len(numbers) == 1:
+        numbers = ["0", *numbers]
+    start, stop, step = map(Fraction, [*numbers, "1"][:3])
     if not step or not 0 < (length := math.ceil((stop - start) / step)) <= MAX_RANGE:
         return None
     kind = int if start.denominator == step.denominator == 1 else float
@@ -51,7 +53,7 @@ def advice(key: str, value: Any) -> str:
     if "${" in value:
         return "There is no ${...} interpolation. Write the value, or repeat one with a YAML anchor."
     if found := re.fullmatch(rf"(tag\(log,\s*)?interval\({_NUMBER},{_NUMBER}\)(?(1)\))", value):
-        span = f"{{low: {found[2]}, high: {found[3]}{', log: true' * bool(found[1])}}}"
+        span = f"{{low: {found[2]}, high: {found[3]}{', log: true' if found[1] else ''}}}"
         return f"A range is searched. Give `seqml sweep` the override 'search.space.{key}={span}'."
     if re.match(r"(range|choice|interval|glob|sort|shuffle|tag|int|float)\(", value) and not several(value):
         return f"List the values, as in [1, 2]. A range(START,STOP,STEP) must hold 1 to {MAX_RANGE:,}."

@@ -86,9 +86,11 @@ def _garbage(store: Store, needs: Needs, entries: Iterable[Entry]) -> Garbage:
         busy = live or entry.owner in needs.reserved
         try:
             if entry.kind == "link":
-                garbage.links += [entry.path] * (not live)
+                if not live:
+                    garbage.links.append(entry.path)
             elif entry.kind == "folder":
-                garbage.entries += [entry] * (not busy and entry.path not in TOP)
+                if not busy and entry.path not in TOP:
+                    garbage.entries.append(entry)
             elif entry.kind == "leftovers":
                 if not busy or time.time() - (store.root / entry.key).lstat().st_mtime > WRITING_SECONDS:
                     _add(store, garbage, entry)

@@ -102,7 +102,7 @@ class TrialFolder:
         """Append to the trial's output, under the lock."""
         kept = Excerpt.parse(text := self.output())
         if text and new_attempt:
-            kept = kept.plus("\n" * (not text.endswith("\n")) + "[another attempt]\n")
+            kept = kept.plus(("" if text.endswith("\n") else "\n") + "[another attempt]\n")
         kept = kept.plus(harmless(new.head)).plus(harmless(new.tail), new.skipped)
         with self._incoming() as incoming:
             files.write(incoming / OUTPUT, str(kept).encode())

@@ -73,12 +73,13 @@ def _primary(row: Row) -> str:
     opening = printable(f"Primary comparison, {row['cells']} against {row['against']} in {own.heading}")
     if pd.isna(row["diff"]):
         return f"{opening}: {row['verdict']}."
-    details = [row["caveats"]] * pd.notna(row["caveats"])
+    details = [row["caveats"]] if pd.notna(row["caveats"]) else []
     if pd.notna(row["p_holm"]) and row["n"] >= LEAST_SEEDS:
-        corrected = f", corrected for {row['family_size']} primary comparisons" * (row["family_size"] > 1)
+        size = row["family_size"]
+        corrected = f", corrected for {size} primary comparisons" if size > 1 else ""
         details.insert(0, _p(row["p_holm"]) + corrected)
-    brackets = f" ({'; '.join(details)})" * bool(details)
-    advice = f" A new run would need roughly {needed_text(row)} seeds." * (row["verdict"] == UNCLEAR)
+    brackets = f" ({'; '.join(details)})" if details else ""
+    advice = f" A new run would need roughly {needed_text(row)} seeds." if row["verdict"] == UNCLEAR else ""
     return f"{opening}: {row['diff']:+z{own.form}}{brackets}, {verdict_text(row)}.{advice}"
 
 
@@ -88,8 +89,8 @@ def _p(p: float) -> str:
 
 def _leader(ranking: Ranking) -> str:
     (top, *level), metric = ranking.first, ranking.metric
-    where = f"On the problem with {ranking.problem}: " * bool(ranking.problem)
-    over = f", averaged over {ranking.orders} domain orders," * (ranking.orders > 1)
+    where = f"On the problem with {ranking.problem}: " if ranking.problem else ""
+    over = f", averaged over {ranking.orders} domain orders," if ranking.orders > 1 else ""
     if ranking.size == 1:
         return f"{where}{metric.heading}{over} is {_mean(top, metric)} for {top.name}."
     among = count(ranking.size, "configuration" if over else "cell")
@@ -101,14 +102,16 @@ def _leader(ranking: Ranking) -> str:
             for each in level
         )
         names = _some([each.name for each in ranking.first])
-        return f"{opening} {top.mean:{metric.form}}, a tie between {names}{f', which are {EQUAL}' * same}."
+        equal = f", which are {EQUAL}" if same else ""
+        return f"{opening} {top.mean:{metric.form}}, a tie between {names}{equal}."
     second, lead = ranking.rest[0], ranking.leads[0]
     opening += f" {_mean(top, metric)}, for {top.name}. Next is {second.name}, with {_mean(second, metric)}"
     if others := sum(tied(each.mean, second.mean) for each in ranking.rest[1:]):
         opening += f" (tied with {others:,} more)"
     if lead is None:
         return f"{opening}. They have no seed in common, so the lead is not tested."
-    shared = f" on the {count(lead.n, 'seed')} that they share" * (top.scores.keys() != second.scores.keys())
+    same_seeds = top.scores.keys() == second.scores.keys()
+    shared = "" if same_seeds else f" on the {count(lead.n, 'seed')} that they share"
     test = _test(lead, metric.form, ranking.pairs, caveats([top.cells + second.cells]))
     gap, better = ("lead", HIGHER) if metric.direction > 0 else ("difference", LOWER)
     text = f"{opening}. The {gap}{shared} is {test}."
@@ -126,7 +129,7 @@ def _test(found: Difference, form: str, family: int, but: str | None) -> str:
     """Return a picked difference, with its interval and its verdict."""
     details = []
     if found.p_holm is not None and found.n >= LEAST_SEEDS:
-        picked = f", both corrected for picking from {count(family, 'comparison')}" * (family > 1)
+        picked = f", both corrected for picking from {count(family, 'comparison')}" if family > 1 else ""
         details.append(
             f"95% interval {found.low:z{form}} to {found.high:z{form}} and {_p(found.p_holm)}{picked}"
         )
@@ -138,7 +141,7 @@ def _test(found: Difference, form: str, family: int, but: str | None) -> str:
         FEW_SEEDS: "there are too few seeds to tell it from chance",
         CONSTANT: "it is the same on every seed, which leaves no spread to test",
     }[found.verdict]
-    brackets = f" ({'; '.join(details)})" * bool(details)
+    brackets = f" ({'; '.join(details)})" if details else ""
     return f"{found.diff:+z{form}}{brackets}: {verdict}"
 
 
@@ -146,13 +149,15 @@ def _choices(sweep: SweepResults) -> Iterator[str]:
     for number, history in sweep.histories.items():
         opening = f"The search for {sweep.cells[number].name}"
         if history.chosen is None:
-            yield f"{opening} has no point with a score{' at its full steps' * bool(history.search.rungs)}."
+            steps = " at its full steps" if history.search.rungs else ""
+            yield f"{opening} has no point with a score{steps}."
             continue
         point = history.points[history.chosen]
         values = label(None, {key: point.settings.get(key) for key in sorted(point.values)})
         verb = "chose" if history.finished else "is not finished, and so far favours"
         among = f"{count(history.ended, 'point')} by {printable(history.search.maximize[0])}"
-        among += ", with halving" * bool(history.search.rungs)
+        if history.search.rungs:
+            among += ", with halving"
         yield f"{opening} {verb} {values}, the best of {among}."
 
 
@@ -160,7 +165,7 @@ def _against_baseline(sweep: SweepResults) -> Iterator[str]:
     if "baseline" not in sweep.summary:
         return
     baseline = label(None, dict(sorted(sweep.manifest.baseline.items())))
-    apart = ", corrected for each key apart" * (sweep.summary["family"].nunique() > 1)
+    apart = ", corrected for each key apart" if sweep.summary["family"].nunique() > 1 else ""
     pairs = list(zip(sweep.cells, sweep.rows, strict=True))
     if stranded := [row["baseline"] for cell, row in pairs if row.get(standing(cell)) == BASELINE_INCOMPLETE]:
         yield (
@@ -218,7 +223,7 @@ def _effects(sweep: SweepResults) -> Iterator[str]:
 def _effect(found: Sequence[Contrast], metric: Metric, family: int) -> str:
     def told(each: Contrast) -> str:
         change = each.change
-        given = f" ({label(None, dict(change.given))})" * bool(change.given)
+        given = f" ({label(None, dict(change.given))})" if change.given else ""
         test = _test(each.difference, metric.form, family, caveats(each.pairs, metric.name))
         return printable(f"{change.key} from {show(change.old)} to {show(change.new)}{given}, at {test}")
 
@@ -246,7 +251,7 @@ def _orders(sweep: SweepResults) -> Iterator[str]:
         yield (
             f"Across {row['orders']} domain orders, the mean ACC of {row['cells']} runs from "
             f"{row['least']:.2f} to {row['most']:.2f}."
-            + " No other range is wider." * (len(rows) > 1)
+            + (" No other range is wider." if len(rows) > 1 else "")
             + " Noise alone gives such a range some width, and this one is not tested."
         )
 

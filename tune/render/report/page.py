@@ -54,8 +54,12 @@ def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
         tables: Iterable[Table], *options: str, rows: int = MOST_ROWS, more: str = ""
     ) -> Iterator[tuple[Table, str | None]]:
         for table in tables:
-            notes = [f"These are the first {rows} of {len(table.rows):,} rows."] * (len(table.rows) > rows)
-            if notes := [*notes, *filter(None, [more])]:
+            notes = []
+            if len(table.rows) > rows:
+                notes.append(f"These are the first {rows} of {len(table.rows):,} rows.")
+            if more:
+                notes.append(more)
+            if notes:
                 caption = [*table.caption, *notes, "This command prints them all:"]
                 yield replace(table, rows=table.rows[:rows], caption=caption), table_command(sweep, *options)
             else:
@@ -78,5 +82,8 @@ def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
     for number, table in enumerate(searches[:MOST_SEARCHES], start=1):
         more = f"The page leaves out the points of {count(hidden, 'more searched cell')}."
         yield from cut(
-            [table], "--points", rows=MOST_POINTS, more=more * (number == MOST_SEARCHES < len(searches))
+            [table],
+            "--points",
+            rows=MOST_POINTS,
+            more=more if number == MOST_SEARCHES < len(searches) else "",
         )

@@ -61,14 +61,16 @@ def recorded(sweep: SweepResults) -> dict[str, Counter[str]]:
 def provenance(facts: Mapping[str, Counter[str]]) -> dict[str, list[str]]:
     """Return each fact's values, with counts where they differ."""
     return {
-        fact: _listed([value + f" ({count(n, 'trial')})" * (len(own) > 1) for value, n in own.most_common()])
+        fact: _listed(
+            [f"{value} ({count(n, 'trial')})" if len(own) > 1 else value for value, n in own.most_common()]
+        )
         for fact, own in facts.items()
     }
 
 
 def _listed(lines: list[str]) -> list[str]:
     more = len(lines) - MOST_LISTED
-    return lines[:MOST_LISTED] + [f"and {more:,} more"] * (more > 0)
+    return [*lines[:MOST_LISTED], f"and {more:,} more"] if more > 0 else lines
 
 
 def _file(sweep: SweepResults, trial_id: str) -> ResultFile | None:

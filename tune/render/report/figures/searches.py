@@ -36,7 +36,7 @@ def draw(sweep: SweepResults) -> Iterator[Drawing]:
     keyed = {name: history for name, history in scored.items() if len(history.search.space) > 1}
     one_key = left_out((name for name in scored if name not in keyed), "with one searched key")
     importance = list(_importances(keyed, one_key + omitted)) if keyed else []
-    flat = " Too few points differ in score to tell the keys' importance." * bool(keyed and not importance)
+    flat = " Too few points differ in score to tell the keys' importance." if keyed and not importance else ""
     if whole := {name: history for name, history in scored.items() if not history.search.rungs}:
         figure, grid, limit = _grid(whole)
         for axes, history in grid:
@@ -63,7 +63,8 @@ def draw(sweep: SweepResults) -> Iterator[Drawing]:
         caption = (
             "The first two objectives. Filled squares are the Pareto front; the star is the point reported."
         )
-        caption += " With halving, it shows the last rung." * bool(halved.keys() & several.keys())
+        if halved.keys() & several.keys():
+            caption += " With halving, it shows the last rung."
         limit += left_out((name for name in fronts if name not in several), "with one objective")
         limit += left_out((name for name in scored if name not in fronts), "with no score on the last rung")
         yield Drawing("pareto-front", "Pareto fronts", caption + limit + omitted, figure)
@@ -79,7 +80,9 @@ def _grid(searches: dict[str, History]) -> tuple[Sheet, list[tuple[Axes, History
 
 
 def _limit(searches: dict[str, History]) -> str:
-    return f" Of {len(searches):,} searches, the first {MOST_SEARCHES}." * (len(searches) > MOST_SEARCHES)
+    if len(searches) <= MOST_SEARCHES:
+        return ""
+    return f" Of {len(searches):,} searches, the first {MOST_SEARCHES}."
 
 
 def _importances(searches: dict[str, History], omitted: str) -> Iterator[Drawing]:
@@ -97,7 +100,7 @@ def _importances(searches: dict[str, History], omitted: str) -> Iterator[Drawing
         scored = sum(bool(point.scores[0]) for point in searches[name].points)
         weak = scored < ENOUGH_FOR_A_KEY * len(own)
         few |= weak
-        titles.append(f"{count(scored, 'point')}{', too few' * weak}: {name}")
+        titles.append(f"{count(scored, 'point')}{', too few' if weak else ''}: {name}")
         shown = list(own)[:MOST_KEYS]
         omitted += left_out(list(own)[MOST_KEYS:], f"as the least important in “{name}”")
         colour = "white" if weak else "#0072b2"

@@ -111,7 +111,7 @@ def by_protocol(sweep: SweepResults) -> Iterator[tuple[list[CellResults], str, s
 def left_out(names: Iterable[str], why: str) -> str:
     """Return a sentence for a caption, or nothing if there is no name."""
     every = [f"“{printable(name)}”" for name in names]
-    more = f" and {len(every) - MOST_NAMED:,} more" * (len(every) > MOST_NAMED)
+    more = f" and {len(every) - MOST_NAMED:,} more" if len(every) > MOST_NAMED else ""
     return f" Left out, {why}: {', '.join(every[:MOST_NAMED])}{more}." if every else ""
 
 

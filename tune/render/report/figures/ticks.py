@@ -26,7 +26,7 @@ class Spaced(MaxNLocator):
             self.set_params(nbins=bins)
             ticks = self.tick_values(low, high)
             step = ticks[1] - ticks[0]
-            own = [tick * (abs(tick) > 1e-6 * step) + 0.0 for tick in ticks if low <= tick + 1e-6 * step]
+            own = [tick if abs(tick) > 1e-6 * step else 0.0 for tick in ticks if low <= tick + 1e-6 * step]
             own = [tick for tick in own if tick - 1e-6 * step <= high]
             needed = max(map(inches, map(number, own)), default=0) + 0.1 if across else 0.2
             if len(own) > 1 and length * step >= needed * (high - low):

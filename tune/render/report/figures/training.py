@@ -88,7 +88,8 @@ def _curves(curves: dict[CellResults, dict[str, Array]], omitted: str, suffix: s
         if 0 < 20 * low < high:
             logarithmic(axes)
     caption = "The training loss, as the mean over seeds."
-    caption += " Below it is what methods report, for the cells that report it." * (len(names) > 1)
+    if len(names) > 1:
+        caption += " Below it is what methods report, for the cells that report it."
     first = next(iter(curves))
     if "domains" not in first.settings:
         grid[-1].set_xlabel("Meta-training step" if first.has_mean_curve else "Step")
@@ -116,5 +117,7 @@ def _domains(grid: Sequence[Axes], cells: list[CellResults]) -> str:
         grid[-1].set_xticks(range(1, number + 1))
     else:
         grid[-1].xaxis.set_major_locator(Spaced(integer=True))
-    joint = " A cell that learns all domains at once is spread over them." * any(not c.ordered for c in cells)
-    return " Grey lines divide the domains." + numbered(names) + joint
+    caption = " Grey lines divide the domains." + numbered(names)
+    if any(not cell.ordered for cell in cells):
+        caption += " A cell that learns all domains at once is spread over them."
+    return caption
