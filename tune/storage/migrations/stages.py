@@ -85,7 +85,7 @@ def older_stages(folder: Path, place: Place, config: Any) -> list[OlderStage]:
 
 
 def _is_trusted(config: ProtocolConfig) -> bool:
-    """Return whether no correction applies, and the user's code cannot have read an evaluation key unnoticed."""
+    """Return whether no correction applies, and no user's code can have read an evaluation key unnoticed."""
     programs = config.plugins.programs
     text = "\n".join(programs[part].text for part in ("learner", "method") if part in programs)
     read = set(re.findall(r"\bconfig\b\.?(\w*)", text))

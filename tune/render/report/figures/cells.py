@@ -73,7 +73,7 @@ def _trade_off(
 
 
 def _lines(cells: Sequence[CellResults], key: str) -> list[list[CellResults]]:
-    """Group the cells that differ in `key` alone, but for keys that go with it, such as a method's options."""
+    """Group the cells that differ in `key` alone, but for keys that go with it, as a method's options do."""
     having = [cell for cell in cells if key in cell.swept]
     varying = values_of(having).keys() - ({key, ORDER} if key == "domains" else {key})
     everywhere = [other for other in varying if all(other in cell.swept for cell in having)]
