@@ -25,7 +25,7 @@ from tune.execution.estimate.pilots import PilotQueue
 PAGE = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text("utf-8")
 INTRODUCTION, *SECTIONS = re.split(r"^## (.*)\n", PAGE, flags=re.M)
 RECIPES = dict(zip(SECTIONS[::2], SECTIONS[1::2], strict=True))
-MOST = {"steps": 2, "eval_tasks": 2, "eval_runs": 1, "filters": 4, "image_size": 16, "resolution": 16}
+MOST = {"steps": 2, "eval_tasks": 2, "eval_runs": 1, "filters": 4, "image_size": 16, "trials": 2}
 CHECKS = {}
 
 
@@ -156,8 +156,8 @@ def _(reader):
 def _(reader):
     tables = tune.load("tuned")
     points = tables.points.groupby("method")
-    assert points["lr"].count().to_dict() == {"sequential": 8, "er": 8}
-    assert points["method.replay_weight"].count().to_dict() == {"sequential": 0, "er": 8}
+    assert points["lr"].count().to_dict() == {"sequential": MOST["trials"], "er": MOST["trials"]}
+    assert points["method.replay_weight"].count().to_dict() == {"sequential": 0, "er": MOST["trials"]}
     assert sorted(tables.trials.query("reported")["seed"]) == [10, 10, 11, 11, 12, 12]
 
 
