@@ -1,5 +1,6 @@
 """Waiting for other processes, looking into them, and confining them."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -39,10 +40,21 @@ LOOPBACK_UP = (
 def tracer(trace):
     """A command prefix that records network calls in a network with only loopback; empty where that fails."""
     prefix = ["unshare", "--map-root-user", "--net", sys.executable, "-c", LOOPBACK_UP]
-    prefix += ["strace", "-f", "--seccomp-bpf", "-s0", "-e", "trace=bind,connect,sendto,sendmsg,sendmmsg"]
-    prefix += ["-o", str(trace)]
+    prefix += ["strace", "-f", "--seccomp-bpf", "-s0", "-yy"]
+    prefix += ["-e", "trace=bind,listen,connect,sendto,sendmsg,sendmmsg", "-o", str(trace)]
     works = shutil.which("unshare") and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0
     return prefix if works else []
+
+
+def assert_only_loopback(trace):
+    """A TCP socket is open to others once it listens. Before that, Ray 2.52 binds some to find free ports."""
+    text = trace.read_text()
+    listening = set(re.findall(r"listen\(\d+<TCP(?:v6)?:\[(?:\[?(.*?)\]?:)?\d+\]>", text))
+    calls = re.sub(r"bind\(\d+<TCP.*", "", text)
+    named = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls))
+    assert listening and named
+    assert listening | named <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert "htons(53)" not in text
 
 
 def alive(processes):

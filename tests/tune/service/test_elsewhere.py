@@ -1,14 +1,13 @@
 """The server on somebody's cluster, and in a private network."""
 
 import json
-import re
 import subprocess
 
 import pytest
 
 from tests.tune.cluster import cluster_with_head
 from tests.tune.lab import Lab, once_each
-from tests.tune.processes import SEQML, tracer
+from tests.tune.processes import SEQML, assert_only_loopback, tracer
 from tests.tune.service.serving import TOKEN, serving
 from tests.tune.sweeps import sweep_of
 
@@ -46,7 +45,4 @@ def test_no_call_names_an_address_beyond_loopback(tmp_path):
     environment = lab.environment | {"SEQML_TOKEN": TOKEN}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
     assert "Ended: 1 done" in done.stderr, done.stderr
-    trace = (tmp_path / "trace").read_text()
-    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace))
-    assert {"127.0.0.1"} <= addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
-    assert "htons(53)" not in trace
+    assert_only_loopback(tmp_path / "trace")

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.tune.execution.ray.probing import ProbeLab, probe
-from tests.tune.processes import tracer
+from tests.tune.processes import assert_only_loopback, tracer
 from tests.tune.sweeps import DOMAINS, TASKS
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
@@ -81,11 +81,7 @@ def test_nothing_is_written_to_the_home_or_working_folder(program):
 def test_no_call_names_an_address_beyond_loopback(program):
     if not program.trace:
         pytest.skip("needs strace and a private network")
-    trace = program.trace.read_text()
-    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace))
-    assert addresses
-    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
-    assert "htons(53)" not in trace
+    assert_only_loopback(program.trace)
 
 
 def test_the_worker_has_loaded_all_that_a_built_in_trial_needs(program):
