@@ -35,7 +35,7 @@ def sweep(
     """
     from tune.analysis.tables import Tables
     from tune.execution.controller import run_sweep
-    from tune.monitoring.output import expendable
+    from tune.monitoring.output import ignore_broken_pipe
     from tune.planning.plan import make_plan
     from tune.records.jobs import Launch
     from tune.spec.sweep_file import open_sweep
@@ -43,7 +43,7 @@ def sweep(
 
     launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds, fresh=fresh)
     file = open_sweep(source, [overrides] if isinstance(overrides, str) else overrides, name)
-    with expendable("stderr"):
+    with ignore_broken_pipe("stderr"):
         return Tables(run_sweep(make_plan(file, data), Store(out), launch))
 
 
@@ -83,7 +83,7 @@ def load_model(
 def trainable(data: Any = None) -> Any:
     """Return a trainable for your own `ray.tune.Tuner`.
 
-    Its `param_space` holds the settings of `seqml.train`. It reports figures such as `val_acc_so_far` after
+    Its `param_space` holds the settings of `seqml.train`. It reports metrics such as `val_acc_so_far` after
     each domain, and `val_acc`, `test_acc` and the other metrics at the end. It uses the CPUs and the GPU that
     Tune gives it.
     """

@@ -40,9 +40,9 @@ def _report(so_far: Mapping[str, float | None], final: Mapping[str, float | None
 
     Every report has these names, since Tune's CSV file keeps those of the first. Schedulers cannot take None.
     """
-    figures, others = {}, dict(final)
+    named, others = {}, dict(final)
     for name in (name.removeprefix("val_") for name in so_far if name.startswith("val_")):
-        figures[f"val_{name}_so_far"] = so_far[f"val_{name}"]
-        figures[f"val_{name}"] = others.pop(f"val_{name}", None)
-        figures[f"test_{name}"] = others.pop(name, None)
-    ray.tune.report({name: math.nan if x is None else x for name, x in (others | figures).items()})
+        named[f"val_{name}_so_far"] = so_far[f"val_{name}"]
+        named[f"val_{name}"] = others.pop(f"val_{name}", None)
+        named[f"test_{name}"] = others.pop(name, None)
+    ray.tune.report({name: math.nan if x is None else x for name, x in (others | named).items()})

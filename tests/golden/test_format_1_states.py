@@ -21,7 +21,7 @@ from seqml.protocols.tasks.loop import Tasks
 from seqml.runtime.provenance import provenance
 from tests.tune.sweeps import run_here, stored
 from tune.storage import files
-from tune.storage.migrations.stages import older_lines
+from tune.storage.migrations.stages import older_folders
 
 SHORT_SCORING = {"current": "eval_tasks=2", "tasks": "eval_runs=1", "states": "eval_shots=2"}
 
@@ -81,11 +81,11 @@ def stages_of(out, sweep, variant):
 
 
 def rewrite_tree(path, change):
-    header, body = files.unseal(path)
+    header, body = files.read_binary(path)
     tensors = safetensors.torch.load(bytes(body))
     text = change(tensors["tree"].numpy().tobytes().decode())
     tensors["tree"] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
-    files.write(path, *files.seal(header, safetensors.torch.save(tensors)))
+    files.write(path, *files.encode_binary(header, safetensors.torch.save(tensors)))
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_code_that_may_have_read_an_evaluation_key_has_no_stages(cli, out, monke
     assert cli("sweep", "current.yaml").code == 0
     (job,) = cli.runner.jobs
     monkeypatch.setattr(Path, "is_dir", lambda _: True)
-    assert bool(older_lines(out, job.config, job.seed, job.datasets)) == trusted
+    assert bool(older_folders(out, job.config, job.seed, job.datasets)) == trusted
 
 
 def test_gc_leaves_the_stages_that_a_sweep_is_to_use_and_an_export_has_them(cli, out, steps, monkeypatch):

@@ -17,10 +17,10 @@ import tune
 from tests.tune.processes import HEAVY, ROOT, SEQML, alive, eventually, loaded_by_commands
 from tests.tune.sweeps import DOMAINS, real, run_here, scripted, stored
 from tune.analysis.sweep_results import read_results
-from tune.render.report.figures import drawings
+from tune.render.report.figures import draw_figures
 from tune.render.report.findings import findings
 from tune.render.report.page import render
-from tune.search.samplers import as_told
+from tune.search.samplers import optuna_values
 from tune.service import renderings
 from tune.storage.store import Store
 
@@ -103,7 +103,7 @@ def test_the_first_metric_leads_in_its_direction(write, cli, out, name, lower):
     leader = list(findings(results(out)))[1]
     assert re.match(rf"The {'lowest' if lower else 'highest'} mean {name} .* for width={winner}\. ", leader)
     assert f"clearly {'lower' if lower else 'higher'} than 2 of" in leader
-    assert [each.name for each in drawings(results(out))] == ["by-width", "training-curves"]
+    assert [each.name for each in draw_figures(results(out))] == ["by-width", "training-curves"]
     assert tune.sweep(SEARCH).summary["width"].tolist() == [winner]
 
 
@@ -124,7 +124,7 @@ def test_nothing_speaks_of_the_built_in_protocols(write, cli, out):
     page = re.sub(r"<style>.*</style>|<h2 id=\"provenance\">.*", "", render(sweep, [], ""), flags=re.S)
     texts = [printed, page, renderings.live_tables(str(out), "s").decode()]
     texts += [cli("table", "s", *options).out for options in (["--effects"], ["--format=latex"])]
-    for each in drawings(sweep):
+    for each in draw_figures(sweep):
         texts += [each.caption, *(axes.get_xlabel() + axes.get_ylabel() for axes in each.figure.axes)]
     assert "On the problem" not in page and "Further metrics" not in page
     assert re.findall(BUILT_IN_WORDS, "\n".join(texts)) == []
@@ -147,7 +147,7 @@ def test_tiny_figures_do_not_tie(write, out):
 
 
 def test_a_sampler_ranks_any_score_above_none():
-    told = [as_told(score, ["-val_acc"]) for score in (None, [-1e300], [-2e3], [-100.0], [-3.0])]
+    told = [optuna_values(score, ["-val_acc"]) for score in (None, [-1e300], [-2e3], [-100.0], [-3.0])]
     assert told == sorted(told) and told[-2:] == [[-100.0], [-3.0]]
 
 
@@ -169,7 +169,7 @@ def test_protocols_that_share_a_name_for_a_metric_keep_their_own_meaning(write, 
         ("siz", True, False),
         ("ACC", False, True),
     ]
-    assert "by-width-mine-Mine" in [each.name for each in drawings(results(out))]
+    assert "by-width-mine-Mine" in [each.name for each in draw_figures(results(out))]
     assert "The lowest mean acc" in (page := render(results(out), [], "")) and "highest mean ACC" in page
 
 
@@ -178,7 +178,7 @@ def test_in_a_grid_of_protocols_each_search_has_its_own_objective_and_panel(writ
     grid, search = {"protocol": ["domains", "mine:Mine"], "shots": [1]}, {"space": {"steps": [1, 2]}}
     summary = tune.sweep({"name": "s", "trial": trial, "grid": grid, "search": search}).summary
     assert [note.split()[-1] for note in summary["notes"]] == ["val_acc", "-val_error"]
-    [history] = [each for each in drawings(results(out)) if each.name == "search-history"]
+    [history] = [each for each in draw_figures(results(out)) if each.name == "search-history"]
     assert [axes.get_ylabel() for axes in history.figure.axes] == ["val_acc", "val_error"]
 
 

@@ -9,7 +9,7 @@ from tune.planning.matching import ORDER, baselines_for
 from tune.records.manifest import Manifest
 from tune.records.metrics import Metric
 
-FIGURES = ("diff", "low", "high", "p", "p_holm")
+STATISTICS = ("diff", "low", "high", "p", "p_holm")
 BASELINE_INCOMPLETE = "baseline is incomplete"
 SEVERAL_KEYS = "several keys"
 
@@ -20,9 +20,9 @@ def columns(metrics: Iterable[str]) -> dict[str, Any]:
     `unseen_acc` has caveats of its own, since no other metric depends on `unseen`.
     """
     return {
-        f"{metric}_{part}": float if part in FIGURES else str
+        f"{metric}_{part}": float if part in STATISTICS else str
         for metric in metrics
-        for part in (*FIGURES, "verdict", *(["caveats"] if metric == "unseen_acc" else []))
+        for part in (*STATISTICS, "verdict", *(["caveats"] if metric == "unseen_acc" else []))
     }
 
 
@@ -34,7 +34,7 @@ def first_columns(metrics: Iterable[str]) -> dict[str, Any]:
     return {"baseline": str, "paired_n": "Int64", **columns(metrics), "caveats": str}
 
 
-def standing(cell: CellResults) -> str:
+def verdict_column(cell: CellResults) -> str:
     """Return the column that also says why a cell is not compared at all."""
     return f"{cell.lead.name}_verdict"
 
@@ -43,27 +43,30 @@ def differences(
     cells: Sequence[CellResults],
     manifest: Manifest,
     metrics: Iterable[Metric],
-    own: Mapping[int, list[int]],
+    local_baselines: Mapping[int, list[int]],
 ) -> list[dict[str, Any]]:
     """Return a row for each cell. Only complete cells are compared: surviving seeds are a biased sample.
 
     In a table of several sweeps, `own` has the baselines within a cell's own sweep, which come first.
     """
-    rows: list[dict[str, Any]] = [{standing(cell): "baseline"} for cell in cells]
+    rows: list[dict[str, Any]] = [{verdict_column(cell): "baseline"} for cell in cells]
     pairs = []
     for cell, matching in baselines_for(cells, manifest.baseline).items():
-        row, found = rows[cell.number], [cells[number] for number in own.get(cell.number, ())] or matching
-        if len(found) != 1:
-            row[standing(cell)] = "matches several baselines" if found else "matches no baseline"
+        row, baselines = (
+            rows[cell.number],
+            [cells[number] for number in local_baselines.get(cell.number, ())] or matching,
+        )
+        if len(baselines) != 1:
+            row[verdict_column(cell)] = "matches several baselines" if baselines else "matches no baseline"
             continue
         row |= {
-            "baseline": found[0].name,
-            standing(cell): BASELINE_INCOMPLETE if cell.complete else "incomplete",
+            "baseline": baselines[0].name,
+            verdict_column(cell): BASELINE_INCOMPLETE if cell.complete else "incomplete",
         }
-        if cell.complete and found[0].complete:
-            row |= {standing(cell): "no seeds in common", "caveats": caveats([(cell, found[0])])}
-            row["family"] = _question(cell, found[0])
-            pairs.append((cell, found[0]))
+        if cell.complete and baselines[0].complete:
+            row |= {verdict_column(cell): "no seeds in common", "caveats": caveats([(cell, baselines[0])])}
+            row["family"] = _family(cell, baselines[0])
+            pairs.append((cell, baselines[0]))
     for metric in metrics:
         name, having = metric.name, [(cell, other) for cell, other in pairs if cell.has(metric)]
         questions = [(cell.protocol, rows[cell.number]["family"]) for cell, _ in having]
@@ -71,15 +74,15 @@ def differences(
         results = in_families(scores, questions, manifest.margin_of(metric))
         for (cell, other), result in zip(having, results, strict=True):
             if result:
-                parts = *FIGURES, "verdict", *LATER_COLUMNS
-                figures = {f"{name}_{part}": getattr(result, part) for part in parts}
+                parts = *STATISTICS, "verdict", *LATER_COLUMNS
+                statistics = {f"{name}_{part}": getattr(result, part) for part in parts}
                 if name == "unseen_acc":
-                    figures[f"{name}_caveats"] = caveats([(cell, other)], name)
-                rows[cell.number] |= figures | {"paired_n": result.n}
+                    statistics[f"{name}_caveats"] = caveats([(cell, other)], name)
+                rows[cell.number] |= statistics | {"paired_n": result.n}
     return rows
 
 
-def _question(cell: CellResults, other: CellResults) -> str:
+def _family(cell: CellResults, other: CellResults) -> str:
     """Return the key that they differ in. Comparisons that have no single key share one family."""
     keys = {key for key, value in cell.swept.items() if other.swept.get(key, value) != value}
     keys -= {ORDER} if "domains" in keys else set()

@@ -10,7 +10,7 @@ from typing import Any
 from tune.planning.matching import SweptCell
 from tune.records.manifest import PROBLEM_KEYS, problem_of
 from tune.records.metrics import Metric
-from tune.records.results import StoredResult, mixed
+from tune.records.results import StoredResult, mixed_marks
 
 SWEEP, HASH = "sweep", "hash."
 """Keys in a table of several sweeps: a cell's sweeps, and with a name, the hash of what that meant there."""
@@ -24,7 +24,7 @@ class CellResults(SweptCell):
     aliases: Mapping[str, str] = field(default_factory=dict)
     """For each spelling of a data set's name or path, the sweep's first spelling of it."""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
-    """Those of its protocol by name, the leading one first. Another protocol may mean another by a name."""
+    """Its protocol's metrics by name, the leading one first. Another protocol may mean another by a name."""
 
     @property
     def lead(self) -> Metric:
@@ -47,7 +47,7 @@ class CellResults(SweptCell):
         return "dataset" in self.settings or "dataset" in self.searched
 
     @cached_property
-    def merit(self) -> float:
+    def signed_mean(self) -> float:
         """Its mean of the leading metric, negated if lower is better. Without one it is the worst."""
         scores = self.scores(self.lead.name).values()
         return self.lead.direction * fmean(scores) if scores else -math.inf
@@ -56,8 +56,8 @@ class CellResults(SweptCell):
     def problem(self) -> tuple[Hashable, ...]:
         """Its value for each of the `PROBLEM_KEYS`. Only cells on one problem compete."""
         data = self._data(data_names(self.settings))
-        own = self.settings | {key: data for key in ("dataset", "domains") if key in self.settings}
-        return tuple(problem_of(own).values())
+        settings = self.settings | {key: data for key in ("dataset", "domains") if key in self.settings}
+        return tuple(problem_of(settings).values())
 
     def problem_for(self, metric: str) -> tuple[Hashable, ...]:
         """Return the problem, and then the unseen data sets if they decide the metric."""
@@ -78,7 +78,7 @@ class CellResults(SweptCell):
 
         It is empty if any seed lacks the metric, since the rest would be a biased sample.
         """
-        values = {seed: record.metrics.get(metric) for seed, record in self.done.items()}
+        values = {seed: result.metrics.get(metric) for seed, result in self.done.items()}
         known = {seed: value for seed, value in values.items() if value is not None}
         return known if len(known) == len(values) else {}
 
@@ -94,6 +94,6 @@ def caveats(pairs: Iterable[Iterable[CellResults]], metric: str = "") -> str | N
     for cells in map(list, pairs):
         columns = zip((*PROBLEM_KEYS, "unseen"), *(cell.problem_for(metric) for cell in cells), strict=True)
         keys |= {key: None for key, *values in columns if len({*values}) > 1}
-        marks.update(mixed(result for cell in cells for result in cell.done.values()))
+        marks.update(mixed_marks(result for cell in cells for result in cell.done.values()))
     problems = [f"another problem ({', '.join(keys)})"] if keys else []
     return "; ".join(problems + sorted(marks)) or None

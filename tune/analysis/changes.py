@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from seqml.errors import InputError
-from tune.analysis.contents import Contents, contents, joined
+from tune.analysis.contents import Contents, contents, merge_contents
 from tune.analysis.frames import to_frame
 from tune.records.manifest import Manifest
 from tune.records.wording import count, show
@@ -45,26 +45,29 @@ def _rows(store: Store, sweep: str) -> Iterator[dict[str, Any]]:
         except Damaged:
             yield row | {"changes": "its manifest is damaged"}
             continue
-        now = _State(manifest, _document(version), joined(contents(store, manifest)))
+        now = _State(manifest, _document(version), merge_contents(contents(store, manifest)))
         row |= {"cells": len(manifest.cells), "trials": len(manifest.trial_ids())}
         yield row | {"changes": before and "; ".join(_changes(before, now))}
         before = now
 
 
 def _changes(old: _State, new: _State) -> list[str]:
-    found = []
+    changes = []
     if old.document and new.document:
         for key in old.document | new.document:
-            was, now = (_text(each[key]) if key in each else "unset" for each in (old.document, new.document))
+            was, now = (
+                _text(document[key]) if key in document else "unset"
+                for document in (old.document, new.document)
+            )
             if was != now:
-                found.append(f"{key} from {was} to {now}")
+                changes.append(f"{key} from {was} to {now}")
     edited = (named for named, digest in new.contents.items() if old.contents.get(named, digest) != digest)
-    found += dict.fromkeys(f"the {named.kind} {named.name} changed" for named in edited)
+    changes += dict.fromkeys(f"the {named.kind} {named.name} changed" for named in edited)
     pins = new.manifest.results
     if again := sum(pins.get(trial_id, pin) != pin for trial_id, pin in old.manifest.results.items()):
-        found.append(f"{count(again, 'trial')} computed again")
+        changes.append(f"{count(again, 'trial')} computed again")
     fresh = {*new.manifest.trial_ids()} - {*old.manifest.trial_ids()}
-    return found or [count(len(fresh), "new trial")]
+    return changes or [count(len(fresh), "new trial")]
 
 
 def _document(version: Version) -> dict[str, Any] | None:

@@ -14,7 +14,7 @@ from tune.storage.store import Store
 SHOWN_DIGITS = 8
 
 
-class Named(NamedTuple):
+class NamedInput(NamedTuple):
     kind: str
     """It is "data", "file" or "code"."""
     name: str
@@ -22,7 +22,7 @@ class Named(NamedTuple):
     """A data set has a fingerprint for each image size."""
 
 
-Contents = dict[Named, str]
+Contents = dict[NamedInput, str]
 """The start of each one's hash."""
 
 
@@ -37,38 +37,43 @@ def contents(store: Store, manifest: Manifest) -> list[Contents]:
         return store.trial(trial_id).reported(manifest.results.get(trial_id)).origin
 
     def of(cell: CellEntry) -> Contents:
-        found, seen = Contents(), set()
+        digests, seen = Contents(), set()
         for trial in cell.trials:
-            if trial.point not in seen and ((own := origin(trial.trial_id)).fingerprints or own.sources):
+            if trial.point not in seen and (
+                (source := origin(trial.trial_id)).fingerprints or source.sources
+            ):
                 seen.add(trial.point)
                 point = cell.search.points[trial.point or 0].settings if cell.search else {}
-                found |= {named: digest[:SHOWN_DIGITS] for named, digest in _of(cell.settings | point, own)}
-        return found
+                digests |= {
+                    named: digest[:SHOWN_DIGITS]
+                    for named, digest in _named_inputs(cell.settings | point, source)
+                }
+        return digests
 
     return [of(cell) for cell in manifest.cells]
 
 
-def joined(cells: list[Contents]) -> Contents:
+def merge_contents(cells: list[Contents]) -> Contents:
     return {named: digest for cell in cells for named, digest in cell.items()}
 
 
-def _of(settings: Mapping[str, Any], origin: Origin) -> Iterator[tuple[Named, str]]:
+def _named_inputs(settings: Mapping[str, Any], origin: Origin) -> Iterator[tuple[NamedInput, str]]:
     names = dict.fromkeys([*data_names(settings), *settings.get("unseen", ())])
     for name, fingerprint in zip(names, origin.fingerprints, strict=False):
-        yield Named("data", name, settings.get("image_size")), fingerprint
+        yield NamedInput("data", name, settings.get("image_size")), fingerprint
     for key, digest in origin.sources:
-        yield Named("code", show(settings.get(key))), digest
+        yield NamedInput("code", show(settings.get(key))), digest
     for place, digest in origin.assets:
         key = place.partition("[")[0]
-        yield Named("file", paths_in(key, settings.get(key)).get(place, place)), digest
+        yield NamedInput("file", paths_in(key, settings.get(key)).get(place, place)), digest
 
 
-def respelt(manifest: Manifest, own: Contents, earlier: Contents) -> Manifest:
+def unify_names(manifest: Manifest, current: Contents, earlier: Contents) -> Manifest:
     """Return the manifest with its data and files named as earlier sweeps name the same content."""
     spellings = {(kind, digest): name for (kind, name, _), digest in reversed(earlier.items())}
-    taken = {named.name for named in own}
+    taken = {named.name for named in current}
     names: dict[str, str] = {}
-    for named, digest in own.items():
+    for named, digest in current.items():
         first = spellings.get((named.kind, digest))
         if named.kind != "code" and earlier.get(named) != digest and first and first not in taken:
             names[named.name] = first
@@ -78,7 +83,7 @@ def respelt(manifest: Manifest, own: Contents, earlier: Contents) -> Manifest:
 
     def spelt(key: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [spelt(key, each) for each in value]
+            return [spelt(key, item) for item in value]
         can_name = key in ("dataset", "domains", "unseen") or "." in key
         return names.get(value, value) if can_name and isinstance(value, str) else value
 

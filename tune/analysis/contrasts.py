@@ -30,16 +30,18 @@ class Contrasts:
         self.thinned: set[str] = set()
         """The keys of which only some values are compared."""
         for protocol in {cell.protocol for cell in cells}:
-            own = [cell for cell in cells if cell.protocol == protocol]
-            varying = values_of(own)
+            in_protocol = [cell for cell in cells if cell.protocol == protocol]
+            varying = values_of(in_protocol)
             self.keys |= varying.keys()
             for key in varying:
-                values = sorted({c.swept[key] for c in own if c.complete and key in c.swept}, key=_rising)
+                values = sorted(
+                    {c.swept[key] for c in in_protocol if c.complete and key in c.swept}, key=_sort_key
+                )
                 if len(values) > MOST_VALUES:
                     self.thinned.add(key)
                     values = [values[n * (len(values) - 1) // (MOST_VALUES - 1)] for n in range(MOST_VALUES)]
                 for place, old in enumerate(values, start=1):
-                    for change, pair in changes_from(own, sorted(varying), key, old, values[place:]):
+                    for change, pair in changes_from(in_protocol, sorted(varying), key, old, values[place:]):
                         self.changes[change].append(pair)
 
     @property
@@ -52,9 +54,15 @@ class Contrasts:
         having = having_metric(self.changes, metric)
         family = [pooled([(scores(new), scores(old)) for old, new in pairs]) for pairs in having.values()]
         results = simultaneous(family, sum(bool(seeds) for seeds, _ in family))
-        found = [Contrast(*item, own) for item, own in zip(having.items(), results, strict=True) if own]
-        return sorted(found, key=lambda each: (-rounded(abs(each.difference.diff)), repr(each.change)))
+        contrasts = [
+            Contrast(*item, difference)
+            for item, difference in zip(having.items(), results, strict=True)
+            if difference
+        ]
+        return sorted(
+            contrasts, key=lambda contrast: (-rounded(abs(contrast.difference.diff)), repr(contrast.change))
+        )
 
 
-def _rising(value: Hashable) -> tuple[float, str]:
+def _sort_key(value: Hashable) -> tuple[float, str]:
     return (value, "") if isinstance(value, int | float) else (float("inf"), repr(value))

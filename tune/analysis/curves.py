@@ -15,7 +15,9 @@ def curves(sweep: SweepResults) -> pd.DataFrame:
     trials = sweep.trials[sweep.trials["status"].isin(["done", "diverged"])]
     searched = [name for name in ("cell", "point", "reported", "steps") if name in trials]
     searched = [name for name in searched if name not in sweep.manifest.varied]
-    results = (StoredResult(each, checksum=sweep.checksums[row]) for row, each in trials["trial_id"].items())
+    results = (
+        StoredResult(trial_id, checksum=sweep.checksums[row]) for row, trial_id in trials["trial_id"].items()
+    )
     return frame(
         trials[["trial_id", "variant", *sweep.manifest.varied, "seed", *searched]],
         (sweep.store.attachment(result, "curves.json") for result in results),

@@ -46,23 +46,23 @@ def changes(cells: Sequence[CellResults], reference: CellResults | None) -> dict
     A change starts from the reference cell's value, or else the key's first. The values that an incomplete
     cell leaves without a pair start from the next value instead.
     """
-    found = defaultdict(list)
+    by_change = defaultdict(list)
     for protocol in dict.fromkeys(cell.protocol for cell in cells):
-        own = [cell for cell in cells if cell.protocol == protocol]
-        varying = values_of(own)
+        in_protocol = [cell for cell in cells if cell.protocol == protocol]
+        varying = values_of(in_protocol)
         for key, values in varying.items():
             first = [reference.swept[key]] if reference and reference.swept.get(key, ...) in values else []
             left = dict.fromkeys([*first, *values])
-            short = {cell.swept[key] for cell in own if key in cell.swept and not cell.complete}
-            whole = {cell.swept[key] for cell in own if key in cell.swept and cell.complete}
-            for old in [value for value in left if value in whole]:
+            incomplete = {cell.swept[key] for cell in in_protocol if key in cell.swept and not cell.complete}
+            complete = {cell.swept[key] for cell in in_protocol if key in cell.swept and cell.complete}
+            for old in [value for value in left if value in complete]:
                 left.pop(old, None)
-                for change, pair in changes_from(own, varying, key, old, {*left}):
-                    found[change].append(pair)
+                for change, pair in changes_from(in_protocol, varying, key, old, {*left}):
+                    by_change[change].append(pair)
                     left.pop(change.new, None)
-                if old not in short or not left:
+                if old not in incomplete or not left:
                     break
-    return found
+    return by_change
 
 
 def changes_from(
@@ -78,7 +78,7 @@ def changes_from(
             yield Change(cell.protocol, key, old, cell.swept[key], given), [other, cell]
 
 
-def having_metric(found: Mapping[Change, Pairs], metric: Metric) -> dict[Change, Pairs]:
+def having_metric(by_change: Mapping[Change, Pairs], metric: Metric) -> dict[Change, Pairs]:
     """Keep the pairs that have the metric.
 
     Settings decide which cells have a further metric, so the pairs that have it are no biased sample. Pairs
@@ -86,10 +86,10 @@ def having_metric(found: Mapping[Change, Pairs], metric: Metric) -> dict[Change,
     """
     always = metric.built_in and metric.name in CORE
     return {
-        change: list({(old.pins, new.pins): [old, new] for old, new in own}.values())
-        for change, pairs in found.items()
+        change: list({(old.pins, new.pins): [old, new] for old, new in scored}.values())
+        for change, pairs in by_change.items()
         if pairs[0][0].has(metric)
-        and (own := [pair for pair in pairs if always or all(c.scores(metric.name) for c in pair)])
+        and (scored := [pair for pair in pairs if always or all(c.scores(metric.name) for c in pair)])
     }
 
 
@@ -100,10 +100,10 @@ def effects(
     margin_of: Callable[[Metric], float | None],
 ) -> list[dict[str, Any]]:
     """Return a row for each change and metric. A seed's difference is its mean over the change's pairs."""
-    found = changes(cells, reference)
-    rows: dict[Change, list[dict[str, Any]]] = {change: [] for change in found}
+    by_change = changes(cells, reference)
+    rows: dict[Change, list[dict[str, Any]]] = {change: [] for change in by_change}
     for metric in metrics:
-        name, having = metric.name, having_metric(found, metric)
+        name, having = metric.name, having_metric(by_change, metric)
         scores = {
             change: [(new.scores(name), old.scores(name)) for old, new in pairs]
             for change, pairs in having.items()
@@ -112,16 +112,16 @@ def effects(
         results = in_families(family, [(change.protocol, change.key) for change in scores], margin_of(metric))
         for (change, pairs), (seeds, _), result in zip(scores.items(), family, results, strict=True):
             if result:
-                each = [fmean(new[seed] - old[seed] for seed in seeds) for new, old in pairs]
+                pair_means = [fmean(new[seed] - old[seed] for seed in seeds) for new, old in pairs]
                 rows[change].append(
                     {"protocol": change.protocol, "key": change.key, "metric": name, "pairs": len(pairs)}
                     | {"from": show(change.old), "to": show(change.new)}
                     | {"given": label(None, dict(change.given)) or None}
                     | vars(result)
-                    | {"least": min(each), "most": max(each), "verdict": result.verdict}
+                    | {"least": min(pair_means), "most": max(pair_means), "verdict": result.verdict}
                     | {"caveats": caveats(having[change], name)}
                 )
-    return [row for own in rows.values() for row in own]
+    return [row for change_rows in rows.values() for row in change_rows]
 
 
 def pooled(pairs: Sequence[tuple[BySeed, BySeed]]) -> tuple[BySeed, BySeed]:
@@ -137,10 +137,10 @@ def order_spreads(cells: Sequence[CellResults], metrics: Sequence[Metric]) -> It
         if cell.complete and ORDER in cell.swept:
             groups[tuple(item for item in cell.swept.items() if item[0] != ORDER)].append(cell)
     several = [group for group in groups.values() if len(group) > 1]
-    telling = values_of(group[0] for group in several).keys() - {ORDER}
+    varying = values_of(group[0] for group in several).keys() - {ORDER}
     for group in several:
         first = group[0]
-        name = label(None, {key: value for key, value in first.swept.items() if key in telling})
+        name = label(None, {key: value for key, value in first.swept.items() if key in varying})
         for metric in filter(first.has, metrics):
             scores = {show(cell.swept[ORDER]): list(cell.scores(metric.name).values()) for cell in group}
             if len(scores) < 2 or not all(scores.values()):  # Searches may have chosen the same order.

@@ -27,9 +27,9 @@ class Contender:
     @cached_property
     def scores(self) -> dict[int, float]:
         """Each seed's mean of the leading metric over the orders."""
-        each = [cell.scores(cell.lead.name) for cell in self.cells]
-        seeds = sorted(set(each[0]).intersection(*each))
-        return {seed: fmean(own[seed] for own in each) for seed in seeds}
+        by_order = [cell.scores(cell.lead.name) for cell in self.cells]
+        seeds = sorted(set(by_order[0]).intersection(*by_order))
+        return {seed: fmean(scores[seed] for scores in by_order) for seed in seeds}
 
     @cached_property
     def mean(self) -> float:
@@ -47,7 +47,7 @@ class Ranking:
     rest: list[Contender]
     """The best first."""
     leads: list[Difference | None] = field(default_factory=list)
-    """A sole leader's figure minus that of each of the rest."""
+    """A sole leader's score minus that of each of the rest."""
     pairs: int = 0
     """How many comparisons the leads are corrected for."""
 
@@ -69,25 +69,25 @@ def rankings(cells: Sequence[CellResults]) -> list[Ranking]:
     problems = defaultdict(list)
     for cell in cells:
         problems[cell.problem].append(cell)
-    telling = {
+    varying = {
         key
         for key, *values in zip(PROBLEM_KEYS, *problems, strict=True)
         if len({value for value in values if value is not None}) > 1
     }
-    found: list[Ranking] = []
-    for problem, own in problems.items():
+    ranked: list[Ranking] = []
+    for problem, rivals in problems.items():
         keys = {
             key: ", ".join(value) if isinstance(value, tuple) else value
             for key, value in zip(PROBLEM_KEYS, problem, strict=True)
-            if key in telling
+            if key in varying
         }
-        found += _rankings(own, label(None, keys))
-    pairs = sum(comb(each.size, 2) for each in found)
-    for number, each in enumerate(found):
-        if len(each.first) == 1:
-            leads = simultaneous([(each.first[0].scores, other.scores) for other in each.rest], pairs)
-            found[number] = replace(each, leads=leads, pairs=pairs)
-    return sorted(found, key=lambda each: each.problem)
+        ranked += _rankings(rivals, label(None, keys))
+    pairs = sum(comb(ranking.size, 2) for ranking in ranked)
+    for number, ranking in enumerate(ranked):
+        if len(ranking.first) == 1:
+            leads = simultaneous([(ranking.first[0].scores, other.scores) for other in ranking.rest], pairs)
+            ranked[number] = replace(ranking, leads=leads, pairs=pairs)
+    return sorted(ranked, key=lambda ranking: ranking.problem)
 
 
 def _rankings(cells: Sequence[CellResults], problem: str) -> Iterator[Ranking]:
@@ -96,28 +96,34 @@ def _rankings(cells: Sequence[CellResults], problem: str) -> Iterator[Ranking]:
     Only those that met the same orders compete. One without an order, such as joint, joins them all.
     """
     by_orders: dict[frozenset[Order], list[Contender]] = defaultdict(list)
-    for each in _contenders(cells):
-        by_orders[frozenset(filter(None, map(_order, each.cells)))].append(each)
+    for entrant in _contenders(cells):
+        by_orders[frozenset(filter(None, map(_order, entrant.cells)))].append(entrant)
     unordered, metric = by_orders.pop(frozenset(), []), cells[0].lead
-    for orders, own in (by_orders or {frozenset(): []}).items():
+    for orders, ordered in (by_orders or {frozenset(): []}).items():
         # The orders that survive a failure are a biased sample, as the seeds are.
-        whole = [each for each in own + unordered if all(c.complete for c in each.cells) and each.scores]
-        whole.sort(key=lambda each: (-metric.direction * rounded(each.mean), each.name))
-        if whole:
-            top = metric.direction * max(metric.direction * each.mean for each in whole)
-            first = sorted((each for each in whole if tied(each.mean, top)), key=lambda each: each.name)
+        complete = [
+            entrant
+            for entrant in ordered + unordered
+            if all(c.complete for c in entrant.cells) and entrant.scores
+        ]
+        complete.sort(key=lambda entrant: (-metric.direction * rounded(entrant.mean), entrant.name))
+        if complete:
+            top = metric.direction * max(metric.direction * entrant.mean for entrant in complete)
+            first = sorted(
+                (entrant for entrant in complete if tied(entrant.mean, top)), key=lambda entrant: entrant.name
+            )
             which = " and ".join(label(None, {ORDER: order}) for order in sorted(orders))
             title = " ".join(filter(None, [problem, which if len(by_orders) > 1 else ""]))
-            rest = [each for each in whole if not tied(each.mean, top)]
+            rest = [entrant for entrant in complete if not tied(entrant.mean, top)]
             yield Ranking(title, metric, len(orders), first, rest)
 
 
 def _contenders(cells: Sequence[CellResults]) -> Iterator[Contender]:
     varying = values_of(cells)
-    telling = sorted(varying.keys() - {ORDER, "domains"})
+    naming_keys = sorted(varying.keys() - {ORDER, "domains"})
     alike = defaultdict(list)
     for cell in cells:
-        alike[tuple(map(cell.swept.get, telling))].append(cell)
+        alike[tuple(map(cell.swept.get, naming_keys))].append(cell)
     for values, group in alike.items():
         # Variants that differ only in how they search are alike in every swept key.
         repeats = len({*map(_order, group)}) < len(group)
@@ -126,7 +132,7 @@ def _contenders(cells: Sequence[CellResults]) -> Iterator[Contender]:
             parts[(cell.variant if _order(cell) else cell) if repeats else None].append(cell)
         for first, *others in parts.values():
             variant = first.variant if all(cell.variant == first.variant for cell in others) else None
-            name = label(variant, dict(zip(telling, values, strict=True))) or first.settings.get("method")
+            name = label(variant, dict(zip(naming_keys, values, strict=True))) or first.settings.get("method")
             orderless = others or (ORDER in varying and not _order(first))
             yield Contender(name if orderless and name else first.name, [first, *others])
 

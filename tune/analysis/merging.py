@@ -7,7 +7,7 @@ from typing import Any
 
 from seqml.config.keys import SHAPE
 from tune.analysis.cell_results import HASH, SWEEP
-from tune.analysis.contents import Contents, contents, joined, respelt
+from tune.analysis.contents import Contents, contents, merge_contents, unify_names
 from tune.planning.matching import ORDER, SweptCell, baselines_for, values_of
 from tune.records.manifest import CellEntry, Manifest, PrimaryEntry, TrialEntry
 from tune.records.results import StoredResult
@@ -16,7 +16,7 @@ from tune.storage.versions import Version
 
 
 @dataclass(frozen=True)
-class Overlap:
+class MergeInfo:
     """What a merged manifest cannot say. Cells are given by their numbers in it."""
 
     twins: frozenset[int] = frozenset()
@@ -79,11 +79,11 @@ class _Cell:
         self.entry.settings |= {key: value for key, value in cell.settings.items() if key.startswith(HASH)}
         for trial in cell.trials:
             result, known = source.results[trial.trial_id], self.trials.get(_slot(trial))
-            if not known or _worth(result) > _worth(known[1]):
+            if not known or _preference(result) > _preference(known[1]):
                 self.trials[_slot(trial)] = trial, result
 
 
-def merge(versions: Sequence[Version]) -> tuple[Manifest, dict[str, StoredResult], Overlap]:
+def merge(versions: Sequence[Version]) -> tuple[Manifest, dict[str, StoredResult], MergeInfo]:
     """Return the manifest, the result of each of its trials, and the rest."""
     sources = _read(versions)
     cells = _distinct(sources)
@@ -95,28 +95,28 @@ def merge(versions: Sequence[Version]) -> tuple[Manifest, dict[str, StoredResult
         cell.entry.settings[SWEEP] = ", ".join(source.name for source in cell.sources)
         for trial, result in cell.trials.values():
             handle = result.trial_id + (result.checksum or result.status).encode().hex()
-            having = ", ".join(each.name for each in cell.sources if trial.trial_id in each.results)
+            having = ", ".join(source.name for source in cell.sources if trial.trial_id in source.results)
             cell.entry.trials.append(
                 MergedTrial.model_validate(vars(trial) | {"trial_id": handle, SWEEP: having})
             )
             results[handle] = result
         alike[frozenset(_swept(cell.entry, varied).swept.items())].append(cell)
     twins = [group for group in alike.values() if len({cell.entry.settings[SWEEP] for cell in group}) > 1]
-    selector = next((each.manifest.baseline for each in sources if each.manifest.baseline), {})
+    selector = next((source.manifest.baseline for source in sources if source.manifest.baseline), {})
     manifest = Manifest(
         name=" + ".join(source.name for source in sources),
         varied=[SWEEP, *varied],
         baseline=selector,
         primary=_primary(sources),
-        margin=next((each.manifest.margin for each in sources if each.manifest.margin), {}),
+        margin=next((source.manifest.margin for source in sources if source.manifest.margin), {}),
         cells=[cell.entry for cell in cells],
     )
-    overlap = Overlap(
+    overlap = MergeInfo(
         twins=frozenset(cell.number for group in twins for cell in group),
-        baselines=_own_baselines(sources, selector),
-        overruled=tuple(each.name for each in sources if each.manifest.baseline not in ({}, selector)),
+        baselines=_local_baselines(sources, selector),
+        overruled=tuple(source.name for source in sources if source.manifest.baseline not in ({}, selector)),
         cancelled=frozenset(
-            place for each in sources for n, place in enumerate(each.places) if n in each.cancelled
+            place for source in sources for n, place in enumerate(source.places) if n in source.cancelled
         ),
     )
     return manifest, results, overlap
@@ -130,21 +130,24 @@ def _read(versions: Sequence[Version]) -> list[_Source]:
     sources, earlier = [], Contents()
     for version in versions:
         store, stored = version.store, version.manifest()
-        own = contents(store, stored)
-        if (manifest := respelt(stored, joined(own), earlier)) is not stored:
-            own = contents(store, manifest)
-        earlier |= joined(own) | earlier
+        digests = contents(store, stored)
+        if (manifest := unify_names(stored, merge_contents(digests), earlier)) is not stored:
+            digests = contents(store, manifest)
+        earlier |= merge_contents(digests) | earlier
         results = {
             trial_id: store.trial(trial_id).reported(manifest.results.get(trial_id))
             for trial_id in manifest.trial_ids()
         }
-        sources.append(_Source(version.name, manifest, own, results, cancelled_cells(version.folder)))
+        sources.append(_Source(version.name, manifest, digests, results, cancelled_cells(version.folder)))
     changed = {
-        named for each in sources for named, it in joined(each.contents).items() if it != earlier[named]
+        named
+        for source in sources
+        for named, digest in merge_contents(source.contents).items()
+        if digest != earlier[named]
     }
     for source in sources:
         for cell, used in zip(source.manifest.cells, source.contents, strict=True):
-            cell.settings |= {HASH + named.name: it for named, it in used.items() if named in changed}
+            cell.settings |= {HASH + named.name: digest for named, digest in used.items() if named in changed}
     return sources
 
 
@@ -158,35 +161,37 @@ def _distinct(sources: Iterable[_Source]) -> list[_Cell]:
     for source in sources:
         for entry in source.manifest.cells:
             settings = frozenset(_swept(entry, entry.settings).swept.items())
-            signs: list[Hashable] = [settings, *(trial.trial_id for trial in entry.trials)]
-            candidates = _union(index[sign] for sign in signs)
-            cell = next((each for each in candidates if each.admits(entry, source)), None)
+            handles: list[Hashable] = [settings, *(trial.trial_id for trial in entry.trials)]
+            candidates = _union(index[handle] for handle in handles)
+            cell = next((candidate for candidate in candidates if candidate.admits(entry, source)), None)
             if cell is None:
                 cells.append(
                     cell := _Cell(len(cells), entry.model_copy(update={"settings": {**entry.settings}}))
                 )
             cell.add(entry, source)
             source.places.append(cell.number)
-            for sign in signs:
-                index[sign].append(cell)
+            for handle in handles:
+                index[handle].append(cell)
     return cells
 
 
 def _varied(sources: Sequence[_Source], cells: Sequence[_Cell]) -> list[str]:
     """Return the sweeps' own keys, and those that they set differently."""
-    own = _union(source.manifest.varied for source in sources)
-    found = ["protocol"] if len({cell.entry.settings["protocol"] for cell in cells}) > 1 else []
+    swept = _union(source.manifest.varied for source in sources)
+    differing = ["protocol"] if len({cell.entry.settings["protocol"] for cell in cells}) > 1 else []
     for group in _by_protocol(cells):
         as_trained = {
-            own for key, own in SHAPE.items() if all(_value(c, key) == _value(c, own) for c in group)
+            eval_key
+            for key, eval_key in SHAPE.items()
+            if all(_value(c, key) == _value(c, eval_key) for c in group)
         }
         for key in (key for key in _differing(group) if key not in as_trained):
             # A default that follows a swept key, as `queries` follows `learner`, is not itself swept.
             whole = len(_values(group, key))
             within = [s for s in sources if len(_values([c for c in group if s in c.sources], key)) == whole]
-            if not any(_follows(group, key, other) for each in within for other in each.manifest.varied):
-                found.append(key)
-    return _union([own, found])
+            if not any(_follows(group, key, other) for source in within for other in source.manifest.varied):
+                differing.append(key)
+    return _union([swept, differing])
 
 
 def _add_axes(sources: Sequence[_Source], cells: Sequence[_Cell], varied: list[str]) -> None:
@@ -196,7 +201,9 @@ def _add_axes(sources: Sequence[_Source], cells: Sequence[_Cell], varied: list[s
         differing = _differing(group)
         named = {cell: [SWEEP] for cell in group}
         for key in (key for key in varied if key in differing or key in axes):
-            setting = {cell for cell in group if any(key in each.manifest.varied for each in cell.sources)}
+            setting = {
+                cell for cell in group if any(key in source.manifest.varied for source in cell.sources)
+            }
             implied = setting if key not in axes and _follows(setting, key, "variant") else set()
             for cell in group:
                 shown = key in differing or key in cell.entry.axes
@@ -206,27 +213,29 @@ def _add_axes(sources: Sequence[_Source], cells: Sequence[_Cell], varied: list[s
             cell.entry.axes = named[cell]
 
 
-def _own_baselines(sources: Iterable[_Source], selector: dict[str, Any]) -> dict[int, list[int]]:
-    found: dict[int, list[int]] = {}
+def _local_baselines(sources: Iterable[_Source], selector: dict[str, Any]) -> dict[int, list[int]]:
+    by_cell: dict[int, list[int]] = {}
     for source in sources:
         placed = zip(source.manifest.cells, source.places, strict=True)
         cells = [_swept(cell, source.manifest.varied, number) for cell, number in placed]
         for cell, baselines in baselines_for(cells, selector).items():
             if baselines:
-                found.setdefault(cell.number, [each.number for each in baselines])
-    return found
+                by_cell.setdefault(cell.number, [baseline.number for baseline in baselines])
+    return by_cell
 
 
 def _primary(sources: Iterable[_Source]) -> list[PrimaryEntry]:
     """Merge the primary comparisons. Each keeps to the cells of its own sweep."""
-    found: list[PrimaryEntry] = []
+    entries: list[PrimaryEntry] = []
     for source in sources:
-        for each in source.manifest.primary:
-            pairs = [(source.places[one], source.places[other]) for one, other in each.pairs]
-            entry = each.model_copy(update={"cells": f"{SWEEP}={source.name} {each.cells}", "pairs": pairs})
-            if not any(map(entry.repeats, found)):
-                found.append(entry)
-    return found
+        for original in source.manifest.primary:
+            pairs = [(source.places[one], source.places[other]) for one, other in original.pairs]
+            entry = original.model_copy(
+                update={"cells": f"{SWEEP}={source.name} {original.cells}", "pairs": pairs}
+            )
+            if not any(map(entry.repeats, entries)):
+                entries.append(entry)
+    return entries
 
 
 def _swept(cell: CellEntry, keys: Iterable[str], number: int = 0) -> SweptCell:
@@ -254,7 +263,7 @@ def _value(cell: _Cell, key: str) -> str:
 
 def _values(cells: Iterable[_Cell], key: str, *others: str) -> set[tuple[str, ...]]:
     return {
-        tuple(_value(cell, each) for each in (key, *others)) for cell in cells if key in cell.entry.settings
+        tuple(_value(cell, name) for name in (key, *others)) for cell in cells if key in cell.entry.settings
     }
 
 
@@ -265,7 +274,7 @@ def _follows(cells: Iterable[_Cell], key: str, leader: str) -> bool:
 
 
 def _union(lists: Iterable[Iterable[Any]]) -> list[Any]:
-    return list(dict.fromkeys(item for each in lists for item in each))
+    return list(dict.fromkeys(item for items in lists for item in items))
 
 
 def _slot(trial: TrialEntry) -> Hashable:
@@ -280,5 +289,5 @@ def _ended(result: StoredResult) -> bool:
     return result.status in ("done", "diverged")
 
 
-def _worth(result: StoredResult) -> tuple[bool, ...]:
+def _preference(result: StoredResult) -> tuple[bool, ...]:
     return _ended(result), result.status == "failed", result.status == "missing"

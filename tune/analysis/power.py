@@ -14,13 +14,13 @@ QUANTILES = 32
 
 def seeds_needed(diff: Array, std: Array, n: int, level: float, margin: float | None) -> list[int | None]:
     """Return the fewest `SEEDS` that have the `CHANCE`, for each mean and deviation of n differences."""
-    found, left = np.zeros(len(diff), int), np.arange(len(diff))
+    needed, left = np.zeros(len(diff), int), np.arange(len(diff))
     for seeds in SEEDS:
         enough = chance_of_verdict(diff[left], std[left], n, seeds, level, margin) >= CHANCE
-        found[left[enough]], left = seeds, left[~enough]
+        needed[left[enough]], left = seeds, left[~enough]
         if not len(left):
             break
-    return [each or None for each in found.tolist()]
+    return [number or None for number in needed.tolist()]
 
 
 def chance_of_verdict(

@@ -28,16 +28,16 @@ def comparisons(cells: Sequence[CellResults], manifest: Manifest) -> Iterator[Ro
     One that cannot be tested still counts, so that a failure helps no other.
     """
     rows, family = [], []
-    for each in manifest.primary:
-        pairs = [(cells[one], cells[other]) for one, other in each.pairs]
-        scores = [(one.scores(each.metric), other.scores(each.metric)) for one, other in pairs]
+    for entry in manifest.primary:
+        pairs = [(cells[one], cells[other]) for one, other in entry.pairs]
+        scores = [(one.scores(entry.metric), other.scores(entry.metric)) for one, other in pairs]
         complete = all(cell.complete for pair in pairs for cell in pair)
         lack = "no seeds in common" if all(map(all, scores)) else "metric is undefined"
         family.append(pooled(scores) if complete else ({}, {}))
         rows.append(
-            {"cells": each.cells, "against": each.against, "metric": each.metric, "pairs": len(pairs)}
-            | {"verdict": lack if complete else "incomplete", "caveats": caveats(pairs, each.metric)}
+            {"cells": entry.cells, "against": entry.against, "metric": entry.metric, "pairs": len(pairs)}
+            | {"verdict": lack if complete else "incomplete", "caveats": caveats(pairs, entry.metric)}
         )
-    margins = [manifest.margin_of(metric_of(each, cells)) for each in manifest.primary]
+    margins = [manifest.margin_of(metric_of(entry, cells)) for entry in manifest.primary]
     for row, result in zip(rows, paired(family, margins, size=len(family)), strict=True):
         yield row | vars(result) | {"verdict": result.verdict} if result else row

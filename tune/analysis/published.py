@@ -1,4 +1,4 @@
-"""The sequential-domain paper's figure for a cell, and what keeps the two from being compared."""
+"""The sequential-domain paper's result for a cell, and what keeps the two from being compared."""
 
 import csv
 import re
@@ -11,10 +11,10 @@ from seqml.protocols.resolving import resolve
 from tune.analysis.cell_results import CellResults
 
 CREDIT = "Published figures: “Towards learning to remember in meta learning of sequential domains”"
-FIGURES = ("acc", "acc_std", "bwt", "bwt_std")
+METRICS = ("acc", "acc_std", "bwt", "bwt_std")
 COLUMNS: dict[str, Any] = {
     "published_table": "Int64",
-    **{f"published_{name}": float for name in FIGURES},
+    **{f"published_{name}": float for name in METRICS},
     "incomparable": str,
 }
 
@@ -36,7 +36,7 @@ KINDS = {
 }
 
 
-def beside(cell: CellResults) -> dict[str, Any]:
+def published_columns(cell: CellResults) -> dict[str, Any]:
     """Return the `COLUMNS` of the cell, or nothing if no row is its like."""
     settings = cell.settings
     if len(settings.get("domains", ())) != 5 or not {"learner", "method", "shots"} <= settings.keys():
@@ -48,23 +48,23 @@ def beside(cell: CellResults) -> dict[str, Any]:
         return sum(ours == theirs for ours, theirs in zip(settings["domains"], order, strict=True))
 
     rows = _rows().get(_identity(settings), [])
-    row, theirs = max(rows, key=lambda found: in_common(found[1]["domains"]), default=({}, {}))
+    row, theirs = max(rows, key=lambda candidate: in_common(candidate[1]["domains"]), default=({}, {}))
     if not row or in_common(theirs["domains"]) < LEAST_IN_COMMON:
         return {}
     reasons: dict[str, list[str]] = {kind: [] for kind in REASONS}
-    defaults = {own: settings[key] for key, own in SHAPE.items() if key in settings}
+    defaults = {eval_key: settings[key] for key, eval_key in SHAPE.items() if key in settings}
     for key, value in theirs.items():
         allowed = STRENGTHS if key == "method.strength" else [value]
         allowed = [value, defaults[key]] if key in defaults else allowed
         if settings.get(key) not in allowed and key not in ("unseen", "forward", "score_every"):
             reasons[KINDS.get(key, "settings")].append(key)
-    if any(record.origin.subsets for record in cell.done.values()):
+    if any(result.origin.subsets for result in cell.done.values()):
         reasons["data"].append("subsets")
-    if any(record.origin.own_splits for record in cell.done.values()):
+    if any(result.origin.own_splits for result in cell.done.values()):
         reasons["data"].append("splits")
     return {
         "published_table": int(row["table"]),
-        **{f"published_{name}": float(row[name]) for name in FIGURES if row[name]},
+        **{f"published_{name}": float(row[name]) for name in METRICS if row[name]},
         "incomparable": reasons_text(reasons) or None,
     }
 

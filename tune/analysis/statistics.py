@@ -59,14 +59,14 @@ def tied(one: float, other: float) -> bool:
     return abs(one - other) <= _noise([one, other])
 
 
-def _noise(figures: Iterable[float]) -> float:
+def _noise(values: Iterable[float]) -> float:
     """Return how far rounding may part such values. Those of a user's metric may all be tiny."""
-    return max(FINEST, ROUNDING * min(1.0, max(map(abs, figures))))
+    return max(FINEST, ROUNDING * min(1.0, max(map(abs, values))))
 
 
-def rounded(figure: float) -> float:
+def rounded(value: float) -> float:
     """Round a value for sorting, so that rounding decides no order."""
-    return float(f"{round(figure, 12):.8g}")
+    return float(f"{round(value, 12):.8g}")
 
 
 def simultaneous(picked: Sequence[Pair], among: int) -> list[Difference | None]:
@@ -75,8 +75,8 @@ def simultaneous(picked: Sequence[Pair], among: int) -> list[Difference | None]:
     Bonferroni's intervals hold for all the pairs at once, and so for any, however it was picked.
     """
     return [
-        replace(each, p_holm=min(1.0, each.p * among)) if each and each.p is not None else each
-        for each in _tests(picked, LEVEL / max(among, 1))
+        replace(test, p_holm=min(1.0, test.p * among)) if test and test.p is not None else test
+        for test in _tests(picked, LEVEL / max(among, 1))
     ]
 
 
@@ -87,10 +87,10 @@ def in_families(
     families = defaultdict(list)
     for number, question in enumerate(questions):
         families[question].append(number)
-    found: dict[int, Difference | None] = {}
+    results: dict[int, Difference | None] = {}
     for numbers in families.values():
-        found |= zip(numbers, paired([pairs[n] for n in numbers], [margin] * len(numbers)), strict=True)
-    return [found[number] for number in range(len(pairs))]
+        results |= zip(numbers, paired([pairs[n] for n in numbers], [margin] * len(numbers)), strict=True)
+    return [results[number] for number in range(len(pairs))]
 
 
 def paired(
@@ -100,37 +100,37 @@ def paired(
 
     The p-values are Holm-corrected for `size` tests, by default for those that are made. Intervals are not.
     """
-    found = _tests(family, LEVEL)
+    results = _tests(family, LEVEL)
     alike = defaultdict(list)
-    for number, each in enumerate(found):
-        if each and each.p is not None:
-            alike[each.n, margins[number] if margins else None].append((number, each))
+    for number, test in enumerate(results):
+        if test and test.p is not None:
+            alike[test.n, margins[number] if margins else None].append((number, test))
     size = size or sum(map(len, alike.values()))
     p_values, p_equivalent, needed = dict[int, float](), dict[int, float](), dict[int, int | None]()
     for (n, margin), group in alike.items():
         numbers = [number for number, _ in group]
-        diff, std, p = np.array([(each.diff, each.std, each.p) for _, each in group]).T
+        diff, std, p = np.array([(test.diff, test.std, test.p) for _, test in group]).T
         p_values |= zip(numbers, p, strict=True)
         needed |= zip(numbers, seeds_needed(diff, std, n, LEVEL / size, margin), strict=True)
         if margin:
             p_equivalent |= zip(numbers, two_one_sided(diff, std, n, margin), strict=True)
     p_values, p_equivalent = (
-        dict(zip(own, holm([*own.values(), *[1.0] * (size - len(own))]), strict=False))
-        for own in (p_values, p_equivalent)
+        dict(zip(raw, holm([*raw.values(), *[1.0] * (size - len(raw))]), strict=False))
+        for raw in (p_values, p_equivalent)
     )
-    for number, each in chain(*alike.values()):
-        each = replace(each, p_holm=p_values[number], p_equivalent=p_equivalent.get(number), family_size=size)
-        found[number] = replace(each, seeds_needed=needed[number]) if each.verdict == UNCLEAR else each
-    return found
+    for number, test in chain(*alike.values()):
+        test = replace(test, p_holm=p_values[number], p_equivalent=p_equivalent.get(number), family_size=size)
+        results[number] = replace(test, seeds_needed=needed[number]) if test.verdict == UNCLEAR else test
+    return results
 
 
 def _tests(pairs: Sequence[Pair], level: float) -> list[Difference | None]:
     """Test each pair without any correction. An interval misses with probability `level`."""
-    found: list[Difference | None] = []
+    results: list[Difference | None] = []
     testable = defaultdict(list)
     for number, (one, other) in enumerate(pairs):
         changes = [one[seed] - other[seed] for seed in one if seed in other]
-        found.append(Difference(len(changes), fmean(changes)) if changes else None)
+        results.append(Difference(len(changes), fmean(changes)) if changes else None)
         # Without any spread the t statistic is undefined.
         if changes and max(changes) - min(changes) > _noise([*one.values(), *other.values()]):
             testable[len(changes)].append((number, changes))
@@ -142,8 +142,8 @@ def _tests(pairs: Sequence[Pair], level: float) -> list[Difference | None]:
         half = stdtrit(n - 1, 1 - level / 2) * std / n**0.5
         columns = np.array([diff, diff - half, diff + half, 2 * stdtr(n - 1, -abs(diff) / std * n**0.5), std])
         for (number, _), row in zip(group, columns.T.tolist(), strict=True):
-            found[number] = Difference(n, *row)
-    return found
+            results[number] = Difference(n, *row)
+    return results
 
 
 def two_one_sided(diff: Array, std: Array, n: int, margin: float) -> Array:

@@ -16,12 +16,12 @@ from tune.analysis.cell_results import SWEEP, CellResults, data_names
 from tune.analysis.changes import version_table
 from tune.analysis.decay import POOLED
 from tune.analysis.frames import Row, to_frame
-from tune.analysis.merging import Overlap, merge
+from tune.analysis.merging import MergeInfo, merge
 from tune.analysis.statistics import tied
 from tune.planning.matching import baselines_in
 from tune.records.manifest import CellEntry, Manifest, check_names
-from tune.records.metrics import CORE, Metric, check_apart, metrics_among, names_in, tested
-from tune.records.results import IF_MISSING, StoredResult, mixed
+from tune.records.metrics import CORE, Metric, check_no_clash, metrics_among, names_in, without_costs
+from tune.records.results import IF_MISSING, StoredResult, mixed_marks
 from tune.records.wording import count, printable
 from tune.search.history import History
 from tune.spec.search import OBJECTIVES
@@ -40,8 +40,10 @@ AVERAGED: tuple[str, ...] = (
     "tau",
     "val_tau",
 )
-FIGURES = tuple(dict.fromkeys(("acc", "bwt", "tau", "val_acc", "val_bwt", "val_tau", *POOLED, *AVERAGED)))
-"""A built-in protocol's keep their places in the tables. The columns of its further figures come last."""
+FIRST_METRICS = tuple(
+    dict.fromkeys(("acc", "bwt", "tau", "val_acc", "val_bwt", "val_tau", *POOLED, *AVERAGED))
+)
+"""A built-in protocol's keep their places in the tables. The columns of its further metrics come last."""
 
 Results = Mapping[str, StoredResult]
 
@@ -65,7 +67,7 @@ class SweepResults:
     store: Store
     sources: Sequence[Version]
     """The sweeps that it is made of."""
-    overlap: Overlap
+    overlap: MergeInfo
     metrics: list[Metric]
     """All that its tables have. Those of different protocols may share a name, and so their columns."""
     error_column: str
@@ -80,10 +82,10 @@ class SweepResults:
     @property
     def subject(self) -> str:
         """The sweep's name, for the start of a message."""
-        names = " and ".join(repr(each.name) for each in self.sources)
+        names = " and ".join(repr(source.name) for source in self.sources)
         return f"The {'table of' if self.sources[1:] else 'sweep'} {names}"
 
-    def choosing(self, text: str | None) -> Self:
+    def with_metrics(self, text: str | None) -> Self:
         """Return a copy with the metrics of `--metrics`: names between commas, or `all`."""
         if text is None:
             return self
@@ -95,18 +97,18 @@ class SweepResults:
                 f"{self.subject} has no metric {unknown[0]!r:.80}. "
                 f"Choose from: {printable(', '.join(known))}."
             )
-        return replace(self, chosen=tuple(dict.fromkeys(each for name in names for each in known[name])))
+        return replace(self, chosen=tuple(dict.fromkeys(metric for name in names for metric in known[name])))
 
     @property
     def shown(self) -> list[Metric]:
         """The metrics of displayed tables."""
-        return list(self.chosen) or [each for each in self.metrics if each.shown]
+        return list(self.chosen) or [metric for metric in self.metrics if metric.shown]
 
     @cached_property
     def effects(self) -> pd.DataFrame:
         reference = next(iter(baselines_in(self.cells, self.manifest.baseline)), None)
         rows = effects.effects(
-            self.cells, reference, tested(self.chosen or self.metrics), self.manifest.margin_of
+            self.cells, reference, without_costs(self.chosen or self.metrics), self.manifest.margin_of
         )
         return to_frame(_core_first(rows), effects.EFFECT_COLUMNS)
 
@@ -117,7 +119,7 @@ class SweepResults:
 
     @cached_property
     def orders(self) -> pd.DataFrame:
-        rows = effects.order_spreads(self.cells, tested(self.chosen or self.metrics))
+        rows = effects.order_spreads(self.cells, without_costs(self.chosen or self.metrics))
         return to_frame(_core_first(rows), effects.ORDER_COLUMNS)
 
     @cached_property
@@ -126,7 +128,7 @@ class SweepResults:
 
     @cached_property
     def versions(self) -> pd.DataFrame:
-        return version_table(self.store, list(dict.fromkeys(each.sweep for each in self.sources)))
+        return version_table(self.store, list(dict.fromkeys(source.sweep for source in self.sources)))
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -135,7 +137,7 @@ class SweepResults:
 
 
 def _names(metrics: Iterable[Metric]) -> list[str]:
-    return list(dict.fromkeys(each.name for each in metrics))
+    return list(dict.fromkeys(metric.name for metric in metrics))
 
 
 def _core_first(rows: Iterable[Row]) -> list[Row]:
@@ -154,7 +156,7 @@ def read_tables(store: Store, names: str | Iterable[str]) -> SweepResults:
     if isinstance(names, str) or not isinstance(names, Iterable):
         version = find_version(store, names)
         return _tabulate(
-            [version], version.manifest(), {}, Overlap(cancelled=cancelled_cells(version.folder))
+            [version], version.manifest(), {}, MergeInfo(cancelled=cancelled_cells(version.folder))
         )
     sources = [find_version(store, name) for name in dict.fromkeys(check_names(names))]
     return _tabulate(sources, *merge(sources))
@@ -162,12 +164,12 @@ def read_tables(store: Store, names: str | Iterable[str]) -> SweepResults:
 
 def tabulate(store: Store, folder: SweepFolder, manifest: Manifest, known: Results) -> SweepResults:
     """Make the sweep's tables. `known` holds results that need not be read again."""
-    overlap = Overlap(cancelled=cancelled_cells(folder))
+    overlap = MergeInfo(cancelled=cancelled_cells(folder))
     return _tabulate([Version(store, folder.path.name)], manifest, known, overlap)
 
 
 def _tabulate(
-    versions: Sequence[Version], manifest: Manifest, known: Results, overlap: Overlap
+    versions: Sequence[Version], manifest: Manifest, known: Results, overlap: MergeInfo
 ) -> SweepResults:
     store = versions[0].store
     results = {
@@ -179,19 +181,19 @@ def _tabulate(
     }
     cells = [histories[n].reported() if n in histories else cell for n, cell in enumerate(manifest.cells)]
     of_protocol = _metrics(manifest, results)
-    metrics = list(dict.fromkeys(each for own in of_protocol.values() for each in own.values()))
-    check_apart(metrics, manifest.varied)
+    metrics = list(dict.fromkeys(metric for by_name in of_protocol.values() for metric in by_name.values()))
+    check_no_clash(metrics, manifest.varied)
     error_column = "error_message" if "error" in _names(metrics) else "error"
     reported_cells = _cell_results(cells, histories, manifest.varied, results, overlap, of_protocol)
     rivals = defaultdict[Hashable, list[StoredResult]](list)
     for cell in reported_cells:
         rivals[cell.problem] += cell.done.values()
-    across = {problem: mixed(own) for problem, own in rivals.items()}
+    across = {problem: mixed_marks(done) for problem, done in rivals.items()}
     trials: list[Row] = []
     summary: list[Row] = []
     points: list[Row] = []
     varied, cancelled = manifest.varied, overlap.cancelled
-    halving = {"steps": None} if any(each.search.rungs for each in histories.values()) else {}
+    halving = {"steps": None} if any(history.search.rungs for history in histories.values()) else {}
     for whole, entry, cell in zip(manifest.cells, cells, reported_cells, strict=True):
         history = histories.get(cell.number)
         # Every point had a say in the choice, so the marks of all of them are the cell's.
@@ -202,28 +204,32 @@ def _tabulate(
         notes = "; ".join([*(history.notes() if history else []), *marks])
         shared = {"cell": cell.number, "variant": entry.variant, "notes": notes or None}
         keys = {key: entry.settings.get(key) for key in varied}
-        own = [{key: each.settings.get(key) for key in varied} for each in history.points] if history else []
+        point_keys = (
+            [{key: point.settings.get(key) for key in varied} for point in history.points] if history else []
+        )
         reported = {trial.trial_id for trial in entry.trials}
         for trial, result in zip(whole.trials, sources, strict=True):
             point = history.points[trial.point] if history and trial.point is not None else whole
-            spelt = result.spelt(point.settings.get("domains", ()))
-            row = shared | (keys if trial.point is None else own[trial.point]) | vars(trial)
-            row |= _trial(spelt, error_column)
+            renamed = result.with_domain_names(point.settings.get("domains", ()))
+            row = shared | (keys if trial.point is None else point_keys[trial.point]) | vars(trial)
+            row |= _trial(renamed, error_column)
             steps = {"steps": whole.settings_of(trial).get("steps")} if halving else {}
             trials.append(row | steps | {"reported": trial.trial_id in reported})
         counts = {"n": len(cell.done), "complete": cell.complete, "point": history and history.chosen}
         summary.append(shared | keys | counts | _averages(list(cell.done.values())))
         if history:
-            points += [shared | mine | row for mine, row in zip(own, _points(history), strict=True)]
+            points += [
+                shared | values | row for values, row in zip(point_keys, _points(history), strict=True)
+            ]
     decay.add_decays(reported_cells, summary)
     _mark_best(reported_cells, summary)
-    names = _names(tested(metrics))
-    figures = [name for each in metrics for name in (each.name, each.validation)]
-    first, averaged, pooled, core = FIGURES, AVERAGED, POOLED, CORE
-    if not any(each.built_in for each in metrics):
-        first, averaged, pooled, core = tuple(figures), tuple(figures), (), tuple(names)
-    further = [name for name in figures if name not in first]
-    compared = _add_comparisons(reported_cells, summary, manifest, tested(metrics), overlap)
+    names = _names(without_costs(metrics))
+    value_names = [name for metric in metrics for name in (metric.name, metric.validation)]
+    first, averaged, pooled, core = FIRST_METRICS, AVERAGED, POOLED, CORE
+    if not any(metric.built_in for metric in metrics):
+        first, averaged, pooled, core = tuple(value_names), tuple(value_names), (), tuple(names)
+    further = [name for name in value_names if name not in first]
+    compared = _add_comparisons(reported_cells, summary, manifest, without_costs(metrics), overlap)
     searched = {"cell": int, "point": "Int64"} if histories else {}
     trial_types = {
         **{"trial_id": str, "variant": str, "seed": int, "status": str},
@@ -250,7 +256,10 @@ def _tabulate(
         **{name: float for name in (*OBJECTIVES, *objectives) if name in objectives},
         **{"pareto": bool, "chosen": bool, "notes": str, **halving},
         **{
-            name: float for own in histories.values() for p in own.points[:1] for name in own.lower_figures(p)
+            name: float
+            for history in histories.values()
+            for p in history.points[:1]
+            for name in history.lower_rung_values(p)
         },
     }
     frames = to_frame(trials, trial_types), to_frame(summary, summary_types), to_frame(points, point_types)
@@ -269,39 +278,39 @@ def _metrics(manifest: Manifest, results: Results) -> dict[str, dict[str, Metric
     The built-in ones have the same, and of two statements the earlier holds.
     """
     stated: dict[str, dict[str, int]] = {}
-    figures = defaultdict[str | None, dict[str, Any]](dict)
+    values = defaultdict[str | None, dict[str, Any]](dict)
     for cell in manifest.cells:
         protocol = cell.settings["protocol"]
         if cell.metrics is not None:
             earlier = stated.get(protocol, {})
             stated[protocol] = earlier | cell.metrics | earlier
         for trial in cell.trials:
-            result = results[trial.trial_id].spelt(cell.settings_of(trial).get("domains", ()))
-            figures[protocol if protocol in stated else None] |= result.metrics
+            result = results[trial.trial_id].with_domain_names(cell.settings_of(trial).get("domains", ()))
+            values[protocol if protocol in stated else None] |= result.metrics
     protocols = dict.fromkeys(cell.settings["protocol"] for cell in manifest.cells)
-    found = {
-        name: metrics_among(figures[name if name in stated else None], stated.get(name)) for name in protocols
+    by_protocol = {
+        name: metrics_among(values[name if name in stated else None], stated.get(name)) for name in protocols
     }
-    return {name: {each.name: each for each in own} for name, own in found.items()}
+    return {name: {metric.name: metric for metric in metrics} for name, metrics in by_protocol.items()}
 
 
-def average_columns(figures: Iterable[str]) -> list[str]:
-    return [f"{name}_{part}" for name in figures for part in ("mean", "std")]
+def average_columns(names: Iterable[str]) -> list[str]:
+    return [f"{name}_{part}" for name in names for part in ("mean", "std")]
 
 
 def _points(history: History) -> list[Row]:
-    """Return what the search saw of each point, which is no test figure."""
+    """Return what the search saw of each point, which is no test metric."""
     front = set(history.front)
     return [
         {
             "point": number,
             "status": point.status,
             "n": point.seeds_done,
-            **dict(zip(history.objectives, history.figures(point), strict=False)),
+            **dict(zip(history.objectives, history.objective_values(point), strict=False)),
             "pareto": number in front,
             "chosen": number == history.chosen,
             "steps": history.steps(point),
-            **history.lower_figures(point),
+            **history.lower_rung_values(point),
         }
         for number, point in enumerate(history.points)
     ]
@@ -312,20 +321,20 @@ def _cell_results(
     histories: Mapping[int, History],
     varied: list[str],
     results: Results,
-    overlap: Overlap,
+    overlap: MergeInfo,
     metrics: Mapping[str, Mapping[str, Metric]],
 ) -> list[CellResults]:
     reported_cells, aliases, spellings = [], dict[str, str](), dict[str, str]()
     settings = [key for key in varied if key != SWEEP]
     for number, cell in enumerate(cells):
         domains = cell.settings.get("domains", ())
-        own = {trial.seed: results[trial.trial_id].spelt(domains) for trial in cell.trials}
-        done = {seed: result for seed, result in own.items() if result.status == "done"}
+        by_seed = {trial.seed: results[trial.trial_id].with_domain_names(domains) for trial in cell.trials}
+        done = {seed: result for seed, result in by_seed.items() if result.status == "done"}
         for result in list(done.values())[:1]:
             names = dict.fromkeys([*data_names(cell.settings), *cell.settings.get("unseen", ())])
             for name, fingerprint in zip(names, result.origin.fingerprints, strict=False):
                 aliases.setdefault(name, spellings.setdefault(fingerprint, aliases.get(name, name)))
-        complete = 0 < len(done) == len(own) and (number not in histories or histories[number].finished)
+        complete = 0 < len(done) == len(by_seed) and (number not in histories or histories[number].finished)
         searched = tuple(cell.search.space) if cell.search else ()
         keys = varied if number in overlap.twins else settings
         described = cell.variants, cell.axes, cell.settings, keys, searched, cell.ordered
@@ -335,26 +344,26 @@ def _cell_results(
 
 
 def _trial(result: StoredResult, error_column: str) -> Row:
-    own = {
+    outcome = {
         "trial_id": result.trial_id,
         "status": result.status,
         "seconds": result.seconds,
         error_column: result.error,
     }
-    return {**result.metrics, **own, "code": result.origin.code, "device": result.origin.device}
+    return {**result.metrics, **outcome, "code": result.origin.code, "device": result.origin.device}
 
 
 def _notes(cell: CellEntry, results: Results, sources: list[StoredResult], across: list[str]) -> list[str]:
-    """Return what a reader must know before trusting the cell's figures. `across` is what its rivals mix."""
+    """Return what a reader must know before trusting the cell's metrics. `across` is what its rivals mix."""
     notes = []
     statuses = (results[trial.trial_id].status for trial in cell.trials)
     if short := Counter(status for status in statuses if status != "done"):
         notes.append("incomplete: " + ", ".join(f"{n} {status}" for status, n in sorted(short.items())))
     if damaged := sum(result.status == "missing" for result in sources):
         notes.append(f"damaged or missing: {count(damaged, 'result')} ({IF_MISSING})")
-    within = mixed(sources)
+    within = mixed_marks(sources)
     notes += [*within, *(f"{mark} across cells" for mark in across if mark not in within)]
-    if subsets := {name for each in sources if each.status == "done" for name in each.origin.subsets}:
+    if subsets := {name for result in sources if result.status == "done" for name in result.origin.subsets}:
         notes.append("data subset: " + ", ".join(sorted({*map(unsliced, subsets)})))
     if others := cell.variants[1:]:
         notes.append("also variant " + ", ".join(others))
@@ -382,9 +391,9 @@ def _mark_best(cells: list[CellResults], summary: list[Row]) -> None:
     for cell in cells:
         problems[cell.problem].append(cell)
     for rivals in problems.values():
-        top = max((cell.merit for cell in rivals if cell.complete), default=math.nan)
+        top = max((cell.signed_mean for cell in rivals if cell.complete), default=math.nan)
         for cell in rivals:
-            summary[cell.number]["best"] = len(rivals) > 1 and cell.complete and tied(cell.merit, top)
+            summary[cell.number]["best"] = len(rivals) > 1 and cell.complete and tied(cell.signed_mean, top)
 
 
 def _add_comparisons(
@@ -392,14 +401,14 @@ def _add_comparisons(
     summary: list[Row],
     manifest: Manifest,
     metrics: list[Metric],
-    overlap: Overlap,
+    overlap: MergeInfo,
 ) -> dict[str, Any]:
     """Compare with the baseline and with the published results. Return the columns of those, if any apply."""
     if manifest.baseline:
         differences = baseline.differences(cells, manifest, metrics, overlap.baselines)
         for row, difference in zip(summary, differences, strict=True):
             row |= difference
-    theirs = [published.beside(cell) for cell in cells]
-    for row, figures in zip(summary, theirs, strict=True):
-        row |= figures
+    theirs = [published.published_columns(cell) for cell in cells]
+    for row, columns in zip(summary, theirs, strict=True):
+        row |= columns
     return published.COLUMNS if any(theirs) else {}

@@ -17,19 +17,19 @@ from tune.cli.remote import logs, stop, submit
 from tune.cli.results import report, status, table
 from tune.cli.resume import resume
 from tune.cli.serve import serve
-from tune.cli.signals import outliving_the_terminal
+from tune.cli.signals import ignore_hangup
 from tune.cli.sweep import presets, sweep
 from tune.cli.trial import rerun, train
 from tune.execution.garbage import collect_less
 from tune.execution.openmp import limit_spinning
-from tune.monitoring.output import discard, expendable
+from tune.monitoring.output import discard, ignore_broken_pipe
 from tune.records.errors import RayError
 from tune.records.wording import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 # A sweep is run for what it stores, so it goes on when nobody reads it.
-app.command(cls=TakesSettings)(outliving_the_terminal()(expendable("stdout")(sweep)))
-app.command()(outliving_the_terminal()(expendable("stdout")(resume)))
+app.command(cls=TakesSettings)(ignore_hangup()(ignore_broken_pipe("stdout")(sweep)))
+app.command()(ignore_hangup()(ignore_broken_pipe("stdout")(resume)))
 for command in (status, train, rerun, table, report, presets, serve, submit, logs, stop):
     app.command(cls=TakesSettings if command in (train, submit) else None)(command)
 for plain in (gc, remove, export, doctor):
@@ -53,7 +53,7 @@ def _options(
     """Sweeps for research on meta-learning without forgetting. Try: seqml sweep quickstart"""
 
 
-@expendable("stderr")
+@ignore_broken_pipe("stderr")
 def main() -> None:
     collect_less()
     limit_spinning()

@@ -40,7 +40,7 @@ def fetch(
     from seqml.data.catalog import PUBLISHED
     from seqml.data.names import called
 
-    names = list(map(_spelt, names))
+    names = list(map(_format_name, names))
     for name in names:
         loading.pending_download(name, data)  # A misspelt name is refused before any download.
     for name in names:
@@ -64,7 +64,7 @@ def show(
     from seqml.data import load
     from seqml.data.contact_sheet import contact_sheet
 
-    name = _spelt(name)
+    name = _format_name(name)
     dataset = load(name, image_size, data)
     colour = "grey" if dataset.splits["train"].images.shape[3] == 1 else "colour"
     subset = ", a subset of the published set" if dataset.subset else ""
@@ -78,7 +78,7 @@ def show(
         sizes = str(most) if fewest == most else f"{fewest} ({smallest}) to {most}"
         rows.append((split_name, str(len(split.classes)), str(len(split.images)), sizes))
     _print_table(["split", "classes", "images", "images a class"], rows)
-    for line in (f"Split: by {dataset.split_by}", *(f"Note: {each}" for each in dataset.cautions())):
+    for line in (f"Split: by {dataset.split_by}", *(f"Note: {caution}" for caution in dataset.cautions())):
         typer.echo(printable(line))
     typer.echo(f"Fingerprint: {dataset.fingerprint}")
     path = out.expanduser() / "data" / f"{Path(parse(name)[0]).resolve().name}.png"
@@ -90,7 +90,7 @@ def show(
     typer.echo(f"Contact sheet: {path}")
 
 
-def _spelt(name: str) -> str:
+def _format_name(name: str) -> str:
     """Format a data set's name. A mapping of a name and options is written as in a sweep file."""
     from seqml.config.data_options import format_names
     from tune.spec.yaml_text import parse

@@ -94,22 +94,22 @@ def _refuse_submitted(version: "Version") -> None:
 def _describe(garbage: "Garbage", removed: bool) -> Iterator[str]:
     from rich.filesize import decimal
 
-    sizes = {kind: own for kind, own in garbage.sizes.items() if kind != "locks"}
-    for kind, own in sorted(sizes.items(), key=lambda item: -item[1].total()):
-        yield f"{kind:14} {len(own):7,} {decimal(own.total()):>10}"
-    total = decimal(sum(own.total() for own in sizes.values()))
+    sizes = {kind: by_key for kind, by_key in garbage.sizes.items() if kind != "locks"}
+    for kind, by_key in sorted(sizes.items(), key=lambda item: -item[1].total()):
+        yield f"{kind:14} {len(by_key):7,} {decimal(by_key.total()):>10}"
+    total = decimal(sum(by_key.total() for by_key in sizes.values()))
     if not sizes:
         yield "There is nothing to remove."
     else:
         yield f"Removed {total}." if removed else f"No sweep needs these {total}. Add --yes to remove them."
     if garbage.earlier:
-        names = _some([name for name, _ in garbage.earlier.most_common()])
+        names = _first_names([name for name, _ in garbage.earlier.most_common()])
         yield f"Another {decimal(garbage.earlier.total())} is kept only for earlier versions ({names})."
         yield "`seqml remove NAME@N` forgets one."
     if garbage.links:
-        yield f"Links are not followed: {_some(garbage.links)}"
+        yield f"Links are not followed: {_first_names(garbage.links)}"
 
 
-def _some(names: list[str]) -> str:
+def _first_names(names: list[str]) -> str:
     more = len(names) - MOST_NAMED
     return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

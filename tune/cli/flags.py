@@ -25,4 +25,4 @@ class TakesSettings(TyperCommand):
                 if is_setting(key) or key.partition(".")[0] in SECTIONS:
                     value = value or ("true" if following.startswith("--") else following)
                     raise InputError(f"There is no option {flag}. Write '{key}={value}', without the dashes.")
-        return super().parse_args(ctx, [each for each in args if each not in MULTIRUN])
+        return super().parse_args(ctx, [word for word in args if word not in MULTIRUN])

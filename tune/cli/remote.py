@@ -42,7 +42,7 @@ def submit(
         return
     from rich.console import Console
 
-    with interruptible(_goes_on(client, receipt.name)):
+    with interruptible(_interrupt_message(client, receipt.name)):
         for text in client.follow(receipt.name, receipt.log_offset):
             print(text, end="", file=sys.stderr, flush=True)
         status = client.status(receipt.name)
@@ -53,8 +53,8 @@ def submit(
     )
 
 
-def announce(client: "Client", receipt: "Receipt", deed: str) -> str:
-    news = deed if receipt.started else f"already {receipt.state}"
+def announce(client: "Client", receipt: "Receipt", action: str) -> str:
+    news = action if receipt.started else f"already {receipt.state}"
     return printable(f"{receipt.name}: {news}, {count(receipt.total, 'trial')}. {client.page(receipt.name)}")
 
 
@@ -62,7 +62,7 @@ def _command(client: "Client", *words: str) -> str:
     return printable(shlex.join(["seqml", *words, "--server", client.url]))
 
 
-def _goes_on(client: "Client", name: str) -> str:
+def _interrupt_message(client: "Client", name: str) -> str:
     return f"Interrupted. The sweep goes on: `{_command(client, 'stop', name)}` stops it."
 
 
@@ -78,7 +78,7 @@ def logs(
     """Print what a trial, or each trial of a stored sweep, has printed; or a submitted sweep's log."""
     if client := chosen_client(context, server):
         texts = _served(client, name, follow)
-    elif typed(context, "out"):
+    elif on_command_line(context, "out"):
         if follow:
             raise InputError("--follow needs a submitted sweep, and so cannot go with --out.")
         texts = _stored(out, name)
@@ -86,7 +86,7 @@ def logs(
         texts = _served(client := tune.connect(), name, follow)
     else:
         texts = _served_or_stored(out, name)
-    with interruptible(_goes_on(client, name) if client and follow else "Interrupted."):
+    with interruptible(_interrupt_message(client, name) if client and follow else "Interrupted."):
         printed = False
         for text in texts:
             print(text, end="", flush=True)
@@ -99,7 +99,7 @@ def _served(client: "Client", name: str, follow: bool) -> Iterator[str]:
     """Yield a log from the server. A sweep wins over a trial whose id begins with its name."""
     from tune.records.manifest import TRIAL_ID
 
-    if not TRIAL_ID.fullmatch(name) or name in (each.name for each in client.statuses()):
+    if not TRIAL_ID.fullmatch(name) or name in (status.name for status in client.statuses()):
         yield from client.follow(name) if follow else [client.logs(name)]
     elif follow:
         raise InputError(f"--follow needs a submitted sweep, and the server has none named {name}.")
@@ -152,7 +152,7 @@ def stop(
     """Stop a submitted sweep, or one cell of any sweep. Finished trials and checkpoints are kept."""
     client = chosen_client(context, server)
     with interruptible("Interrupted."):
-        if client is None and (typed(context, "out") or (cell is not None and _runs_in(out, name))):
+        if client is None and (on_command_line(context, "out") or (cell is not None and _runs_in(out, name))):
             status = _cancel_stored(out, name, cell)
         else:
             status = (client or tune.connect()).stop(name, cell)
@@ -186,12 +186,12 @@ def _cancel_stored(out: Path, name: str, cell: int | None) -> "Status":
 
 def chosen_client(context: typer.Context, server: str | None) -> "Client | None":
     """Return the server's client, or None for the store. A typed --out wins over SEQML_SERVER."""
-    if typed(context, "out") and typed(context, "server"):
+    if on_command_line(context, "out") and on_command_line(context, "server"):
         raise InputError("Give --server or --out, not both.")
-    return tune.connect(server) if server and not typed(context, "out") else None
+    return tune.connect(server) if server and not on_command_line(context, "out") else None
 
 
-def typed(context: typer.Context, option: str) -> bool:
+def on_command_line(context: typer.Context, option: str) -> bool:
     return getattr(context.get_parameter_source(option), "name", None) == "COMMANDLINE"
 
 

@@ -70,7 +70,7 @@ def table(
         from tune.render import exports
         from tune.storage.store import Store
 
-        sweep = read_tables(Store(out), name).choosing(metrics)
+        sweep = read_tables(Store(out), name).with_metrics(metrics)
         if not form:
             exports.frame(sweep, view)  # refuses a table that the sweep lacks
             exports.show(sweep, view, Console(), metrics)
@@ -107,7 +107,7 @@ def status(
     server: Server = None,
 ) -> None:
     """Say how far a sweep is, which trials are running, and how long the rest will take."""
-    from tune.monitoring.status_reader import StatusReader, each_status
+    from tune.monitoring.status_reader import StatusReader, read_statuses
     from tune.render.status import describe, listing
     from tune.storage.store import Store
 
@@ -118,7 +118,7 @@ def status(
         lines = listing(
             client.statuses()
             if client
-            else each_status(store.names(), lambda n: StatusReader(store, n).status())
+            else read_statuses(store.names(), lambda n: StatusReader(store, n).status())
         )
     for line in lines:
         print(printable(line))

@@ -19,9 +19,9 @@ from tune.cli.options import (
     Stale,
     WaitForNodes,
 )
-from tune.cli.remote import announce, chosen_client, typed
+from tune.cli.remote import announce, chosen_client, on_command_line
 from tune.cli.signals import interruptible
-from tune.cli.sweep import INTERRUPTED, carry_out
+from tune.cli.sweep import INTERRUPTED, run_plan
 from tune.records.wording import printable
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def resume(
 ) -> None:
     """Go on with a stopped sweep, retry its failed trials, and take up its cancelled cells."""
     if client := chosen_client(context, server):
-        if option := next((each for each in LOCAL_OPTIONS if typed(context, each)), None):
+        if option := next((key for key in LOCAL_OPTIONS if on_command_line(context, key)), None):
             raise InputError(
                 f"--{option.replace('_', '-')} is for a sweep that runs here, and not on a server. "
                 "Leave it out, or name a store with --out."
@@ -61,17 +61,17 @@ def resume(
     with interruptible("Interrupted." if estimate else INTERRUPTED):
         from tune.monitoring.heartbeat import read_heartbeat
         from tune.records.jobs import Launch
-        from tune.storage.cancelled import cancelled_cells, take_up_cells
+        from tune.storage.cancelled import cancelled_cells, resume_cells
         from tune.storage.store import Store
 
         launch, store = Launch(stale, address, wait_for_nodes, checkpoint_seconds), Store(out)
         folder = store.sweep(name)
         if not (dry_run or estimate) and cancelled_cells(folder) and read_heartbeat(folder) is not None:
-            take_up_cells(folder)
+            resume_cells(folder)
             print(printable(f"{name}: already running, and takes up its cancelled cells"))
         else:
             data = data and data.expanduser().absolute()
-            _run(store, name, launch, data, typed(context, "data"), dry_run, estimate)
+            _run(store, name, launch, data, on_command_line(context, "data"), dry_run, estimate)
 
 
 def _run(
@@ -79,7 +79,7 @@ def _run(
     name: str,
     launch: "Launch",
     data: Path | None,
-    insists: bool,
+    data_given: bool,
     dry_run: bool,
     estimate: bool,
 ) -> None:
@@ -91,14 +91,14 @@ def _run(
     from tune.planning.plan import make_plan
     from tune.service.submission_file import latest_sweep
     from tune.spec.sweep_file import parse_sweep
-    from tune.storage.whereabouts import Whereabouts
+    from tune.storage.launch_paths import LaunchPaths
 
     folder = store.sweep(name)
     file = parse_sweep(latest_sweep(folder), str(folder.path / "sweep.yaml"), name, (), name, None)
-    recorded = Whereabouts.read(folder)
+    recorded = LaunchPaths.read(folder)
     if recorded and not recorded.working.is_dir():
         recorded = None
-    if recorded and not insists:
+    if recorded and not data_given:
         if recorded.data_in_memory:
             raise InputError(
                 f"The sweep {name!r} was given its data as a Python mapping, which the store does not keep. "
@@ -106,13 +106,13 @@ def _run(
             )
         if recorded.data is None or recorded.data.exists():
             data = recorded.data
-    where = recorded or Whereabouts(working=Path.cwd())
-    with where.entered():
+    paths = recorded or LaunchPaths(working=Path.cwd())
+    with paths.entered():
         try:
-            file = replace(file, lookup=Lookup(where.beside))
+            file = replace(file, lookup=Lookup(paths.beside))
             plan = make_plan(file, data or "", download=not (dry_run or estimate))
         except InputError as error:
             if recorded:
                 raise
             raise InputError(f"{error}\n{UNRECORDED}") from None
-        carry_out(plan, store, launch, dry_run, estimate)
+        run_plan(plan, store, launch, dry_run, estimate)

@@ -49,13 +49,13 @@ def pausable() -> Iterator[None]:
 
 
 @contextmanager
-def outliving_the_terminal() -> Iterator[None]:
+def ignore_hangup() -> Iterator[None]:
     """Ignore the SIGHUP of a terminal that closes. Any other unwinds `interruptible`, except under nohup."""
     attached, gone_at = _has_terminal(), None
 
     def hang_up(number: int, frame: object) -> None:
         nonlocal gone_at
-        if attached and gone_at is None and _terminal_goes():
+        if attached and gone_at is None and _wait_for_terminal_to_close():
             gone_at = time.monotonic()
         if gone_at is None or time.monotonic() - gone_at > HANGUP_SECONDS:
             _terminate(number, frame)
@@ -77,7 +77,7 @@ def _has_terminal() -> bool:
     return True
 
 
-def _terminal_goes() -> bool:
+def _wait_for_terminal_to_close() -> bool:
     deadline = time.monotonic() + HANGUP_SECONDS
     while _has_terminal():
         if time.monotonic() > deadline:

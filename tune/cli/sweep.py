@@ -57,10 +57,10 @@ def sweep(
 
         launch = Launch(stale, address, wait_for_nodes, checkpoint_seconds, fresh=fresh)
         plan = make_plan(open_sweep(source, overrides or (), name), data, download=not (dry_run or estimate))
-        carry_out(plan, Store(out), launch, dry_run, estimate)
+        run_plan(plan, Store(out), launch, dry_run, estimate)
 
 
-def carry_out(plan: "Plan", store: "Store", launch: "Launch", dry_run: bool, estimate: bool) -> None:
+def run_plan(plan: "Plan", store: "Store", launch: "Launch", dry_run: bool, estimate: bool) -> None:
     from tune.execution.dry_run import describe
 
     if dry_run:

@@ -21,9 +21,9 @@ from seqml.plugins.user_code import UserCode
 from seqml.runtime.result import Result
 from tune.cli.options import DEFAULT_OUT, Data, Out
 from tune.cli.signals import interruptible
-from tune.execution.blame import blamed, one_line
-from tune.records.excerpt import harmless
-from tune.records.metrics import Metric, metric, metrics_among
+from tune.execution.blame import locate_error, one_line
+from tune.records.excerpt import sanitize
+from tune.records.metrics import Metric, get_metric, metrics_among
 from tune.records.wording import QUIET_SECONDS, duration, printable, tau_text
 from tune.render.table import Entry, Table
 from tune.render.terminal import print_tables
@@ -69,7 +69,7 @@ def train(
 
 def _train_settings(arguments: list[str], data: Path | None, device: str | None, threads: int) -> Result:
     from seqml.protocols.resolving import resolve
-    from tune.planning.blame import advised
+    from tune.planning.blame import with_advice
     from tune.spec.overrides import read_pairs
 
     pairs = read_pairs(arguments)
@@ -78,7 +78,7 @@ def _train_settings(arguments: list[str], data: Path | None, device: str | None,
         try:
             return seqml.train(pairs, data=data, device=device, threads=threads, progress=progress)
         except InputError as error:
-            error.args = (advised(error, pairs),)  # the same error, whose traceback finds the user's line
+            error.args = (with_advice(error, pairs),)  # the same error, whose traceback finds the user's line
             raise
 
 
@@ -98,9 +98,9 @@ def _train_cell(
     from tune.spec.overrides import SECTIONS, read_pairs
     from tune.spec.sweep_file import open_sweep
 
-    overrides = [each for each in arguments if re.split("[.=]", each)[0].strip(" +~") in SECTIONS]
+    overrides = [word for word in arguments if re.split("[.=]", word)[0].strip(" +~") in SECTIONS]
     file = open_sweep(source, overrides)
-    pairs = read_pairs(each for each in arguments if each not in overrides)
+    pairs = read_pairs(word for word in arguments if word not in overrides)
 
     from seqml import torch_flags
     from seqml.runtime.trial import run_trial
@@ -124,23 +124,23 @@ def _explained(code: Callable[[], UserCode | None]) -> Iterator[None]:
     except BdbQuit:
         raise typer.Exit(1) from None
     except Exception as error:
-        text, own = "".join(traceback.format_exception(error)), None
+        text, user_code = "".join(traceback.format_exception(error)), None
         with suppress(InputError):
-            own = code()
+            user_code = code()
         if isinstance(error, InputError):
-            raise InputError(blamed(str(error), text, own)[0]) from None
-        print(harmless("\n".join(blamed(one_line(error), text, own))), end="", file=sys.stderr)
+            raise InputError(locate_error(str(error), text, user_code)[0]) from None
+        print(sanitize("\n".join(locate_error(one_line(error), text, user_code))), end="", file=sys.stderr)
         raise typer.Exit(1) from None
 
 
-def _figure(value: float | None) -> str:
+def _format_number(value: float | None) -> str:
     return "" if value is None else f"{value:z.2f}"
 
 
-def _table(title: str, names: list[str], figures: list[str], rows: list[list[str]]) -> Table:
-    headings = [*names, *figures]
+def _table(title: str, names: list[str], numbers: list[str], rows: list[list[str]]) -> Table:
+    headings = [*names, *numbers]
     entries = [[*map(Entry, row), *[Entry()] * (len(headings) - len(row))] for row in rows]
-    return Table(title, headings, "l" * len(names) + "r" * len(figures), entries)
+    return Table(title, headings, "l" * len(names) + "r" * len(numbers), entries)
 
 
 def _tables(result: Result) -> list[Table]:
@@ -149,8 +149,11 @@ def _tables(result: Result) -> list[Table]:
     if "matrix" in result.scores:
         return [_matrix(result), _metrics(result)]
     rows = [
-        [each.heading, *(_own(each, result.metrics.get(name)) for name in (each.name, each.validation))]
-        for each in metrics_among(result.metrics, stated={})
+        [
+            metric.heading,
+            *(_format_metric(metric, result.metrics.get(name)) for name in (metric.name, metric.validation)),
+        ]
+        for metric in metrics_among(result.metrics, stated={})
     ]
     return [_table("", ["metric"], ["test", "validation"], rows)]
 
@@ -162,7 +165,7 @@ def _matrix(result: Result) -> Table:
     """
     domains = result.config["domains"]
     rows = [
-        [str(len(row)), printable(domains[len(row) - 1]), *map(_figure, row)]
+        [str(len(row)), printable(domains[len(row) - 1]), *map(_format_number, row)]
         for row in result.scores["matrix"]
     ]
     return _table(ACCURACY, ["", "after learning"], [f"on {i + 1}" for i in range(len(domains))], rows)
@@ -171,30 +174,32 @@ def _matrix(result: Result) -> Table:
 def _curves(result: Result) -> Table:
     mean, first = result.scores["mean_curve"], result.scores["first_curve"]
     shown = [t for t in (1, 2, 5, 10, 20, 50, 100, 200, 500) if t < len(mean)] + [len(mean)]
-    rows = [[str(t), _figure(mean[t - 1]), _figure(first[t - 1])] for t in shown]
+    rows = [[str(t), _format_number(mean[t - 1]), _format_number(first[t - 1])] for t in shown]
     return _table(ACCURACY, ["after task"], ["mean so far", "first task"], rows)
 
 
 def _metrics(result: Result) -> Table:
     metrics, splits = result.metrics, ("", "val_")
     names = {"acc": "ACC", "bwt": "BWT", "learning_acc": "learning ACC"}
-    rows = [[name, *(_figure(metrics.get(split + key)) for split in splits)] for key, name in names.items()]
+    rows = [
+        [name, *(_format_number(metrics.get(split + key)) for split in splits)] for key, name in names.items()
+    ]
     if "tau" in metrics:
         rows.append(["tau", *(tau_text(metrics[f"{s}tau"], metrics[f"{s}tau_bound"]) for s in splits)])
         for key in ("tau_amplitude", "tau_rmse"):
-            rows.append([key.replace("_", " "), *(_figure(metrics[split + key]) for split in splits)])
+            rows.append([key.replace("_", " "), *(_format_number(metrics[split + key]) for split in splits)])
     for key in metrics:
         if (
             key not in names
             and not re.fullmatch(r"tau(_\w+)?|acc\..*", key)
             and not _is_validation(key, metrics)
         ):
-            # A method's own figure may be of any size, and belongs to neither set of classes.
+            # A method's own metric may be of any size, and belongs to neither set of classes.
             paired = f"val_{key}" in metrics
             shown = (
-                [_figure(metrics.get(s + key)) for s in splits]
+                [_format_number(metrics.get(s + key)) for s in splits]
                 if paired
-                else [_own(metric(key), metrics[key]), ""]
+                else [_format_metric(get_metric(key), metrics[key]), ""]
             )
             if any(shown):
                 rows.append([printable(key), *shown])
@@ -205,8 +210,8 @@ def _is_validation(key: str, metrics: Mapping[str, float | None]) -> bool:
     return key.startswith("val_") and key.removeprefix("val_") in metrics
 
 
-def _own(of: Metric, value: float | None) -> str:
-    return "" if value is None else format(value, of.form)
+def _format_metric(metric: Metric, value: float | None) -> str:
+    return "" if value is None else format(value, metric.form)
 
 
 def rerun(

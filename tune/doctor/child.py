@@ -54,7 +54,7 @@ def fused(device: str) -> bool:
 
 def losses(device: str, settings: dict[str, Any]) -> dict[str, Any]:
     config = resolve(settings)
-    result = run_trial(config, 0, _noisy_pictures(config), device=device)
+    result = run_trial(config, 0, _noisy_images(config), device=device)
     if result.status != "done":
         raise ArithmeticError(result.error)
     return {"losses": result.curves["loss"], "accuracy": result.metrics["acc"]}
@@ -62,7 +62,7 @@ def losses(device: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 def step_seconds(device: str, settings: dict[str, Any]) -> float:
     config = resolve(settings | {"steps": 10**6})
-    return seconds_per_step(config, _noisy_pictures(config), device, TIMED_SECONDS)
+    return seconds_per_step(config, _noisy_images(config), device, TIMED_SECONDS)
 
 
 def sweep() -> str:
@@ -79,8 +79,8 @@ def sweep() -> str:
     return "ok: a trial ran on a local Ray"
 
 
-def _noisy_pictures(config: Any) -> dict[str, Dataset]:
-    """Return a random picture for each class, with other noise in each copy."""
+def _noisy_images(config: Any) -> dict[str, Dataset]:
+    """Return a random image for each class, with other noise in each copy."""
     rng, classes, count = np.random.default_rng(0), 2 * config.ways, config.shots + config.queries
 
     def split(name: str) -> Split:

@@ -74,7 +74,7 @@ def _variables() -> str:
 
 def _folder(path: Path) -> str:
     path = path.expanduser().absolute()
-    nearest = next(each for each in (path, *path.parents) if each.exists())
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
     notes = []
     if nearest != path:
         notes.append("not there")

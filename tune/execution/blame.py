@@ -8,7 +8,7 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n((?:    .*\n)*)', re.
 _PLACE = re.compile(r"^\S+\.py:\d+ in \S+: ")
 
 
-def blamed(error: str, traceback: str, code: UserCode | None) -> tuple[str, str]:
+def locate_error(error: str, traceback: str, code: UserCode | None) -> tuple[str, str]:
     """Prefix the error with the innermost line of `code` that led to it, and quote `code` in the traceback.
 
     A worker may lack the file, or see a later version of it than the snapshot that it ran.

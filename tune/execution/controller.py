@@ -6,10 +6,10 @@ from contextlib import ExitStack, suppress
 
 from seqml.errors import InputError
 from tune.analysis.sweep_results import SweepResults, tabulate
+from tune.execution.launch_paths import record_launch_paths
 from tune.execution.pending import Pending
 from tune.execution.reserving import reserve_from_now, reserve_what_is_left
 from tune.execution.trial_queue import run_pending
-from tune.execution.whereabouts import record_whereabouts
 from tune.monitoring.progress import Progress
 from tune.planning.plan import Plan
 from tune.records.jobs import Job, Launch
@@ -92,7 +92,7 @@ def _begin(pending: Pending, store: Store, folder: SweepFolder) -> Manifest:
     ):
         folder.archive(earlier)
     folder.begin(plan.file.document, manifest, earlier)
-    record_whereabouts(plan, store)
+    record_launch_paths(plan, store)
     reserve_from_now(pending, store, folder)
     return manifest
 

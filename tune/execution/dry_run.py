@@ -28,9 +28,11 @@ def lines_of(pending: Pending) -> Iterator[str]:
         line = f"{state:>12}  {str(cell) or 'the only cell'}"
         yield f"{line} ({printable(cell.describe_search())})" if cell.search else line
     seeds = count(len(plan.file.seeds), "seed")
-    if final := {seed for each in plan.file.variants if each.search for seed in each.search.final_seeds}:
+    if final := {
+        seed for variant in plan.file.variants if variant.search for seed in variant.search.final_seeds
+    }:
         seeds += f", {count(len(final), 'final seed')}"
-    yield from (printable(f"{name}: {own.split}") for name, own in plan.data().items())
+    yield from (printable(f"{name}: {entry.split}") for name, entry in plan.data().items())
     yield from map(printable, pending.notes())
     yield pending.headline(seeds, unknown)
     if question := pending.staleness():

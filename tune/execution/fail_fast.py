@@ -34,11 +34,11 @@ class FailFast:
         self._possible = False
 
     def ended(
-        self, job: Job, record: StoredResult, running: Iterable[Job], queue: Iterable[Job]
+        self, job: Job, result: StoredResult, running: Iterable[Job], queue: Iterable[Job]
     ) -> list[Job]:
         """Note a result. Return the jobs of the queue that should run next."""
-        error = record.error or ""
-        if record.status != "failed" or (self.failures and _kind(error) != _kind(self.error)):
+        error = result.error or ""
+        if result.status != "failed" or (self.failures and _kind(error) != _kind(self.error)):
             self.rule_out()
         if not self._possible:
             return []

@@ -12,22 +12,22 @@ from tune.records.jobs import Claim
 ROUNDING = 1e-6
 
 
-def deal(claims: Sequence[Claim], cpus: float, gpus: float) -> list[int]:
+def allocate_workers(claims: Sequence[Claim], cpus: float, gpus: float) -> list[int]:
     """Return how many workers each claim gets, by dominant resource fairness. Ties go to the earlier claim.
 
     The next worker always goes to the sweep whose largest share of the CPUs or of the GPUs is smallest. While
     any claim is urgent, no other gets a GPU: the parts of one card have to come free together.
     """
-    dealt = [0] * len(claims)
+    workers = [0] * len(claims)
     free_cpus, free_gpus = cpus + ROUNDING, gpus + ROUNDING
     urgent = any(claim.urgent for claim in claims)
     queue = [(0.0, n) for n, claim in enumerate(claims) if claim.urgent or not (urgent and claim.gpus)]
     while queue:
         _, number = heapq.heappop(queue)
         claim = claims[number]
-        if dealt[number] < claim.workers and claim.cpus <= free_cpus and claim.gpus <= free_gpus:
-            dealt[number] += 1
+        if workers[number] < claim.workers and claim.cpus <= free_cpus and claim.gpus <= free_gpus:
+            workers[number] += 1
             free_cpus, free_gpus = free_cpus - claim.cpus, free_gpus - claim.gpus
             weight = max(claim.cpus and claim.cpus / cpus, claim.gpus and claim.gpus / gpus)
-            heapq.heappush(queue, (dealt[number] * weight, number))
-    return dealt
+            heapq.heappush(queue, (workers[number] * weight, number))
+    return workers

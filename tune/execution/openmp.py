@@ -2,7 +2,7 @@
 
 import os
 
-BRIEFLY = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
+BRIEF_SPINNING = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"}
 """For GNU's OpenMP, and for LLVM's and Intel's."""
 
 
@@ -13,5 +13,5 @@ def limit_spinning() -> None:
     waiting thread spins for milliseconds. On busy cores, it thereby keeps the thread that it waits for from
     running.
     """
-    if not os.environ.keys() & {"OMP_WAIT_POLICY", *BRIEFLY}:
-        os.environ.update(BRIEFLY)
+    if not os.environ.keys() & {"OMP_WAIT_POLICY", *BRIEF_SPINNING}:
+        os.environ.update(BRIEF_SPINNING)

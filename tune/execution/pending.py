@@ -8,7 +8,7 @@ from typing import Any
 
 from seqml.errors import InputError
 from tune.analysis.cell_results import data_names
-from tune.execution.reuse import Found, Requirements, look_up
+from tune.execution.reuse import LookupResult, Requirements, look_up
 from tune.planning.cells import Cell
 from tune.planning.plan import Plan
 from tune.records.jobs import Job
@@ -59,15 +59,15 @@ class Pending:
         """Told of a further trial before the store is asked for it."""
         self._store = store
         self._numbers = {id(cell): number for number, cell in enumerate(plan.cells)}
-        self._askers: defaultdict[str, list[int]] = defaultdict(list)
-        self._aside: list[Job] = []
+        self._requesters: defaultdict[str, list[int]] = defaultdict(list)
+        self._deferred: list[Job] = []
         self._policy = stale
         trusted = None if fresh else self.earlier
-        self._goes_on_fresh = bool(trusted and trusted.fresh)
+        self._resumes_fresh = bool(trusted and trusted.fresh)
         self._needs = Requirements(
             self.fresh, plan.file.keep != "none", bool(trusted and trusted.keep != "none")
         )
-        self._weightless = 0
+        self._without_weights = 0
         self._pins = dict(trusted.results) if trusted else {}
         self._new_pins: dict[str, str] = {}
         self._reasons: Counter[str] = Counter()
@@ -89,17 +89,17 @@ class Pending:
 
     def release(self) -> list[Job]:
         """Return the jobs that can run now and were not released before."""
-        jobs, self._ready = self._aside + self._ready, []
-        self._aside = [job for job in jobs if not self.needs(job)]
+        jobs, self._ready = self._deferred + self._ready, []
+        self._deferred = [job for job in jobs if not self.needs(job)]
         return [job for job in jobs if self.needs(job)]
 
     def needs(self, job: Job) -> bool:
         """Return whether a cell that is not cancelled has asked for it."""
-        return not self.cancelled.issuperset(self._askers[job.trial_id])
+        return not self.cancelled.issuperset(self._requesters[job.trial_id])
 
-    def take_back(self, jobs: Iterable[Job]) -> None:
+    def defer(self, jobs: Iterable[Job]) -> None:
         """Defer released jobs that will not end. Each is released again when a cell needs it."""
-        self._aside += jobs
+        self._deferred += jobs
 
     def cancel(self, cells: frozenset[int]) -> None:
         """Cancel these cells and no others: a search that is no longer among them goes on."""
@@ -110,7 +110,7 @@ class Pending:
         """Return at most how many more will be released. It is 0 once every released job has ended."""
         return self._later - sum(self.searches[n].later() for n in self.cancelled if n in self.searches)
 
-    def look_again(self, job: Job) -> Found:
+    def look_up_again(self, job: Job) -> LookupResult:
         """Look the job up again, since another sweep may have run it meanwhile."""
         return look_up(
             self._store.trial(job.trial_id), job, None, self._needs, accept_stale=self._policy == "reuse"
@@ -141,25 +141,25 @@ class Pending:
     def notes(self) -> Iterator[str]:
         """Yield what the user should know before anything runs."""
         yield from self._data_notes()
-        if self._goes_on_fresh:
+        if self._resumes_fresh:
             yield "This goes on with an unfinished run with --fresh, and uses nothing stored before that"
-        if self._weightless:
+        if self._without_weights:
             yield (
-                f"The store has {count(self._weightless, 'trial')} of this sweep without weights. "
+                f"The store has {count(self._without_weights, 'trial')} of this sweep without weights. "
                 "They are computed again, unless the sweep has `keep: none`"
             )
 
     def _data_notes(self) -> Iterator[str]:
         """Yield what is amiss with the data, and which of it is no longer what the sweep last ran on."""
         yield from (
-            f"{name}: {caution}" for name, own in self.plan.data().items() for caution in own.cautions
+            f"{name}: {caution}" for name, entry in self.plan.data().items() for caution in entry.cautions
         )
         before: dict[tuple[str, Any], str] = {}
         for cell in self.earlier.cells if self.earlier and self.wanted else ():
             keys = [
                 (name, cell.settings.get("image_size")) for name in dict.fromkeys(data_names(cell.settings))
             ]
-            pinned = next((each.trial_id for each in cell.trials if each.trial_id in self._pins), None)
+            pinned = next((trial.trial_id for trial in cell.trials if trial.trial_id in self._pins), None)
             if pinned and not before.keys() >= {*keys}:
                 origin = self._store.trial(pinned).reported(self._pins[pinned]).origin
                 before |= zip(keys, origin.fingerprints, strict=False)
@@ -176,7 +176,7 @@ class Pending:
             raise InputError(question)
 
     def total(self) -> int:
-        return self.wanted - len(self._aside) + self.later()
+        return self.wanted - len(self._deferred) + self.later()
 
     def headline(self, seeds: str = "", unchecked: int = 0) -> str:
         """Return a line that counts the cells and trials.
@@ -215,7 +215,9 @@ class Pending:
             else cell.entry([TrialEntry(seed=job.seed, trial_id=job.trial_id) for job in jobs])
             for number, (cell, jobs) in enumerate(zip(plan.cells, plan.trials, strict=True))
         ]
-        kept = {each: pin for each, pin in self._pins.items() if each in self._asked or self._later}
+        kept = {
+            trial_id: pin for trial_id, pin in self._pins.items() if trial_id in self._asked or self._later
+        }
         pins = kept | {trial_id: result.checksum for trial_id, result in self.results.items()}
         manifest = Manifest(
             name=file.name,
@@ -251,23 +253,23 @@ class Pending:
                 queue.append(search)
 
     def _ask(self, job: Job, cell: Cell, values: dict[str, Any]) -> None:
-        self._askers[job.trial_id].append(self._numbers[id(cell)])
+        self._requesters[job.trial_id].append(self._numbers[id(cell)])
         if job.trial_id in self._asked:
             return
         self._asked[job.trial_id] = cell, values
         self.jobs[job.trial_id] = job
         self.reserve(job)
         folder, pin = self._store.trial(job.trial_id), self._pins.get(job.trial_id)
-        found = look_up(folder, job, pin, self._needs, accept_stale=self._policy != "rerun")
-        if pin and not (found.result and found.result.checksum == pin):
+        lookup = look_up(folder, job, pin, self._needs, accept_stale=self._policy != "rerun")
+        if pin and not (lookup.result and lookup.result.checksum == pin):
             self.replaces |= folder.reported(pin).status != "failed"
-        if found.result:
-            self.stale += bool(found.stale)
-            self._reasons.update(found.stale)
-            self._use(found.result)
+        if lookup.result:
+            self.stale += bool(lookup.stale)
+            self._reasons.update(lookup.stale)
+            self._use(lookup.result)
         else:
-            if found.lacks_weights:
-                self._weightless += 1
+            if lookup.lacks_weights:
+                self._without_weights += 1
                 self._pins.pop(job.trial_id, None)  # or the next run would take its weights for deleted
             self.wanted += 1
             self._ready.append(job)

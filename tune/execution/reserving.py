@@ -25,7 +25,7 @@ def reserve_what_is_left(pending: Pending, store: Store, folder: SweepFolder) ->
     A search that is not over may go on from any of its trials.
     """
     searching = any(search.later() for search in pending.searches.values())
-    finished = {each.trial_id for each in pending.results.values() if each.status != "failed"}
+    finished = {result.trial_id for result in pending.results.values() if result.status != "failed"}
     left = [job for job in pending.jobs.values() if job.trial_id not in finished]
     if not searching:
         reserve_only(folder, _paths(pending, store, left))

@@ -17,7 +17,7 @@ _IN_THE_FINGERPRINT = ("dataset", "domains", "unseen", "rotations")
 
 
 @dataclass
-class Found:
+class LookupResult:
     result: StoredResult | None = None
     """A finished result that will do."""
     stale: list[str] = field(default_factory=list)
@@ -43,29 +43,29 @@ class Requirements:
 
 def look_up(
     folder: TrialFolder, job: Job, pin: str | None, needs: Requirements, *, accept_stale: bool
-) -> Found:
+) -> LookupResult:
     """Find a stored result that the job may use.
 
     The pinned result comes first, then those of this code, and among them the latest.
     """
     results = list(_trusted(folder, pin, needs.fresh))
-    found = Found(failed=any(file.status == "failed" for file in results))
+    lookup = LookupResult(failed=any(file.status == "failed" for file in results))
     finished = [
         (file, [*why_stale(file.provenance, job.config)]) for file in results if file.status != "failed"
     ]
-    for file, stale in sorted(finished, key=lambda each: (each[0].checksum != pin, bool(each[1]))):
+    for file, stale in sorted(finished, key=lambda pair: (pair[0].checksum != pin, bool(pair[1]))):
         if stale and not accept_stale:
             continue
         deleted = needs.had_weights and file.checksum == pin and WEIGHTS in file.sizes
         if needs.weights and file.lacks_weights() and not deleted:
-            found.lacks_weights = True
+            lookup.lacks_weights = True
             fault: str | None = "its stored result has no weights, and this sweep keeps them"
         elif not (fault := _fault(file, job)):
-            return Found(file.summary, stale)
-        found.fault = found.fault or fault
+            return LookupResult(file.summary, stale)
+        lookup.fault = lookup.fault or fault
     if folder.latest_is_unreadable():
-        found.fault = "its result.json is damaged"
-    return found
+        lookup.fault = "its result.json is damaged"
+    return lookup
 
 
 def _trusted(folder: TrialFolder, pin: str | None, fresh: str | None) -> Iterator[ResultFile]:

@@ -17,13 +17,13 @@ class StageCache:
     def __init__(self, files: StageFiles, keep: Keep) -> None:
         self._files, self._keep = files, keep
         self._places: dict[str, list[Place]] = {}
-        self._askers: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        self._requesters: defaultdict[str, Counter[int]] = defaultdict(Counter)
         """For each key, how many unfinished jobs have such a stage, by its steps."""
         self._wanted: dict[str, set[Place]] = {}
         """For each running job, the stages that it is to save, unless the store has them from its machine."""
         self._coming: dict[str, set[Place]] = {}
         """Those of them that the store does not have at all."""
-        self._in_vain: set[Place] = set()
+        self._unsaved: set[Place] = set()
         """Those that a job has ended without, as when its state cannot be saved."""
 
     def add(self, jobs: list[Job]) -> list[Job]:
@@ -38,7 +38,7 @@ class StageCache:
         A job is held back, even from an idle worker, only if they will leave it no training at all.
         """
         coming = defaultdict(list)
-        for key, steps in set[Place]().union(*self._coming.values()) - self._in_vain:
+        for key, steps in set[Place]().union(*self._coming.values()) - self._unsaved:
             coming[key].append(steps)
 
         def is_begun(place: Place) -> bool:
@@ -46,10 +46,10 @@ class StageCache:
 
         fewest, best = None, None
         for number, job in enumerate(islice(waiting, LOOK_AHEAD)):
-            own = self._places[job.trial_id]
-            if not (repeated := sum(map(is_begun, own))):
+            job_places = self._places[job.trial_id]
+            if not (repeated := sum(map(is_begun, job_places))):
                 return number
-            held = own[-1].steps in coming.get(own[-1].key, ())
+            held = job_places[-1].steps in coming.get(job_places[-1].key, ())
             if not held and (not fewest or repeated < fewest):
                 fewest, best = repeated, number
         return best
@@ -62,14 +62,14 @@ class StageCache:
         self._wanted[job.trial_id], self._coming[job.trial_id] = wanted, coming = set(), set()
         self._files.discard_distrusted(job.config, job.seed, job.datasets)
         for place in self._places[job.trial_id]:
-            askers = self._askers[place.key]
-            own = {steps for steps, count in askers.items() if count and steps < place.steps}
-            shared = sum(count for steps, count in askers.items() if steps >= place.steps) > 1
+            requesters = self._requesters[place.key]
+            to_save = {steps for steps, count in requesters.items() if count and steps < place.steps}
+            shared = sum(count for steps, count in requesters.items() if steps >= place.steps) > 1
             if self._keep == "stages" or shared or (searching and place.steps):
-                own.add(place.steps)
+                to_save.add(place.steps)
             stored = max((saved.place.steps for saved in self._files.listed(place)), default=-1)
-            wanted |= {Place(place.key, steps) for steps in own}
-            coming |= {Place(place.key, steps) for steps in own if steps > stored}
+            wanted |= {Place(place.key, steps) for steps in to_save}
+            coming |= {Place(place.key, steps) for steps in to_save if steps > stored}
 
     def stages_for(self, job: Job) -> StoredStages:
         return StoredStages(
@@ -82,7 +82,7 @@ class StageCache:
             coming.discard(stage.place)
 
     def stopped(self, job: Job) -> None:
-        self._in_vain |= self._coming.pop(job.trial_id)
+        self._unsaved |= self._coming.pop(job.trial_id)
         del self._wanted[job.trial_id]
 
     def ended(self, job: Job) -> None:
@@ -91,6 +91,6 @@ class StageCache:
 
     def _count(self, job: Job, change: int) -> None:
         for key, steps in self._places[job.trial_id]:
-            self._askers[key][steps] += change
-            if not self._askers[key].total():
-                del self._askers[key]
+            self._requesters[key][steps] += change
+            if not self._requesters[key].total():
+                del self._requesters[key]

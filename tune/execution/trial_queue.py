@@ -25,7 +25,7 @@ from tune.records.errors import RayError
 from tune.records.excerpt import Excerpt
 from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
 from tune.records.results import StoredResult
-from tune.storage.cancelled import cancelled_cells, take_up_cells
+from tune.storage.cancelled import cancelled_cells, resume_cells
 from tune.storage.reservations import reserve
 from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
@@ -56,7 +56,7 @@ def run_pending(
 ) -> None:
     """Run the pending trials. Ray starts only if there is a trial for it."""
     if not launch.keeps_cancelled:
-        take_up_cells(folder)
+        resume_cells(folder)
     tensorboard = TensorBoard(store, folder, pending.name)
     tensorboard.catch_up(pending.jobs, pending.results)
     with (
@@ -171,7 +171,7 @@ class TrialQueue:
     def stages(self, job: Job) -> StoredStages:
         stages = self._stage_cache.stages_for(job)
         if stages.saved:
-            self._setups[job.trial_id] = {each.setup for each in stages.saved}
+            self._setups[job.trial_id] = {stage.setup for stage in stages.saved}
         return stages
 
     def staged(self, job: Job, stage: SavedStage) -> None:
@@ -185,9 +185,9 @@ class TrialQueue:
         return self._pending.needs(job)
 
     def withdraw(self, job: Job) -> None:
-        self._let_go(job)
+        self._release_job(job)
         self._progress.dropped(job)
-        self._pending.take_back([job])
+        self._pending.defer([job])
 
     def saved(self, job: Job, checkpoint: Checkpoint) -> None:
         folder = self._store.trial(job.trial_id)
@@ -226,16 +226,16 @@ class TrialQueue:
             reserve(self._store, self._folder, [f"files/{result.provenance['frozen']}"])
             self._store.save_frozen_weights(result.provenance["frozen"], result.frozen_weights)
         folder = self._store.trial(job.trial_id)
-        record = folder.save(self._marked(result), keep_checkpoint=keep)
+        stored = folder.save(self._marked(result), keep_checkpoint=keep)
         if not keep:
             self._complete.add(job.trial_id)
             folder.remove_checkpoint()  # One may have been written meanwhile.
-        self._let_go(job)
-        own = {name.split("-")[1] for name in result.provenance.get("stages", ())}
-        if (offered := self._setups.pop(job.trial_id, None)) and own and own.isdisjoint(offered):
+        self._release_job(job)
+        setups = {name.split("-")[1] for name in result.provenance.get("stages", ())}
+        if (offered := self._setups.pop(job.trial_id, None)) and setups and setups.isdisjoint(offered):
             self.note(OTHER_SETUP)
-        self._ended(job, record, reused=bool(result.provenance.get("reused")))
-        if sample := self._fail_fast.ended(job, record, self._running.values(), self._waiting):
+        self._ended(job, stored, reused=bool(result.provenance.get("reused")))
+        if sample := self._fail_fast.ended(job, stored, self._running.values(), self._waiting):
             self._waiting = deque(dict.fromkeys([*sample, *self._waiting]))
 
     def _marked(self, made: Made) -> Made:
@@ -245,7 +245,7 @@ class TrialQueue:
     def _released(self) -> list[Job]:
         return self._stage_cache.add(self._pending.release())
 
-    def _let_go(self, job: Job) -> None:
+    def _release_job(self, job: Job) -> None:
         self._stage_cache.stopped(job)
         self._checkpointed.discard(job.trial_id)
         self._printing.discard(job.trial_id)
@@ -259,18 +259,18 @@ class TrialQueue:
         for cell in sorted(cells ^ before):
             self._progress.say(f"Cell {cell} is {'cancelled' if cell in cells else 'taken up again'}")
         self._pending.cancel(cells)
-        self._pending.take_back(self._waiting)
+        self._pending.defer(self._waiting)
         self._waiting = deque(self._released())
         for trial_id in self._locks.keys() - self._running.keys():
             self._locks.pop(trial_id).release()
 
     def _ended(
-        self, job: Job, record: StoredResult, *, elsewhere: bool = False, reused: bool = False
+        self, job: Job, result: StoredResult, *, elsewhere: bool = False, reused: bool = False
     ) -> None:
         self._follow_cancellations()
-        self._progress.finished(job, record, elsewhere=elsewhere, reused=reused)
-        self._record(job, record)
-        self._tensorboard.ended(job, record)
+        self._progress.finished(job, result, elsewhere=elsewhere, reused=reused)
+        self._record(job, result)
+        self._tensorboard.ended(job, result)
         self._stage_cache.ended(job)
         self._waiting.extend(self._released())
 
@@ -294,14 +294,14 @@ class TrialQueue:
                 busy += 1
                 continue
             self._locks[job.trial_id] = lock
-            found = self._pending.look_again(job)
-            if found.result is None:
-                if found.failed:
+            lookup = self._pending.look_up_again(job)
+            if lookup.result is None:
+                if lookup.failed:
                     # The user has seen it fail, and asks again: stopping again would block the rest for ever.
                     self._fail_fast.rule_out()
-                if found.fault:
-                    self.note(f"Trial {job.trial_id} runs again: {found.fault}")
+                if lookup.fault:
+                    self.note(f"Trial {job.trial_id} runs again: {lookup.fault}")
                 return True
             self._locks.pop(job.trial_id).release()
-            self._ended(self._waiting.popleft(), found.result, elsewhere=True)
+            self._ended(self._waiting.popleft(), lookup.result, elsewhere=True)
         return False

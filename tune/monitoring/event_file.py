@@ -35,7 +35,7 @@ class EventFile:
     def points(self) -> Iterator[Point]:
         for step, summary in self._events:
             values = _library()[0]().summary.FromString(summary).value
-            yield {each.tag: each.simple_value for each in values} | {"total_step": step}
+            yield {value.tag: value.simple_value for value in values} | {"total_step": step}
 
     def extend(self, points: Iterable[Point]) -> None:
         """Add those that lie past its end. A resumed trial takes some steps again."""

@@ -35,8 +35,8 @@ class Heartbeat:
     def __enter__(self) -> Self:
         with ExitStack() as stack, files.writing(self._folder.path):
             lock = stack.enter_context((self._folder.path / _LOCK).open("w"))
-            stack.callback(self._take_down)
-            self._take_down()  # that of a sweep that was killed
+            stack.callback(self._remove_file)
+            self._remove_file()  # that of a sweep that was killed
             fcntl.flock(lock, fcntl.LOCK_EX)
             leaving = threading.Event()
             poster = threading.Thread(target=self._post, args=(leaving,), daemon=True)
@@ -55,13 +55,13 @@ class Heartbeat:
         Return the claims of the store's running sweeps on that cluster, the oldest first.
         """
         self._claim = claim
-        found = [(self._who["started"], self._folder.path.name, claim)]
+        claims = [(self._who["started"], self._folder.path.name, claim)]
         for path in self._folder.path.parent.glob(f"*/{HEARTBEAT}"):
             with suppress(InputError):
                 heartbeat = path.parent != self._folder.path and read_heartbeat(SweepFolder(path.parent))
                 if heartbeat and (theirs := heartbeat.get("claim")) and theirs["cluster"] == claim.cluster:
-                    found.append((heartbeat["started"], path.parent.name, Claim(**theirs)))
-        return [each for *_, each in sorted(found)]
+                    claims.append((heartbeat["started"], path.parent.name, Claim(**theirs)))
+        return [posted for *_, posted in sorted(claims)]
 
     def _post(self, leaving: threading.Event) -> None:
         while True:
@@ -71,7 +71,7 @@ class Heartbeat:
             if leaving.wait(POST_SECONDS):
                 return
 
-    def _take_down(self) -> None:
+    def _remove_file(self) -> None:
         with suppress(OSError):
             (self._folder.path / HEARTBEAT).unlink()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from seqml.errors import InputError
 from tune.monitoring.status_reader import trial_names
-from tune.records.excerpt import harmless
+from tune.records.excerpt import sanitize
 from tune.records.manifest import check_trial_id
 from tune.records.wording import count, printable
 from tune.storage.store import Store
@@ -17,12 +17,12 @@ class NoTrial(InputError):
 
 def trial_log(store: Store, given: str) -> str:
     """Return the log of the trial whose id is, or begins with, `given`. It need not have ended."""
-    found = sorted(path.name for path in store.trials.glob(f"{check_trial_id(given)}*"))
-    if not found:
+    ids = sorted(path.name for path in store.trials.glob(f"{check_trial_id(given)}*"))
+    if not ids:
         raise NoTrial(f"The store has no trial {given}.")
-    if len(found) > 1:
-        raise InputError(f"{given} begins the ids of {count(len(found), 'trial')}: {', '.join(found[:5])}")
-    return _log(store.trial(found[0]))
+    if len(ids) > 1:
+        raise InputError(f"{given} begins the ids of {count(len(ids), 'trial')}: {', '.join(ids[:5])}")
+    return _log(store.trial(ids[0]))
 
 
 def sweep_log(store: Store, name: str) -> Iterator[str]:
@@ -37,4 +37,4 @@ def _log(folder: TrialFolder) -> str:
     parts = [folder.output()]
     if (result := next(folder.results(), None)) and result.status == "failed":
         parts += [f"[failed] {result.error}", result.traceback or ""]
-    return harmless("".join(part.removesuffix("\n") + "\n" for part in parts if part))
+    return sanitize("".join(part.removesuffix("\n") + "\n" for part in parts if part))

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 
-class Expendable:
+class GuardedStream:
     """A stream that drops its output once writing has failed."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -40,10 +40,10 @@ def discard(stream: TextIO) -> None:
 
 
 @contextmanager
-def expendable(name: str) -> Iterator[None]:
+def ignore_broken_pipe(name: str) -> Iterator[None]:
     """Ignore any failure to write to `sys.stdout` or `sys.stderr`, whichever is named."""
     stream = getattr(sys, name)
-    guarded = stream and Expendable(stream)
+    guarded = stream and GuardedStream(stream)
     setattr(sys, name, guarded)
     try:
         yield

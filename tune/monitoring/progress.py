@@ -75,22 +75,22 @@ class Progress:
         self._running.pop(job.trial_id, None)
 
     def finished(
-        self, job: Job, record: StoredResult, *, elsewhere: bool = False, reused: bool = False
+        self, job: Job, result: StoredResult, *, elsewhere: bool = False, reused: bool = False
     ) -> None:
         if trial := self._running.pop(job.trial_id, None):
             self._work += 1 - trial["fraction"]
         self._ended += 1
         name = self._workload.name(job)
-        notes = ["by another sweep" if elsewhere else duration(record.seconds or 0)]
+        notes = ["by another sweep" if elsewhere else duration(result.seconds or 0)]
         if reused:
             notes.append("from stored training")
         if not self._live.is_started and self._ended < self._total and (left := self._left()):
             notes.append(left)
-        line = f"[{self._ended}/{self._total}] {record.status} {name} ({', '.join(notes)})"
-        if record.status == "done":
+        line = f"[{self._ended}/{self._total}] {result.status} {name} ({', '.join(notes)})"
+        if result.status == "done":
             self.say(line)
         else:
-            self.say(f"{line}: {record.error}" if record.error else line, "red")
+            self.say(f"{line}: {result.error}" if result.error else line, "red")
 
     def state(self) -> dict[str, Any]:
         """Return the running trials, and the time left at the pace since the first one began."""
@@ -100,8 +100,8 @@ class Progress:
             left = ahead * (time.monotonic() - self._started) / self._work
         return {"running": self._running.copy(), "seconds_left": left}
 
-    def _sum(self, figure: str) -> float:
-        return sum(trial[figure] for trial in self._running.copy().values())  # other threads ask too
+    def _sum(self, key: str) -> float:
+        return sum(trial[key] for trial in self._running.copy().values())  # other threads ask too
 
     def _left(self) -> str | None:
         seconds = self.state()["seconds_left"]

@@ -14,8 +14,10 @@ MOST_TRIALS = 5
 
 def failures(results: Iterable[StoredResult], names: Mapping[str, str]) -> list[Failure]:
     return [
-        Failure(trial_id=each.trial_id, name=names[each.trial_id], status=each.status, error=each.error)
-        for each in results
+        Failure(
+            trial_id=result.trial_id, name=names[result.trial_id], status=result.status, error=result.error
+        )
+        for result in results
     ]
 
 

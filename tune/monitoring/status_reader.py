@@ -24,10 +24,10 @@ Version = tuple[int, int, int] | None
 def version(path: str | os.PathLike[str]) -> Version:
     """Return a stamp that changes whenever the file is replaced or grows."""
     try:
-        found = os.stat(path)  # noqa: PTH116 (pathlib is twice as slow)
+        stat = os.stat(path)  # noqa: PTH116 (pathlib is twice as slow)
     except OSError:
         return None
-    return found.st_mtime_ns, found.st_ino, found.st_size
+    return stat.st_mtime_ns, stat.st_ino, stat.st_size
 
 
 class StatusReader:
@@ -58,7 +58,7 @@ class StatusReader:
             )
             for trial_id, trial in (heartbeat or {}).get("running", {}).items()
         ]
-        counts, busy = Counter[str](running=len(running)), {each.trial_id for each in running}
+        counts, busy = Counter[str](running=len(running)), {trial.trial_id for trial in running}
         troubled: list[StoredResult] = []
         damaged = 0
         for trial_id, (_, stored) in self._results.items():
@@ -70,11 +70,11 @@ class StatusReader:
                 counts["cancelled" if status == "pending" and trial_id in self._unwanted else status] += 1
                 if status in ("diverged", "failed"):
                     troubled.append(stored)
-        troubled.sort(key=lambda each: each.status != "failed")
+        troubled.sort(key=lambda result: result.status != "failed")
         cancelled = [number for number, cell in self._cancelled.items() if self._is_unfinished(cell)]
         total = counts.total() + self._later
         ahead = (
-            counts["pending"] + counts["missing"] + self._later + sum(1 - each.fraction for each in running)
+            counts["pending"] + counts["missing"] + self._later + sum(1 - trial.fraction for trial in running)
         )
         state: State = "failed" if counts["failed"] else "finished"
         result = Status(
@@ -100,7 +100,7 @@ class StatusReader:
     def _is_unfinished(self, cell: CellEntry) -> bool:
         statuses = (self._results[trial.trial_id][1].status for trial in cell.trials)
         return bool(cell.search and cell.search.later) or any(
-            each in ("pending", "missing", "failed") for each in statuses
+            status in ("pending", "missing", "failed") for status in statuses
         )
 
     def _refresh(self) -> None:
@@ -116,28 +116,29 @@ class StatusReader:
             self._unwanted = self._names.keys() - {trial.trial_id for cell in live for trial in cell.trials}
             self._later = sum(cell.search.later for cell in live if cell.search)
             self._results = {
-                each: self._results.get(each, (None, StoredResult(each))) for each in self._names
+                trial_id: self._results.get(trial_id, (None, StoredResult(trial_id)))
+                for trial_id in self._names
             }
             self.revision += 1
         trials = str(self._store.trials)
         for trial_id, (known, _) in self._results.items():
             pin = self._pins.get(trial_id)
-            if (found := pin and (pin, version(f"{trials}/{trial_id}/result.json"))) != known:
-                self._results[trial_id] = found, self._store.trial(trial_id).reported(pin)
+            if (stamp := pin and (pin, version(f"{trials}/{trial_id}/result.json"))) != known:
+                self._results[trial_id] = stamp, self._store.trial(trial_id).reported(pin)
                 self.revision += 1
 
 
-def each_status(names: Iterable[str], status: Callable[[str], Status]) -> list[Status]:
+def read_statuses(names: Iterable[str], status: Callable[[str], Status]) -> list[Status]:
     """Return each sweep's status. One damaged sweep does not hide the others."""
-    found = []
+    statuses = []
     for name in names:
         try:
-            found.append(status(name))
+            statuses.append(status(name))
         except InputError as error:
-            found.append(
+            statuses.append(
                 Status(name=name, state="failed", error=str(error), counts=Counts(), total=0, fraction=0)
             )
-    return found
+    return statuses
 
 
 def trial_names(manifest: Manifest) -> dict[str, str]:

@@ -16,7 +16,7 @@ from seqml.protocols.staged import ProtocolConfig
 from tune.planning.blame import in_cell
 from tune.planning.cell_space import fit
 from tune.planning.matching import SweptCell, check_baseline
-from tune.planning.metrics import lacking, stated_by
+from tune.planning.metrics import explain_missing, stated_metrics
 from tune.planning.recipe import SWITCHES, Recipe
 from tune.records.errors import SweepError
 from tune.records.manifest import CellEntry, Rung, SearchEntry, TrialEntry
@@ -63,7 +63,7 @@ class Cell:
 
     @cached_property
     def stated(self) -> Stated:
-        return stated_by(self.config)
+        return stated_metrics(self.config)
 
     def datasets(self) -> list[str]:
         return [name for probe in self.probes for name in probe.datasets]
@@ -297,7 +297,7 @@ def _check_objectives(file: SweepFile, cells: Iterable[Cell]) -> None:
         if used and (unused := [name for name in wanted if name not in used]):
             stated = next(iter(used.values())).stated
             raise file.origin.error(
-                f"search.maximize: {lacking('no searched cell has', unused[:1], stated)}",
+                f"search.maximize: {explain_missing('no searched cell has', unused[:1], stated)}",
                 variant.search_places.get("search.maximize", ()),
             )
 

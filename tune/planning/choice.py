@@ -12,7 +12,7 @@ from tune.planning.matching import near
 from tune.planning.plan import JobMaker
 from tune.records.jobs import Job
 from tune.records.wording import count, label, show
-from tune.spec.hydra import several
+from tune.spec.hydra import parse_values
 from tune.spec.search import Seed
 from tune.spec.sweep_file import SweepFile
 
@@ -38,16 +38,18 @@ def choose(file: SweepFile, number: int | None, pairs: Mapping[str, Any], data: 
     known = {"variant", *(key for cell in cells.values() for key in (*cell.settings(), *_space(cell)))}
     for key in sorted(wanted.keys() - known):
         raise InputError(f"No cell to choose from has the key {key!r}. {choices(key, sorted(known))}")
-    found = {n: cell for n, cell in cells.items() if all(_has(cell, *item) for item in wanted.items())}
-    found = found or {n: c for n, c in cells.items() if all(_is_near(c, *item) for item in wanted.items())}
-    if not found:
+    matching = {n: cell for n, cell in cells.items() if all(_has(cell, *item) for item in wanted.items())}
+    matching = matching or {
+        n: c for n, c in cells.items() if all(_is_near(c, *item) for item in wanted.items())
+    }
+    if not matching:
         advice = "To change a setting, write trial.KEY=VALUE."
-        if any(isinstance(value, str) and several(value) for value in wanted.values()):
+        if any(isinstance(value, str) and parse_values(value) for value in wanted.values()):
             advice = "`seqml train` runs one trial, so give one value. A list goes in brackets."
         raise _listing(f"None of these cells has {label(None, wanted)}. {advice}", cells)
-    if len(found) > 1:
-        raise _listing(f"Choose one of these {len(found)} cells, by --cell N or by KEY=VALUE:", found)
-    [cell] = found.values()
+    if len(matching) > 1:
+        raise _listing(f"Choose one of these {len(matching)} cells, by --cell N or by KEY=VALUE:", matching)
+    [cell] = matching.values()
     point = {key: value for key, value in wanted.items() if key in _space(cell)}
     seed = validate(_Seed, {"seed": pairs.get("seed", cell.seeds[0])}).seed
     config = _config(cell, point)
@@ -68,7 +70,7 @@ def _space(cell: Cell) -> Iterable[str]:
 def _has(cell: Cell, key: str, value: Any) -> bool:
     if key == "variant":
         return show(value) in cell.variants
-    spellings = [show(each[key]) for each in (cell.settings(), cell.axes) if key in each]
+    spellings = [show(settings[key]) for settings in (cell.settings(), cell.axes) if key in settings]
     return key in _space(cell) or show(value) in spellings
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from seqml.errors import InputError
 from tune.planning.cells import Cell, as_swept
 from tune.planning.matching import SweptCell, baselines_for, baselines_in, check_baseline, check_selector
-from tune.planning.metrics import UNREHEARSED, has_metric, leading
+from tune.planning.metrics import UNREHEARSED, has_metric, leading_metric
 from tune.records.manifest import PrimaryEntry
-from tune.records.metrics import metric
+from tune.records.metrics import get_metric
 from tune.records.wording import label
 from tune.spec.comparisons import Primary, no_such_metric
 from tune.spec.origin import at
@@ -24,8 +24,8 @@ def plan_comparisons(file: SweepFile, cells: Sequence[Cell], varied: list[str]) 
         swept = as_swept(cells, varied) if file.primary else []
         entries: list[PrimaryEntry] = []
         with at("primary"):
-            for each in file.primary:
-                entry = _entry(each, swept, cells)
+            for primary in file.primary:
+                entry = _entry(primary, swept, cells)
                 for cell in (cells[number] for pair in entry.pairs for number in pair):
                     if not _has(cell, entry.metric):
                         raise no_such_metric(entry.metric, "primary", cell.stated)
@@ -46,12 +46,12 @@ def _entry(primary: Primary, cells: Sequence[SweptCell], planned: Sequence[Cell]
         raise InputError(f"primary: no cell with {one} has an otherwise equal one with {other}")
     name, first = primary.metric, planned[pairs[0][0]]
     if name is None:
-        if not (lead := leading(first.config, first.stated)):
+        if not (lead := leading_metric(first.config, first.stated)):
             raise InputError(f"primary: name the comparison's `metric`. {UNREHEARSED}")
         name = lead.name
     return PrimaryEntry(cells=one, against=other, metric=name, pairs=pairs)
 
 
 def _has(cell: Cell, name: str) -> bool:
-    on_test = metric(name, cell.stated).name == name
+    on_test = get_metric(name, cell.stated).name == name
     return on_test and any(has_metric(probe, cell.stated, name) for probe in cell.probes)

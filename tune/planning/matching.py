@@ -86,15 +86,15 @@ class Matcher(Generic[C]):
             self._kinds.setdefault(tuple(candidate.swept), []).append(candidate)
 
     def __call__(self, cell: C) -> list[C]:
-        found: list[C] = []
+        matches: list[C] = []
         for kind, candidates in self._kinds.items():
             shared = tuple(key for key in kind if key in cell.swept and key not in self._ignored)
             if (index := self._indexes.get((kind, shared))) is None:
                 index = self._indexes[kind, shared] = {}
                 for candidate in candidates:
                     index.setdefault(tuple(map(candidate.swept.get, shared)), []).append(candidate)
-            found += index.get(tuple(map(cell.swept.get, shared)), ())
-        return found
+            matches += index.get(tuple(map(cell.swept.get, shared)), ())
+        return matches
 
 
 def near(one: Any, other: Any) -> bool:
@@ -128,9 +128,9 @@ def baselines_for(cells: Sequence[C], selector: Mapping[str, Any]) -> dict[C, li
     ignored = set(selector) - {"protocol"}
     if "variant" in selector:
         # What all of a variant's cells have in common is what the other variants change.
-        telling = values_of(baselines).keys() | {"protocol"}
-        telling |= {"domains"} if ORDER in telling else set()
-        ignored |= {key for cell in baselines for key in cell.swept} - telling
+        varying = values_of(baselines).keys() | {"protocol"}
+        varying |= {"domains"} if ORDER in varying else set()
+        ignored |= {key for cell in baselines for key in cell.swept} - varying
     match = Matcher(baselines, ignored)
     return {cell: match(cell) for cell in cells if cell not in baselines}
 
@@ -150,11 +150,11 @@ def check_baseline(
 ) -> None:
     """Refuse an ambiguous baseline. `of` has the cells that are measured from it, if not all are."""
     check_selector(cells, selector, where)
-    for cell, found in baselines_for(cells, selector).items():
+    for cell, matches in baselines_for(cells, selector).items():
         # Joint training stands beside every order, and naming one would mislead for all other cells.
-        if len(found) > 1 and (of is None or cell in of) and (keys := list(values_of(found))) != [ORDER]:
+        if len(matches) > 1 and (of is None or cell in of) and (keys := list(values_of(matches))) != [ORDER]:
             missing = ", ".join("domains" if key == ORDER else key for key in keys) or "variant"
             raise InputError(
-                f"{where}: it is ambiguous for the cell {cell.name}, which matches both {found[0].name} "
-                f"and {found[1].name}. Add {missing} to {'the baseline' if of is None else where}."
+                f"{where}: it is ambiguous for the cell {cell.name}, which matches both {matches[0].name} "
+                f"and {matches[1].name}. Add {missing} to {'the baseline' if of is None else where}."
             )

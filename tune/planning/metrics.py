@@ -7,7 +7,7 @@ from seqml.config.fields import choices
 from seqml.errors import InputError
 from seqml.protocols.staged import UNNAMED, ProtocolConfig
 from seqml.runtime.rehearsal import check_parts
-from tune.records.metrics import OF_DOMAIN, Metric, Stated, metric, signed
+from tune.records.metrics import OF_DOMAIN, Metric, Stated, get_metric, parse_objective
 from tune.spec.search import objective_choices
 
 NEEDS = {
@@ -18,7 +18,7 @@ NEEDS = {
 UNREHEARSED = "The protocol cannot be tried on this machine, so its leading metric is not known."
 
 
-def stated_by(config: ProtocolConfig) -> Stated:
+def stated_metrics(config: ProtocolConfig) -> Stated:
     """Return the metrics of a user's protocol, whose names its rehearsal tells."""
     if "protocol" not in config.plugins.sources:
         return None
@@ -28,41 +28,41 @@ def stated_by(config: ProtocolConfig) -> Stated:
     return config.metrics(scored)
 
 
-def leading(config: ProtocolConfig, stated: Stated) -> Metric | None:
+def leading_metric(config: ProtocolConfig, stated: Stated) -> Metric | None:
     """Return the leading metric, or None if only a trial can tell."""
     first = next(iter(stated or config.metrics()))
-    return None if first == UNNAMED else metric(first, stated)
+    return None if first == UNNAMED else get_metric(first, stated)
 
 
-def has_metric(config: ProtocolConfig, stated: Stated, figure: str) -> bool:
-    wanted, names = metric(figure, stated), stated or config.metrics()
+def has_metric(config: ProtocolConfig, stated: Stated, name: str) -> bool:
+    wanted, names = get_metric(name, stated), stated or config.metrics()
     return wanted.name in names or (UNNAMED in names and not wanted.built_in)
 
 
 def objectives(written: Sequence[str], probes: Sequence[ProtocolConfig]) -> tuple[str, ...]:
     """Return those that all of a cell's points have or, if none is written, that of the leading metric."""
-    stated = stated_by(probes[0])
-    lead = leading(probes[0], stated)
+    stated = stated_metrics(probes[0])
+    lead = leading_metric(probes[0], stated)
     if not written:
         return (lead.objective,) if lead else ()
     kept = []
     for objective in written:
-        name = signed(objective)[0]
+        name = parse_objective(objective)[0]
         if all(has_metric(probe, stated, name) for probe in probes):
             kept.append(objective)
         if objective in kept or stated is None:
-            _check_spelling(objective, metric(name, stated))
+            _check_spelling(objective, get_metric(name, stated))
     if not kept:
         advice = f" Add {lead.objective}." if lead and stated is None else ""
-        raise InputError(f"search.maximize: {lacking('this cell has no', written, stated)}{advice}")
+        raise InputError(f"search.maximize: {explain_missing('this cell has no', written, stated)}{advice}")
     return tuple(kept)
 
 
-def _check_spelling(objective: str, found: Metric) -> None:
-    name, sign = signed(objective)
-    advised = f"-{found.validation}" if sign < 0 else found.objective
-    if name != found.validation:
-        seen = "classes" if found.built_in else "scores"
+def _check_spelling(objective: str, metric: Metric) -> None:
+    name, sign = parse_objective(objective)
+    advised = f"-{metric.validation}" if sign < 0 else metric.objective
+    if name != metric.validation:
+        seen = "classes" if metric.built_in else "scores"
         raise InputError(f"search.maximize: a search sees validation {seen} only. Write {advised}")
     if objective != advised:
         raise InputError(
@@ -70,13 +70,13 @@ def _check_spelling(objective: str, found: Metric) -> None:
         )
 
 
-def lacking(who: str, written: Sequence[str], stated: Stated) -> str:
+def explain_missing(who: str, written: Sequence[str], stated: Stated) -> str:
     """Say what these objectives need. A name that seqml does not know may as well be misspelt."""
-    names = [signed(objective)[0] for objective in written]
-    first = metric(names[0])
+    names = [parse_objective(objective)[0] for objective in written]
+    first = get_metric(names[0])
     if stated is not None:
-        advice = choices(names[0], [metric(name, stated).objective for name in stated])
-    elif first.own:
+        advice = choices(names[0], [get_metric(name, stated).objective for name in stated])
+    elif first.undirected:
         advice = objective_choices(names[0])
     elif first.name.startswith(OF_DOMAIN):
         advice = "Spell the domain as `domains` does."

@@ -19,7 +19,7 @@ from tune.planning.comparisons import plan_comparisons
 from tune.planning.metrics import UNREHEARSED
 from tune.records.jobs import Job
 from tune.records.manifest import DataEntry, PrimaryEntry
-from tune.records.metrics import check_apart, metrics_among
+from tune.records.metrics import check_no_clash, metrics_among
 from tune.spec.sweep_file import SweepFile
 
 
@@ -65,7 +65,8 @@ class Plan:
         """Describe the data sets that are not generated."""
         loaded = [item for item in self.make_jobs.loaded.items() if item[0][0] not in SYNTHETIC]
         return {
-            name: DataEntry(split=own.describe_split(), cautions=own.cautions()) for (name, _), own in loaded
+            name: DataEntry(split=dataset.describe_split(), cautions=dataset.cautions())
+            for (name, _), dataset in loaded
         }
 
     def has_data(self, cell: Cell) -> bool:
@@ -125,7 +126,7 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
     trials = [check(cell) if absent.keys().isdisjoint(cell.datasets()) else None for cell in cells]
     primary = plan_comparisons(file, cells, varied)
     for cell in {cell.config.protocol: cell for cell in cells}.values():
-        check_apart(metrics_among((), cell.stated), varied)
+        check_no_clash(metrics_among((), cell.stated), varied)
     if download:
         trials = [check(cell) if jobs is None else jobs for cell, jobs in zip(cells, trials, strict=True)]
     return Plan(

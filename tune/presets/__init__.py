@@ -1,6 +1,6 @@
 """The sweep files that come with the package. The first line of each is a comment that describes it.
 
-published.csv holds the figures of Tables 1 to 8 of "Towards learning to remember in meta learning of
+published.csv holds the results of Tables 1 to 8 of "Towards learning to remember in meta learning of
 sequential domains" (anonymous authors). They are the authors' measurements, not ours.
 """
 

@@ -38,6 +38,6 @@ class Excerpt:
         return Excerpt(self.head + text[:room], self.skipped + max(0, len(tail) - KEPT), tail[-KEPT:])
 
 
-def harmless(text: str) -> str:
+def sanitize(text: str) -> str:
     """Return lines that cannot move a terminal's cursor. Each redrawing of a progress bar becomes a line."""
     return re.sub(r"[^\n\t]+", lambda part: printable(part[0]), re.sub(r"\r\n?", "\n", text))

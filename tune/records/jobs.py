@@ -69,7 +69,7 @@ class Resources(Settings):
     """For each attempt."""
 
     @model_validator(mode="after")
-    def _is_something(self) -> Self:
+    def _check_not_zero(self) -> Self:
         if self.cpus == self.gpus == 0:
             raise ValueError("cpus and gpus are both 0, and a trial needs a share of one of them")
         return self

@@ -180,10 +180,10 @@ def check_trial_id(given: Any) -> str:
 
 def check_names(names: Iterable[Any]) -> list[str]:
     """Check the names of the sweeps of one table."""
-    found = list(names)
-    if not (0 < len(found) <= MAX_SWEEPS and all(isinstance(name, str) for name in found)):
-        raise InputError(f"A table needs the names of 1 to {MAX_SWEEPS} sweeps, and got {found!r:.80}")
-    return found
+    listed = list(names)
+    if not (0 < len(listed) <= MAX_SWEEPS and all(isinstance(name, str) for name in listed)):
+        raise InputError(f"A table needs the names of 1 to {MAX_SWEEPS} sweeps, and got {listed!r:.80}")
+    return listed
 
 
 def check_name(name: Any) -> str:

@@ -23,7 +23,7 @@ class Metric:
     name: str
     heading: str
     direction: int = 1
-    """1 if higher is better, and -1 if lower is. It is 0 for a method's own figure, which may be either."""
+    """1 if higher is better, and -1 if lower is. It is 0 for a method's own metric, which may be either."""
     shown: bool = False
     """Whether displayed tables have it unasked."""
     cost: bool = False
@@ -34,7 +34,7 @@ class Metric:
     """Whether its protocol's cells are ranked by it."""
 
     @property
-    def own(self) -> bool:
+    def undirected(self) -> bool:
         return not self.direction
 
     @property
@@ -47,8 +47,8 @@ class Metric:
 
     @property
     def validation(self) -> str:
-        """The name of its figure that a search may see."""
-        return self.name if self.own else VALIDATION + self.name
+        """The name of its value that a search may see."""
+        return self.name if self.undirected else VALIDATION + self.name
 
     @property
     def objective(self) -> str:
@@ -79,8 +79,8 @@ COSTS = {
 }
 
 
-def metric(name: str, stated: Stated = None) -> Metric:
-    """Return the metric of a test or validation figure.
+def get_metric(name: str, stated: Stated = None) -> Metric:
+    """Return the metric of a test or validation value.
 
     Unless they are stated, an unknown one is a method's own.
     """
@@ -98,25 +98,28 @@ def is_fit_detail(name: str) -> bool:
     return name.removeprefix(VALIDATION).startswith("tau_")
 
 
-def metrics_among(figures: Iterable[str], stated: Stated = None) -> list[Metric]:
-    """Return the metrics of one protocol's figures, the leading one first.
+def metrics_among(scored: Iterable[str], stated: Stated = None) -> list[Metric]:
+    """Return the metrics of one protocol's values, the leading one first.
 
-    A user's has the stated ones until it has figures. A built-in one has the standard metrics, and then come
+    A user's has the stated ones until it has values. A built-in one has the standard metrics, and then come
     the other built-in ones, the domains', methods' own, and costs.
     """
     if stated is not None:
-        names = [name.removeprefix(VALIDATION) for name in figures] or stated
+        names = [name.removeprefix(VALIDATION) for name in scored] or stated
         directions = {name: stated.get(name, 1) for name in names if name != UNNAMED}
-        return [metric(name, directions) for name in directions]
-    found = dict.fromkeys(metric(name) for name in (*STANDARD, *figures) if not is_fit_detail(name))
-    built_in = [each for each in BUILT_IN.values() if each in found]
-    others = sorted((each for each in found if each not in built_in and not each.cost), key=lambda m: m.own)
-    return built_in + others + [each for each in COSTS.values() if each in found]
+        return [get_metric(name, directions) for name in directions]
+    metrics = dict.fromkeys(get_metric(name) for name in (*STANDARD, *scored) if not is_fit_detail(name))
+    built_in = [metric for metric in BUILT_IN.values() if metric in metrics]
+    others = sorted(
+        (metric for metric in metrics if metric not in built_in and not metric.cost),
+        key=lambda metric: metric.undirected,
+    )
+    return built_in + others + [metric for metric in COSTS.values() if metric in metrics]
 
 
-def check_apart(metrics: Iterable[Metric], keys: Iterable[str]) -> None:
+def check_no_clash(metrics: Iterable[Metric], keys: Iterable[str]) -> None:
     """Refuse a metric of one protocol that would share a column with a swept key of another."""
-    names = {name for each in metrics if not each.own for name in (each.name, each.validation)}
+    names = {name for metric in metrics if not metric.undirected for name in (metric.name, metric.validation)}
     if both := names.intersection(keys):
         raise InputError(
             f"{printable(min(both))} is both a swept key and a metric, and a table cannot have the two. "
@@ -124,8 +127,8 @@ def check_apart(metrics: Iterable[Metric], keys: Iterable[str]) -> None:
         )
 
 
-def signed(objective: str) -> tuple[str, int]:
-    """Return the figure that an objective names, and -1 if a leading minus asks for its least."""
+def parse_objective(objective: str) -> tuple[str, int]:
+    """Return the metric that an objective names, and -1 if a leading minus asks for its least."""
     return objective.removeprefix("-"), -1 if objective.startswith("-") else 1
 
 
@@ -135,5 +138,5 @@ def names_in(text: str, known: Iterable[str]) -> list[str]:
     return [name.rstrip() for name in re.findall("|".join([*whole, "[^, ][^,]*"]), text)]
 
 
-def tested(metrics: Iterable[Metric]) -> list[Metric]:
-    return [each for each in metrics if not each.cost]
+def without_costs(metrics: Iterable[Metric]) -> list[Metric]:
+    return [metric for metric in metrics if not metric.cost]

@@ -11,7 +11,7 @@ from tune.records.wording import printable, valid_utf8
 
 MIXED_CODE, MIXED_DEVICES = "mixed code", "mixed devices"
 UNCOMPARED = ("seqml", "python", "ray")
-"""Their versions move no figure. seqml's own changes have revisions."""
+"""Their versions move no metric. seqml's own changes have revisions."""
 DECODERS = ("pillow", "scipy")
 """seqml uses them only to read data, which has a fingerprint. A user's code may compute with them."""
 IF_MISSING = "copy trials/ from the original store, or run the sweep again"
@@ -36,7 +36,7 @@ class Origin:
     assets: tuple[tuple[str, str], ...] = ()
     """The same for files."""
     libraries: frozenset[tuple[str, str]] = frozenset()
-    """Those that can move its figures, each with every version that it ran under."""
+    """Those that can move its metrics, each with every version that it ran under."""
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any]) -> Self:
@@ -94,12 +94,12 @@ class StoredResult:
     domains: tuple[str, ...] = ()
     """As the names of its metrics spell them."""
 
-    def spelt(self, domains: Sequence[str]) -> Self:
+    def with_domain_names(self, domains: Sequence[str]) -> Self:
         """Return a copy with the domains named as a sweep names them. Another sweep may have computed it."""
         names = tuple(map(valid_utf8, domains))
         if names == self.domains or not self.domains:
             return self
-        # Of a name that comes twice, only the later place's figure is kept.
+        # Of a name that comes twice, only the later place's score is kept.
         stored = {place: name for name, place in {name: n for n, name in enumerate(self.domains)}.items()}
         prefixes = OF_DOMAIN, VALIDATION + OF_DOMAIN
         metrics = {name: value for name, value in self.metrics.items() if not name.startswith(prefixes)}
@@ -109,14 +109,14 @@ class StoredResult:
         return replace(self, metrics=metrics, domains=names)
 
 
-def mixed(results: Iterable[StoredResult]) -> list[str]:
-    """Return the marks of a figure that is made from these results."""
+def mixed_marks(results: Iterable[StoredResult]) -> list[str]:
+    """Return the marks of a value that is made from these results."""
     origins = {result.origin for result in results if result.status == "done"}
     revisions = {item for origin in origins for item in origin.revisions}
-    found = {
+    marks = {
         MIXED_CODE: len({origin.edits for origin in origins}) > 1 or len(dict(revisions)) < len(revisions),
-        MIXED_DEVICES: len({each for origin in origins for each in origin.hardware}) > 1,
+        MIXED_DEVICES: len({hardware for origin in origins for hardware in origin.hardware}) > 1,
     }
     versions = Counter(name for name, _ in {item for origin in origins for item in origin.libraries})
-    found |= {f"mixed versions of {printable(name)}": versions[name] > 1 for name in sorted(versions)}
-    return [mark for mark, applies in found.items() if applies]
+    marks |= {f"mixed versions of {printable(name)}": versions[name] > 1 for name in sorted(versions)}
+    return [mark for mark, applies in marks.items() if applies]

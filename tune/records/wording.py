@@ -53,8 +53,8 @@ def show(value: Any) -> str:
 
 def _with_slices_joined(names: Iterable[str]) -> Iterator[str]:
     """Join neighbouring slices of one set: `cub[slice=3>1>2/4]`, or in turn `cub[slice=1..3/4]`."""
-    parts = (found.groups() if (found := _SLICE.fullmatch(name)) else (name, "", "") for name in names)
-    for (head, tail), run in itertools.groupby(parts, lambda each: (each[0], each[2])):
+    parts = (match.groups() if (match := _SLICE.fullmatch(name)) else (name, "", "") for name in names)
+    for (head, tail), run in itertools.groupby(parts, lambda part: (part[0], part[2])):
         numbers = [number for _, number, _ in run]
         if not tail:
             yield from [head] * len(numbers)

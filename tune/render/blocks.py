@@ -11,7 +11,7 @@ from tune.analysis.cell_results import CellResults
 from tune.analysis.frames import Row
 from tune.analysis.sweep_results import SweepResults
 from tune.records.manifest import CellEntry
-from tune.records.metrics import STANDARD, Metric, metric
+from tune.records.metrics import STANDARD, Metric, get_metric
 from tune.records.wording import printable, show, spread, tau_text
 from tune.search.history import History
 
@@ -21,7 +21,7 @@ class Line:
     variant: str | None
     keys: dict[str, Any]
     """The values that tell the cell from the others in its block."""
-    figures: list[str]
+    numbers: list[str]
     best: bool
     notes: str
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -31,23 +31,23 @@ class Line:
 @dataclass(frozen=True)
 class Block:
     title: str
-    figures: list[str]
+    headings: list[str]
     lines: list[Line]
     best: str
     """What its best line is."""
     metrics: Sequence[Metric] = ()
-    """Those of the summary's figures, which then end with n."""
+    """Those of the summary's metrics, which then end with n."""
     cells: Sequence[CellResults] = ()
     """In step with the summary's lines."""
 
     def parts(self, most: int) -> Iterator[Self]:
-        """Split it into blocks that each have n, and at most so many other figures."""
-        others = len(self.figures) - 1
-        for own in (slice(start, min(start + most, others)) for start in range(0, max(others, 1), most)):
-            lines = [replace(line, figures=[*line.figures[own], line.figures[-1]]) for line in self.lines]
-            title = f"{self.title}, continued" if own.start else self.title
-            figures = [*self.figures[own], "n"]
-            yield replace(self, title=title, figures=figures, lines=lines, metrics=self.metrics[own])
+        """Split it into blocks that each have n, and at most so many other numbers."""
+        others = len(self.headings) - 1
+        for span in (slice(start, min(start + most, others)) for start in range(0, max(others, 1), most)):
+            lines = [replace(line, numbers=[*line.numbers[span], line.numbers[-1]]) for line in self.lines]
+            title = f"{self.title}, continued" if span.start else self.title
+            headings = [*self.headings[span], "n"]
+            yield replace(self, title=title, headings=headings, lines=lines, metrics=self.metrics[span])
 
     def labels(self) -> tuple[list[str], list[list[str]]]:
         """Return the headings and rows of the columns that name the cells."""
@@ -63,10 +63,10 @@ class Block:
 def blocks(sweep: SweepResults) -> Iterator[Block]:
     for protocol in dict.fromkeys(cell.protocol for cell in sweep.cells):
         cells = [cell for cell in sweep.cells if cell.protocol == protocol]
-        own = list(filter(cells[0].has, sweep.shown))
-        if sweep.chosen and not own:
+        candidates = list(filter(cells[0].has, sweep.shown))
+        if sweep.chosen and not candidates:
             continue
-        metrics = [each for each in own if _applies(each, cells, sweep.rows)]
+        metrics = [metric for metric in candidates if _applies(metric, cells, sweep.rows)]
         # Where one cell searches a key, the reader wants the others' values beside its choice.
         searched = {key: None for cell in cells for key in cell.searched}
         lines = [
@@ -75,17 +75,17 @@ def blocks(sweep: SweepResults) -> Iterator[Block]:
             )
             for cell in cells
         ]
-        figures = [*(each.heading for each in metrics), "n"]
+        headings = [*(metric.heading for metric in metrics), "n"]
         best = f"best {cells[0].lead.heading} of the complete cells on its problem"
-        yield Block(f"protocol: {protocol}", figures, lines, best, metrics, cells)
+        yield Block(f"protocol: {protocol}", headings, lines, best, metrics, cells)
 
 
-def _applies(each: Metric, cells: Sequence[CellResults], rows: Sequence[Row]) -> bool:
-    if each.name == "tau":
+def _applies(metric: Metric, cells: Sequence[CellResults], rows: Sequence[Row]) -> bool:
+    if metric.name == "tau":
         return any(cell.has_mean_curve for cell in cells)
-    if each.leads or (each.built_in and each.name in STANDARD):
+    if metric.leads or (metric.built_in and metric.name in STANDARD):
         return True
-    return any(pd.notna(rows[cell.number][f"{each.name}_mean"]) for cell in cells)
+    return any(pd.notna(rows[cell.number][f"{metric.name}_mean"]) for cell in cells)
 
 
 def point_blocks(sweep: SweepResults) -> Iterator[Block]:
@@ -95,7 +95,9 @@ def point_blocks(sweep: SweepResults) -> Iterator[Block]:
     stand on the first line.
     """
     for cell, history in sweep.histories.items():
-        further = [each.validation for each in sweep.chosen if each.validation not in history.objectives]
+        further = [
+            metric.validation for metric in sweep.chosen if metric.validation not in history.objectives
+        ]
         further = [name for name in further if any(pd.notna(point.mean(name)) for point in history.points)]
         lines = [
             _point_line(history, number, further, sweep.manifest.cells[cell]) for number in history.order()
@@ -103,47 +105,47 @@ def point_blocks(sweep: SweepResults) -> Iterator[Block]:
         marks = printable(sweep.summary["notes"][cell])
         lines[:1] = [replace(top, notes="; ".join(filter(None, [top.notes, marks]))) for top in lines[:1]]
         best = "the chosen point" if history.finished else "the best point so far"
-        lower = [name for point in history.points[:1] for name in history.lower_figures(point)]
-        figures = [*map(printable, [*history.objectives, *further, *lower]), "n"]
-        yield Block(f"search: {history.title(cell)}", figures, lines, best)
+        lower = [name for point in history.points[:1] for name in history.lower_rung_values(point)]
+        headings = [*map(printable, [*history.objectives, *further, *lower]), "n"]
+        yield Block(f"search: {history.title(cell)}", headings, lines, best)
 
 
 def _point_line(history: History, number: int, further: Sequence[str], cell: CellEntry) -> Line:
     point, objectives = history.points[number], len(history.search.maximize)
-    values = [*(history.figures(point) or [math.nan] * objectives), *map(point.mean, further)]
-    lower = history.lower_figures(point)
+    values = [*(history.objective_values(point) or [math.nan] * objectives), *map(point.mean, further)]
+    lower = history.lower_rung_values(point)
     values += lower.values()
     names = [*history.objectives, *further, *(name.rpartition("@")[0] for name in lower)]
-    forms = [metric(name, cell.metrics).form for name in names]
+    forms = [get_metric(name, cell.metrics).form for name in names]
     scores = [spread(value, form=form) for value, form in zip(values, forms, strict=True)]
     notes = "Pareto front" if objectives > 1 and number in history.front else ""
     return Line(
         variant=None,
         keys={"point": number} | {key: point.settings[key] for key in point.values if key in point.settings},
-        figures=[*scores, _share(point.seeds_done, len(point.trials))],
+        numbers=[*scores, _share(point.seeds_done, len(point.trials))],
         best=number == history.chosen,
         notes=notes if point.score else point.status,
     )
 
 
 def _line(cell: CellEntry, row: Row, metrics: Sequence[Metric], axes: list[str]) -> Line:
-    texts = [_figure(row, each) for each in metrics]
+    texts = [_format_metric(row, metric) for metric in metrics]
     keys = {key: cell.settings.get(key) for key in axes if key != "protocol"}
     return Line(
         variant=cell.variant,
         keys={key: value for key, value in keys.items() if value is not None},
-        figures=[*texts, _share(row["n"], len(cell.trials))],
+        numbers=[*texts, _share(row["n"], len(cell.trials))],
         best=row["best"],
         notes="" if pd.isna(row["notes"]) else printable(row["notes"]),
         settings=cell.settings,
     )
 
 
-def _figure(row: Row, each: Metric) -> str:
-    if each.name == "tau":
+def _format_metric(row: Row, metric: Metric) -> str:
+    if metric.name == "tau":
         return tau_text(row["tau"], row["tau_bound"])
-    std = row[f"{each.name}_std"]
-    return spread(row[f"{each.name}_mean"], math.nan if each.cost and not std else std, each.form)
+    std = row[f"{metric.name}_std"]
+    return spread(row[f"{metric.name}_mean"], math.nan if metric.cost and not std else std, metric.form)
 
 
 def _share(done: int, seeds: int) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from seqml.protocols.metrics import FASTEST_TAU, MEASURABLE_LENGTHS
-from tune.analysis.baseline import standing
+from tune.analysis.baseline import verdict_column
 from tune.analysis.cell_results import CellResults
 from tune.analysis.decay import RESAMPLES
 from tune.analysis.frames import Row
@@ -19,7 +19,7 @@ from tune.analysis.primary import metric_of
 from tune.analysis.published import CREDIT, REASONS, reasons_in, reasons_text
 from tune.analysis.statistics import HIGHER, LATER_COLUMNS, LEAST_SEEDS, LEVEL, LOWER, UNCLEAR
 from tune.analysis.sweep_results import SweepResults
-from tune.records.metrics import Metric, metric, tested
+from tune.records.metrics import Metric, get_metric, without_costs
 from tune.records.wording import count, label, p_text, printable, spread, tau_text
 from tune.render.table import Table, from_columns
 
@@ -47,10 +47,10 @@ def primary(sweep: SweepResults) -> Iterator[Table]:
     if rows := primary_rows(sweep):
         pooled = any(row["pairs"] > 1 for row in rows)
         columns = [
-            _words(rows, "cells"),
-            _words(rows, "against"),
+            _text_column(rows, "cells"),
+            _text_column(rows, "against"),
             ("metric", "l", [row["metric"].heading for row in rows]),
-            _figures(rows, "pairs", lambda row: str(row["pairs"]) if pooled else ""),
+            _number_column(rows, "pairs", lambda row: str(row["pairs"]) if pooled else ""),
             *_test(rows),
         ]
         family = f"p is Holm-corrected within the {count(len(rows), 'primary comparison')} alone."
@@ -61,20 +61,20 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
     if "baseline" not in sweep.summary:
         return
     several = sweep.summary["baseline"].nunique() > 1
-    shown = tested(sweep.shown)
-    for each in shown:
-        own = [
-            _difference(cell, row, each, first=each == next(filter(cell.has, shown)))
+    shown = without_costs(sweep.shown)
+    for metric in shown:
+        rows = [
+            _difference(cell, row, metric, first=metric == next(filter(cell.has, shown)))
             for cell, row in zip(sweep.cells, sweep.rows, strict=True)
-            if cell.has(each)
+            if cell.has(metric)
         ]
-        if own := [row for row in own if _text(row["verdict"]) not in ("", "baseline")]:
-            columns = [_words(own, "cell", "name"), *_test(own)]
+        if rows := [row for row in rows if _text(row["verdict"]) not in ("", "baseline")]:
+            columns = [_text_column(rows, "cell", "name"), *_test(rows)]
             if several:
-                columns.insert(1, _words(own, "baseline"))
-            title = f"{each.heading} minus the baseline's ({label(None, sweep.manifest.baseline)})"
-            caption = _caption(sweep, own, _by_key(own, "family"))
-            if each.name == "tau":
+                columns.insert(1, _text_column(rows, "baseline"))
+            title = f"{metric.heading} minus the baseline's ({label(None, sweep.manifest.baseline)})"
+            caption = _caption(sweep, rows, _by_key(rows, "family"))
+            if metric.name == "tau":
                 caption.append("Each seed has its own fit.")
             if overruled := printable(", ".join(sweep.overlap.overruled)):
                 caption.append(
@@ -83,14 +83,14 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
             yield from_columns(title, columns, caption)
 
 
-def _difference(cell: CellResults, row: Row, each: Metric, *, first: bool) -> Row:
+def _difference(cell: CellResults, row: Row, metric: Metric, *, first: bool) -> Row:
     """Return a cell's row for one metric. Why a cell is not compared at all is shown in its first table."""
     parts = "diff", "low", "high", "p_holm", "verdict", *LATER_COLUMNS
-    own = {part: row[f"{each.name}_{part}"] for part in parts}
+    statistics = {part: row[f"{metric.name}_{part}"] for part in parts}
     if pd.isna(row[f"{cell.lead.name}_diff"]):
-        own["verdict"] = row[standing(cell)] if first else None
-    caveats = row.get(f"{each.name}_caveats", row["caveats"])
-    return row | own | {"name": cell.name, "metric": each, "n": row["paired_n"], "caveats": caveats}
+        statistics["verdict"] = row[verdict_column(cell)] if first else None
+    caveats = row.get(f"{metric.name}_caveats", row["caveats"])
+    return row | statistics | {"name": cell.name, "metric": metric, "n": row["paired_n"], "caveats": caveats}
 
 
 def _by_key(rows: Sequence[Row], column: str) -> str:
@@ -104,7 +104,11 @@ def _by_key(rows: Sequence[Row], column: str) -> str:
 def _caption(sweep: SweepResults, rows: Sequence[Row], family: str) -> list[str]:
     """Return a table's caption. `family` says what p is corrected for."""
     metrics = dict.fromkeys(row["metric"] for row in rows)
-    margins = [f"±{own:g} of {each.heading}" for each in metrics if (own := sweep.manifest.margin_of(each))]
+    margins = [
+        f"±{margin:g} of {metric.heading}"
+        for metric in metrics
+        if (margin := sweep.manifest.margin_of(metric))
+    ]
     equivalence = (
         f"“p equiv.” is of two one-sided tests that the difference lies within {' or '.join(margins)}, "
         "and is corrected likewise."
@@ -114,7 +118,7 @@ def _caption(sweep: SweepResults, rows: Sequence[Row], family: str) -> list[str]
         caption.append(equivalence)
     if any(_text(row["verdict"]) == UNCLEAR for row in rows):
         caption.append(NEEDED)
-    return caption + [f"Lower {each.heading} is better." for each in metrics if each.direction < 0]
+    return caption + [f"Lower {metric.heading} is better." for metric in metrics if metric.direction < 0]
 
 
 def effects_add_nothing(sweep: SweepResults) -> bool:
@@ -126,34 +130,36 @@ def effects_add_nothing(sweep: SweepResults) -> bool:
         return False
     effects = sweep.effects
     return all(
-        sorted(effects["diff"][effects["metric"] == each.name])
-        == sorted(sweep.summary[f"{each.name}_diff"].dropna())
-        for each in tested(sweep.shown)
+        sorted(effects["diff"][effects["metric"] == metric.name])
+        == sorted(sweep.summary[f"{metric.name}_diff"].dropna())
+        for metric in without_costs(sweep.shown)
     )
 
 
 def effects(sweep: SweepResults) -> Iterator[Table]:
     rows = sweep.effects.to_dict("records")
-    for each in tested(sweep.shown):
-        protocols = {cell.protocol for cell in sweep.cells if cell.has(each)}
-        having = [row for row in rows if row["metric"] == each.name and row["protocol"] in protocols]
-        if own := [row | {"metric": each} for row in _given_once(having)]:
+    for metric in without_costs(sweep.shown):
+        protocols = {cell.protocol for cell in sweep.cells if cell.has(metric)}
+        having = [row for row in rows if row["metric"] == metric.name and row["protocol"] in protocols]
+        if shown := [row | {"metric": metric} for row in _given_once(having)]:
             keys = ["key", "from", "to", "given"]
             if sweep.effects["protocol"].nunique() > 1:
                 keys.insert(0, "protocol")
             columns = [
-                *(_words(own, key) for key in keys),
-                _figures(own, "pairs", lambda row: str(row["pairs"])),
-                _figures(own, "range", lambda row: _range(row, "least", "most") if row["pairs"] > 1 else ""),
-                *_test(own),
+                *(_text_column(shown, key) for key in keys),
+                _number_column(shown, "pairs", lambda row: str(row["pairs"])),
+                _number_column(
+                    shown, "range", lambda row: _range(row, "least", "most") if row["pairs"] > 1 else ""
+                ),
+                *_test(shown),
             ]
             caption = (
                 "A difference is the mean over pairs of cells that are otherwise equal; the range is theirs."
             )
-            if any(_text(row["given"]).startswith("but ") for row in own):
+            if any(_text(row["given"]).startswith("but ") for row in shown):
                 caption += " After “but” is what differs from the first row of that change."
-            notes = _caption(sweep, own, _by_key(own, "key"))
-            yield from_columns(f"Effects on {each.heading}", columns, [caption, *notes])
+            notes = _caption(sweep, shown, _by_key(shown, "key"))
+            yield from_columns(f"Effects on {metric.heading}", columns, [caption, *notes])
 
 
 def _given_once(rows: Sequence[Row]) -> Iterator[Row]:
@@ -165,23 +171,23 @@ def _given_once(rows: Sequence[Row]) -> Iterator[Row]:
     for _, (first, *rest) in groupby(rows, itemgetter("protocol", "key", "from", "to")):
         yield first
         for row in rest:
-            new = [each for each in settings(row) if each not in settings(first)]
+            new = [setting for setting in settings(row) if setting not in settings(first)]
             shorter = 0 < len(new) < len(settings(row)) == len(settings(first))
             yield row | {"given": " ".join(["but", *new])} if shorter else row
 
 
 def orders(sweep: SweepResults) -> Iterator[Table]:
-    every = [row | {"metric": metric(row["metric"])} for row in sweep.orders.to_dict("records")]
+    every = [row | {"metric": get_metric(row["metric"])} for row in sweep.orders.to_dict("records")]
     if rows := [row for row in every if row["metric"] in sweep.shown]:
         columns = [
-            _words(rows, "cells"),
+            _text_column(rows, "cells"),
             ("metric", "l", [row["metric"].heading for row in rows]),
-            _figures(rows, "orders", lambda row: str(row["orders"])),
-            _figures(rows, "mean", lambda row: spread(row["mean"], row["std"], _form(row))),
-            _figures(rows, "range", lambda row: _range(row, "least", "most")),
-            _figures(rows, "seed spread", lambda row: spread(row["seed_std"], form=_form(row))),
-            _words(rows, "worst order", "worst_order"),
-            _words(rows, "caveats"),
+            _number_column(rows, "orders", lambda row: str(row["orders"])),
+            _number_column(rows, "mean", lambda row: spread(row["mean"], row["std"], _form(row))),
+            _number_column(rows, "range", lambda row: _range(row, "least", "most")),
+            _number_column(rows, "seed spread", lambda row: spread(row["seed_std"], form=_form(row))),
+            _text_column(rows, "worst order", "worst_order"),
+            _text_column(rows, "caveats"),
         ]
         caption = (
             "Mean ± sample standard deviation of the orders' means. The seed spread is the standard "
@@ -203,13 +209,13 @@ def decay(sweep: SweepResults, rows: Sequence[Row]) -> Iterator[Table]:
 
     if rows:
         columns = [
-            _words(rows, "cell", "name"),
-            _figures(rows, "tau", lambda row: tau_text(row["tau"], row["tau_bound"])),
-            _figures(rows, "95% interval", taus),
-            _figures(rows, "amplitude", lambda row: spread(row["tau_amplitude"], math.nan)),
-            _figures(rows, "95% interval", lambda row: _range(row, "amplitude_low", "amplitude_high")),
-            _figures(rows, "fit error", lambda row: spread(row["tau_rmse"], math.nan)),
-            _figures(rows, "n", lambda row: str(row["n"])),
+            _text_column(rows, "cell", "name"),
+            _number_column(rows, "tau", lambda row: tau_text(row["tau"], row["tau_bound"])),
+            _number_column(rows, "95% interval", taus),
+            _number_column(rows, "amplitude", lambda row: spread(row["tau_amplitude"], math.nan)),
+            _number_column(rows, "95% interval", lambda row: _range(row, "amplitude_low", "amplitude_high")),
+            _number_column(rows, "fit error", lambda row: spread(row["tau_rmse"], math.nan)),
+            _number_column(rows, "n", lambda row: str(row["n"])),
         ]
         caption = (
             "tau is in tasks; the amplitude above chance and the root-mean-square error are in points. "
@@ -226,20 +232,22 @@ def published(sweep: SweepResults) -> Iterator[Table]:
         for cell, row in zip(sweep.cells, sweep.rows, strict=True)
         if pd.notna(row.get("published_table"))
     ]
-    names = [each.name for each in sweep.shown if each.built_in and each.name in ("acc", "bwt")]
+    names = [metric.name for metric in sweep.shown if metric.built_in and metric.name in ("acc", "bwt")]
     if not rows or not names:
         return
     reasons = [reasons_in(_text(row["incomparable"])) for row in rows]
-    columns = [_words(rows, "cell", "name")]
+    columns = [_text_column(rows, "cell", "name")]
     for name in names:
         ours = [spread(row[f"{name}_mean"], row[f"{name}_std"]) for row in rows]
         theirs = [spread(row[f"published_{name}"], row[f"published_{name}_std"]) for row in rows]
-        columns += [(metric(name).heading, "r", ours), ("published", "r", theirs)]
+        columns += [(get_metric(name).heading, "r", ours), ("published", "r", theirs)]
     columns += [
-        _figures(rows, "table", lambda row: str(row["published_table"])),
-        ("comparable", "l", [f"no: {', '.join(own)}" if own else "yes" for own in reasons]),
+        _number_column(rows, "table", lambda row: str(row["published_table"])),
+        ("comparable", "l", [f"no: {', '.join(by_kind)}" if by_kind else "yes" for by_kind in reasons]),
     ]
-    details = reasons_text({kind: [key for own in reasons for key in own.get(kind, ())] for kind in REASONS})
+    details = reasons_text(
+        {kind: [key for by_kind in reasons for key in by_kind.get(kind, ())] for kind in REASONS}
+    )
     caption = [f"{CREDIT}."]
     if details:
         caption.append(f"What differs from the paper, in one cell or more: {details}.")
@@ -248,16 +256,16 @@ def published(sweep: SweepResults) -> Iterator[Table]:
 
 def _test(rows: Sequence[Row]) -> list[tuple[str, str, list[str]]]:
     return [
-        _figures(
+        _number_column(
             rows, "difference", lambda row: "" if pd.isna(row["diff"]) else f"{row['diff']:+z{_form(row)}}"
         ),
-        _figures(rows, "95% interval", lambda row: _range(row, "low", "high")),
-        _figures(rows, "p", lambda row: p_text(row["p_holm"])),
-        _figures(rows, "p equiv.", lambda row: p_text(row["p_equivalent"])),
-        _figures(rows, "n", lambda row: _text(row["n"])),
+        _number_column(rows, "95% interval", lambda row: _range(row, "low", "high")),
+        _number_column(rows, "p", lambda row: p_text(row["p_holm"])),
+        _number_column(rows, "p equiv.", lambda row: p_text(row["p_equivalent"])),
+        _number_column(rows, "n", lambda row: _text(row["n"])),
         ("verdict", "l", [verdict_text(row) for row in rows]),
-        _figures(rows, "n needed", needed_text),
-        _words(rows, "caveats"),
+        _number_column(rows, "n needed", needed_text),
+        _text_column(rows, "caveats"),
     ]
 
 
@@ -273,11 +281,13 @@ def needed_text(row: Row) -> str:
     return _text(row["seeds_needed"]) or f"> {SEEDS[-1]}"
 
 
-def _words(rows: Sequence[Row], heading: str, column: str | None = None) -> tuple[str, str, list[str]]:
+def _text_column(rows: Sequence[Row], heading: str, column: str | None = None) -> tuple[str, str, list[str]]:
     return heading, "l", [_text(row[column or heading]) for row in rows]
 
 
-def _figures(rows: Sequence[Row], heading: str, text: Callable[[Row], str]) -> tuple[str, str, list[str]]:
+def _number_column(
+    rows: Sequence[Row], heading: str, text: Callable[[Row], str]
+) -> tuple[str, str, list[str]]:
     return heading, "r", [text(row) for row in rows]
 
 

@@ -32,35 +32,35 @@ LACKING = {
 
 
 def frame(sweep: SweepResults, view: str) -> pd.DataFrame:
-    found = getattr(sweep, view)
-    if not sweep.histories if view == "points" else found.empty:
+    table = getattr(sweep, view)
+    if not sweep.histories if view == "points" else table.empty:
         among = ", with those metrics" if sweep.chosen and view in ("effects", "orders") else ""
         raise InputError(f"{sweep.subject} {LACKING[view]}{among}.")
-    return _with_chosen(sweep, view, found) if sweep.chosen else found
+    return _with_chosen(sweep, view, table) if sweep.chosen else table
 
 
-def _with_chosen(sweep: SweepResults, view: str, found: pd.DataFrame) -> pd.DataFrame:
+def _with_chosen(sweep: SweepResults, view: str, table: pd.DataFrame) -> pd.DataFrame:
     """Narrow a table to the chosen metrics.
 
     The effects and the orders have only the chosen metrics' rows as it is.
     """
-    others = {each.name: each for each in sweep.metrics if each not in sweep.chosen}
+    others = {metric.name: metric for metric in sweep.metrics if metric not in sweep.chosen}
     if view == "decay" and "tau" in others:
         raise InputError("The decay fits are of tau alone. Add it to the metrics, or choose none.")
     if view == "points":
         tried = [point for history in sweep.histories.values() for point in history.points]
-        names = [each.validation for each in sweep.chosen]
-        return found.assign(**{name: [point.mean(name) for point in tried] for name in names})
+        names = [metric.validation for metric in sweep.chosen]
+        return table.assign(**{name: [point.mean(name) for point in tried] for name in names})
     if view != "summary":
-        return found
+        return table
     theirs = [
-        *average_columns(name for each in others.values() for name in (each.name, each.validation)),
+        *average_columns(name for metric in others.values() for name in (metric.name, metric.validation)),
         *baseline.columns(others),
         *baseline.later_columns(others),
         *(f"published_{name}{part}" for name in others if name in ("acc", "bwt") for part in ("", "_std")),
         *(POOLED if "tau" in others else ()),
     ]
-    return found.drop(columns=theirs, errors="ignore")
+    return table.drop(columns=theirs, errors="ignore")
 
 
 def tables_of(sweep: SweepResults, view: str) -> list[Table]:
@@ -91,7 +91,7 @@ def _versions(sweep: SweepResults) -> Table:
 
 def export(sweep: SweepResults, view: str, form: str, width: int = 120) -> bytes:
     """Export a table. `width` is that of the form "text", which is what a terminal would show."""
-    found = frame(sweep, view)
+    table = frame(sweep, view)
     match form:
         case "text":
             console = Console(file=(file := io.StringIO()), width=width, force_terminal=False)
@@ -106,7 +106,7 @@ def export(sweep: SweepResults, view: str, form: str, width: int = 120) -> bytes
 
             return to_sqlite(sweep.histories)
         case _:
-            return export_frame(found, form)
+            return export_frame(table, form)
     return text.encode(errors="backslashreplace")
 
 
@@ -127,10 +127,10 @@ def to_csv(frame: pd.DataFrame) -> str:
     return text
 
 
-def export_frame(found: pd.DataFrame, form: str) -> bytes:
+def export_frame(table: pd.DataFrame, form: str) -> bytes:
     if form == "parquet":
-        return bytes(found.to_parquet(index=False))
-    text = json.dumps(to_rows(found)) if form == "json" else to_csv(found)  # pandas' own JSON would round
+        return bytes(table.to_parquet(index=False))
+    text = json.dumps(to_rows(table)) if form == "json" else to_csv(table)  # pandas' own JSON would round
     return text.encode(errors="backslashreplace")
 
 

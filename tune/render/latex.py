@@ -10,7 +10,7 @@ from tune.render.table import Entry, Table
 SHORT, LONG = 397, 650
 """Points: the sides of a text block of 5.5 by 9 inches."""
 SLACK = 25
-"""For bold figures and wide signs."""
+"""For bold numbers and wide signs."""
 NORMAL, SMALL = (5.0, 12), (4.25, 6)
 """The points of a character and between two columns, at 10 pt and in a tightened \\footnotesize."""
 LINE, AROUND = 12, 110
@@ -27,7 +27,7 @@ def _latex_table(table: Table) -> str:
 
     def cell(entry: Entry, side: str) -> str:
         if side == "r":
-            text = _latex_figure(entry.text)
+            text = _latex_number(entry.text)
         else:
             text = _latex_box(entry.text, wrap) if wrap and len(entry.text) > wrap else _latex(entry.text)
         text = rf"\textbf{{{text}}}" if entry.bold else text
@@ -94,7 +94,7 @@ def _latex_box(text: str, characters: int) -> str:
     return rf"\parbox[t]{{{characters / 2:g}em}}{{\raggedright\hangindent=0.7em {broken}\strut}}"
 
 
-def _latex_figure(text: str) -> str:
+def _latex_number(text: str) -> str:
     return (
         text.replace("-", "$-$")
         .replace("±", r"$\pm$")

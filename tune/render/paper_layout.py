@@ -39,11 +39,11 @@ def plain_table(block: Block, *, footnotes: bool = False) -> Table:
     notes = ["notes"] if any(line.notes for line in block.lines) and not footnotes else []
     rows = []
     for names, line in zip(labels, block.lines, strict=True):
-        first = Entry(line.figures[0], line.best, (line.notes,) if footnotes and line.notes else ())
-        rest = [*line.figures[1:], *[line.notes] * len(notes)]
+        first = Entry(line.numbers[0], line.best, (line.notes,) if footnotes and line.notes else ())
+        rest = [*line.numbers[1:], *[line.notes] * len(notes)]
         rows.append([*map(Entry, names), first, *map(Entry, rest)])
-    sides = "l" * len(left) + "r" * len(block.figures) + "l" * len(notes)
-    return Table(block.title, [*left, *block.figures, *notes], sides, rows, bold=block.best)
+    sides = "l" * len(left) + "r" * len(block.headings) + "l" * len(notes)
+    return Table(block.title, [*left, *block.headings, *notes], sides, rows, bold=block.best)
 
 
 def _summary(block: Block, cells: Sequence[CellResults], rows: Sequence[Row]) -> Table:
@@ -57,16 +57,16 @@ def _summary(block: Block, cells: Sequence[CellResults], rows: Sequence[Row]) ->
 
     def entries(line: Line, cell: CellResults) -> Iterator[Entry]:
         notes = tuple(note for note in _notes(line) if note not in everywhere)
-        for place, text in enumerate(line.figures):
+        for place, text in enumerate(line.numbers):
             yield Entry(text, (cell, place) in bold, () if place else notes)
 
     body = []
-    for names, (_, own) in zip(labels, placed.values(), strict=True):
+    for names, (_, by_group) in zip(labels, placed.values(), strict=True):
         body.append([*map(Entry, names)])
         for group in groups:
-            body[-1] += entries(*own[group]) if group in own else [Entry()] * len(block.figures)
+            body[-1] += entries(*by_group[group]) if group in by_group else [Entry()] * len(block.headings)
     spans = [
-        (count(group, "shot") if key == "shots" else show(group), len(block.figures)) for group in groups
+        (count(group, "shot") if key == "shots" else show(group), len(block.headings)) for group in groups
     ]
     scored = "Test classes" if cells[0].lead.built_in else "Test scores"
     caption = [f"{scored}. Mean ± sample standard deviation over n seeds."]
@@ -74,8 +74,8 @@ def _summary(block: Block, cells: Sequence[CellResults], rows: Sequence[Row]) ->
     caption += ["All cells: " + "; ".join(everywhere) + "."] if everywhere else []
     return Table(
         block.title,
-        [*left, *block.figures * len(groups)],
-        "l" * len(left) + "r" * len(block.figures) * len(groups),
+        [*left, *block.headings * len(groups)],
+        "l" * len(left) + "r" * len(block.headings) * len(groups),
         body,
         [("", len(left)), *spans] if key else [],
         caption,
@@ -130,12 +130,12 @@ def _side_by_side(block: Block, cells: Sequence[CellResults], key: str) -> Place
         keys = {k: v for k, v in line.keys.items() if k not in hidden and k not in cell.searched}
         name = replace(line, variant=None if dropped else line.variant, keys=keys)
         row = name.variant, *sorted((k, show(v)) for k, v in keys.items())
-        name, own = placed.get(row, (name, {}))
-        if value in own:
+        name, by_group = placed.get(row, (name, {}))
+        if value in by_group:
             return None
         common = {k: v for k, v in name.settings.items() if line.settings.get(k) == v}
-        placed[row] = replace(name, settings=common), own
-        own[value] = replace(line, notes=printable("; ".join(filter(None, [*notes, line.notes])))), cell
+        placed[row] = replace(name, settings=common), by_group
+        by_group[value] = replace(line, notes=printable("; ".join(filter(None, [*notes, line.notes])))), cell
     named = any(name.variant or name.keys for name, _ in placed.values())
     return placed if named and len(placed) < len(cells) else None
 
@@ -149,7 +149,7 @@ def _best(
     """
     best = set()
     for place, metric in enumerate(metrics):
-        if metric.own or metric.name == "tau":
+        if metric.undirected or metric.name == "tau":
             continue
         rivals = defaultdict(list)
         for cell in cells:

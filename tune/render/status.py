@@ -20,12 +20,14 @@ def describe(status: Status) -> Iterator[str]:
         yield f"Damaged or missing: {count(status.damaged, 'result')} ({IF_MISSING})"
     if status.seconds_left is not None:
         yield f"About {duration(status.seconds_left)} left"
-    for each in status.running:
+    for running in status.running:
         state, silence = (
-            ("stalled", f", no progress for {duration(each.stalled)}") if each.stalled else ("running", "")
+            ("stalled", f", no progress for {duration(running.stalled)}")
+            if running.stalled
+            else ("running", "")
         )
-        done = f"{each.fraction:.0%} after {duration(each.seconds)}"
-        yield f"  {each.trial_id}  {state:8}  {each.name}: {done}{silence}"
+        done = f"{running.fraction:.0%} after {duration(running.seconds)}"
+        yield f"  {running.trial_id}  {state:8}  {running.name}: {done}{silence}"
     for reason in status.reasons:
         yield f"{count(reason.count, 'trial')} {reason.status}{' alike' if reason.count > 1 else ''}:"
         for trial in reason.trials:
@@ -41,7 +43,7 @@ def listing(statuses: Sequence[Status]) -> Iterator[str]:
         yield "There are no sweeps."
     width = max((len(status.name) for status in statuses), default=0)
     for status in statuses:
-        stalled = sum(bool(each.stalled) for each in status.running)
+        stalled = sum(bool(trial.stalled) for trial in status.running)
         remarks = [
             str(status.counts),
             stalled and f"{stalled:,} stalled",

@@ -22,17 +22,17 @@ class Table:
     title: str
     headings: list[str]
     sides: str
-    """For each column, "l" if it holds users' text, or "r" if it holds figures."""
+    """For each column, "l" if it holds users' text, or "r" if it holds numbers."""
     rows: list[list[Entry]]
     groups: list[tuple[str, int]] = field(default_factory=list)
     """Headings above the headings, and how many columns each spans."""
     caption: list[str] = field(default_factory=list)
     bold: str = ""
-    """What a bold figure means, for a terminal, where its row has a star."""
+    """What a bold number means, for a terminal, where its row has a star."""
 
     @property
     def names(self) -> int:
-        """How many columns name a row: those before its first figure, or else all but the last."""
+        """How many columns name a row: those before its first number, or else all but the last."""
         return self.sides.index("r") if "r" in self.sides else len(self.sides) - 1
 
     @property
@@ -42,7 +42,7 @@ class Table:
 
     @cached_property
     def marks(self) -> dict[str, str]:
-        """The mark of each footnote. A letter in brackets is no part of a figure, even as plain text."""
+        """The mark of each footnote. A letter in brackets is no part of a number, even as plain text."""
         notes = dict.fromkeys(note for row in self.rows for entry in row for note in entry.notes)
         return {note: f"[{letters(number)}]" for number, note in enumerate(notes)}
 

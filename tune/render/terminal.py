@@ -12,7 +12,7 @@ from tune.render.table import Entry, Table, letters
 
 GAP = 2
 LEAST_FOR_NAMES, ROOM_FOR_NAMES = 8, 28
-"""A table is split if its figures leave less than the least, and its names then get this room."""
+"""A table is split if its numbers leave less than the least, and its names then get this room."""
 LONGEST_REMARK = 20
 
 
@@ -39,18 +39,18 @@ def print_tables(tables: Iterable[Table], console: Console, command: str = "", m
         table = whole.first(most)
         if _width([*chain(*_columns(table))]) > console.width:
             table = _remarks_as_notes(table)
-        names, figures, marks = _columns(table)
-        room = console.width - _width([*figures, *marks]) - GAP
+        names, numbers, marks = _columns(table)
+        room = console.width - _width([*numbers, *marks]) - GAP
         if room < min(LEAST_FOR_NAMES, _width(names)):
             room = min(ROOM_FOR_NAMES, console.width // 3)
         names, legend = _shortened(names, room, labels)
         room = console.width - _width([*names, *marks]) - (GAP if names or marks else 0)
         bold = [any(entry.bold for entry in row) for row in table.rows]
-        for number, part in enumerate(_parts(figures, room)):
+        for number, part in enumerate(_parts(numbers, room)):
             console.print()
             if title := (f"{table.title}, continued" if number else table.title):
                 console.print(Text(title, "bold"))
-            shown = [n for n in range(len(bold)) if not number or any(each.texts[n] for each in part)]
+            shown = [n for n in range(len(bold)) if not number or any(column.texts[n] for column in part)]
             _print_grid([*names, *part, *(() if number else marks)], {n: bold[n] for n in shown}, console)
         for key, text in [*legend.items(), *((mark, note) for note, mark in table.marks.items())]:
             for place, line in enumerate(Text(text).wrap(console, max(console.width - len(key) - 1, 1))):
@@ -76,8 +76,8 @@ def _columns(table: Table) -> tuple[list[Column], list[Column], list[Column]]:
     ]
     firsts = [row[table.names] for row in table.rows]
     marks = [
-        f"{'*' if each.bold else ''} {table.mark(each)}".strip() if columns[table.names].side == "r" else ""
-        for each in firsts
+        f"{'*' if entry.bold else ''} {table.mark(entry)}".strip() if columns[table.names].side == "r" else ""
+        for entry in firsts
     ]
     return columns[: table.names], columns[table.names :], [Column("", "l", marks)] if any(marks) else []
 
@@ -87,7 +87,7 @@ def _remarks_as_notes(table: Table) -> Table:
         remark = place >= table.names and table.sides[place] == "l"
         return Entry(notes=(entry.text,)) if remark and cell_len(entry.text) > LONGEST_REMARK else entry
 
-    return replace(table, rows=[[short(*each) for each in enumerate(row)] for row in table.rows])
+    return replace(table, rows=[[short(*pair) for pair in enumerate(row)] for row in table.rows])
 
 
 def _shortened(names: list[Column], room: int, labels: dict[str, str]) -> tuple[list[Column], dict[str, str]]:
@@ -100,15 +100,19 @@ def _shortened(names: list[Column], room: int, labels: dict[str, str]) -> tuple[
             kept.append(column)
     gone = [column for column in names if column not in kept]
     texts = [
-        " ".join(_spelt(column.heading, text) for column, text in zip(gone, row, strict=True) if text)
+        " ".join(
+            _format_setting(column.heading, text) for column, text in zip(gone, row, strict=True) if text
+        )
         for row in zip(*(column.texts for column in gone), strict=True)
     ]
     legend = {labels.setdefault(text, letters(len(labels)).upper()): text for text in texts if text}
     short = Column("name", "l", [labels.get(text, "") for text in texts])
-    return [short if each is gone[0] else each for each in names if each is gone[0] or each in kept], legend
+    return [
+        short if column is gone[0] else column for column in names if column is gone[0] or column in kept
+    ], legend
 
 
-def _spelt(heading: str, text: str) -> str:
+def _format_setting(heading: str, text: str) -> str:
     return f"{heading}: {text}" if "=" in text else f"{heading}={text}"
 
 
@@ -117,7 +121,9 @@ def _parts(columns: list[Column], room: int) -> list[list[Column]]:
 
     A heading that fills the room is folded.
     """
-    columns = [replace(each, heading="\n".join(chop_cells(each.heading, max(room, 8)))) for each in columns]
+    columns = [
+        replace(column, heading="\n".join(chop_cells(column.heading, max(room, 8)))) for column in columns
+    ]
 
     def within(most: int) -> list[list[Column]]:
         parts = [columns[:1]]
@@ -128,7 +134,7 @@ def _parts(columns: list[Column], room: int) -> list[list[Column]]:
         return parts
 
     parts = within(room)
-    while len(parts) > 1 and room > max(each.width for each in columns):
+    while len(parts) > 1 and room > max(column.width for column in columns):
         if len(narrower := within(room := room - 1)) > len(parts):
             break
         parts = narrower

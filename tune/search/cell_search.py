@@ -99,7 +99,7 @@ class CellSearch:
         while self._awaited and self._awaited[0].trial_id in ended:
             self._awaited.popleft()
         if len(self._scores) == self._budget and not self._awaited and not self._closed:
-            new = self._climb(ended)
+            new = self._promote(ended)
         rung = {"steps": self._rungs[len(self._reached) - 1].steps} if self._rungs else {}
         return [(job, self.points[number].values | rung) for number, jobs in new.items() for job in jobs]
 
@@ -122,8 +122,8 @@ class CellSearch:
             points[number].outcome = self._recorded[number].outcome
         trials = [
             _trial(job, number, rung)
-            for rung, own in enumerate(self._reached)
-            for number, jobs in own.items()
+            for rung, by_point in enumerate(self._reached)
+            for number, jobs in by_point.items()
             for job in jobs
         ]
         trials += [_trial(job, self._chosen, len(self._reached) - 1) for job in self._final]
@@ -144,11 +144,11 @@ class CellSearch:
             search.rungs = self._rungs
         return self.cell.entry(trials, search=search)
 
-    def _climb(self, ended: Mapping[str, StoredResult]) -> dict[int, list[Job]]:
+    def _promote(self, ended: Mapping[str, StoredResult]) -> dict[int, list[Job]]:
         """Advance from a rung that has ended to the next, or from the last to the final seeds."""
         last, above = self._reached[-1], self._rungs[len(self._reached) :]
         numbers = list(last)
-        scores = [score(_records(jobs, ended), self.search.maximize) for jobs in last.values()]
+        scores = [score(_results(jobs, ended), self.search.maximize) for jobs in last.values()]
         if above and any(scores):
             best = sorted(numbers[place] for place in promoted(scores, above[0].points))
             self._reached.append({n: self._jobs(self.points[n].values, above[0].steps) for n in best})
@@ -170,14 +170,14 @@ class CellSearch:
             point = self.points[number]
             if any(job.trial_id not in ended for job in point.jobs):
                 return
-            records = _records(point.jobs, ended)
-            self._scores.append(score(records, self.search.maximize))
-            if all(record.status != "failed" for record in records):
+            results = _results(point.jobs, ended)
+            self._scores.append(score(results, self.search.maximize))
+            if all(result.status != "failed" for result in results):
                 point.outcome = self._scores[-1] or "unscored"
             before = self._recorded[number].outcome if number < len(self._recorded) else None
             if before not in (None, point.outcome):  # so the points that it led to no longer follow
                 basis = self.search.basis
-                self._recorded = [each for n, each in enumerate(self._recorded) if basis(n) <= number]
+                self._recorded = [entry for n, entry in enumerate(self._recorded) if basis(n) <= number]
 
     def _next(self) -> Point | None:
         """Return the next point that is valid and new, or None if the space is spent."""
@@ -196,8 +196,8 @@ class CellSearch:
             if jobs[0].trial_id not in self._seen:
                 self._seen.add(jobs[0].trial_id)
                 config = config.fitted(jobs[0].datasets)
-                own = dict(item for item in config.flat().items() if item not in self._shared.items())
-                return Point(values=values, settings=own, skipped=self._skipped, outcome=None, jobs=jobs)
+                settings = dict(item for item in config.flat().items() if item not in self._shared.items())
+                return Point(values=values, settings=settings, skipped=self._skipped, outcome=None, jobs=jobs)
         return None
 
     def _candidates(self, number: int) -> Iterator[Values]:
@@ -217,8 +217,8 @@ class CellSearch:
             yield values
 
 
-def _records(jobs: Sequence[Job], ended: Mapping[str, StoredResult]) -> list[StoredResult]:
-    return [ended[job.trial_id].spelt(getattr(job.config, "domains", ())) for job in jobs]
+def _results(jobs: Sequence[Job], ended: Mapping[str, StoredResult]) -> list[StoredResult]:
+    return [ended[job.trial_id].with_domain_names(getattr(job.config, "domains", ())) for job in jobs]
 
 
 def _trial(job: Job, point: int | None, rung: int) -> TrialEntry:

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from tune.records.manifest import PROBLEM_KEYS, CellEntry, SearchEntry, TrialEntry, problem_of
-from tune.records.metrics import signed
+from tune.records.metrics import parse_objective
 from tune.records.results import StoredResult
 from tune.records.wording import count, label
 from tune.search.scores import Score, front, ranked, score
@@ -20,7 +20,7 @@ class TriedPoint:
     settings: dict[str, Any]
     values: dict[str, Any]
     trials: list[TrialEntry]
-    records: list[StoredResult]
+    results: list[StoredResult]
     """These two are of the highest rung that it has reached."""
     scores: list[Score | None]
     """On each rung that it has reached. A search without halving has one rung."""
@@ -35,7 +35,7 @@ class TriedPoint:
 
     @property
     def status(self) -> str:
-        statuses = {record.status for record in self.records}
+        statuses = {result.status for result in self.results}
         for worst in ("missing", "pending", "failed", "diverged"):
             if worst in statuses:
                 return worst
@@ -45,19 +45,19 @@ class TriedPoint:
 
     @property
     def seeds_done(self) -> int:
-        return sum(record.status == "done" for record in self.records)
+        return sum(result.status == "done" for result in self.results)
 
-    def mean(self, figure: str) -> float:
+    def mean(self, name: str) -> float:
         """Return the mean over its seeds, or NaN unless all have it at the cell's full steps."""
-        return ((self.at_top and score(self.records, [figure])) or [math.nan])[0]
+        return ((self.at_top and score(self.results, [name])) or [math.nan])[0]
 
 
 class History:
     def __init__(self, cell: CellEntry, search: SearchEntry, results: Mapping[str, StoredResult]) -> None:
         self._cell = cell
         self.search = search
-        self.objectives = dict(map(signed, search.maximize))
-        """Each objective's figure, with -1 if it is minimised."""
+        self.objectives = dict(map(parse_objective, search.maximize))
+        """Each objective's metric, with -1 if it is minimised."""
         self._final = [trial for trial in cell.trials if trial.seed in search.final_seeds]
         groups = [defaultdict[int, list[TrialEntry]](list, {0: []}) for _ in search.points]
         for trial in cell.trials[: len(cell.trials) - len(self._final)]:
@@ -67,11 +67,14 @@ class History:
         for point, rungs in zip(search.points, groups, strict=True):
             settings, rung = cell.settings | point.settings, max(rungs)
             domains = settings.get("domains", ())
-            records = [[results[trial.trial_id].spelt(domains) for trial in own] for own in rungs.values()]
-            scores = [score(own, search.maximize) for own in records]
+            by_rung = [
+                [results[trial.trial_id].with_domain_names(domains) for trial in trials]
+                for trials in rungs.values()
+            ]
+            scores = [score(results, search.maximize) for results in by_rung]
             standing = rung + 1 >= len(search.rungs), rung < self._rung
             self.points.append(
-                TriedPoint(settings, point.values, rungs[rung], records[-1], scores, *standing)
+                TriedPoint(settings, point.values, rungs[rung], by_rung[-1], scores, *standing)
             )
         self._statuses = Counter(point.status for point in self.points)
         self.ended = len(self.points) - self._statuses["pending"] - self._statuses["missing"]
@@ -82,20 +85,22 @@ class History:
         confirmed = best is None or not search.final_seeds or (bool(self._final) and self.chosen == best)
         self.finished = self.ended == search.budget and confirmed
 
-    def figures(self, point: TriedPoint, rung: int | None = None) -> list[float]:
+    def objective_values(self, point: TriedPoint, rung: int | None = None) -> list[float]:
         """Return its score on that rung, or else the last, with its metrics' own signs.
 
         It is empty if it has none.
         """
-        own = point.score if rung is None else point.scores[rung] if rung < len(point.scores) else None
-        return [sign * v for sign, v in zip(self.objectives.values(), own or (), strict=False)]
+        signed = point.score if rung is None else point.scores[rung] if rung < len(point.scores) else None
+        return [sign * v for sign, v in zip(self.objectives.values(), signed or (), strict=False)]
 
-    def lower_figures(self, point: TriedPoint) -> dict[str, float]:
+    def lower_rung_values(self, point: TriedPoint) -> dict[str, float]:
         """Return its scores on the rungs below the last, each under a name such as `val_acc@50`, or NaN."""
         return {
             f"{name}@{rung.steps}": value
             for number, rung in reversed(list(enumerate(self.search.rungs[:-1])))
-            for name, value in zip_longest(self.objectives, self.figures(point, number), fillvalue=math.nan)
+            for name, value in zip_longest(
+                self.objectives, self.objective_values(point, number), fillvalue=math.nan
+            )
         }
 
     def steps(self, point: TriedPoint) -> int | None:
@@ -107,9 +112,11 @@ class History:
         """Return the Pareto front, and then each rung from the highest, best first."""
         order = list(self.front)
         for rung in range(self._rung, -1, -1):
-            own = {n: point.scores[rung] for n, point in enumerate(self.points) if rung < len(point.scores)}
-            numbers = list(own)
-            order += [*(numbers[place] for place in ranked(list(own.values()))), *numbers]
+            scores = {
+                n: point.scores[rung] for n, point in enumerate(self.points) if rung < len(point.scores)
+            }
+            numbers = list(scores)
+            order += [*(numbers[place] for place in ranked(list(scores.values()))), *numbers]
         return list(dict.fromkeys(order))
 
     def title(self, number: int) -> str:
@@ -134,7 +141,7 @@ class History:
         if missing := self._statuses["missing"]:
             notes = [f"{missing:,} of {count(len(self.points), 'point')} missing"]
         elif not self.finished:
-            ended = sum(all(each.status != "pending" for each in point.records) for point in standing)
+            ended = sum(all(result.status != "pending" for result in point.results) for point in standing)
             notes = [f"searching: {ended:,} of {count(places, 'point')}{at}"]
         elif self.chosen is None:
             notes = [f"none of {count(places, 'point')}{at} has a score"]
@@ -149,8 +156,8 @@ class History:
             for status in ("diverged", "failed", "unscored")
             if (n := self._statuses[status])
         ]
-        done = [record for point in self.points for record in point.records if record.status == "done"]
-        if absent := [n for n in self.objectives if done and all(n not in each.metrics for each in done)]:
+        done = [result for point in self.points for result in point.results if result.status == "done"]
+        if absent := [n for n in self.objectives if done and all(n not in result.metrics for result in done)]:
             notes.append("no trial has " + " or ".join(absent))
         whole = size(restore(search.space))
         if search.sampler == "grid" and search.budget < (whole or 0) and not search.spent:
@@ -158,7 +165,7 @@ class History:
         if self._final:
             notes.append("reported on final seeds")
         problems = [problem_of(point.settings) for point in self.points]
-        keys = [key for key in PROBLEM_KEYS if any(each[key] != problems[0][key] for each in problems)]
+        keys = [key for key in PROBLEM_KEYS if any(problem[key] != problems[0][key] for problem in problems)]
         if "unseen" in search.space and "val_unseen_acc" in self.objectives:
             keys.append("unseen")
         if keys:

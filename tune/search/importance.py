@@ -30,6 +30,6 @@ def importances(history: History) -> dict[str, float]:
     good = min(0.5, max(0.1, FEWEST_GOOD / len(scored)))
     with warnings.catch_warnings(action="ignore"):  # of equal scores, which give no shares
         evaluator = PedAnovaImportanceEvaluator(target_quantile=good)
-        found = get_param_importances(study, evaluator=evaluator, normalize=False)
-    total = sum(found.values())
-    return {key: value / total for key, value in found.items()} if total > 1e-12 else {}
+        weights = get_param_importances(study, evaluator=evaluator, normalize=False)
+    total = sum(weights.values())
+    return {key: value / total for key, value in weights.items()} if total > 1e-12 else {}

@@ -17,7 +17,7 @@ from tune.spec.space import restore
 def to_sqlite(histories: dict[int, History]) -> bytes:
     """Export a study for each searched cell, and in it an Optuna trial for each point.
 
-    It holds no test figure.
+    It holds no test metric.
     """
     with TemporaryDirectory() as folder:
         path = Path(folder, "optuna.db")
@@ -42,18 +42,18 @@ def _add_study(storage: RDBStorage, name: str, history: History) -> None:
     study.add_trials(
         optuna.create_trial(
             state=_state(point),
-            values=history.figures(point) or None,
+            values=history.objective_values(point) or None,
             intermediate_values={
-                rung.steps: figures[0]
+                rung.steps: values[0]
                 for place, rung in enumerate(search.rungs)
-                if (figures := history.figures(point, place))
+                if (values := history.objective_values(point, place))
             },
             params=parameters(space, point.values),
             distributions=shapes,
             user_attrs={
                 "status": point.status,
                 "chosen": number == history.chosen,
-                "trial_ids": [record.trial_id for record in point.records],
+                "trial_ids": [result.trial_id for result in point.results],
             },
         )
         for number, point in enumerate(history.points)

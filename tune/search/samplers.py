@@ -12,7 +12,7 @@ from optuna.samplers import BaseSampler, NSGAIISampler, RandomSampler, TPESample
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
-from tune.records.metrics import metric, signed
+from tune.records.metrics import get_metric, parse_objective
 from tune.search.scores import Score
 from tune.spec.search import TPE_STARTUP, Search
 from tune.spec.space import Dimension, Range, Space, Values
@@ -64,7 +64,7 @@ class Sampler:
         study.sampler = sampler = self._guided(0)
         for number in range(len(self._numbers), len(points) + 1):
             while self._told < search.basis(number):
-                study.tell(self._numbers[self._told], as_told(scores[self._told], search.maximize))
+                study.tell(self._numbers[self._told], optuna_values(scores[self._told], search.maximize))
                 self._told += 1
             if isinstance(sampler, NSGAIISampler):
                 # The first call chooses the parents, and gives them in another order than later calls do.
@@ -83,14 +83,14 @@ class Sampler:
                     sampler.get_trial_generation(study, trial)
 
 
-def as_told(score: Score | None, maximize: Sequence[str]) -> Score:
+def optuna_values(score: Score | None, maximize: Sequence[str]) -> Score:
     """Return the values that Optuna is told.
 
     A score without a floor goes through asinh, which keeps its order and is above -711 for any float.
     """
     if score is None:
         return [WORST] * len(maximize)
-    floorless = [name == "-val_tau" or metric(signed(name)[0]).own for name in maximize]
+    floorless = [name == "-val_tau" or get_metric(parse_objective(name)[0]).undirected for name in maximize]
     pairs = zip(score, floorless, strict=True)
     return [math.asinh(value) if squeeze else _above_worst(value) for value, squeeze in pairs]
 
@@ -98,7 +98,7 @@ def as_told(score: Score | None, maximize: Sequence[str]) -> Score:
 def _above_worst(value: float) -> float:
     """Compress a value below -100.
 
-    No built-in figure is below -100, but a user's metric of the same name may be.
+    No built-in metric is below -100, but a user's metric of the same name may be.
     """
     return value if value >= -100 else math.asinh(value + 100) - 100
 
@@ -120,7 +120,8 @@ def distributions(space: Space) -> dict[str, BaseDistribution]:
 
 def parameters(space: Space, values: Values) -> dict[str, Any]:
     return {
-        key: values[key] if isinstance(each, Range) else label(values[key]) for key, each in space.items()
+        key: values[key] if isinstance(dimension, Range) else label(values[key])
+        for key, dimension in space.items()
     }
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tune.records.metrics import signed
+from tune.records.metrics import parse_objective
 from tune.records.results import StoredResult
 from tune.records.wording import valid_utf8
 
@@ -11,25 +11,25 @@ Score = list[float]
 """For each objective, the mean over all the seeds, negated if it is minimised: higher is better."""
 
 
-def score(records: Sequence[StoredResult], maximize: Sequence[str]) -> Score | None:
+def score(results: Sequence[StoredResult], maximize: Sequence[str]) -> Score | None:
     """Return a point's score, or None unless every seed is done and has every metric.
 
     The mean of the rest would be biased.
     """
-    if any(record.status != "done" for record in records):
+    if any(result.status != "done" for result in results):
         return None
-    columns = [[_figure(record, name) for record in records] for name in maximize]
+    columns = [[_objective_value(result, name) for result in results] for name in maximize]
     known = [[value for value in column if value is not None] for column in columns]
     return [math.fsum(column) / len(column) for column in known] if known == columns else None
 
 
-def _figure(record: StoredResult, objective: str) -> float | None:
+def _objective_value(result: StoredResult, objective: str) -> float | None:
     """Return an objective's signed value.
 
     A tau too slow or too fast to measure counts as its bound. No migration changes what a search saw.
     """
-    name, sign = signed(valid_utf8(objective))
-    metrics = {**record.metrics, **dict(record.revised)}
+    name, sign = parse_objective(valid_utf8(objective))
+    metrics = {**result.metrics, **dict(result.revised)}
     value = metrics.get(name)
     if value is None and name == "val_tau":
         value = metrics.get("val_tau_bound")
@@ -38,7 +38,7 @@ def _figure(record: StoredResult, objective: str) -> float | None:
 
 def ranked(scores: Sequence[Score | None]) -> list[int]:
     """Rank the scored points, best first: by the first objective, then the next, and then the earliest."""
-    known = {number: each for number, each in enumerate(scores) if each is not None}
+    known = {number: values for number, values in enumerate(scores) if values is not None}
     return sorted(known, key=known.__getitem__, reverse=True)
 
 
@@ -57,7 +57,7 @@ def front(scores: Sequence[Score | None]) -> list[int]:
 
 def promoted(scores: Sequence[Score | None], places: int) -> list[int]:
     """Return the points for the next rung: the Pareto front, then the front of the rest, and so on."""
-    if all(len(each) == 1 for each in scores if each):
+    if all(len(values) == 1 for values in scores if values):
         return ranked(scores)[:places]
     left, taken = list(scores), list[int]()
     while len(taken) < places and (best := front(left)):

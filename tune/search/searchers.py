@@ -16,7 +16,7 @@ from ray.tune.search import Searcher
 
 from seqml.errors import InputError
 from seqml.plugins.registry import blamed
-from tune.records.metrics import signed
+from tune.records.metrics import parse_objective
 from tune.search.samplers import GUIDED_DRAWS, label, value_of
 from tune.search.scores import Score
 from tune.spec.search import Search
@@ -38,21 +38,21 @@ class Replay:
         self._trials: list[str | None] = []
         """The id under which the searcher knows each point, if it does."""
         self._told = self._attempts = 0
-        self._offer: Values | None = None
+        self._proposal: Values | None = None
         """The latest suggestion, until it is known whether it became a point."""
         self._finished = False
 
     def draw(self, points: Sequence[Values], scores: Sequence[Score | None]) -> Values | None:
         """Return another candidate for the point that follows `points`, if the searcher has one."""
         for point in points[len(self._trials) :]:
-            while self._offer != point and self._suggest(scores):
+            while self._proposal != point and self._suggest(scores):
                 pass
-            self._trials.append(self._trial if self._offer else None)
-            self._offer, self._attempts = None, 0
+            self._trials.append(self._trial if self._proposal else None)
+            self._proposal, self._attempts = None, 0
         if not self._suggest(scores):
             number = len(points) + 1
             print(f"{self._search.sampler} has nothing new for point {number}. It is drawn at random.")
-        return self._offer
+        return self._proposal
 
     @property
     def _trial(self) -> str:
@@ -60,17 +60,17 @@ class Replay:
 
     def _suggest(self, scores: Sequence[Score | None]) -> Values | None:
         _seed_globally(self._search.seed, len(self._trials), self._attempts)
-        if self._offer:  # It was a repeat, or invalid.
+        if self._proposal:  # It was a repeat, or invalid.
             self._searcher.on_trial_complete(self._trial, error=True)
-            self._offer = None
+            self._proposal = None
         self._tell(scores[: self._search.basis(len(self._trials))])
-        while not (self._offer or self._finished) and self._attempts < GUIDED_DRAWS:
+        while not (self._proposal or self._finished) and self._attempts < GUIDED_DRAWS:
             self._attempts += 1
             suggestion = self._searcher.suggest(self._trial)
             self._finished = suggestion == Searcher.FINISHED
             if isinstance(suggestion, dict):
-                self._offer = _values(self._search, suggestion)
-        return self._offer
+                self._proposal = _values(self._search, suggestion)
+        return self._proposal
 
     def _tell(self, scores: Sequence[Score | None]) -> None:
         """Tell the searcher the new scores.
@@ -79,8 +79,8 @@ class Replay:
         """
         worst = [min(column) for column in zip(*filter(None, scores), strict=True)]
         for trial, score in zip(self._trials[self._told :], scores[self._told :], strict=False):
-            figures = zip(map(signed, self._search.maximize), score or worst, strict=False)
-            result = {name: sign * value for (name, sign), value in figures}
+            values = zip(map(parse_objective, self._search.maximize), score or worst, strict=False)
+            result = {name: sign * value for (name, sign), value in values}
             if trial:
                 self._searcher.on_trial_complete(trial, result=result or None, error=not result)
         self._told = len(scores)
@@ -90,8 +90,8 @@ def _build(search: Search) -> Searcher:
     kind = resolve_name(search.sampler)
     if not (isinstance(kind, type) and issubclass(kind, Searcher)):
         raise InputError(f"search.sampler: {search.sampler} is no subclass of ray.tune.search.Searcher")
-    names = [signed(objective)[0] for objective in search.maximize]
-    modes = ["max" if signed(objective)[1] > 0 else "min" for objective in search.maximize]
+    names = [parse_objective(objective)[0] for objective in search.maximize]
+    modes = ["max" if parse_objective(objective)[1] > 0 else "min" for objective in search.maximize]
     goal: dict[str, Any] = {"metric": names, "mode": modes}
     if len(names) == 1:
         goal = {"metric": names[0], "mode": modes[0]}

@@ -196,7 +196,7 @@ def logs(
 @router.get("/sweeps/{name}/report", responses=RESULTS, response_class=HTMLResponse)
 async def report(service: TheService, name: str) -> Response:
     """The report on the results so far: one self-contained HTML file."""
-    return HTMLResponse(await service.rendering(service.render_cache.drawings, renderings.report, name))
+    return HTMLResponse(await service.rendering(service.render_cache.figures, renderings.report, name))
 
 
 @router.post("/sweeps/{name}/stop", responses=UNKNOWN | _problems(_409="It runs outside the service."))

@@ -94,14 +94,16 @@ class Client:
         return Status.model_validate_json(self._get(name).content)
 
     def statuses(self) -> list[Status]:
-        return [Status.model_validate(each) for each in self._request("GET", "/api/sweeps").json()]
+        return [Status.model_validate(item) for item in self._request("GET", "/api/sweeps").json()]
 
     def sweeps(self) -> "pd.DataFrame":
         """Return a row for each sweep."""
         import pandas as pd
 
         columns = ["name", "state", "total", *Counts.model_fields, "fraction", "seconds_left", "error"]
-        return pd.DataFrame([dict(each) | dict(each.counts) for each in self.statuses()], columns=columns)
+        return pd.DataFrame(
+            [dict(status) | dict(status.counts) for status in self.statuses()], columns=columns
+        )
 
     def wait(self, name: str, timeout: float | None = None) -> Status:
         """Wait until the sweep has finished, failed or stopped.
@@ -114,7 +116,7 @@ class Client:
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"The sweep {name!r} is still {status.state}")
             time.sleep(POLL_SECONDS)
-            status = self._patiently(lambda: self.status(name), deadline)
+            status = self._retry(lambda: self.status(name), deadline)
         return status
 
     def stop(self, name: str, cell: int | None = None) -> Status:
@@ -173,7 +175,7 @@ class Client:
         yield text
         while active:
             time.sleep(POLL_SECONDS)
-            active, text, offset = self._patiently(look)
+            active, text, offset = self._retry(look)
             yield text
 
     def page(self, name: str) -> str:
@@ -187,7 +189,7 @@ class Client:
             offset = int(answer.headers["X-Next-Offset"])
         return "".join(pieces), offset
 
-    def _patiently(self, ask: Callable[[], T], deadline: float = math.inf) -> T:
+    def _retry(self, ask: Callable[[], T], deadline: float = math.inf) -> T:
         deadline, said = min(deadline, time.monotonic() + ABSENCE_SECONDS), False
         while True:
             try:

@@ -31,7 +31,7 @@ class Fault(BaseModel):
 def editor(service: TheService, preset: str = "", sweep: str = "") -> Response:
     shipped = {name: presets.path(name).read_text("utf-8") for name in presets.names()}
     text = presets.path(preset).read_text("utf-8") if preset else _file_of(service, sweep) if sweep else ""
-    titles = {name: own.partition("\n")[0].lstrip("# ") for name, own in shipped.items()}
+    titles = {name: content.partition("\n")[0].lstrip("# ") for name, content in shipped.items()}
     return page(
         "editor", text=text, preset=preset, sweep=sweep, presets=titles, sweeps=service.submissions.names()
     )

@@ -20,7 +20,7 @@ PAGE_ROWS = 50
 class Column(NamedTuple):
     heading: str
     form: str | None = None
-    """How its figures are written. A column of settings has none."""
+    """How its numbers are written. A column of settings has none."""
 
     def text(self, value: Any) -> str:
         if value is None:
@@ -65,18 +65,20 @@ def encode(sweep: "SweepResults", kind: str) -> bytes:
             row | {"key": row["trial_id"], "open": [row["trial_id"]] if row["status"] != "done" else []}
             for row in trials
         ]
-        columns = {each.name: Column(each.heading, each.form) for each in sweep.shown} | settings
+        columns = {metric.name: Column(metric.heading, metric.form) for metric in sweep.shown} | settings
         columns |= {"steps": Column("steps")}
         columns |= {"seed": Column("seed"), "cell": Column("cell"), "seconds": Column("seconds", ".1f")}
     else:
         records = list(_cells(sweep, to_rows(sweep.summary), trials))
         columns = {
-            "tau" if each.name == "tau" else f"{each.name}_mean": Column(each.heading, each.form)
-            for each in sweep.shown
+            "tau" if metric.name == "tau" else f"{metric.name}_mean": Column(metric.heading, metric.form)
+            for metric in sweep.shown
         }
         columns = settings | columns | {"n": Column("n", ".0f")}
-    columns = {key: own for key, own in columns.items() if any(row.get(key) is not None for row in records)}
-    named = {key: own for key, own in columns.items() if not own.form} | {"cell": Column("cell")}
+    columns = {
+        key: column for key, column in columns.items() if any(row.get(key) is not None for row in records)
+    }
+    named = {key: column for key, column in columns.items() if not column.form} | {"cell": Column("cell")}
     rows = [
         Row(
             row["key"],
@@ -84,7 +86,9 @@ def encode(sweep: "SweepResults", kind: str) -> bytes:
             row["cell"],
             row["open"],
             [row.get(key) for key in columns],
-            " ".join(f"{k}={own.text(row[k])}" for k, own in named.items() if row.get(k) is not None).lower(),
+            " ".join(
+                f"{k}={column.text(row[k])}" for k, column in named.items() if row.get(k) is not None
+            ).lower(),
         )
         for row in records
     ]
@@ -106,7 +110,7 @@ def select(content: bytes, status: Status, query: str, sort: str, number: int) -
     `sort` is "key", "status" or a column's heading, after a minus for the descending order.
     """
     columns, rows, ended = _decode(content)
-    running, cancelled = {each.trial_id for each in status.running}, set(status.cancelled)
+    running, cancelled = {trial.trial_id for trial in status.running}, set(status.cancelled)
 
     def current(row: Row) -> Row:
         if row.cell in cancelled and row.status == "pending" and running.isdisjoint(row.trials):
@@ -115,14 +119,14 @@ def select(content: bytes, status: Status, query: str, sort: str, number: int) -
 
     # KEY=VALUE must match in full, so that seed=1 does not find seed=10.
     words = [f" {word} " if "=" in word.strip("=") else word for word in query.lower().split()]
-    found = list(map(current, rows))
+    matching = list(map(current, rows))
     for word in words:
-        found = [row for row in found if word in f" {row.key} status={row.status} {row.words} "]
-    found = _sorted(found, [each.heading for each in columns], sort)
-    pages = max(1, math.ceil(len(found) / PAGE_ROWS))
+        matching = [row for row in matching if word in f" {row.key} status={row.status} {row.words} "]
+    matching = _sorted(matching, [column.heading for column in columns], sort)
+    pages = max(1, math.ceil(len(matching) / PAGE_ROWS))
     number = min(max(number, 1), pages)
-    shown = found[(number - 1) * PAGE_ROWS : number * PAGE_ROWS]
-    return Page(columns, shown, number, pages, len(found), len(rows), ended)
+    shown = matching[(number - 1) * PAGE_ROWS : number * PAGE_ROWS]
+    return Page(columns, shown, number, pages, len(matching), len(rows), ended)
 
 
 def _sorted(rows: list[Row], headings: Sequence[str], sort: str) -> list[Row]:
@@ -157,4 +161,4 @@ def _cells(
 @lru_cache(maxsize=4)
 def _decode(content: bytes) -> tuple[list[Column], list[Row], int]:
     columns, rows, ended = json.loads(content)
-    return [Column(*each) for each in columns], [Row(*each) for each in rows], ended
+    return [Column(*fields) for fields in columns], [Row(*fields) for fields in rows], ended

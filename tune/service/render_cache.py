@@ -57,7 +57,7 @@ class RenderCache:
     def __init__(self) -> None:
         self.checks = ProcessPool(2, reuse=False)  # a check may import a user's method
         self.tables = ProcessPool(1, reuse=True)
-        self.drawings = ProcessPool(1, reuse=True)
+        self.figures = ProcessPool(1, reuse=True)
         self._renderings: dict[Hashable, Rendering] = {}
 
     async def rendering(

@@ -18,15 +18,15 @@ def table(
     from tune.analysis.sweep_results import read_tables
     from tune.render import exports
 
-    return exports.export(read_tables(Store(out), names).choosing(metrics), view, form, width)
+    return exports.export(read_tables(Store(out), names).with_metrics(metrics), view, form, width)
 
 
 def report(out: str, name: str) -> bytes:
-    from tune.render.report.figures import pictures
+    from tune.render.report.figures import saved_figures
     from tune.render.report.writing import current_report, make_report
 
     sweep = _read(out, name)
-    return current_report(sweep) or make_report(sweep, pictures(sweep, pdf=False))
+    return current_report(sweep) or make_report(sweep, saved_figures(sweep, pdf=False))
 
 
 def live_tables(out: str, name: str) -> bytes:
@@ -48,10 +48,10 @@ def live_tables(out: str, name: str) -> bytes:
 
 
 def live_figures(out: str, name: str) -> bytes:
-    from tune.render.report.figures import pictures
+    from tune.render.report.figures import saved_figures
 
     sweep = _read(out, name)
-    return _part("figures", sweep, pictures=pictures(sweep, pdf=False))
+    return _part("figures", sweep, figures=saved_figures(sweep, pdf=False))
 
 
 def rows(out: str, name: str, kind: str) -> bytes:

@@ -26,7 +26,7 @@ router = APIRouter(include_in_schema=False)
 async def results(service: TheService, request: Request, name: str) -> Response:
     pool, function = service.render_cache.tables, renderings.live_tables
     if request.scope["path"].endswith("/figures"):
-        pool, function = service.render_cache.drawings, renderings.live_figures
+        pool, function = service.render_cache.figures, renderings.live_figures
     active = (await run_in_threadpool(service.submissions.status, name)).state in ACTIVE
     return await _part(request, service.rendering(pool, function, name, lag=active))
 

@@ -90,10 +90,8 @@ def run(settings: ServiceSettings, host: str, port: int) -> None:
         if not ipaddress.ip_address(address).is_loopback:
             log.warning("Listening beyond this machine, without TLS: the token travels in the clear.")
         print(f"Serving {settings.out} at {_url(address, port)}")
-        own = WILDCARDS.get(address, address)
-        print(
-            f"Open it in a browser, or try: seqml submit quickstart --server {shlex.quote(_url(own, port))}"
-        )
+        url = _url(WILDCARDS.get(address, address), port)
+        print(f"Open it in a browser, or try: seqml submit quickstart --server {shlex.quote(url)}")
         print(
             f"The token is in {place}. Unfinished sweeps to resume: {len(submissions.active())}", flush=True
         )

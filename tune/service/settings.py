@@ -123,11 +123,15 @@ class ServiceSettings:
         ):
             raise outside
         try:
-            found = locate(name, Path(self.data))
+            location = locate(name, Path(self.data))
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
-        if name in PUBLISHED and not found.sought:  # The operator put it there under that very name.
+        if name in PUBLISHED and not location.sought:  # The operator put it there under that very name.
             return
-        downloads = [download_path(each) for each in PUBLISHED[found.known].archives] if found.known else []
-        if not all(path in downloads or path.resolve().is_relative_to(self.data) for path in found.paths):
+        downloads = (
+            [download_path(archive) for archive in PUBLISHED[location.known].archives]
+            if location.known
+            else []
+        )
+        if not all(path in downloads or path.resolve().is_relative_to(self.data) for path in location.paths):
             raise outside

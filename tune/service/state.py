@@ -53,7 +53,7 @@ class Service:
     ) -> bytes:
         """Return one of `tune.service.renderings`."""
         names = [name] if isinstance(name, str) else name
-        revision = tuple([await run_in_threadpool(self._revision, each) for each in names])
+        revision = tuple([await run_in_threadpool(self._revision, sweep) for sweep in names])
         return await self.render_cache.rendering(
             pool, revision, function, self.submissions.settings.out, name, *options, lag=lag
         )

@@ -66,7 +66,7 @@ class Submission:
     def read(cls, folder: SweepFolder) -> Self | None:
         """Read it, or return None if it is absent or damaged."""
         stored = files.read(folder.path / SUBMISSION) or {}
-        known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        known = {spec.name: stored[spec.name] for spec in fields(cls) if spec.name in stored}
         return cls(**known) if known.keys() >= {"document", "trials"} else None
 
     def write(self, folder: SweepFolder) -> None:

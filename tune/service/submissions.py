@@ -9,13 +9,13 @@ from typing import Any
 from seqml.config.fields import choices
 from seqml.errors import InputError
 from tune.monitoring.heartbeat import HEARTBEAT, read_heartbeat
-from tune.monitoring.status_reader import StatusReader, each_status, version
+from tune.monitoring.status_reader import StatusReader, read_statuses, version
 from tune.records.manifest import check_name
 from tune.records.status import ACTIVE, Counts, Receipt, Status
 from tune.service.settings import ServiceSettings
 from tune.service.submission_file import LOG, SUBMISSION, Submission, last_begun
 from tune.service.validation import Checked
-from tune.storage.cancelled import CANCELLED, cancel_cell, take_up_cells
+from tune.storage.cancelled import CANCELLED, cancel_cell, resume_cells
 from tune.storage.sweep_folder import MANIFEST
 
 FRESH_SECONDS = {True: 0.5, False: 5.0}
@@ -88,7 +88,7 @@ class Submissions:
                     same and checked.stored and self.status(name).state == "finished"
                 )
             if started:
-                take_up_cells(folder)
+                resume_cells(folder)
                 offset = (folder.path / LOG).stat().st_size if (folder.path / LOG).exists() else 0
                 replaces = last_begun(folder) if checked.differs else None
                 self._put(
@@ -108,7 +108,7 @@ class Submissions:
         with self._lock:
             status, submission = self.status(name), self._submission(name)
             if status.stoppable:
-                take_up_cells(self.store.sweep(name))
+                resume_cells(self.store.sweep(name))
             elif status.resumable or status.state != "finished":
                 return None
         offset = submission.log_offset if submission else 0
@@ -174,7 +174,7 @@ class Submissions:
         return self._written(name, "trials.csv") > submission.changed
 
     def statuses(self) -> list[Status]:
-        statuses, names = each_status(self.names(), self.status), set(self.names())
+        statuses, names = read_statuses(self.names(), self.status), set(self.names())
         return [status for status in statuses if status.name in names]  # one may have been removed meanwhile
 
     def revision(self, name: str) -> int:

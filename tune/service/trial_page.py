@@ -12,7 +12,7 @@ from seqml.errors import InputError
 from seqml.runtime.curve_points import points
 from tune.monitoring.status_reader import trial_names, version
 from tune.monitoring.tensorboard import logged_points
-from tune.records.excerpt import harmless
+from tune.records.excerpt import sanitize
 from tune.records.manifest import Manifest
 from tune.records.metrics import metrics_among
 from tune.records.results import IF_MISSING
@@ -53,13 +53,13 @@ def trial(service: TheService, name: str, trial_id: str) -> Response:
         if entry.trial_id == trial_id
     )
     settings = cell.settings_of(entry)
-    running = next((each for each in status.running if each.trial_id == trial_id), None)
+    running = next((active for active in status.running if active.trial_id == trial_id), None)
     pin = None if running else manifest.results.get(trial_id)
     result = store.trial(trial_id).result(pin) if pin else None
     faults = [f"Its result is missing or damaged: {IF_MISSING}."] if pin and not result else []
-    curves, scores = (_attachment(result, each, faults) for each in ("curves.json", "scores.json"))
+    curves, scores = (_attachment(result, file, faults) for file in ("curves.json", "scores.json"))
     drawn = charts(list(points(curves)) or logged_points(folder, trial_id))
-    figures = result.summary.spelt(settings.get("domains", ())).metrics if result else {}
+    metrics = result.summary.with_domain_names(settings.get("domains", ())).metrics if result else {}
     waiting = "missing" if pin else "cancelled" if number in status.cancelled else "pending"
     return page(
         "trial",
@@ -71,10 +71,10 @@ def trial(service: TheService, name: str, trial_id: str) -> Response:
         running=running,
         result=result,
         faults=faults,
-        figures=[
-            (each.heading, f"{value:z{each.form}}")
-            for each in metrics_among(figures, cell.metrics)
-            if (value := figures.get(each.name)) is not None
+        metrics=[
+            (metric.heading, f"{value:z{metric.form}}")
+            for metric in metrics_among(metrics, cell.metrics)
+            if (value := metrics.get(metric.name)) is not None
         ],
         charts=drawn[:MOST_CHARTS],
         undrawn=len(drawn[MOST_CHARTS:]),
@@ -83,7 +83,7 @@ def trial(service: TheService, name: str, trial_id: str) -> Response:
         settings={key: printable(show(value)) for key, value in settings.items() if value is not None}
         | {"seed": entry.seed},
         varied=manifest.varied,
-        output=harmless(store.trial(trial_id).output()),
+        output=sanitize(store.trial(trial_id).output()),
     )
 
 
@@ -96,16 +96,16 @@ def _manifest(out: str, name: str, _versions: object) -> tuple[Manifest, dict[st
 def _attachment(result: ResultFile | None, name: Attachment, faults: list[str]) -> dict[str, Any]:
     """Read a result's attachment. A damaged file adds to `faults`, and hides nothing else."""
     try:
-        found: dict[str, Any] = json.loads((result and result.attachment(name)) or "{}")
+        content: dict[str, Any] = json.loads((result and result.attachment(name)) or "{}")
     except InputError as error:
         faults.append(str(error))
         return {}
-    return found
+    return content
 
 
 def _matrix(matrix: list[list[float | None]], domains: list[str] | None) -> Matrix:
     size = len(matrix[-1])
-    names = [printable(each) for each in domains] if domains else [str(n + 1) for n in range(size)]
+    names = [printable(domain) for domain in domains] if domains else [str(n + 1) for n in range(size)]
     stride = math.ceil(size / MOST_STAGES)
     kept = sorted({*range(0, size, stride), size - 1})
     stages = [(names[n], matrix[n]) for n in kept] if len(matrix) == size else [("all", matrix[-1])]

@@ -8,7 +8,7 @@ from pydantic import Field
 from seqml.config.fields import Settings, choices, validate
 from seqml.config.keys import flatten
 from seqml.errors import InputError
-from tune.records.metrics import BUILT_IN, Stated, metric
+from tune.records.metrics import BUILT_IN, Stated, get_metric
 from tune.spec.origin import at
 
 MAX_PRIMARY = 100
@@ -64,9 +64,9 @@ def read_margin(section: Any) -> float | dict[str, float]:
 
 
 def _metric(name: Any, where: str) -> str:
-    if not isinstance(name, str) or metric(name).name != name:
+    if not isinstance(name, str) or get_metric(name).name != name:
         raise no_such_metric(str(name), where)
-    if metric(name).cost:
+    if get_metric(name).cost:
         raise InputError(f"{where}: {name} is a count, which tables show and never test")
     return name
 

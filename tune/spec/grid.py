@@ -30,7 +30,7 @@ class Permutations(Settings):
         return min(math.factorial(len(self.permutations)) // alike, MOST_ORDERS)
 
     @model_validator(mode="after")
-    def _has_so_many(self) -> Self:
+    def _check_sample(self) -> Self:
         if (self.sample or 0) > self.possible:
             raise ValueError(f"sample must be a whole number from 1 to {self.possible:,} (every order)")
         return self

@@ -17,10 +17,10 @@ LISTS = ("domains", "unseen", "augment", "backbone.widths")
 _NUMBER = r"\s*(-?(?:\d{1,15}\.?\d{0,20}|\.\d{1,20})(?:[eE][-+]?\d{1,2})?)\s*"
 
 
-def several(text: str) -> list[Any] | None:
+def parse_values(text: str) -> list[Any] | None:
     """Return the values of `a,b`, `choice(a,b)` or `range(1,9,2)`, or None if the text is none of them."""
-    if found := re.fullmatch(rf"range\({_NUMBER}(?:,{_NUMBER})?(?:,{_NUMBER})?\)", text):
-        return _range([number for number in found.groups() if number])
+    if match := re.fullmatch(rf"range\({_NUMBER}(?:,{_NUMBER})?(?:,{_NUMBER})?\)", text):
+        return _range([number for number in match.groups() if number])
     choice = re.fullmatch(r"choice\((.*)\)", text)
     if not choice and ("," not in text or re.match(r"\w+\(", text) or re.search(r"\d,0\d", text)):
         return None  # 0,01 and 10,000 are each meant as one number
@@ -41,7 +41,7 @@ def _range(numbers: list[str]) -> list[Any] | None:
     return [kind(start + index * step) for index in range(length)]
 
 
-def written(value: Any) -> str:
+def inline_yaml(value: Any) -> str:
     """Format a value as YAML on one line."""
     return re.sub(r'"((?!true|false|null)[a-z][\w./-]*)"', r"\1", json.dumps(value, ensure_ascii=False))
 
@@ -52,10 +52,12 @@ def advice(key: str, value: Any) -> str:
         return ""
     if "${" in value:
         return "There is no ${...} interpolation. Write the value, or repeat one with a YAML anchor."
-    if found := re.fullmatch(rf"(tag\(log,\s*)?interval\({_NUMBER},{_NUMBER}\)(?(1)\))", value):
-        span = f"{{low: {found[2]}, high: {found[3]}{', log: true' if found[1] else ''}}}"
+    if match := re.fullmatch(rf"(tag\(log,\s*)?interval\({_NUMBER},{_NUMBER}\)(?(1)\))", value):
+        span = f"{{low: {match[2]}, high: {match[3]}{', log: true' if match[1] else ''}}}"
         return f"A range is searched. Give `seqml sweep` the override 'search.space.{key}={span}'."
-    if re.match(r"(range|choice|interval|glob|sort|shuffle|tag|int|float)\(", value) and not several(value):
+    if re.match(r"(range|choice|interval|glob|sort|shuffle|tag|int|float)\(", value) and not parse_values(
+        value
+    ):
         return f"List the values, as in [1, 2]. A range(START,STOP,STEP) must hold 1 to {MAX_RANGE:,}."
     if re.fullmatch(r"\d+,0\d+", value):
         return "Write a number without a comma, as in 0.01 or 10000."

@@ -58,11 +58,11 @@ class Origin:
         name = ".".join(place)
         line, override = self._line(place), None
         for edited, argument in self.overrides.items():
-            own = ".".join(edited)
+            edited_name = ".".join(edited)
             # A part's options merge by key, so its name does not replace them.
-            if name == own or (name.startswith(f"{own}.") and edited[-1] not in PARTS):
+            if name == edited_name or (name.startswith(f"{edited_name}.") and edited[-1] not in PARTS):
                 line, override = None, argument
-            elif own.startswith(f"{name}.") and place[-1] not in PARTS:
+            elif edited_name.startswith(f"{name}.") and place[-1] not in PARTS:
                 override = argument
         file = self.name.lower() if self.name == UNNAMED else self.name
         notes = [f"In {file}, line {line}"] if line else []
@@ -76,14 +76,14 @@ class Origin:
             return None
         *section, key = place
         spellings = (f"{key}.name", f"learner.{key}")
-        found = (_find(self.root, ".".join([*section, each])) for each in spellings)
-        return next((line for left, line in found if not left), _find(self.root, ".".join(place))[1])
+        matches = (_find(self.root, ".".join([*section, spelling])) for spelling in spellings)
+        return next((line for left, line in matches if not left), _find(self.root, ".".join(place))[1])
 
 
 def _find(node: Node | None, name: str, line: int | None = None) -> tuple[int, int | None]:
     """Return how much of a dotted name the file lacks, and the line of the last key of it that it has."""
-    found = [(len(name), line)]
+    matches = [(len(name), line)]
     for key, value in node.value if isinstance(node, MappingNode) else ():
         if name and f"{name}.".startswith(f"{key.value}."):
-            found.append(_find(value, name[len(key.value) + 1 :], key.start_mark.line + 1))
-    return min(reversed(found), key=lambda each: each[0])  # a mapping's own keys follow the merged ones
+            matches.append(_find(value, name[len(key.value) + 1 :], key.start_mark.line + 1))
+    return min(reversed(matches), key=lambda match: match[0])  # a mapping's own keys follow the merged ones

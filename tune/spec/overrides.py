@@ -7,7 +7,7 @@ from seqml.config.fields import choices
 from seqml.config.keys import DATA, INNER_LOOP, PARTS, dotted, flatten
 from seqml.errors import InputError
 from seqml.protocols.resolving import BUILT_IN_KEYS
-from tune.spec.hydra import LISTS, several
+from tune.spec.hydra import LISTS, parse_values
 from tune.spec.origin import Place
 from tune.spec.space import Range
 from tune.spec.yaml_text import parse
@@ -51,7 +51,7 @@ def _value(key: str, text: str) -> Any:
 
 def read_edit(document: dict[str, Any], key: str, text: str) -> tuple[Place, Any]:
     """Return the place that an override sets, and its value. Several values for a setting make it an axis."""
-    values = several(text)
+    values = parse_values(text)
     if key == "seed":
         return ("seeds",), None if text == "null" else values or [_value(key, text)]
     place = _locate(document, key)
@@ -122,7 +122,9 @@ def _locate(document: dict[str, Any], key: str) -> Place:
 def _has_own_protocol(document: dict[str, Any]) -> bool:
     """Return whether it names a user's protocol, whose keys only the plan knows."""
     bodies = [document.get("trial", {}), document, *document.get("variants", {}).values()]
-    return any(":" in str(each.get("protocol")) for body in bodies for each in (body, body.get("grid", {})))
+    return any(
+        ":" in str(section.get("protocol")) for body in bodies for section in (body, body.get("grid", {}))
+    )
 
 
 def _within(section: str, key: str) -> Place:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, JsonValue, SkipValidation
 from seqml.config.fields import Distinct, Settings, choices, validate
 from seqml.errors import InputError
 from seqml.protocols.resolving import BUILT_IN_KEYS
-from tune.records.metrics import BUILT_IN, is_fit_detail, metric, signed
+from tune.records.metrics import BUILT_IN, get_metric, is_fit_detail, parse_objective
 from tune.records.wording import count
 from tune.spec.halving import Halving, read_halving
 from tune.spec.space import Space, describe, read_dimension, size
@@ -17,11 +17,11 @@ from tune.spec.space import Space, describe, read_dimension, size
 MAX_TRIALS = 100_000
 OBJECTIVES = ("val_acc", "val_bwt", "val_learning_acc", "val_tau")
 """The order of their columns. Those of other objectives follow."""
-NO_FIGURES = {
+RESERVED_NAMES = {
     *("cell", "point", "variant", "status", "n", "pareto", "chosen", "notes", "seconds"),
     *BUILT_IN_KEYS,
 }
-"""No method's own figure has one of these names, which are the tables'."""
+"""No method's own metric has one of these names, which are the tables'."""
 DEFAULT_TRIALS = 20
 TPE_STARTUP = 10
 """TPE draws at random until it has this many scores."""
@@ -34,7 +34,7 @@ SearcherName = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
 
 
 def objective_choices(name: str) -> str:
-    known = [each.objective for each in BUILT_IN.values()]
+    known = [metric.objective for metric in BUILT_IN.values()]
     return f"{choices(name, [*known, 'val_acc.DOMAIN'])} A figure of your own needs a method with metrics()."
 
 
@@ -47,8 +47,10 @@ def _objectives(value: Any) -> list[Any]:
     for objective in objectives:
         if not isinstance(objective, str):
             raise ValueError(f"there is no such objective. {objective_choices(str(objective))}")
-        name, sign = signed(objective)
-        if metric(name).own and (name in NO_FIGURES or is_fit_detail(name) or not re.fullmatch(r"\w+", name)):
+        name, sign = parse_objective(objective)
+        if get_metric(name).undirected and (
+            name in RESERVED_NAMES or is_fit_detail(name) or not re.fullmatch(r"\w+", name)
+        ):
             raise ValueError(f"there is no such objective. {objective_choices(name)}")
         if sign < 0 and name in objectives:
             raise ValueError(f"lists both {name} and {objective}")

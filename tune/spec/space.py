@@ -40,7 +40,7 @@ class Range(Settings):
     whole: ClassVar[bool] = False
 
     @model_validator(mode="after")
-    def _leads_from_low_to_high(self) -> Self:
+    def _check_ends(self) -> Self:
         if self.low >= self.high:
             raise ValueError(f"low ({show(self.low)}) must be below high ({show(self.high)})")
         if self.log and self.low <= 0:
@@ -93,7 +93,7 @@ def corners(dimension: Dimension) -> list[Any]:
 
 def size(space: Space) -> int | None:
     """Return how many points there are, or None if some key is continuous."""
-    if any(isinstance(each, Range) and not each.step for each in space.values()):
+    if any(isinstance(dimension, Range) and not dimension.step for dimension in space.values()):
         return None
     return math.prod(map(_length, space.values()))
 
@@ -116,7 +116,7 @@ def walk(space: Space) -> Iterator[Values]:
 def describe(space: Space) -> dict[str, Any]:
     """Return the space as JSON values, from which `restore` makes it again."""
     return {
-        key: dict(each, whole=each.whole) if isinstance(each, Range) else each for key, each in space.items()
+        key: dict(axis, whole=axis.whole) if isinstance(axis, Range) else axis for key, axis in space.items()
     }
 
 
@@ -124,7 +124,7 @@ def restore(described: dict[str, Any]) -> Space:
     def span(whole: bool, **fields: Any) -> Range:
         return (WholeRange if whole else Range)(**fields)
 
-    return {key: span(**each) if isinstance(each, dict) else each for key, each in described.items()}
+    return {key: span(**axis) if isinstance(axis, dict) else axis for key, axis in described.items()}
 
 
 def read_dimension(key: str, given: Any, where: str) -> Dimension:

@@ -144,7 +144,7 @@ def read_sweep(
             document = _tidy(document)
         except InputError as error:
             raise SweepError(f"{error}\nIn the override: {argument}", override=argument) from None
-        origin.overrides.update({(*place[:-1], each): argument for each in flatten({place[-1]: value})})
+        origin.overrides.update({(*place[:-1], leaf): argument for leaf in flatten({place[-1]: value})})
         if value is not None and place[0] in ("trial", "grid", "variants", "search"):
             overridden.append(place)
     written = document.pop("name", default_name)
@@ -165,7 +165,7 @@ def _checked(
     for title, body in bodies.items():
         with at(*(() if title is None else ("variants", title))):
             variants.append(_variant(title, body, search, seeds))
-    if "search" in document and not any(each.search and each.search.space for each in variants):
+    if "search" in document and not any(variant.search and variant.search.space for variant in variants):
         raise InputError("search needs a `space`: the settings to search, and their values")
     return SweepFile(
         name=name,
@@ -200,7 +200,7 @@ def _tidy(document: Any) -> dict[str, Any]:
 
 def _unknown(key: str, document: dict[str, Any]) -> InputError:
     if key in (advice := section_advice(document)):
-        lines = (f"  {each}: {what}" for each, what in advice.items())
+        lines = (f"  {name}: {what}" for name, what in advice.items())
         return InputError("\n".join(["The sweep file has keys of W&B or Hydra.", *lines]))
     return InputError(
         f"The sweep file has an unknown key {key!r}. {choices(key, SECTIONS)} "
@@ -248,15 +248,15 @@ def _variant(name: str | None, body: dict[str, Any], shared: dict[str, Any], see
         raise InputError(f"A variant's name must be one line of visible text, not {name!r}")
     settings = dict(body)
     grid = read_grid(settings.pop("grid", {}), "variants", str(name), "grid")
-    own = read_search(settings.pop("search", {}), f"variants.{name}.search")
+    local = read_search(settings.pop("search", {}), f"variants.{name}.search")
     scaled = [key for key, value in settings.items() if isinstance(value, dict) and list(value) == ["times"]]
     factors = {key: validate(_Factor, settings.pop(key), f"variants.{name}.{key}.").times for key in scaled}
     places: dict[str, Place] = {}
-    for section, place in ((shared, ("search",)), (own, ("variants", str(name), "search"))):
+    for section, place in ((shared, ("search",)), (local, ("variants", str(name), "search"))):
         places |= {f"search.{key}": (*place, key) for key in section if key != "space"}
         places |= {key: (*place, "space", key) for key in section.get("space", {})}
-    search = Search(**shared | own | {"space": shared.get("space", {}) | own.get("space", {})})
-    if own and not search.space:
+    search = Search(**shared | local | {"space": shared.get("space", {}) | local.get("space", {})})
+    if local and not search.space:
         raise InputError(f"variants.{name}.search needs a `space`: the settings to search, and their values")
     if search.sampler == "nsga2" and search.batch < 2:
         with at(*places["search.batch"]):

@@ -19,12 +19,14 @@ def translate(document: dict[str, Any]) -> None:
     """Rewrite the grids and search spaces of a document whose settings are flat."""
     variants = document.get("variants", {})
     fixed = [document.get("trial", {}), *variants.values()]
-    bodies: dict[Place, Any] = {(): document, **{("variants", name): own for name, own in variants.items()}}
+    bodies: dict[Place, Any] = {(): document, **{("variants", name): body for name, body in variants.items()}}
     sections = {(*place, "grid"): body.get("grid", {}) for place, body in bodies.items()}
     for place, body in bodies.items():
         sections[*place, "search", "space"] = body.get("search", {}).get("space", {})
     # A user's own method may have an option that is called `values`.
-    free = [p for p in PARTS if not any(":" in str(each.get(p)) for each in [*fixed, *sections.values()])]
+    free = [
+        p for p in PARTS if not any(":" in str(section.get(p)) for section in [*fixed, *sections.values()])
+    ]
     for place, axes in sections.items():
         for key, given in list(axes.items()):
             del axes[key]  # each goes back in its turn, since the order of axes is that of the cells

@@ -26,6 +26,6 @@ def cancel_cell(folder: SweepFolder, cell: int) -> None:
         log.write(f"{cell}\n")
 
 
-def take_up_cells(folder: SweepFolder) -> None:
+def resume_cells(folder: SweepFolder) -> None:
     with files.writing(folder.path):
         (folder.path / CANCELLED).unlink(missing_ok=True)

@@ -39,7 +39,7 @@ def collect(store: Store, *, remove: bool, waiting: Callable[[], None]) -> Garba
     entries = (entry for top in TOP for entry in inventory(store, top))
     if not remove:
         return _garbage(store, Needs(store), entries)
-    with _alone(store, waiting):
+    with _exclusive_lock(store, waiting):
         garbage = _garbage(store, Needs(store), entries)
         _remove(store, garbage.entries)
     return garbage
@@ -50,14 +50,17 @@ def collect_stages(store: Store, pins: dict[str, str]) -> None:
     if not any(store.root.glob("stages/*/*")):
         return
     results = filter(None, (store.trial(trial_id).result(pin) for trial_id, pin in pins.items()))
-    own = {key for file in results for key in Keys.of(store, file).stages}
-    lines = {key.rpartition("/")[0] for key in own}
+    keys = {key for file in results for key in Keys.of(store, file).stages}
+    folders = {key.rpartition("/")[0] for key in keys}
     entries = [
-        each for line in lines for each in inventory(store, line) if each.key in own or each.key == line
+        entry
+        for folder in folders
+        for entry in inventory(store, folder)
+        if entry.key in keys or entry.key == folder
     ]
-    if any(each.kind == "stages" for each in entries) and not (store.root / "stages").is_symlink():
-        with _alone(store, lambda: None):
-            _remove(store, _garbage(store, Needs(store, own), entries).entries)
+    if any(entry.kind == "stages" for entry in entries) and not (store.root / "stages").is_symlink():
+        with _exclusive_lock(store, lambda: None):
+            _remove(store, _garbage(store, Needs(store, keys), entries).entries)
 
 
 def forget(version: Version, waiting: Callable[[], None]) -> Path:
@@ -72,7 +75,7 @@ def forget(version: Version, waiting: Callable[[], None]) -> Path:
 
 
 @contextmanager
-def _alone(store: Store, waiting: Callable[[], None]) -> Iterator[None]:
+def _exclusive_lock(store: Store, waiting: Callable[[], None]) -> Iterator[None]:
     """Lock the store, so that no sweep begins or reserves anything meanwhile."""
     with store_lock(store, exclusive=True, waiting=waiting):
         refuse_unreserved_sweeps(store.root)

@@ -10,11 +10,11 @@ from tune.records.results import IF_MISSING
 from tune.storage import files
 from tune.storage.cancelled import CANCELLED
 from tune.storage.inventory import TOP, inventory, listing
+from tune.storage.launch_paths import LaunchPaths
 from tune.storage.needs import Keys
 from tune.storage.result_file import RESULT, WEIGHTS, ResultFile
 from tune.storage.store import Store
 from tune.storage.versions import Version
-from tune.storage.whereabouts import Whereabouts
 
 UNFINISHED = "unfinished-export"
 """The new store is built in this folder, and its sweep is the last to move out."""
@@ -23,7 +23,7 @@ UNFINISHED = "unfinished-export"
 def export(version: Version, target: Path) -> None:
     manifest = version.manifest()
     work = target / UNFINISHED
-    if any(each.name != UNFINISHED for each in listing(target)) or work.is_symlink():
+    if any(entry.name != UNFINISHED for entry in listing(target)) or work.is_symlink():
         raise InputError(f"{target} is not empty. Export to a new folder.")
     if (lock := files.try_lock(work)) is None:
         raise InputError(f"Another export is writing to {target}.")
@@ -46,9 +46,13 @@ def _fill(new: Store, version: Version, manifest: Manifest) -> None:
     for name in ("sweep.yaml", CANCELLED):
         if content := files.read_bytes(version.folder.path / name):
             _put(folder.path / name, content)
-    where = Whereabouts.read(version.folder)
-    keys = {f"methods/{digest}" for digest in (where.code if where else ())}
-    pins = {each: manifest.results[each] for each in manifest.trial_ids() if each in manifest.results}
+    paths = LaunchPaths.read(version.folder)
+    keys = {f"methods/{digest}" for digest in (paths.code if paths else ())}
+    pins = {
+        trial_id: manifest.results[trial_id]
+        for trial_id in manifest.trial_ids()
+        if trial_id in manifest.results
+    }
     for trial_id, pin in pins.items():
         keys.update(
             Keys.of(store, _copy_result(store, new, trial_id, pin, manifest.keep)).kept(manifest.keep)

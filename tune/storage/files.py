@@ -121,7 +121,7 @@ def read(path: Path) -> dict[str, Any] | None:
     return record
 
 
-def seal(header: dict[str, Any], *body: Bytes) -> list[Bytes]:
+def encode_binary(header: dict[str, Any], *body: Bytes) -> list[Bytes]:
     """Return the pieces of a file: a line of JSON, the body, and the SHA-256 of both."""
     pieces, checksum = [encode(header), *body], hashlib.sha256()
     for piece in pieces:
@@ -129,11 +129,11 @@ def seal(header: dict[str, Any], *body: Bytes) -> list[Bytes]:
     return [*pieces, checksum.digest()]
 
 
-def unseal(path: Path) -> tuple[dict[str, Any], memoryview]:
+def read_binary(path: Path) -> tuple[dict[str, Any], memoryview]:
     """Return what `encode_binary` was given for this file. A ValueError or an OSError says why not."""
-    sealed = read_mapped(path)
-    content = sealed[:-_DIGEST_BYTES]
-    if hashlib.sha256(content).digest() != sealed[-_DIGEST_BYTES:]:
+    whole = read_mapped(path)
+    content = whole[:-_DIGEST_BYTES]
+    if hashlib.sha256(content).digest() != whole[-_DIGEST_BYTES:]:
         raise ValueError("it is damaged")
     line = bytes(content[:_LONGEST_HEADER]).partition(b"\n")[0]
     header, body = json.loads(line), content[len(line) + 1 :]

@@ -16,7 +16,7 @@ REMOVED = "sweeps/.removed"
 _HASH = "[0-9a-f]{16}"
 _TRIAL = f"trials/{_HASH}"
 _RESULT = rf"{_TRIAL}(?:/superseded/\d+)?"
-_LINE = "stages/[0-9a-f]+"
+_STAGE_FOLDER = "stages/[0-9a-f]+"
 _REMOVED = re.escape(REMOVED)
 _OF_A_SWEEP = (
     *map(re.escape, DERIVED),
@@ -35,14 +35,14 @@ _KINDS = [
         ("leftovers", rf"({_TRIAL}/\.incoming)/.+", ""),
         ("leftovers", rf"({_TRIAL}/\.checkpoint)", ""),
         ("leftovers", r"(.+/\.[^/]+\.[0-9a-f]{32})", ""),
-        ("stages", rf"({_LINE}/\d+(?:-[0-9a-f]+){{1,2}})(?:\.json)?", ""),
+        ("stages", rf"({_STAGE_FOLDER}/\d+(?:-[0-9a-f]+){{1,2}})(?:\.json)?", ""),
         ("code copies", rf"(methods/{_HASH})/.+\.pyc?", ""),
         ("files", f"(files/{_HASH})/.+", ""),
         ("removed sweeps", rf"({_REMOVED}/\d+/[^/]+)(?:/history/\d+)?/(?:{'|'.join(_OF_A_SWEEP)})", ""),
     )
 ]
 _FOLDERS = re.compile(
-    rf"{'|'.join(TOP)}|{_TRIAL}(/superseded(/\d+)?|/\.incoming(/superseded)?)?|{_LINE}"
+    rf"{'|'.join(TOP)}|{_TRIAL}(/superseded(/\d+)?|/\.incoming(/superseded)?)?|{_STAGE_FOLDER}"
     rf"|methods/{_HASH}(/\w+)*|files/{_HASH}(/[^/]+)*"
     rf"|{_REMOVED}(/\d+(/[^/]+(/tensorboard(/[^/]+)?|(/history(/\d+)?)?(/figures)?))?)?"
     r"|sweeps/[^./][^/]*(/history(/\d+)?)?(/figures)?"
@@ -75,14 +75,14 @@ def inventory(store: Store, folder: str) -> Iterator[Entry]:
     if (store.root / folder).is_symlink():
         yield Entry(folder, "link", folder)
         return
-    for each in sorted(listing(f"{store.root}/{folder}"), key=lambda each: each.name not in _FIRST):
-        path = f"{folder}/{each.name}"
-        if not each.is_file(follow_symlinks=False):
+    for entry in sorted(listing(f"{store.root}/{folder}"), key=lambda entry: entry.name not in _FIRST):
+        path = f"{folder}/{entry.name}"
+        if not entry.is_file(follow_symlinks=False):
             yield from inventory(store, path)
             continue
         for kind, pattern, key in _KINDS:
-            if found := pattern.fullmatch(path):
-                yield Entry(path, kind, found[1] + key)
+            if match := pattern.fullmatch(path):
+                yield Entry(path, kind, match[1] + key)
                 break
     yield Entry(folder, "folder", folder)
 

@@ -9,11 +9,11 @@ from typing import Self
 from seqml.errors import InputError
 from tune.storage import files
 from tune.storage.inventory import Entry, listing
+from tune.storage.launch_paths import LaunchPaths
 from tune.storage.reservations import reserved
 from tune.storage.result_file import RESULT, WEIGHTS, ResultFile
 from tune.storage.store import Store
 from tune.storage.sweep_folder import JOURNAL, MANIFEST, Damaged, SweepFolder
-from tune.storage.whereabouts import Whereabouts
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,9 +62,13 @@ class Needs:
             paths = reserved(folder)  # first, since a sweep gives them up once it reports them
             self.reserved.update(paths)
             trials = [path.removeprefix("trials/") for path in paths if path.startswith("trials/")]
-            self._keepers |= dict.fromkeys([*paths, *(key for each in trials for key in self._all(each))], "")
+            self._keepers |= dict.fromkeys(
+                [*paths, *(key for trial in trials for key in self._all(trial))], ""
+            )
             self._keepers |= dict.fromkeys(self._of(name, folder, present=True), "")
-            earlier += [(f"{name}@{n}", own) for n, own in _folders(folder.path / "history") if n.isdecimal()]
+            earlier += [
+                (f"{name}@{n}", version) for n, version in _folders(folder.path / "history") if n.isdecimal()
+            ]
         for name, folder in earlier:
             for key in self._of(name, folder, present=False):
                 self._keepers.setdefault(key, name)
@@ -80,7 +84,7 @@ class Needs:
 
     def _of(self, name: str, folder: SweepFolder, *, present: bool) -> Iterator[str]:
         signs = (MANIFEST, JOURNAL, "trials.csv") if present else (MANIFEST,)
-        if not any((folder.path / each).exists() for each in signs):
+        if not any((folder.path / file).exists() for file in signs):
             return  # it has not begun
         try:
             if not (folder.path / MANIFEST).exists():
@@ -91,24 +95,24 @@ class Needs:
                 f"{folder.path / MANIFEST} is damaged or missing, so what {name!r} reports is not known. "
                 f"{'Run that sweep again, or f' if present else 'F'}orget it with `seqml remove`."
             ) from None
-        where = Whereabouts.read(folder)
-        yield from (f"methods/{digest}" for digest in (where.code if where else ()))
+        paths = LaunchPaths.read(folder)
+        yield from (f"methods/{digest}" for digest in (paths.code if paths else ()))
         for trial_id in {*manifest.trial_ids(), *manifest.results}:
             yield f"trials/{trial_id}/"
             pin = manifest.results.get(trial_id)
-            if pin and self._is_beside_the_point(trial_id):
+            if pin and self._lists_no_wanted_stage(trial_id):
                 continue
-            pinned = [each for each in self._results(trial_id) if each.checksum == pin]
-            yield from (key for each in pinned for key in each.kept(manifest.keep))
-            lost, to_run = pin and not pinned, present and all(each.failed for each in pinned)
+            pinned = [result for result in self._results(trial_id) if result.checksum == pin]
+            yield from (key for result in pinned for key in result.kept(manifest.keep))
+            lost, to_run = pin and not pinned, present and all(result.failed for result in pinned)
             if lost or to_run:  # a damaged result may be repaired, and the next run takes what it finds
                 yield from self._all(trial_id)
 
     def _all(self, trial_id: str) -> list[str]:
-        keys = (key for each in self._results(trial_id) for key in each.kept("stages"))
+        keys = (key for result in self._results(trial_id) for key in result.kept("stages"))
         return [f"trials/{trial_id}", f"trials/{trial_id}/", *keys]
 
-    def _is_beside_the_point(self, trial_id: str) -> bool:
+    def _lists_no_wanted_stage(self, trial_id: str) -> bool:
         folder = self._store.trial(trial_id).path
         if self._stages is None or (folder / "superseded").exists():
             return False
@@ -117,15 +121,15 @@ class Needs:
 
     def _is_unfinished(self, trial_id: str) -> bool:
         resumable = (self._store.trial(trial_id).path / "checkpoint").exists()
-        return resumable or all(each.failed for each in self._results(trial_id))
+        return resumable or all(result.failed for result in self._results(trial_id))
 
 
 def _folders(parent: Path) -> Iterator[tuple[str, SweepFolder]]:
     if parent.is_symlink() and not parent.exists():
         raise InputError(f"{parent} is a link that leads nowhere, so what it reports is not known.")
-    for each in sorted(listing(parent), key=lambda each: (len(each.name), each.name)):
-        if each.is_dir():
-            listing(each)  # refuses one that cannot be read
-            yield each.name, SweepFolder(Path(each))
-        elif each.is_symlink():
-            yield from _folders(Path(each))
+    for entry in sorted(listing(parent), key=lambda entry: (len(entry.name), entry.name)):
+        if entry.is_dir():
+            listing(entry)  # refuses one that cannot be read
+            yield entry.name, SweepFolder(Path(entry))
+        elif entry.is_symlink():
+            yield from _folders(Path(entry))

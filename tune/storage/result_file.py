@@ -23,26 +23,36 @@ SCORES: Final = "scores.json"
 CURVES: Final = "curves.json"
 WEIGHTS: Final = "weights.safetensors"
 LONGEST_ERROR, LONGEST_TRACEBACK = 1000, 20_000
-LARGEST_FIGURE = 1e150
-"""A method's figure beyond this counts as infinite, and so as undefined: its variance would overflow."""
+LARGEST_METRIC = 1e150
+"""A method's metric beyond this counts as infinite, and so as undefined: its variance would overflow."""
 
 Attachment = Literal["scores.json", "curves.json", "weights.safetensors"]
 
 
 def attachments(result: Result) -> dict[Attachment, bytes]:
-    own: dict[Attachment, bytes | None] = {
+    by_name: dict[Attachment, bytes | None] = {
         SCORES: files.encode(result.scores) if result.scores else None,
         CURVES: files.encode(result.curves) if result.curves else None,
         WEIGHTS: result.weights,
     }
-    return {name: content for name, content in own.items() if content is not None}
+    return {name: content for name, content in by_name.items() if content is not None}
 
 
 def contents(result: Result) -> dict[str, bytes]:
     """Return all the result's files. result.json comes last, since it is what says that the rest is there."""
     beside = attachments(result)
-    own = ("trial_id", "status", "config", "seed", "metrics", "seconds", "error", "traceback", "provenance")
-    record: dict[str, Any] = {key: getattr(result, key) for key in own}
+    fields = (
+        "trial_id",
+        "status",
+        "config",
+        "seed",
+        "metrics",
+        "seconds",
+        "error",
+        "traceback",
+        "provenance",
+    )
+    record: dict[str, Any] = {key: getattr(result, key) for key in fields}
     record |= {
         "sizes": {name: len(content) for name, content in beside.items()},
         "sha256": {name: files.digest(name, content) for name, content in beside.items()},
@@ -94,7 +104,7 @@ class ResultFile(BaseModel, strict=True):
             self.trial_id,
             self.status,
             self.checksum,
-            _figures(self.metrics),
+            _bounded_metrics(self.metrics),
             self.seconds,
             self.error,
             Origin.of(self.provenance),
@@ -114,9 +124,9 @@ class ResultFile(BaseModel, strict=True):
         """
         written = None if thorough else _status(self.folder, RESULT)
         for name, size in self.sizes.items():
-            if (found := _status(self.folder, name)) is None:
+            if (stat := _status(self.folder, name)) is None:
                 continue
-            if written and found.st_size == size and found.st_mtime_ns <= written.st_mtime_ns:
+            if written and stat.st_size == size and stat.st_mtime_ns <= written.st_mtime_ns:
                 continue
             if (content := files.view(self.folder / name)) is not None and not self._is(name, content):
                 return name
@@ -141,8 +151,8 @@ def _name(text: str) -> str:
     return sys.intern(valid_utf8(text))
 
 
-def _figures(metrics: Mapping[str, float | None]) -> dict[str, float | None]:
-    return {_name(k): None if v and abs(v) > LARGEST_FIGURE else v for k, v in metrics.items()}
+def _bounded_metrics(metrics: Mapping[str, float | None]) -> dict[str, float | None]:
+    return {_name(k): None if v and abs(v) > LARGEST_METRIC else v for k, v in metrics.items()}
 
 
 def _status(folder: Path, name: str) -> os.stat_result | None:

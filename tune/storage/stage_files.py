@@ -14,7 +14,7 @@ from seqml.protocols.staged import Datasets, ProtocolConfig
 from seqml.runtime.stages import Place, SavedStage, places, score_keys
 from seqml.runtime.state import Bytes, State
 from tune.storage import files
-from tune.storage.migrations.stages import older_lines, older_stages
+from tune.storage.migrations.stages import older_folders, older_stages
 from tune.storage.store import Store
 
 NAME = re.compile(r"([0-9]+)-([0-9a-f]+)-([0-9a-f]+)")
@@ -32,26 +32,29 @@ class StageFiles:
 
     def listed(self, place: Place) -> list[SavedStage]:
         """Return the stages at this place and their beginnings, without their states and scores."""
-        found = []
+        stages = []
         for path in sorted((self._root / place.key).glob("*")):
             if (name := NAME.fullmatch(path.name)) and int(name[1]) <= place.steps:
                 header = files.header(path)
                 if self._fresh in (None, header.get("fresh")):
-                    found.append(
+                    stages.append(
                         SavedStage(Place(place.key, int(name[1])), name[2], name[3], header.get("parent"))
                     )
-        return found
+        return stages
 
-    def chains(self, own: Iterable[Place], damaged: Collection[str] = ()) -> list[list[SavedStage]]:
+    def chains(self, wanted: Iterable[Place], damaged: Collection[str] = ()) -> list[list[SavedStage]]:
         """Return for each set-up the longest chain of stages of which each went on from the one before."""
         longest: dict[str, list[SavedStage]] = {}
         ending_in: dict[str | None, list[SavedStage]] = {None: []}
-        for place in own:
+        for place in wanted:
             usable = [
-                each for each in self.listed(place) if each.parent in ending_in and each.name not in damaged
+                stage
+                for stage in self.listed(place)
+                if stage.parent in ending_in and stage.name not in damaged
             ]
             chains = [
-                [*ending_in[each.parent], each] for each in sorted(usable, key=lambda each: each.place.steps)
+                [*ending_in[stage.parent], stage]
+                for stage in sorted(usable, key=lambda stage: stage.place.steps)
             ]
             longest |= {chain[-1].setup: chain for chain in chains}
             ending_in = {chain[-1].name: chain for chain in chains if chain[-1].place == place}
@@ -68,16 +71,16 @@ class StageFiles:
         self, config: ProtocolConfig, seed: int, datasets: Datasets, beyond: Iterable[SavedStage] = ()
     ) -> list[SavedStage]:
         """Return an older store's stages that go beyond these, the longest first and without their states."""
-        if self._fresh or not (lines := older_lines(self._root, config, seed, datasets)):
+        if self._fresh or not (folders := older_folders(self._root, config, seed, datasets)):
             return []
-        own, reached = places(config, seed, datasets), dict(sorted(saved.place for saved in beyond))
-        found = [
+        by_stage, reached = places(config, seed, datasets), dict(sorted(saved.place for saved in beyond))
+        stages = [
             saved
-            for stage, line in lines.items()
-            for saved in older_stages(self._root / line, own[stage], config)
+            for stage, folder in folders.items()
+            for saved in older_stages(self._root / folder, by_stage[stage], config)
             if saved.place.steps > reached.get(saved.place.key, -1)
         ]
-        return sorted(found, key=lambda saved: -saved.place.steps)
+        return sorted(stages, key=lambda saved: -saved.place.steps)
 
     def _with_states(self, older: Iterable[SavedStage]) -> Iterator[SavedStage]:
         """Read the first that is whole for each key and set-up."""
@@ -91,7 +94,7 @@ class StageFiles:
     def folders(self, config: ProtocolConfig, seed: int, datasets: Datasets) -> list[str]:
         """Return the names of those in which a trial's stages lie, or will."""
         keys = [place.key for place in places(config, seed, datasets).values()]
-        return [*keys, *older_lines(self._root, config, seed, datasets).values()]
+        return [*keys, *older_folders(self._root, config, seed, datasets).values()]
 
     def _whole_chains(self, config: ProtocolConfig, seed: int, datasets: Datasets) -> list[SavedStage]:
         stages, damaged = places(config, seed, datasets), set[str]()
@@ -128,7 +131,7 @@ class StageFiles:
 
     def _body(self, saved: SavedStage) -> memoryview:
         with suppress(OSError, ValueError):
-            header, body = files.unseal(self._root / saved.name)
+            header, body = files.read_binary(self._root / saved.name)
             if header.get("stage") == saved.name:
                 return body
         raise _Damaged(saved.name)
@@ -154,7 +157,7 @@ class StageFiles:
                     "parent": saved.parent,
                     "fresh": self._fresh,
                 }
-                files.write(path, *files.seal(header, *saved.state.pieces()), durable=False)
+                files.write(path, *files.encode_binary(header, *saved.state.pieces()), durable=False)
             if saved.scores:
                 record = files.encode_checked({"scores": self.scores(saved) | dict(saved.scores)})
                 files.write(self._root / f"{saved.name}.json", record, durable=False)

@@ -44,8 +44,8 @@ class Store:
     def attachment(self, result: StoredResult, name: Attachment) -> dict[str, Any]:
         """Return the result's scores.json or curves.json, or nothing if the store lacks it."""
         file = self.trial(result.trial_id).result(result.checksum)
-        found: dict[str, Any] = json.loads((file and file.attachment(name)) or "{}")
-        return found
+        content: dict[str, Any] = json.loads((file and file.attachment(name)) or "{}")
+        return content
 
     def manifest(self, name: str) -> Manifest:
         """Return the sweep's manifest, with its pins."""

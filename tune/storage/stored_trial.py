@@ -25,14 +25,14 @@ from tune.storage.store import Store
 def find(store: Store, given: str) -> ResultFile:
     """Return the latest result of the trial whose id is, or begins with, `given`."""
     check_trial_id(given)
-    found = sorted(path.name for path in store.trials.glob(f"{given}*") if any(path.rglob("result.json")))
-    if not found:
+    ids = sorted(path.name for path in store.trials.glob(f"{given}*") if any(path.rglob("result.json")))
+    if not ids:
         raise InputError(f"There is no result of a trial {given} in {store.trials}.")
-    if len(found) > 1:
-        raise InputError(f"{given} begins the ids of {count(len(found), 'trial')}: {', '.join(found[:5])}")
-    folder = store.trial(found[0])
+    if len(ids) > 1:
+        raise InputError(f"{given} begins the ids of {count(len(ids), 'trial')}: {', '.join(ids[:5])}")
+    folder = store.trial(ids[0])
     if folder.latest_is_unreadable() or (stored := next(folder.results(), None)) is None:
-        raise InputError(f"The result in {store.trials / found[0]} is damaged. Run its sweep again.")
+        raise InputError(f"The result in {store.trials / ids[0]} is damaged. Run its sweep again.")
     return stored
 
 

@@ -22,7 +22,7 @@ from tune.storage.migrations.manifests import migrate_manifest
 MANIFEST = "manifest.json"
 JOURNAL = "pins.log"
 """Pins that the manifest does not have yet. Rewriting that for each trial would be too slow."""
-WHEREABOUTS = "whereabouts.json"
+LAUNCH_PATHS = "whereabouts.json"
 """Where its latest run found its data, files and code."""
 HOLDER = "holder.json"
 
@@ -46,7 +46,7 @@ class SweepFolder:
         path = self.path / MANIFEST
         journal = files.read_bytes(self.path / JOURNAL) or b""  # first, since it goes once it is in the other
         if not path.exists():
-            names = sorted(found.parent.name for found in self.path.parent.glob(f"*/{MANIFEST}"))
+            names = sorted(file.parent.name for file in self.path.parent.glob(f"*/{MANIFEST}"))
             raise InputError(
                 f"There is no sweep {self.path.name!r} in {self.path.parent}. "
                 f"{choices(self.path.name, names)}"

@@ -10,7 +10,7 @@ from filelock import BaseFileLock
 
 from seqml.memory_map import read_mapped
 from seqml.runtime.result import Checkpoint, Result
-from tune.records.excerpt import Excerpt, harmless
+from tune.records.excerpt import Excerpt, sanitize
 from tune.records.results import IF_MISSING, StoredResult
 from tune.storage import files
 from tune.storage.migrations.checkpoints import migrate_checkpoint
@@ -65,7 +65,7 @@ class TrialFolder:
         give an older checkpoint its revisions.
         """
         try:
-            header, state = files.unseal(self.path / CHECKPOINT)
+            header, state = files.read_binary(self.path / CHECKPOINT)
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -83,7 +83,7 @@ class TrialFolder:
         with files.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
-                files.write_in_place(self.path / NEXT_CHECKPOINT, *files.seal(header, state))
+                files.write_in_place(self.path / NEXT_CHECKPOINT, *files.encode_binary(header, state))
                 with suppress(FileNotFoundError):
                     (self.path / NEXT_CHECKPOINT).replace(self.path / CHECKPOINT)
             finally:
@@ -103,7 +103,7 @@ class TrialFolder:
         kept = Excerpt.parse(text := self.output())
         if text and new_attempt:
             kept = kept.plus(("" if text.endswith("\n") else "\n") + "[another attempt]\n")
-        kept = kept.plus(harmless(new.head)).plus(harmless(new.tail), new.skipped)
+        kept = kept.plus(sanitize(new.head)).plus(sanitize(new.tail), new.skipped)
         with self._incoming() as incoming:
             files.write(incoming / OUTPUT, str(kept).encode())
             (incoming / OUTPUT).replace(self.path / OUTPUT)

@@ -22,8 +22,8 @@ class Version:
 
     @property
     def folder(self) -> SweepFolder:
-        own = self.store.sweep(self.sweep)
-        return own if self.number is None else SweepFolder(own.path / "history" / str(self.number))
+        present = self.store.sweep(self.sweep)
+        return present if self.number is None else SweepFolder(present.path / "history" / str(self.number))
 
     def manifest(self) -> Manifest:
         try:
@@ -46,7 +46,7 @@ def find_version(store: Store, name: str) -> Version:
     sweep, at, number = name.rpartition("@") if isinstance(name, str) else ("", "", "")
     if not at or name in (names := store.names()) or sweep not in names:
         return Version(store, name)
-    earlier = {str(each.number): each for each in versions(store, sweep)[:-1]}
+    earlier = {str(version.number): version for version in versions(store, sweep)[:-1]}
     if number not in earlier:
         known = f"Its latest earlier one is {[*earlier.values()][-1].name}" if earlier else "It never changed"
         raise InputError(

@@ -8,7 +8,7 @@ import pytest
 import tune
 from tests.tune.sweeps import DOMAINS, TASKS, scoring, scripted, sweep_of
 from tune.analysis.cell_results import CellResults
-from tune.analysis.published import beside, reasons_in, reasons_text
+from tune.analysis.published import published_columns, reasons_in, reasons_text
 from tune.planning.cells import expand
 from tune.spec.sweep_file import open_sweep
 
@@ -146,7 +146,8 @@ def test_a_table_that_the_sweep_lacks_is_a_message(cli, flags):
 def published(preset, *overrides):
     cells = expand(open_sweep(preset, overrides))[0]
     return [
-        beside(CellResults(0, [], [], cell.config.flat(), [], ordered=cell.config.ordered)) for cell in cells
+        published_columns(CellResults(0, [], [], cell.config.flat(), [], ordered=cell.config.ordered))
+        for cell in cells
     ]
 
 

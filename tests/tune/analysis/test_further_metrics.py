@@ -133,7 +133,10 @@ def test_a_shared_result_names_its_domains_as_the_reading_sweep_does(out, runner
 
 def test_a_place_whose_figure_was_not_kept_is_empty():
     result = StoredResult("0", "done", metrics={"acc.a": 7.0}, domains=("a", "a"))
-    assert [result.spelt(["a", "./a"]).metrics[name] for name in ("acc.a", "acc../a")] == [None, 7]
+    assert [result.with_domain_names(["a", "./a"]).metrics[name] for name in ("acc.a", "acc../a")] == [
+        None,
+        7,
+    ]
 
 
 def test_a_figure_too_large_to_average_is_undefined(out, runner):
@@ -168,7 +171,7 @@ def test_costs_are_shown_when_asked_and_never_ranked_or_tested(cli):
     assert not tables.effects["metric"].str.startswith("cost.").any()
     assert "image passes minus" not in cli("table", "s", "--metrics=all", "--format=latex").out
     assert "Effects on ACC" in cli("table", "s", "--metrics=cost.memory,acc", "--effects").out
-    assert "1,234,567" in render(tables._sweep.choosing("all"), [], "")
+    assert "1,234,567" in render(tables._sweep.with_metrics("all"), [], "")
     assert (
         "never test" in cli("sweep", METHODS | {"primary": [{"method": "er", "metric": "cost.memory"}]}).err
     )

@@ -7,7 +7,7 @@ from tests.tune.search.landscapes import LR, hill, search_of
 from tests.tune.sweeps import scripted, sweep_of
 from tune.monitoring.heartbeat import Heartbeat
 from tune.monitoring.status_reader import StatusReader
-from tune.storage.cancelled import cancel_cell, take_up_cells
+from tune.storage.cancelled import cancel_cell, resume_cells
 from tune.storage.store import Store
 
 GRID = {"grid": {"method": ["sequential", "er"]}}
@@ -55,7 +55,7 @@ def test_a_running_trial_is_withdrawn_and_its_lock_released(out, folder, no_repo
         queue.withdraw(dropped)
         assert queue.remaining() == 0
         Store(out).trial(dropped.trial_id).lock().release()
-        take_up_cells(folder)
+        resume_cells(folder)
         assert queue.take() is dropped
         for job in (kept, dropped):
             queue.finished(job, scripted(job))

@@ -12,7 +12,7 @@ from matplotlib.text import Text
 
 import tune
 from tests.tune.sweeps import DOMAINS, TASKS, scripted, sweep_of
-from tune.render.report.figures import drawings, lettering
+from tune.render.report.figures import draw_figures, lettering
 from tune.render.report.figures.style import SETTINGS
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a missing glyph, or a layout that collapsed
@@ -53,7 +53,7 @@ def drawn(out, runner):
     def draw(sweep=None):
         if sweep:
             tune.sweep(sweep)
-        return {each.name: each for each in drawings(tune.load("s")._sweep)}
+        return {each.name: each for each in draw_figures(tune.load("s")._sweep)}
 
     with context(["default", SETTINGS]):
         yield draw
@@ -139,7 +139,7 @@ def test_captions_name_the_cells_that_are_left_out(drawn, runner, out):
 def test_text_is_drawn_in_a_font_that_has_it_or_is_spelt_out():
     """matplotlib's STIX has the first name's letter, which DejaVu Sans lacks. No font has the second's."""
     with context(["default", SETTINGS]):
-        sheet = lettering.Sheet(3, 1)
+        sheet = lettering.FittedFigure(3, 1)
         text = sheet.text(0.1, 0.5, sheet.fit("a=\u210a b=\U00016800 Привет", 3))
         assert text.get_text() == "a=\u210a b=[A] Привет"
         assert sheet.finish() == " [A] is “\U00016800”."
@@ -147,6 +147,6 @@ def test_text_is_drawn_in_a_font_that_has_it_or_is_spelt_out():
 
 
 def test_long_names_stay_distinct():
-    sheet = lettering.Sheet(3, 1)
+    sheet = lettering.FittedFigure(3, 1)
     assert sheet.fit(f"{LONG}1", 1) != sheet.fit(f"{LONG}2", 1)
     assert f"[B] is “{LONG}2”" in sheet.finish()

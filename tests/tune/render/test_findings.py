@@ -56,7 +56,7 @@ def run(out, runner):
 def page(cli, monkeypatch):
     """Sweeps write their reports, without figures."""
     monkeypatch.setattr("tune.execution.controller.write_report", write_report)
-    monkeypatch.setattr("tune.render.report.figures.pictures", lambda sweep: [])
+    monkeypatch.setattr("tune.render.report.figures.saved_figures", lambda sweep: [])
     return lambda name="s", out="runs": Page(Path(out, "sweeps", name, "report.html"))
 
 
@@ -204,7 +204,7 @@ def test_a_signal_in_an_extended_sweep_leaves_a_report_unless_it_comes_again(
     cli("sweep", sweep_of(grid={"lr": [0.1]}))
     cli.runner.trial = lambda job: interrupt() if job.config.lr == 0.3 else scripted(job)
     if again:
-        monkeypatch.setattr("tune.render.report.figures.pictures", interrupt)
+        monkeypatch.setattr("tune.render.report.figures.saved_figures", interrupt)
     stopped = cli("sweep", sweep_of(grid={"lr": [0.1, 0.2, 0.3]}))
     assert (stopped.code, "Press Ctrl-C again" in stopped.err) == (128 + number, number == signal.SIGINT)
     assert Path("runs/sweeps/s/report.html").exists() != again

@@ -11,7 +11,7 @@ from rich.cells import cell_len
 import tune
 from tests.tune.service.serving import Browser
 from tests.tune.sweeps import DOMAINS, scripted, sweep_of
-from tune.render.report.figures import Picture
+from tune.render.report.figures import SavedFigure
 from tune.render.report.writing import make_report
 
 TWENTY = ["synthetic-shapes", "synthetic-colours", "synthetic-textures", "synthetic-shapes"] * 5
@@ -73,7 +73,7 @@ def test_the_matrix_of_20_domains(cli, monkeypatch):
 @pytest.mark.skipif(not all(Browser.PROGRAMS), reason="Chromium is not installed")
 def test_the_report_on_a_phone(wide, tmp_path):
     Image.new("RGB", (1120, 500)).save(png := io.BytesIO(), "png")
-    page = make_report(tune.load("s")._sweep, [Picture("a", "A", "", png.getvalue(), b"")])
+    page = make_report(tune.load("s")._sweep, [SavedFigure("a", "A", "", png.getvalue(), b"")])
     (tmp_path / "page.html").write_bytes(page)
     with Browser() as browser:
         metrics = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": True}

@@ -11,9 +11,9 @@ from matplotlib.style import context
 
 import tune
 from tests.tune.sweeps import DOMAINS, TASKS, real, scoring, scripted, stored, sweep_of
-from tune.render.report.figures import drawings
+from tune.render.report.figures import draw_figures
 from tune.render.report.figures import trials as matrices
-from tune.render.report.figures.style import MOST_SERIES, SETTINGS, look
+from tune.render.report.figures.style import MOST_SERIES, SETTINGS, series_style
 from tune.render.report.writing import write_report
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -41,7 +41,7 @@ def reporting(runner, monkeypatch):
 
 def figures():
     with context(SETTINGS):
-        return {each.name: each.figure for each in drawings(tune.load("s")._sweep)}
+        return {each.name: each.figure for each in draw_figures(tune.load("s")._sweep)}
 
 
 def test_a_sweep_ends_with_a_whole_report_that_repeats_it(cli, out, reporting):
@@ -112,7 +112,9 @@ def test_the_block_rates_of_any_number_of_layers(out, runner, layers):
 
 
 def test_series_differ_without_colour():
-    looks = {(own["marker"], own["markerfacecolor"] == "white") for own in map(look, range(MOST_SERIES))}
+    looks = {
+        (own["marker"], own["markerfacecolor"] == "white") for own in map(series_style, range(MOST_SERIES))
+    }
     assert len(looks) == MOST_SERIES >= 12
 
 
@@ -126,7 +128,7 @@ def test_users_text_stays_text(cli, out):
     assert not {"script", "b"} & {tag for tag, _ in page.tags}
     assert all(name in page.text for name in [*names, "<b>s"])
     cli("sweep", sweep_of(variants=variants))
-    drawing = next(drawings(tune.load("s")._sweep))
+    drawing = next(draw_figures(tune.load("s")._sweep))
     drawn = [text.get_text() for text in drawing.figure.legends[0].get_texts()]
     without_a_font = "[A] is “名前”." in drawing.caption
     assert drawn == [name.replace("名前", "[A]") if without_a_font else name for name in names]

@@ -8,7 +8,7 @@ import pytest
 import tune
 from tests.tune.search.landscapes import scored, search_of
 from tests.tune.sweeps import DOMAINS
-from tune.search.samplers import WORST, as_told
+from tune.search.samplers import WORST, optuna_values
 
 RATES = {"lr": [0.3, 0.1, 0.2]}
 
@@ -46,6 +46,8 @@ def test_a_misspelt_figure_is_named(out, examples):
 
 @pytest.mark.parametrize("objective", ["drift", "-drift", "-val_tau"])
 def test_no_score_is_told_as_below_that_of_a_diverged_point(objective):
-    told = [as_told(score, [objective]) for score in (None, [-sys.float_info.max], [-2e3], [0.0], [1e-9])]
+    told = [
+        optuna_values(score, [objective]) for score in (None, [-sys.float_info.max], [-2e3], [0.0], [1e-9])
+    ]
     assert told[0] == [WORST] and all(map(list.__lt__, told, told[1:]))
-    assert as_told([-99.0, 300.0], ["val_bwt", "val_tau"]) == [-99, 300]
+    assert optuna_values([-99.0, 300.0], ["val_bwt", "val_tau"]) == [-99, 300]

@@ -38,7 +38,7 @@ def staged(job, status="done"):
     for path in (Path("runs/stages", name) for name in names):
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            files.write(path, *files.seal({"trial_id": job.trial_id}, b"state"))
+            files.write(path, *files.encode_binary({"trial_id": job.trial_id}, b"state"))
             path.with_suffix(".json").write_bytes(files.encode({}))
     return scripted(job, status=status, stages=names)
 

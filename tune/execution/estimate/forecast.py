@@ -32,7 +32,7 @@ class Forecast:
         self._trained: defaultdict[str, set[int]] = defaultdict(set)
         self._scored: set[tuple[Place, str | None]] = set()
         self._stage_bytes: dict[Place, int] = {}
-        self._askers: Counter[str] = Counter()
+        self._requesters: Counter[str] = Counter()
         left, self.saved = list[float](), 0.0
         for shape, timing in timings.items():
             for job in shape.jobs:
@@ -44,8 +44,8 @@ class Forecast:
         self.longest = max(left)
         timed = {job.trial_id: (job, timing) for shape, timing in timings.items() for job in shape.jobs}
         for search in pending.searches.values():
-            own = [timed[job.trial_id] for job in search.jobs() if job.trial_id in timed]
-            self._add_later_rounds(search, own or [*timed.values()])
+            known = [timed[job.trial_id] for job in search.jobs() if job.trial_id in timed]
+            self._add_later_rounds(search, known or [*timed.values()])
         self.disk_bytes = self._disk_bytes(timings)
 
     def seconds(self, workers: int) -> float:
@@ -81,7 +81,7 @@ class Forecast:
             seconds += timing.evaluation * len(scores & self._scored)
             self._scored |= scores
             trained.add(place.steps)
-            self._askers[place.key] += 1
+            self._requesters[place.key] += 1
         return seconds
 
     def _read_store(self, place: Place, setup: str) -> None:
@@ -102,7 +102,9 @@ class Forecast:
         Frozen weights count once, and so do the files that trials name, such as a pretrained model.
         """
         stages = self._stage_bytes.items()
-        trials = sum(size for place, size in stages if self._keep == "stages" or self._askers[place.key] > 1)
+        trials = sum(
+            size for place, size in stages if self._keep == "stages" or self._requesters[place.key] > 1
+        )
         for shape, timing in timings.items():
             record = TRIAL_BYTES + timing.score_bytes + sum(stage.curve_bytes for stage in timing.stages)
             trials += len(shape.jobs) * (record if self._keep == "none" else record + timing.weight_bytes)

@@ -57,16 +57,16 @@ def _time(seconds: float) -> str:
 
 def _table(timings: Mapping[Shape, Timing]) -> Iterator[str]:
     """Yield a row for each shape, those that take the most time first."""
-    each = {
+    seconds = {
         shape: fmean(timing.seconds(steps_of(job.config)) for job in shape.jobs)
         for shape, timing in timings.items()
     }
     yield f"{'Trials':>7}  {'Each alone':>10}  {'Memory':>9}  Timed on"
-    for shape in sorted(each, key=lambda shape: -each[shape] * len(shape.jobs))[:MOST_ROWS]:
+    for shape in sorted(seconds, key=lambda shape: -seconds[shape] * len(shape.jobs))[:MOST_ROWS]:
         memory = decimal(timings[shape].memory)
-        yield f"{len(shape.jobs):>7,}  {_time(each[shape]):>10}  {memory:>9}  {shape.name}"
-    if len(each) > MOST_ROWS:
-        yield f"{'':>7}  and {count(len(each) - MOST_ROWS, 'more shape')}"
+        yield f"{len(shape.jobs):>7,}  {_time(seconds[shape]):>10}  {memory:>9}  {shape.name}"
+    if len(seconds) > MOST_ROWS:
+        yield f"{'':>7}  and {count(len(seconds) - MOST_ROWS, 'more shape')}"
 
 
 def _totals(forecast: Forecast, timings: list[Timing], places: int, start_up: float) -> Iterator[str]:

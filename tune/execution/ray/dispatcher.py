@@ -13,7 +13,7 @@ from seqml.runtime.curve_points import Point
 from seqml.runtime.provenance import provenance
 from seqml.runtime.result import Result
 from tune.execution import pause
-from tune.execution.blame import blamed
+from tune.execution.blame import locate_error
 from tune.execution.ray import stalls
 from tune.execution.ray.channel import Parcel, Ticket
 from tune.execution.ray.checkpoint_writer import CheckpointWriter
@@ -235,7 +235,7 @@ class Dispatcher:
 
     def _fail(self, job: Job, error: str, traceback: str) -> None:
         attempt = self._attempts[job]
-        error, traceback = blamed(error, traceback, job.config.code)
+        error, traceback = locate_error(error, traceback, job.config.code)
         result = Result(
             trial_id=job.trial_id,
             status="failed",

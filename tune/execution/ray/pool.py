@@ -8,7 +8,7 @@ from typing import Any
 
 from seqml.devices import ANOTHER_BUILD
 from seqml.errors import InputError
-from tune.execution.fair_share import deal
+from tune.execution.fair_share import allocate_workers
 from tune.execution.ray.driver_process import DriverProcess, last_line
 from tune.execution.ray.resources import Allocation, Node, allot
 from tune.execution.ray.retries import Retries
@@ -172,7 +172,9 @@ class Pool:
             workers = min(self._places, demand)
             own = Claim(self._cluster, self._share.cpus, self._share.gpus, workers, urgent and workers > 0)
             claims = self._queue.claim(own)
-            dealt = deal(claims, *(sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU")))
+            dealt = allocate_workers(
+                claims, *(sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+            )
             self._places = next(part for claim, part in zip(claims, dealt, strict=True) if claim is own)
             urgent |= any(claim.urgent for claim in claims)
         # Spare workers would take the parts of a card as they come free.

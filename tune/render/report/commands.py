@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tune.analysis.sweep_results import SweepResults
-from tune.storage.whereabouts import Whereabouts
+from tune.storage.launch_paths import LaunchPaths
 
 
 def table_command(sweep: SweepResults, *options: str) -> str:
-    names = [each.name for each in sweep.sources]
+    names = [source.name for source in sweep.sources]
     rest = [*options, "--format", "md", "--out", str(sweep.store.root)]
     dashed = any(name.startswith("-") for name in names)
     return _line("seqml", "table", *([*rest, "--", *names] if dashed else [*names, *rest]))
@@ -21,22 +21,22 @@ def repeat_command(sweep: SweepResults, code: Iterable[str]) -> str:
 
     `code` has the hashes of the user's code in its results. The store's copies run only when named.
     """
-    store, where = sweep.store, Whereabouts.read(sweep.folder) or Whereabouts(working=Path())
-    data = ["--data", str(where.data)] if where.data else []
+    store, paths = sweep.store, LaunchPaths.read(sweep.folder) or LaunchPaths(working=Path())
+    data = ["--data", str(paths.data)] if paths.data else []
     line = _line("seqml", "sweep", str(sweep.folder.path / "sweep.yaml"), "--out", str(store.root), *data)
-    folder = where.relative_to
-    if hashes := sorted({*code, *where.code}):
+    folder = paths.relative_to
+    if hashes := sorted({*code, *paths.code}):
         # The working folder is searched before Python's path, and the store's holds no module.
-        path = ":".join(str(store.methods / each) if folder else each for each in hashes)
+        path = ":".join(str(store.methods / digest) if folder else digest for digest in hashes)
         folder = folder or store.methods
         line = f'PYTHONPATH={_line(path)}"${{PYTHONPATH:+:$PYTHONPATH}}" {line}'
     return f"({_line('cd', str(folder))} && {line})" if folder else line
 
 
 def _line(*words: str) -> str:
-    return " ".join(shlex.quote(word) if word.isprintable() else _spelt_out(word) for word in words)
+    return " ".join(shlex.quote(word) if word.isprintable() else _escape(word) for word in words)
 
 
-def _spelt_out(word: str) -> str:
+def _escape(word: str) -> str:
     """Escape every byte: a page cannot hold a control character, or a byte that is not UTF-8."""
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

@@ -7,7 +7,7 @@ from statistics import stdev
 
 import pandas as pd
 
-from tune.analysis.baseline import BASELINE_INCOMPLETE, standing
+from tune.analysis.baseline import BASELINE_INCOMPLETE, verdict_column
 from tune.analysis.cell_results import caveats
 from tune.analysis.contrasts import MOST_VALUES, Contrast, Contrasts
 from tune.analysis.frames import Row
@@ -25,7 +25,7 @@ from tune.analysis.statistics import (
     tied,
 )
 from tune.analysis.sweep_results import SweepResults
-from tune.records.metrics import Metric, tested
+from tune.records.metrics import Metric, without_costs
 from tune.records.wording import count, label, p_text, printable, show, spread
 from tune.render.comparisons import needed_text, primary_rows, verdict_text
 
@@ -35,7 +35,7 @@ EQUAL = "equal on every seed"
 
 def findings(sweep: SweepResults) -> Iterator[str]:
     yield from _at_most([_primary(row) for row in primary_rows(sweep)], "primary comparison")
-    yield from _at_most([_leader(each) for each in rankings(sweep.cells)], "problem")
+    yield from _at_most([_leader(ranking) for ranking in rankings(sweep.cells)], "problem")
     yield from _at_most(sorted(_choices(sweep)), "searched cell")
     yield from _against_baseline(sweep)
     yield from _effects(sweep)
@@ -46,21 +46,23 @@ def cautions(sweep: SweepResults) -> Iterator[str]:
     cells = sweep.cells
     if short := sorted(cell.name for cell in cells if not cell.complete):
         share = f"{len(short):,} of {count(len(cells), 'cell')}"
-        yield f"Incomplete, and so neither ranked nor compared: {share} ({_some(short)})."
+        yield f"Incomplete, and so neither ranked nor compared: {share} ({_first_names(short)})."
     if few := [len(cell.done) for cell in cells if cell.complete and len(cell.done) < LEAST_SEEDS]:
         yield f"With {count(min(few), 'seed')} there are too few to tell a difference from chance."
     searches = sweep.histories.items()
-    if reused := sorted(cells[n].name for n, own in searches if cells[n].done and not own.search.final_seeds):
+    if reused := sorted(
+        cells[n].name for n, history in searches if cells[n].done and not history.search.final_seeds
+    ):
         yield (
             f"Without final_seeds, a search is reported on the seeds that chose its point, which can flatter "
-            f"its figures: {_some(reused)}."
+            f"its figures: {_first_names(reused)}."
         )
     notes = {note for row in sweep.rows if pd.notna(row["notes"]) for note in row["notes"].split("; ")}
     for note in sorted(notes):
         if note.startswith(("mixed ", "damaged", "data subset", "search changes")):
             yield f"{note[0].upper()}{note[1:]}."
-    for name, own in sorted(sweep.manifest.data.items()):
-        yield from (printable(f"Data set {name}: {caution}.") for caution in own.cautions)
+    for name, entry in sorted(sweep.manifest.data.items()):
+        yield from (printable(f"Data set {name}: {caution}.") for caution in entry.cautions)
     names = {name for c in cells for name in (c.settings.get("dataset", ""), *c.settings.get("domains", ()))}
     if any(name.startswith("synthetic-") for name in names):
         yield "Some of the data is generated, and its figures say nothing about real images."
@@ -69,8 +71,8 @@ def cautions(sweep: SweepResults) -> Iterator[str]:
 
 
 def _primary(row: Row) -> str:
-    own = row["metric"]
-    opening = printable(f"Primary comparison, {row['cells']} against {row['against']} in {own.heading}")
+    metric = row["metric"]
+    opening = printable(f"Primary comparison, {row['cells']} against {row['against']} in {metric.heading}")
     if pd.isna(row["diff"]):
         return f"{opening}: {row['verdict']}."
     details = [row["caveats"]] if pd.notna(row["caveats"]) else []
@@ -80,7 +82,7 @@ def _primary(row: Row) -> str:
         details.insert(0, _p(row["p_holm"]) + corrected)
     brackets = f" ({'; '.join(details)})" if details else ""
     advice = f" A new run would need roughly {needed_text(row)} seeds." if row["verdict"] == UNCLEAR else ""
-    return f"{opening}: {row['diff']:+z{own.form}}{brackets}, {verdict_text(row)}.{advice}"
+    return f"{opening}: {row['diff']:+z{metric.form}}{brackets}, {verdict_text(row)}.{advice}"
 
 
 def _p(p: float) -> str:
@@ -97,16 +99,16 @@ def _leader(ranking: Ranking) -> str:
     opening = f"{where}The {metric.best} mean {metric.heading} of {among}{over} is"
     if level:
         same = all(
-            each.scores.keys() == top.scores.keys()
-            and all(tied(score, top.scores[seed]) for seed, score in each.scores.items())
-            for each in level
+            contender.scores.keys() == top.scores.keys()
+            and all(tied(score, top.scores[seed]) for seed, score in contender.scores.items())
+            for contender in level
         )
-        names = _some([each.name for each in ranking.first])
+        names = _first_names([contender.name for contender in ranking.first])
         equal = f", which are {EQUAL}" if same else ""
         return f"{opening} {top.mean:{metric.form}}, a tie between {names}{equal}."
     second, lead = ranking.rest[0], ranking.leads[0]
     opening += f" {_mean(top, metric)}, for {top.name}. Next is {second.name}, with {_mean(second, metric)}"
-    if others := sum(tied(each.mean, second.mean) for each in ranking.rest[1:]):
+    if others := sum(tied(contender.mean, second.mean) for contender in ranking.rest[1:]):
         opening += f" (tied with {others:,} more)"
     if lead is None:
         return f"{opening}. They have no seed in common, so the lead is not tested."
@@ -125,14 +127,13 @@ def _mean(contender: Contender, metric: Metric) -> str:
     return spread(contender.mean, stdev(scores) if len(scores) > 1 else math.nan, metric.form)
 
 
-def _test(found: Difference, form: str, family: int, but: str | None) -> str:
+def _test(difference: Difference, form: str, family: int, but: str | None) -> str:
     """Return a picked difference, with its interval and its verdict."""
     details = []
-    if found.p_holm is not None and found.n >= LEAST_SEEDS:
+    if difference.p_holm is not None and difference.n >= LEAST_SEEDS:
+        interval = f"{difference.low:z{form}} to {difference.high:z{form}}"
         picked = f", both corrected for picking from {count(family, 'comparison')}" if family > 1 else ""
-        details.append(
-            f"95% interval {found.low:z{form}} to {found.high:z{form}} and {_p(found.p_holm)}{picked}"
-        )
+        details.append(f"95% interval {interval} and {_p(difference.p_holm)}{picked}")
     details += filter(None, [but])
     verdict = {
         HIGHER: "clearly above zero",
@@ -140,9 +141,9 @@ def _test(found: Difference, form: str, family: int, but: str | None) -> str:
         UNCLEAR: "the test cannot tell it from chance",
         FEW_SEEDS: "there are too few seeds to tell it from chance",
         CONSTANT: "it is the same on every seed, which leaves no spread to test",
-    }[found.verdict]
+    }[difference.verdict]
     brackets = f" ({'; '.join(details)})" if details else ""
-    return f"{found.diff:+z{form}}{brackets}: {verdict}"
+    return f"{difference.diff:+z{form}}{brackets}: {verdict}"
 
 
 def _choices(sweep: SweepResults) -> Iterator[str]:
@@ -167,32 +168,38 @@ def _against_baseline(sweep: SweepResults) -> Iterator[str]:
     baseline = label(None, dict(sorted(sweep.manifest.baseline.items())))
     apart = ", corrected for each key apart" if sweep.summary["family"].nunique() > 1 else ""
     pairs = list(zip(sweep.cells, sweep.rows, strict=True))
-    if stranded := [row["baseline"] for cell, row in pairs if row.get(standing(cell)) == BASELINE_INCOMPLETE]:
+    if stranded := [
+        row["baseline"] for cell, row in pairs if row.get(verdict_column(cell)) == BASELINE_INCOMPLETE
+    ]:
         yield (
-            f"The baseline is incomplete ({_some(sorted({*stranded}))}), which leaves "
+            f"The baseline is incomplete ({_first_names(sorted({*stranded}))}), which leaves "
             f"{count(len(stranded), 'complete cell')} without a comparison."
         )
-    for each in tested(sweep.shown):
-        metric = each.name
+    for metric in without_costs(sweep.shown):
+        name = metric.name
         rows = [
-            (_verdict(row, metric), cell.name, row[f"{metric}_diff"], _caveats(row, metric))
+            (_verdict(row, name), cell.name, row[f"{name}_diff"], _caveats(row, name))
             for cell, row in pairs
-            if cell.has(each) and pd.notna(row[f"{metric}_diff"])
+            if cell.has(metric) and pd.notna(row[f"{name}_diff"])
         ]
         rows.sort(key=lambda row: (-rounded(abs(row[2])), row[1]))
         parts = [
-            f"{verdict} for {_some(named)}"
-            for verdict, own in ((HIGHER, HIGHER), (LOWER, LOWER), ("no spread to test", CONSTANT))
-            if (named := [f"{c} ({diff:+{each.form}}{but})" for its, c, diff, but in rows if its == own])
+            f"{verdict} for {_first_names(named)}"
+            for verdict, wanted in ((HIGHER, HIGHER), (LOWER, LOWER), ("no spread to test", CONSTANT))
+            if (
+                named := [
+                    f"{c} ({diff:+{metric.form}}{but})" for actual, c, diff, but in rows if actual == wanted
+                ]
+            )
         ]
         counts = Counter(verdict for verdict, *_ in rows)
         parts += [
-            f"{own} for {count(counts[own], 'cell')}"
-            for own in (EQUAL, EQUIVALENT, UNCLEAR, FEW_SEEDS)
-            if counts[own]
+            f"{kind} for {count(counts[kind], 'cell')}"
+            for kind in (EQUAL, EQUIVALENT, UNCLEAR, FEW_SEEDS)
+            if counts[kind]
         ]
         if parts:
-            yield f"{each.heading} against the baseline ({baseline}){apart}: {'; '.join(parts)}."
+            yield f"{metric.heading} against the baseline ({baseline}){apart}: {'; '.join(parts)}."
 
 
 def _verdict(row: Row, metric: str) -> str:
@@ -201,8 +208,8 @@ def _verdict(row: Row, metric: str) -> str:
 
 
 def _caveats(row: Row, metric: str) -> str:
-    found = row.get(f"{metric}_caveats", row["caveats"])
-    return f"; {found}" if pd.notna(found) else ""
+    text = row.get(f"{metric}_caveats", row["caveats"])
+    return f"; {text}" if pd.notna(text) else ""
 
 
 def _effects(sweep: SweepResults) -> Iterator[str]:
@@ -210,27 +217,30 @@ def _effects(sweep: SweepResults) -> Iterator[str]:
     compared = "baseline" in sweep.summary and sweep.summary["paired_n"].count()
     if not contrasts.changes or (compared and len(contrasts.keys) == 1):
         return
-    for each in tested(sweep.shown):
-        found = contrasts.of(each)
-        if enough := [own for own in found if own.difference.n >= LEAST_SEEDS]:
-            yield _effect(enough, each, len(found))
+    for metric in without_costs(sweep.shown):
+        measured = contrasts.of(metric)
+        if enough := [contrast for contrast in measured if contrast.difference.n >= LEAST_SEEDS]:
+            yield _effect(enough, metric, len(measured))
     if keys := sorted(contrasts.keys - contrasts.measured):
-        yield f"No effect is measured for {_some(keys)}: no two complete cells differ in that alone."
+        yield f"No effect is measured for {_first_names(keys)}: no two complete cells differ in that alone."
     if keys := sorted(contrasts.thinned):
-        yield f"For {_some(keys)}, these effects are between {MOST_VALUES} evenly spaced values only."
+        yield f"For {_first_names(keys)}, these effects are between {MOST_VALUES} evenly spaced values only."
 
 
-def _effect(found: Sequence[Contrast], metric: Metric, family: int) -> str:
-    def told(each: Contrast) -> str:
-        change = each.change
+def _effect(contrasts: Sequence[Contrast], metric: Metric, family: int) -> str:
+    def told(contrast: Contrast) -> str:
+        change = contrast.change
         given = f" ({label(None, dict(change.given))})" if change.given else ""
-        test = _test(each.difference, metric.form, family, caveats(each.pairs, metric.name))
+        test = _test(contrast.difference, metric.form, family, caveats(contrast.pairs, metric.name))
         return printable(f"{change.key} from {show(change.old)} to {show(change.new)}{given}, at {test}")
 
-    name, largest = metric.heading, found[0]
-    if all(each.difference.verdict == CONSTANT and tied(each.difference.diff, 0) for each in found):
+    name, largest = metric.heading, contrasts[0]
+    if all(
+        contrast.difference.verdict == CONSTANT and tied(contrast.difference.diff, 0)
+        for contrast in contrasts
+    ):
         return f"No measured change has an effect on {name}: each is zero on every seed."
-    clear = next((each for each in found if each.difference.verdict in (HIGHER, LOWER)), None)
+    clear = next((contrast for contrast in contrasts if contrast.difference.verdict in (HIGHER, LOWER)), None)
     if clear is None:
         return (
             f"The tests confirm no effect on {name}, which does not show that there is none. "
@@ -262,7 +272,7 @@ def _at_most(sentences: Sequence[str], noun: str) -> Iterator[str]:
         yield f"The summary has {count(len(rest), f'more {noun}')}."
 
 
-def _some(names: Sequence[str]) -> str:
+def _first_names(names: Sequence[str]) -> str:
     if (more := len(names) - MOST_NAMED) > 0:
         return f"{', '.join(names[:MOST_NAMED])} and {more:,} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -12,8 +12,8 @@ from tune.render import comparisons
 from tune.render.blocks import point_blocks
 from tune.render.paper_layout import plain_table, summary_tables
 from tune.render.report.commands import repeat_command, table_command
-from tune.render.report.figures import Picture
-from tune.render.report.figures.style import leading
+from tune.render.report.figures import SavedFigure
+from tune.render.report.figures.style import best_cells
 from tune.render.report.findings import cautions, findings
 from tune.render.report.provenance import OWN_CODE, failures, provenance, recorded
 from tune.render.table import Table
@@ -22,7 +22,7 @@ from tune.render.templates import fill
 MOST_ROWS, MOST_FITS, MOST_SEARCHES, MOST_POINTS = 200, 50, 12, 10
 
 
-def render(sweep: SweepResults, pictures: Sequence[Picture], sweep_file: str) -> str:
+def render(sweep: SweepResults, figures: Sequence[SavedFigure], sweep_file: str) -> str:
     facts = recorded(sweep)
     statuses = sweep.trials["status"].value_counts()
     return fill(
@@ -39,7 +39,7 @@ def render(sweep: SweepResults, pictures: Sequence[Picture], sweep_file: str) ->
         cautions=list(cautions(sweep)),
         metrics=sweep.metrics,
         tables=list(_tables(sweep)),
-        pictures=pictures,
+        figures=figures,
         failures=failures(sweep),
         provenance=provenance(facts),
         sweep_file=sweep_file,
@@ -65,9 +65,9 @@ def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
             else:
                 yield table, None
 
-    fitted, unfitted = leading([cell for cell in sweep.cells if cell.has_mean_curve], MOST_FITS)
+    fitted, unfitted = best_cells([cell for cell in sweep.cells if cell.has_mean_curve], MOST_FITS)
     fits = list(decays(sweep.store, fitted, sweep.rows))
-    unshown = tuple(each for each in sweep.metrics if not each.shown)
+    unshown = tuple(metric for metric in sweep.metrics if not metric.shown)
     further = summary_tables(replace(sweep, chosen=unshown)) if unshown else ()
     searches = [plain_table(block) for block in point_blocks(sweep) if block.lines]
     hidden = len(searches) - MOST_SEARCHES

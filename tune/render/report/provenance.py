@@ -29,27 +29,27 @@ def failures(sweep: SweepResults) -> list[Failure]:
     for name, (trial_id, seed, status, error) in zip(names, rows, strict=True):
         if status in ("failed", "diverged"):
             alike[status, str(error)].append((trial_id, f"{name}, seed {seed}"))
-    found = []
+    groups = []
     kinds = sorted(alike.items(), key=lambda item: -len(item[1]))
     for (status, error), trials in kinds[:MOST_LISTED]:
         lines = _listed([f"{trial_id}: {name}" for trial_id, name in trials])
         first = _file(sweep, trials[0][0])
-        found.append(
+        groups.append(
             Failure(
                 f"{count(len(trials), 'trial')} {status}", error, lines, first.traceback if first else None
             )
         )
     if rest := sum(len(trials) for _, trials in kinds[MOST_LISTED:]):
         summary = f"{count(rest, 'more trial')} failed or diverged"
-        found.append(Failure(summary, "Their reasons are in trials.csv.", [], None))
-    return found
+        groups.append(Failure(summary, "Their reasons are in trials.csv.", [], None))
+    return groups
 
 
 def recorded(sweep: SweepResults) -> dict[str, Counter[str]]:
     """Count, for each fact, how many of the finished trials recorded each value."""
     seen: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, own in sweep.manifest.data.items():
-        seen[printable(f"Split of {name}")][printable(own.split)] = 1
+    for name, entry in sweep.manifest.data.items():
+        seen[printable(f"Split of {name}")][printable(entry.split)] = 1
     for trial_id in sweep.trials["trial_id"][sweep.trials["status"] == "done"].unique():
         file = _file(sweep, trial_id)
         for fact, value in _facts(file.provenance if file else {}).items():
@@ -62,9 +62,12 @@ def provenance(facts: Mapping[str, Counter[str]]) -> dict[str, list[str]]:
     """Return each fact's values, with counts where they differ."""
     return {
         fact: _listed(
-            [f"{value} ({count(n, 'trial')})" if len(own) > 1 else value for value, n in own.most_common()]
+            [
+                f"{value} ({count(n, 'trial')})" if len(counts) > 1 else value
+                for value, n in counts.most_common()
+            ]
         )
-        for fact, own in facts.items()
+        for fact, counts in facts.items()
     }
 
 

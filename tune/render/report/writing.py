@@ -11,7 +11,7 @@ from tune.render.report.commands import repeat_command
 from tune.storage import files
 
 if TYPE_CHECKING:
-    from tune.render.report.figures import Picture
+    from tune.render.report.figures import SavedFigure
 
 
 def write_report(sweep: SweepResults, *, unless_current: bool = False) -> Path:
@@ -23,15 +23,15 @@ def write_report(sweep: SweepResults, *, unless_current: bool = False) -> Path:
     path = folder.path / "report.html"
     if unless_current and current_report(sweep):
         return path
-    from tune.render.report.figures import pictures
+    from tune.render.report.figures import saved_figures
 
-    drawn = pictures(sweep)
+    drawn = saved_figures(sweep)
     page = make_report(sweep, drawn)
     with files.writing(folder.path):
         (folder.path / "figures").mkdir(exist_ok=True)
-    for picture in drawn:
-        folder.write(f"figures/{picture.name}.png", picture.png)
-        folder.write(f"figures/{picture.name}.pdf", picture.pdf)
+    for figure in drawn:
+        folder.write(f"figures/{figure.name}.png", figure.png)
+        folder.write(f"figures/{figure.name}.pdf", figure.pdf)
     folder.write(path.name, page)
     return path
 
@@ -42,7 +42,7 @@ def current_report(sweep: SweepResults) -> bytes | None:
     return page if page.endswith(_stamp(sweep)) else None
 
 
-def make_report(sweep: SweepResults, drawn: "list[Picture]") -> bytes:
+def make_report(sweep: SweepResults, drawn: "list[SavedFigure]") -> bytes:
     from tune.render.report.page import render
 
     page = render(sweep, drawn, _stored(sweep, "sweep.yaml").decode(errors="replace"))

@@ -22,8 +22,8 @@ def migrate_pins(manifest: Manifest, sweep: Path, trials: Path) -> Manifest:
         folder = TrialFolder(trials / trial_id)
         results = list(folder.results())
         named = [file for file in results if (trial_id, file.status, file.provenance.get("code")) in listed]
-        if found := named or [file for file in results if isinstance(file.sha256, InferredChecksums)]:
-            pins[trial_id] = found[0].checksum
+        if candidates := named or [file for file in results if isinstance(file.sha256, InferredChecksums)]:
+            pins[trial_id] = candidates[0].checksum
         elif trial_id in ended or folder.latest_is_unreadable():
             pins[trial_id] = "unreadable"
     return manifest.model_copy(update={"results": pins})

@@ -75,6 +75,6 @@ def _add_further_metrics(record: Record, folder: Path) -> None:
     with suppress(InputError):
         scores = files.read_bytes(folder / "scores.json")
         if scores and files.digest("scores.json", scores) == record["sha256"].get("scores.json"):
-            figures = partial(of_split, json.loads(scores), domains=record["config"].get("domains", ()))
-            validation = {f"val_{name}": value for name, value in figures("val").items()}
-            record["metrics"] = figures("test") | validation | record["metrics"]
+            metrics_of = partial(of_split, json.loads(scores), domains=record["config"].get("domains", ()))
+            validation = {f"val_{name}": value for name, value in metrics_of("val").items()}
+            record["metrics"] = metrics_of("test") | validation | record["metrics"]

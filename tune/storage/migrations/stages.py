@@ -66,22 +66,24 @@ class OlderStage(SavedStage):
         return migrate_stage_state(bytes(self.state.pickled), packer)
 
 
-def older_lines(root: Path, config: ProtocolConfig, seed: int, datasets: Datasets) -> dict[Stage, str]:
+def older_folders(root: Path, config: ProtocolConfig, seed: int, datasets: Datasets) -> dict[Stage, str]:
     """Return the folders of `root` in which that release has stored the trial's stages."""
     if not isinstance(config, MetaConfig | DomainsConfig) or not _is_trusted(config):
         return {}
-    return {stage: line for stage, line in _lines(config, seed, datasets) if (root / line).is_dir()}
+    return {
+        stage: folder for stage, folder in _folder_names(config, seed, datasets) if (root / folder).is_dir()
+    }
 
 
 def older_stages(folder: Path, place: Place, config: Any) -> list[OlderStage]:
     """Return the stages of a folder that a stage at this place can start from, without their states."""
-    found = []
+    stages = []
     for path in folder.glob("*"):
         if name := re.fullmatch(r"([0-9]+)-([0-9a-f]+)", path.name):
             steps, file = int(name[1]), f"{folder.name}/{path.name}"
             if steps == config.steps or steps < place.steps:
-                found.append(OlderStage(Place(place.key, min(steps, place.steps)), name[2], "", file=file))
-    return found
+                stages.append(OlderStage(Place(place.key, min(steps, place.steps)), name[2], "", file=file))
+    return stages
 
 
 def _is_trusted(config: ProtocolConfig) -> bool:
@@ -92,7 +94,9 @@ def _is_trusted(config: ProtocolConfig) -> bool:
     return read <= TRAINING_KEYS and max(revisions(config).values()) == 1
 
 
-def _lines(config: MetaConfig | DomainsConfig, seed: int, datasets: Datasets) -> Iterator[tuple[Stage, str]]:
+def _folder_names(
+    config: MetaConfig | DomainsConfig, seed: int, datasets: Datasets
+) -> Iterator[tuple[Stage, str]]:
     """Hash each stage's training as that release did."""
     settings, data = _settings(config, seed), config.data_keys(datasets)
     any_steps = {k: v for k, v in settings.items() if k != "steps" or config.schedule != "constant"}
@@ -101,17 +105,19 @@ def _lines(config: MetaConfig | DomainsConfig, seed: int, datasets: Datasets) ->
         return
     count, method = len(config.domains), config.definition("method")
     learner = config.plugins.programs.get("learner")
-    curious = learner and re.search(r"\.(domains|datasets|method|steps)\b|config\.options", learner.text)
+    reads_protocol = learner and re.search(
+        r"\.(domains|datasets|method|steps)\b|config\.options", learner.text
+    )
     counted = {"count": count} if learner or method.counts_domains else {}
-    foresees = curious or vars(method).get("shares_beginnings") is not True
+    reads_later_domains = reads_protocol or vars(method).get("shares_beginnings") is not True
     common = digest(settings | counted)
     for domain in range(0 if config.ordered else count - 1, count):
-        if domain == 0 and config.method in PLAIN_METHODS and not curious:
+        if domain == 0 and config.method in PLAIN_METHODS and not reads_protocol:
             plain = {key: value for key, value in any_steps.items() if not key.startswith("method")}
-            line = digest([plain | counted, data[0], revision("method sequential")])
+            folder = digest([plain | counted, data[0], revision("method sequential")])
         else:
-            line = digest([common, data[: count if foresees else domain + 1], domain])
-        yield Stage((LEARN, domain)), line
+            folder = digest([common, data[: count if reads_later_domains else domain + 1], domain])
+        yield Stage((LEARN, domain)), folder
 
 
 def _settings(config: ProtocolConfig, seed: int) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def migrate_checkpoint_state(saved: bytes, packer: Packer) -> Tree:
         measured = _accuracies(old["matrices"], protocol, stage)
     else:
         stage = protocol.stage.name
-        runs = {(part, run): x for part, own in old["right"].items() for run, x in enumerate(own)}
+        runs = {(part, run): x for part, right in old["right"].items() for run, x in enumerate(right)}
         measured = {stage: runs}
     position = {"stage": stage, "measured": measured, "chain": {"setup": None}, "unscored": None}
     return state | position | {"log": _log(old["log"])}
@@ -67,11 +67,13 @@ def _migrate(saved: bytes, packer: Packer) -> tuple[Tree, Tree]:
         if protocol.config.code
     }
     if isinstance(protocol, Domains):
-        own = _of_domains(old, protocol)
+        protocol_state = _of_domains(old, protocol)
         variables |= _of_users_code(old, protocol) if protocol.config.code else {}
     else:
-        own = old | {"buffers": _buffers(old["statistics"], protocol) if old.get("statistics") else {}}
-    state = {"protocol": own, "variables": variables, "gone": []}
+        protocol_state = old | {
+            "buffers": _buffers(old["statistics"], protocol) if old.get("statistics") else {}
+        }
+    state = {"protocol": protocol_state, "variables": variables, "gone": []}
     if "generators" in old:
         state |= {"generators": old["generators"], "switches": {}}
     return old, state

@@ -8,11 +8,11 @@ import matplotlib.style
 
 from tune.analysis.sweep_results import SweepResults
 from tune.render.report.figures import cells, searches, sequences, training, trials
-from tune.render.report.figures.style import SETTINGS, Drawing
+from tune.render.report.figures.style import SETTINGS, ReportFigure
 
 
 @dataclass(frozen=True)
-class Picture:
+class SavedFigure:
     name: str
     title: str
     caption: str
@@ -20,25 +20,29 @@ class Picture:
     pdf: bytes
 
 
-def pictures(sweep: SweepResults, *, pdf: bool = True) -> list[Picture]:
+def saved_figures(sweep: SweepResults, *, pdf: bool = True) -> list[SavedFigure]:
     with matplotlib.style.context(["default", SETTINGS]):
         return [
-            Picture(
-                each.name, each.title, each.caption, _saved(each, "png"), _saved(each, "pdf") if pdf else b""
+            SavedFigure(
+                figure.name,
+                figure.title,
+                figure.caption,
+                _saved(figure, "png"),
+                _saved(figure, "pdf") if pdf else b"",
             )
-            for each in drawings(sweep)
+            for figure in draw_figures(sweep)
         ]
 
 
-def drawings(sweep: SweepResults) -> Iterator[Drawing]:
+def draw_figures(sweep: SweepResults) -> Iterator[ReportFigure]:
     for kind in (sequences, cells, trials, training, searches):
-        for drawing in kind.draw(sweep):
-            yield replace(drawing, caption=drawing.caption + drawing.figure.finish())
+        for drawn in kind.draw(sweep):
+            yield replace(drawn, caption=drawn.caption + drawn.figure.finish())
 
 
-def _saved(drawing: Drawing, form: str) -> bytes:
+def _saved(drawn: ReportFigure, form: str) -> bytes:
     file = io.BytesIO()
     # Without a date, the same results give the same file.
-    drawing.figure.savefig(file, format=form, metadata={"CreationDate": None} if form == "pdf" else None)
-    drawing.figure.set_layout_engine("none")
+    drawn.figure.savefig(file, format=form, metadata={"CreationDate": None} if form == "pdf" else None)
+    drawn.figure.set_layout_engine("none")
     return file.getvalue()

@@ -17,22 +17,22 @@ from tune.render.report.figures.lettering import height
 from tune.render.report.figures.style import (
     AXIS,
     MOST_SERIES,
-    Drawing,
+    ReportFigure,
     axis_label,
+    best_cells,
     by_protocol,
-    leading,
+    cell_label,
     left_out,
     legend,
-    look,
-    named,
     panels,
+    series_style,
 )
-from tune.render.report.figures.ticks import evenly
+from tune.render.report.figures.ticks import set_even_ticks
 
 MOST_KEYS, MOST_LINES, MOST_VALUES, MOST_METRICS = 8, 12, 24, 4
 
 
-def draw(sweep: SweepResults) -> Iterator[Drawing]:
+def draw(sweep: SweepResults) -> Iterator[ReportFigure]:
     for cells, suffix, mention in by_protocol(sweep):
         with_bwt = any(cell.metric("bwt").built_in and cell.scores("bwt") for cell in cells)
         if with_bwt and sum(bool(cell.done) for cell in cells) > 1:
@@ -45,31 +45,31 @@ def draw(sweep: SweepResults) -> Iterator[Drawing]:
         unmatched = (key for key in values_of(cells) if key not in groups and key != ORDER)
         keys += left_out(unmatched, "as keys that never change alone between complete cells")
         for key, lines in list(groups.items())[:MOST_KEYS]:
-            drawing = _against(sweep, key, lines, varying, suffix, mention)
+            figure = _against(sweep, key, lines, varying, suffix, mention)
             drawn = {cell for line in lines for cell in line}
             alone = (cell.name for cell in complete if cell not in drawn)
             omitted = incomplete + left_out(alone, "with no cell that differs in this key alone") + keys
-            yield replace(drawing, caption=drawing.caption + omitted)
+            yield replace(figure, caption=figure.caption + omitted)
 
 
 def _trade_off(
     rows: Sequence[dict[str, Any]], cells: list[CellResults], suffix: str, mention: str
-) -> Drawing:
-    cells, omitted = leading(cells, MOST_SERIES)
+) -> ReportFigure:
+    cells, omitted = best_cells(cells, MOST_SERIES)
     figure, (axes,) = panels(1, 1, 3.6)
     for number, cell in enumerate(cells):
-        row, style = rows[cell.number], look(number, linestyle="", markersize=6.5)
+        row, style = rows[cell.number], series_style(number, linestyle="", markersize=6.5)
         if cell.scores("bwt"):
             spreads = {"xerr": row["bwt_std"], "yerr": row["acc_std"]}
             axes.errorbar(row["bwt_mean"], row["acc_mean"], **spreads, **style, elinewidth=0.6, ecolor="0.7")
         else:
-            axes.axhline(row["acc_mean"], **look(number, linestyle="--", linewidth=0.8))
+            axes.axhline(row["acc_mean"], **series_style(number, linestyle="--", linewidth=0.8))
     axes.set(xlabel=f"{AXIS['bwt']}; less forgetting to the right", ylabel=AXIS["acc"])
-    legend(figure, [named(cell) for cell in cells], linestyle="")
+    legend(figure, [cell_label(cell) for cell in cells], linestyle="")
     caption = "Mean and standard deviation over seeds. Up and to the right is better."
     if not all(cell.scores("bwt") for cell in cells):
         caption += " A dashed line is a cell without a BWT."
-    return Drawing(f"acc-against-bwt{suffix}", f"ACC against BWT{mention}", caption + omitted, figure)
+    return ReportFigure(f"acc-against-bwt{suffix}", f"ACC against BWT{mention}", caption + omitted, figure)
 
 
 def _lines(cells: Sequence[CellResults], key: str) -> list[list[CellResults]]:
@@ -97,14 +97,14 @@ def _against(
     varying: Collection[str],
     suffix: str,
     mention: str,
-) -> Drawing:
+) -> ReportFigure:
     rows, first = sweep.rows, lines[0][0]
     caption = "Mean and standard deviation over seeds. Cells with the same marker are otherwise equal."
     if len(lines) > MOST_LINES:
         caption += (
             f" Of {len(lines):,} such sets, the {MOST_LINES} with the {first.lead.best} {first.lead.heading}."
         )
-        lines = sorted(lines, key=lambda line: -fmean(cell.merit for cell in line))[:MOST_LINES]
+        lines = sorted(lines, key=lambda line: -fmean(cell.signed_mean for cell in line))[:MOST_LINES]
     values: list[Any] = list(dict.fromkeys(cell.swept[key] for line in lines for cell in line))
     numeric = all(type(value) in (int, float) for value in values)
     if numeric:
@@ -113,8 +113,8 @@ def _against(
         caption += f" Of {len(values):,} values, the first {MOST_VALUES}."
         values = values[:MOST_VALUES]
     places = {value: place for place, value in enumerate(values)}
-    own = filter(first.has, sweep.shown)
-    metrics = [m.name for m in own if any(cell.scores(m.name) for line in lines for cell in line)]
+    candidates = filter(first.has, sweep.shown)
+    metrics = [m.name for m in candidates if any(cell.scores(m.name) for line in lines for cell in line)]
     if len(metrics) > MOST_METRICS:
         caption += f" Of {len(metrics):,} metrics, the first {MOST_METRICS}."
         metrics = metrics[:MOST_METRICS]
@@ -137,11 +137,11 @@ def _against(
             centre = "tau" if metric == "tau" else f"{metric}_mean"
             mean, std = ([rows[cell.number][name] for cell in shown] for name in (centre, f"{metric}_std"))
             if numeric:
-                axes.errorbar(at, mean, yerr=std, **look(number), elinewidth=0.7)
+                axes.errorbar(at, mean, yerr=std, **series_style(number), elinewidth=0.7)
             else:
-                axes.errorbar(mean, at, xerr=std, **look(number, linestyle=""), elinewidth=0.7)
+                axes.errorbar(mean, at, xerr=std, **series_style(number, linestyle=""), elinewidth=0.7)
         if numeric:
-            figure.grow(evenly(axes, ticks, 7 / columns - 1) / columns)
+            figure.grow(set_even_ticks(axes, ticks, 7 / columns - 1) / columns)
             across = figure.fit(key, 7 / columns - 1)
             axes.set(xlabel=across, ylabel=figure.fit(unit, 1.7))
         else:
@@ -158,13 +158,13 @@ def _against(
     if len(lines) > 1:
         legend(figure, names, **({} if numeric else {"linestyle": ""}))
     name = re.sub(r"\W", "-", key)
-    return Drawing(f"by-{name}{suffix}", f"By {key}{mention}", caption, figure)
+    return ReportFigure(f"by-{name}{suffix}", f"By {key}{mention}", caption, figure)
 
 
 def _names(lines: list[list[CellResults]], key: str, varying: Collection[str]) -> tuple[list[str], str]:
     """Return what tells each line from the others, and the swept keys that all of them hold at one value."""
     others = {*varying} - ({key, ORDER} if key == "domains" else {key})
     common = [{k: v for cell in line for k, v in cell.swept.items() if k in others} for line in lines]
-    telling = {k for own in common for k in own if len({other[k] for other in common if k in other}) > 1}
-    names = [label(None, {k: v for k, v in own.items() if k in telling}) or "other" for own in common]
-    return names, label(None, {k: v for own in common for k, v in own.items() if k not in telling})
+    differing = {k for held in common for k in held if len({other[k] for other in common if k in other}) > 1}
+    names = [label(None, {k: v for k, v in held.items() if k in differing}) or "other" for held in common]
+    return names, label(None, {k: v for held in common for k, v in held.items() if k not in differing})

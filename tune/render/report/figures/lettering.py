@@ -14,7 +14,7 @@ from tune.render.table import letters
 FAMILY = "DejaVu Sans"
 
 
-class Sheet(Figure):
+class FittedFigure(Figure):
     """A figure that replaces what it cannot draw with a letter in brackets, for the caption to spell out."""
 
     def __init__(self, width: float, height: float) -> None:
@@ -63,7 +63,7 @@ class Sheet(Figure):
 
 def inches(text: str, size: float = 9) -> float:
     """Return the width of its longest line, with a little to spare."""
-    ems = max(sum((_glyph(each) or ("", 1.0))[1] for each in line) for line in text.split("\n"))
+    ems = max(sum((_glyph(character) or ("", 1.0))[1] for character in line) for line in text.split("\n"))
     return 1.04 * ems * size / 72
 
 

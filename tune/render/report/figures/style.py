@@ -13,7 +13,7 @@ from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
 from tune.records.metrics import Metric
 from tune.records.wording import printable
-from tune.render.report.figures.lettering import Sheet, height, inches
+from tune.render.report.figures.lettering import FittedFigure, height, inches
 from tune.render.report.figures.ticks import plain
 
 SETTINGS = {
@@ -37,18 +37,18 @@ AXIS |= {"fwt": "FWT (points)", "unseen_acc": "Unseen ACC (%)"}
 
 
 @dataclass(frozen=True)
-class Drawing:
+class ReportFigure:
     name: str
     title: str
     caption: str
-    figure: Sheet
+    figure: FittedFigure
 
 
 def axis_label(metric: Metric) -> str:
     return AXIS.get(metric.name, metric.name) if metric.built_in else metric.name
 
 
-def look(number: int, **changes: Any) -> dict[str, Any]:
+def series_style(number: int, **changes: Any) -> dict[str, Any]:
     """Return the style of a series. There are twelve shapes, filled and then hollow."""
     colour = COLOURS[number % len(COLOURS)]
     return {
@@ -62,14 +62,14 @@ def look(number: int, **changes: Any) -> dict[str, Any]:
     }
 
 
-def spaced(number: int, length: int) -> tuple[int, int]:
+def marker_spacing(number: int, length: int) -> tuple[int, int]:
     """Return `markevery` for a few markers on each curve, staggered so that they do not hide one another."""
     step = max(1, length // 6)
     return number % step, step
 
 
-def panels(rows: int, columns: int, tall: float, **sharing: Any) -> tuple[Sheet, list[Axes]]:
-    figure = Sheet(WIDTH, rows * tall)
+def panels(rows: int, columns: int, tall: float, **sharing: Any) -> tuple[FittedFigure, list[Axes]]:
+    figure = FittedFigure(WIDTH, rows * tall)
     grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for axes in grid:
         plain(axes.xaxis)
@@ -77,7 +77,9 @@ def panels(rows: int, columns: int, tall: float, **sharing: Any) -> tuple[Sheet,
     return figure, grid
 
 
-def titled(figure: Sheet, grid: Sequence[Axes], names: Sequence[str], columns: int, room: float) -> None:
+def add_titles(
+    figure: FittedFigure, grid: Sequence[Axes], names: Sequence[str], columns: int, room: float
+) -> None:
     """Give each panel a title, `room` inches wide. The panels keep their size, and those left over go."""
     titles = [figure.fit(name, room, 7.5, 4) for name in names]
     # A long title has room over the labels to its left, and none to its right.
@@ -89,13 +91,13 @@ def titled(figure: Sheet, grid: Sequence[Axes], names: Sequence[str], columns: i
     figure.grow(sum(height(titles[n : n + columns], 7.5) for n in range(0, len(titles), columns)))
 
 
-def legend(figure: Sheet, names: Sequence[str], **changes: Any) -> None:
+def legend(figure: FittedFigure, names: Sequence[str], **changes: Any) -> None:
     """Add a legend below the panels, which keep their size: `names[n]` has `series_style(n)`."""
     texts = [figure.fit(name, WIDTH - 0.7, 8) for name in names]
     columns = max(1, min(len(texts), 5, int(WIDTH / (max(inches(text, 8) for text in texts) + 0.66))))
     heights = [height([text], 8) + 0.05 for text in texts]
     figure.grow(max(map(sum, np.array_split(heights, columns))) + 0.1)
-    handles = [Line2D([], [], **look(number, **changes)) for number in range(len(texts))]
+    handles = [Line2D([], [], **series_style(number, **changes)) for number in range(len(texts))]
     figure.legend(handles, texts, loc="outside lower center", ncols=columns, handlelength=3)
 
 
@@ -121,16 +123,16 @@ def numbered(domains: Sequence[str]) -> str:
     return f" The domains are {', '.join(pairs)}." if domains else ""
 
 
-def leading(cells: Sequence[CellResults], most: int) -> tuple[list[CellResults], str]:
+def best_cells(cells: Sequence[CellResults], most: int) -> tuple[list[CellResults], str]:
     """Return the cells to draw, in their own order, and what the caption says of the others."""
     done = [cell for cell in cells if cell.done]
     omitted = left_out((cell.name for cell in cells if not cell.done), "with no trial done")
     if len(done) > most:
         lead = done[0].lead
         omitted = f" Of {len(done):,} cells, the {most} with the {lead.best} {lead.heading}.{omitted}"
-    chosen = set(sorted(done, key=lambda cell: (cell.complete, cell.merit), reverse=True)[:most])
+    chosen = set(sorted(done, key=lambda cell: (cell.complete, cell.signed_mean), reverse=True)[:most])
     return [cell for cell in done if cell in chosen], omitted
 
 
-def named(cell: CellResults) -> str:
+def cell_label(cell: CellResults) -> str:
     return cell.name if cell.complete else f"{cell.name} (incomplete)"

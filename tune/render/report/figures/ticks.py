@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from tune.render.report.figures.lettering import inches
 
 
-class Spaced(MaxNLocator):
+class SpacedLocator(MaxNLocator):
     """A locator of as many round numbers as have room on the axis, however long they are."""
 
     def __init__(self, *, integer: bool = False) -> None:
@@ -26,12 +26,14 @@ class Spaced(MaxNLocator):
             self.set_params(nbins=bins)
             ticks = self.tick_values(low, high)
             step = ticks[1] - ticks[0]
-            own = [tick if abs(tick) > 1e-6 * step else 0.0 for tick in ticks if low <= tick + 1e-6 * step]
-            own = [tick for tick in own if tick - 1e-6 * step <= high]
-            needed = max(map(inches, map(number, own)), default=0) + 0.1 if across else 0.2
-            if len(own) > 1 and length * step >= needed * (high - low):
-                return own
-            inside = inside or own[:: int(needed * (high - low) / (max(length, 0.01) * step)) + 1]
+            visible = [
+                tick if abs(tick) > 1e-6 * step else 0.0 for tick in ticks if low <= tick + 1e-6 * step
+            ]
+            visible = [tick for tick in visible if tick - 1e-6 * step <= high]
+            needed = max(map(inches, map(number, visible)), default=0) + 0.1 if across else 0.2
+            if len(visible) > 1 and length * step >= needed * (high - low):
+                return visible
+            inside = inside or visible[:: int(needed * (high - low) / (max(length, 0.01) * step)) + 1]
         return inside
 
 
@@ -44,7 +46,7 @@ def number(value: float, _: object = None) -> str:
 
 
 def plain(axis: Axis) -> None:
-    axis.set_major_locator(Spaced())
+    axis.set_major_locator(SpacedLocator())
     axis.set_major_formatter(FuncFormatter(number))
 
 
@@ -61,14 +63,14 @@ def logarithmic(axes: Axes) -> None:
     axes.minorticks_off()
 
 
-def evenly(axes: Axes, labels: Sequence[str], room: float) -> float:
+def set_even_ticks(axes: Axes, labels: Sequence[str], room: float) -> float:
     """Put ticks at 0, 1 and so on, along `room` inches.
 
     Return the further height that upright labels need.
     """
-    widest, each = max(map(inches, labels)), room / len(labels)
-    upright = widest + 0.08 > each
-    step = int(0.19 / each) + 1 if upright else 1
+    widest, spacing = max(map(inches, labels)), room / len(labels)
+    upright = widest + 0.08 > spacing
+    step = int(0.19 / spacing) + 1 if upright else 1
     axes.set_xticks(range(0, len(labels), step), labels[::step], rotation=90 * upright)
     axes.set_xlim(-0.5, len(labels) - 0.5)
     return widest - 0.12 if upright else 0

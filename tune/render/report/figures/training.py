@@ -14,25 +14,25 @@ from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
 from tune.render.report.figures.lettering import inches
 from tune.render.report.figures.style import (
-    Drawing,
+    ReportFigure,
+    best_cells,
     by_protocol,
-    leading,
+    cell_label,
     left_out,
     legend,
-    look,
-    named,
+    marker_spacing,
     numbered,
     panels,
-    spaced,
+    series_style,
 )
-from tune.render.report.figures.ticks import Spaced, logarithmic
+from tune.render.report.figures.ticks import SpacedLocator, logarithmic
 
 MOST_CURVES, MOST_VALUES = 12, 4
 
 
-def draw(sweep: SweepResults) -> Iterator[Drawing]:
-    for own, suffix, mention in by_protocol(sweep):
-        cells, omitted = leading(own, MOST_CURVES)
+def draw(sweep: SweepResults) -> Iterator[ReportFigure]:
+    for in_protocol, suffix, mention in by_protocol(sweep):
+        cells, omitted = best_cells(in_protocol, MOST_CURVES)
         if curves := {cell: mean for cell in cells if (mean := _means(sweep, cell))}:
             omitted += left_out((c.name for c in cells if c not in curves), "for want of stored curves")
             yield _curves(curves, omitted, suffix, mention)
@@ -47,10 +47,10 @@ def _means(sweep: SweepResults, cell: CellResults) -> dict[str, Array]:
             total[:] = total[0] + value, total[1] + 1
     seeds = len(cell.done)
     means = {
-        name: [(place, total / seeds) for place, (total, n) in own.items() if n == seeds]
-        for name, own in sums.items()
+        name: [(place, total / seeds) for place, (total, n) in by_place.items() if n == seeds]
+        for name, by_place in sums.items()
     }
-    return {name: np.array(own).T for name, own in means.items() if own}
+    return {name: np.array(pairs).T for name, pairs in means.items() if pairs}
 
 
 def _values(cell: CellResults, curves: Mapping[str, Any]) -> Iterator[tuple[str, float, float]]:
@@ -72,17 +72,19 @@ def _values(cell: CellResults, curves: Mapping[str, Any]) -> Iterator[tuple[str,
                 yield name, place, value
 
 
-def _curves(curves: dict[CellResults, dict[str, Array]], omitted: str, suffix: str, mention: str) -> Drawing:
-    names = list(dict.fromkeys(name for own in curves.values() for name in own))
+def _curves(
+    curves: dict[CellResults, dict[str, Array]], omitted: str, suffix: str, mention: str
+) -> ReportFigure:
+    names = list(dict.fromkeys(name for by_name in curves.values() for name in by_name))
     names.sort(key=lambda name: name != "loss")
     omitted += left_out(names[MOST_VALUES:], f"past the limit of {MOST_VALUES} values")
     names = names[:MOST_VALUES]
     figure, grid = panels(len(names), 1, 2.6 if len(names) == 1 else 1.7, sharex=True)
     for axes, name in zip(grid, names, strict=True):
-        for number, own in enumerate(curves.values()):
-            if name in own:
-                style = look(number, markersize=4, linewidth=0.9)
-                axes.plot(*own[name], **style, markevery=spaced(number, own[name].shape[1]))
+        for number, by_name in enumerate(curves.values()):
+            if name in by_name:
+                style = series_style(number, markersize=4, linewidth=0.9)
+                axes.plot(*by_name[name], **style, markevery=marker_spacing(number, by_name[name].shape[1]))
         axes.set_ylabel("Loss" if name == "loss" else figure.fit(name, 1.3))
         low, high = axes.yaxis.get_data_interval()
         if 0 < 20 * low < high:
@@ -93,11 +95,11 @@ def _curves(curves: dict[CellResults, dict[str, Array]], omitted: str, suffix: s
     first = next(iter(curves))
     if "domains" not in first.settings:
         grid[-1].set_xlabel("Meta-training step" if first.has_mean_curve else "Step")
-        grid[-1].xaxis.set_major_locator(Spaced(integer=True))
+        grid[-1].xaxis.set_major_locator(SpacedLocator(integer=True))
     else:
         caption += _domains(grid, list(curves))
-    legend(figure, [named(cell) for cell in curves])
-    return Drawing(f"training-curves{suffix}", f"Training curves{mention}", caption + omitted, figure)
+    legend(figure, [cell_label(cell) for cell in curves])
+    return ReportFigure(f"training-curves{suffix}", f"Training curves{mention}", caption + omitted, figure)
 
 
 def _domains(grid: Sequence[Axes], cells: list[CellResults]) -> str:
@@ -107,8 +109,8 @@ def _domains(grid: Sequence[Axes], cells: list[CellResults]) -> str:
     for axes in grid:
         edges = np.arange(1.5, number)
         axes.vlines(edges, 0, 1, "0.75", lw=0.7, zorder=0, transform=axes.get_xaxis_transform())
-    each = f" ({steps.pop():,} steps each)" if len(steps) == 1 else " (each from its first step to its last)"
-    grid[-1].set(xlabel=f"Domain in training{each}", xlim=(0.5, number + 0.5))
+    note = f" ({steps.pop():,} steps each)" if len(steps) == 1 else " (each from its first step to its last)"
+    grid[-1].set(xlabel=f"Domain in training{note}", xlim=(0.5, number + 0.5))
     names = [short_name(name) for name in orders.pop()] if len(orders) == 1 else []
     if names and all(n.isascii() and n.isprintable() and inches(n, 8) < 5.4 / number for n in names):
         grid[-1].set_xticks(range(1, len(names) + 1), names, fontsize=8)
@@ -116,7 +118,7 @@ def _domains(grid: Sequence[Axes], cells: list[CellResults]) -> str:
     elif number <= 24:
         grid[-1].set_xticks(range(1, number + 1))
     else:
-        grid[-1].xaxis.set_major_locator(Spaced(integer=True))
+        grid[-1].xaxis.set_major_locator(SpacedLocator(integer=True))
     caption = " Grey lines divide the domains." + numbered(names)
     if any(not cell.ordered for cell in cells):
         caption += " A cell that learns all domains at once is spread over them."

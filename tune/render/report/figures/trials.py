@@ -12,20 +12,20 @@ from seqml.config.data_options import short_name
 from seqml.protocols.metrics import Array
 from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
-from tune.render.report.figures.lettering import Sheet
+from tune.render.report.figures.lettering import FittedFigure
 from tune.render.report.figures.style import (
-    Drawing,
+    ReportFigure,
+    add_titles,
+    best_cells,
     by_protocol,
-    leading,
+    cell_label,
     left_out,
     legend,
-    look,
-    named,
     numbered,
     panels,
-    titled,
+    series_style,
 )
-from tune.render.report.figures.ticks import Spaced, plain
+from tune.render.report.figures.ticks import SpacedLocator, plain
 from tune.storage.result_file import Attachment
 
 MOST_MATRICES, MOST_RATES = 18, 6
@@ -35,13 +35,13 @@ MOST_LINES = 8
 """A backbone with more layers has their rates as rows of colour."""
 
 
-def draw(sweep: SweepResults) -> Iterator[Drawing]:
-    for own, suffix, mention in by_protocol(sweep):
-        cells, omitted = leading(own, MOST_MATRICES)
+def draw(sweep: SweepResults) -> Iterator[ReportFigure]:
+    for in_protocol, suffix, mention in by_protocol(sweep):
+        cells, omitted = best_cells(in_protocol, MOST_MATRICES)
         if matrices := _means(sweep, cells, "scores.json", "matrix", _square):
             omitted += left_out((c.name for c in cells if c not in matrices), "for want of stored scores")
             yield _matrices(matrices, omitted, suffix, mention)
-    cells, omitted = leading([c for c in sweep.cells if "method.blocks" in c.settings], MOST_RATES)
+    cells, omitted = best_cells([c for c in sweep.cells if "method.blocks" in c.settings], MOST_RATES)
     rates = _means(sweep, cells, "curves.json", "rates", np.array)
     # A frozen backbone has no layer with a rate.
     if rates := {cell: mean for cell, mean in rates.items() if mean.ndim == 3 and mean.size}:
@@ -79,7 +79,7 @@ def _square(matrix: list[list[Any]]) -> Array:
     return np.array(unlearned + [row + [np.nan] * (size - len(row)) for row in matrix], float)
 
 
-def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mention: str) -> Drawing:
+def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mention: str) -> ReportFigure:
     crowded = any(
         not cell.ordered or ("domains" in cell.settings and 3 < len(matrix) <= MOST_LABELLED)
         for cell, matrix in means.items()
@@ -87,7 +87,7 @@ def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mentio
     columns = 2 if crowded or len(means) in (1, 2, 4) else 3
     figure, grid = panels(-(-len(means) // columns), columns, 2.3 if columns == 2 else 1.6)
     figure.grow(0.3)
-    titled(figure, grid, [named(cell) for cell in means], columns, 5.4 / columns)
+    add_titles(figure, grid, [cell_label(cell) for cell in means], columns, 5.4 / columns)
     low, high = min(map(np.nanmin, means.values())), max(map(np.nanmax, means.values()))
     for axes, (cell, matrix) in zip(grid, means.items(), strict=False):
         edge = len(matrix) + 0.5
@@ -106,15 +106,15 @@ def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mentio
     orders = {tuple(cell.settings.get("domains", ())) for cell in means}
     if len(orders) == 1 and len(order := orders.pop()) > MOST_LABELLED:
         caption += numbered(order)
-    return Drawing(f"accuracy-matrix{suffix}", f"Accuracy matrices{mention}", caption + omitted, figure)
+    return ReportFigure(f"accuracy-matrix{suffix}", f"Accuracy matrices{mention}", caption + omitted, figure)
 
 
-def _label(figure: Sheet, axes: Axes, cell: CellResults, matrix: Array, middle: float) -> None:
+def _label(figure: FittedFigure, axes: Axes, cell: CellResults, matrix: Array, middle: float) -> None:
     if not cell.ordered:
         axes.set_yticks([len(matrix)], ["all at once"])
     if len(matrix) > MOST_LABELLED:
         for axis in (axes.xaxis, axes.yaxis) if cell.ordered else (axes.xaxis,):
-            axis.set_major_locator(Spaced(integer=True))
+            axis.set_major_locator(SpacedLocator(integer=True))
         return
     places = range(1, len(matrix) + 1)
     fit = partial(figure.fit, room=0.95, size=7, lines=1)
@@ -132,9 +132,9 @@ def _label(figure: Sheet, axes: Axes, cell: CellResults, matrix: Array, middle: 
             text.set_in_layout(False)
 
 
-def _rates(sweep: SweepResults, curves: dict[CellResults, Array], omitted: str) -> Drawing:
+def _rates(sweep: SweepResults, curves: dict[CellResults, Array], omitted: str) -> ReportFigure:
     figure, grid = panels(len(curves), 1, 2.1 if len(curves) == 1 else 1.4)
-    titled(figure, grid, [named(cell) for cell in curves], 1, 5.8)
+    add_titles(figure, grid, [cell_label(cell) for cell in curves], 1, 5.8)
     depth = 0
     for axes, (cell, mean) in zip(grid, curves.items(), strict=True):
         steps = cell.settings["steps"]
@@ -157,12 +157,12 @@ def _rates(sweep: SweepResults, curves: dict[CellResults, Array], omitted: str) 
     if any(mean.shape[1] > MOST_LINES for mean in curves.values()):
         caption += " A row of colour is the mean of a layer's blocks."
     caption += " Grey lines divide the domains."
-    return Drawing("block-rates", "Block rates", caption + omitted, figure)
+    return ReportFigure("block-rates", "Block rates", caption + omitted, figure)
 
 
 def _rate_lines(axes: Axes, at: Array, rates: Array) -> None:
     for layer, blocks in enumerate(rates.transpose(1, 0, 2)):
-        style = look(layer, markersize=4, linewidth=0.9)
+        style = series_style(layer, markersize=4, linewidth=0.9)
         axes.plot(at, blocks.mean(1), **style, markevery=(layer % len(at), max(1, len(at) // 15)))
         axes.fill_between(at, blocks.min(1), blocks.max(1), color=style["color"], alpha=0.13, lw=0)
     axes.set(ylabel="Rate / lr", ylim=(0, 1.08 * rates.max() or 1))
@@ -173,4 +173,4 @@ def _rate_rows(axes: Axes, at: Array, rates: Array) -> None:
     mesh = axes.pcolormesh([0, *at], edges, rates.mean(2).T, cmap="cividis", vmin=0, rasterized=True)
     plain(axes.figure.colorbar(mesh, ax=axes, label="Rate / lr", pad=0.01).ax.yaxis)
     axes.set(ylabel="Layer", ylim=(edges[-1], edges[0]))
-    axes.yaxis.set_major_locator(Spaced(integer=True))
+    axes.yaxis.set_major_locator(SpacedLocator(integer=True))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from seqml.plugins.assets import paths_in
 from tune.planning.plan import Plan
+from tune.storage.launch_paths import LaunchPaths
 from tune.storage.store import Store
-from tune.storage.whereabouts import Whereabouts
 
 
-def record_whereabouts(plan: Plan, store: Store) -> None:
+def record_launch_paths(plan: Plan, store: Store) -> None:
     try:
         working = Path.cwd()
     except FileNotFoundError:  # the working folder has been removed
@@ -21,14 +21,14 @@ def record_whereabouts(plan: Plan, store: Store) -> None:
         store.save_plugins(plugins)
     data = plan.make_jobs.data
     on_disk = isinstance(data, str | os.PathLike)
-    imports, own = [working / entry for entry in sys.path], (sys.prefix, sys.base_prefix)
-    Whereabouts(
+    imports, prefixes = [working / entry for entry in sys.path], (sys.prefix, sys.base_prefix)
+    LaunchPaths(
         working=working,
         beside=plan.file.lookup.folder,
         relative_to=_root_of_relative_paths(plan, working),
         data=Path(data).expanduser().absolute() if on_disk and data else None,
         data_in_memory=not on_disk and data is not None,
-        imports=[each for each in imports if not any(map(each.is_relative_to, own))],
+        imports=[path for path in imports if not any(map(path.is_relative_to, prefixes))],
         code=sorted(code),
     ).write(store.sweep(plan.file.name))
 
@@ -41,6 +41,6 @@ def _root_of_relative_paths(plan: Plan, working: Path) -> Path | None:
     relative = [path for path in paths if not path.startswith(("/", "~"))]
     lookup = plan.file.lookup
     roots = lookup.within or [*filter(None, [lookup.folder]), working]
-    found = {root: sum((root / path).exists() for path in relative) for root in roots}
-    root = max(found, key=found.__getitem__)
-    return root if found[root] else None
+    hits = {root: sum((root / path).exists() for path in relative) for root in roots}
+    root = max(hits, key=hits.__getitem__)
+    return root if hits[root] else None

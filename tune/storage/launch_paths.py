@@ -10,12 +10,12 @@ from typing import Annotated, Self
 from pydantic import BaseModel, PlainSerializer, ValidationError
 
 from tune.storage import files
-from tune.storage.sweep_folder import WHEREABOUTS, SweepFolder
+from tune.storage.sweep_folder import LAUNCH_PATHS, SweepFolder
 
 Folder = Annotated[Path, PlainSerializer(os.fspath)]
 
 
-class Whereabouts(BaseModel):
+class LaunchPaths(BaseModel):
     working: Folder
     beside: Folder | None = None
     """The folder of the sweep file."""
@@ -30,18 +30,18 @@ class Whereabouts(BaseModel):
 
     @classmethod
     def read(cls, folder: SweepFolder) -> Self | None:
-        """Read them, or return None if it is absent or damaged."""
+        """Read the paths, or return None if their file is absent or damaged."""
         with suppress(ValidationError, OSError):
-            return cls.model_validate(files.read(folder.path / WHEREABOUTS))
+            return cls.model_validate(files.read(folder.path / LAUNCH_PATHS))
         return None
 
     def write(self, folder: SweepFolder) -> None:
-        folder.write(WHEREABOUTS, files.encode(self.model_dump()))
+        folder.write(LAUNCH_PATHS, files.encode(self.model_dump()))
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         before = sys.path.copy()
-        sys.path += [str(each) for each in self.imports if str(each) not in before]
+        sys.path += [str(path) for path in self.imports if str(path) not in before]
         try:
             with chdir(self.working):
                 yield
