@@ -125,7 +125,7 @@ def test_each_ray_has_its_job_s_share_and_slurm_s_name_for_the_node(story):
     shares = []
     for node, commands in zip(("node1", "node2"), story.commands.values(), strict=True):
         for raylet in (command for command in commands if "raylet/raylet " in command):
-            assert f"--node-name={node} " in raylet
+            assert f"--node-name={node}" in raylet.split()
             listed = re.search(r"--static_resource_list=(\S+)", raylet)[1].split(",")
             has = dict(zip(listed[::2], map(float, listed[1::2]), strict=True))
             shares.append((has["CPU"], has.get("GPU", 0), has["object_store_memory"] / 2**20))

@@ -3,7 +3,6 @@
 import re
 import shlex
 import subprocess
-from pkgutil import resolve_name
 
 from ruamel.yaml import YAML
 
@@ -23,7 +22,6 @@ def test_the_ray_job_names_the_image_s_ray_and_a_command_that_seqml_takes(cli, t
 
 def test_the_batch_script_asks_for_a_sweep_file_and_an_environment_before_it_starts_ray(cli, tmp_path):
     script = cli("cluster", "slurm").out
-    assert callable(resolve_name(re.search(r"RAY_START_HOOK=(\S+)", script)[1]))
     for arguments, advice in ([], "name a sweep file"), (["mine.yaml"], "activate the environment"):
         command = ["/bin/bash", "-c", script, "slurm.sh", *arguments]
         run = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)

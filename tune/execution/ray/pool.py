@@ -170,12 +170,11 @@ class Pool:
             self._places = min(fitting, demand)
         if self._launch.address:
             workers = min(self._places, demand)
-            own = Claim(self._cluster, self._share.cpus, self._share.gpus, workers, urgent and workers > 0)
-            claims = self._queue.claim(own)
-            dealt = allocate_workers(
-                claims, *(sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
-            )
-            self._places = next(part for claim, part in zip(claims, dealt, strict=True) if claim is own)
+            ours = Claim(self._cluster, self._share.cpus, self._share.gpus, workers, urgent and workers > 0)
+            claims = self._queue.claim(ours)
+            cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+            parts = allocate_workers(claims, cpus, gpus)
+            self._places = next(part for claim, part in zip(claims, parts, strict=True) if claim is ours)
             urgent |= any(claim.urgent for claim in claims)
         # Spare workers would take the parts of a card as they come free.
         self._requests = self._places + (SPARE_PLACES if self._launch.wait_for_nodes and not urgent else 0)

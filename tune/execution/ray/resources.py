@@ -60,4 +60,5 @@ def _parts(amount: float) -> int:
 
 
 def _describe(cpus: float, gpus: float) -> str:
-    return f"{cpus:g} CPU{'s' * (cpus != 1)} and {gpus:g} GPU{'s' * (gpus != 1)}"
+    amounts = (("CPU", cpus), ("GPU", gpus))
+    return " and ".join(f"{amount:g} {kind}{'' if amount == 1 else 's'}" for kind, amount in amounts)

@@ -33,8 +33,8 @@ class Stack:
         dump = b""
         while self._reader.poll(SILENCE_SECONDS if dump else seconds):
             dump += os.read(self._reader.fileno(), 2**16)
-        own = re.split(r'  File ".*/multiprocessing/process\.py"', dump.decode(errors="replace"))[0]
-        frames = re.findall(r'File "(.*)", line (\d+) in (.*)', own)
+        trial = re.split(r'  File ".*/multiprocessing/process\.py"', dump.decode(errors="replace"))[0]
+        frames = re.findall(r'File "(.*)", line (\d+) in (.*)', trial)
         return StackSummary.from_list([(file, int(line), name, None) for file, line, name in frames[::-1]])
 
 
