@@ -75,7 +75,8 @@ def memory(root):
             while process.poll() is None:
                 with suppress(psutil.NoSuchProcess):
                     drivers = [each for each in process.children() if "driver" in " ".join(each.cmdline())]
-                    size, has_begun = sum(map(private_bytes, [process, *drivers])), (folder / "runs").exists()
+                    size = sum(map(private_bytes, [process, *drivers]))
+                    has_begun = bool(drivers or peaks[1])
                     peaks[has_begun] = max(peaks[has_begun], size / 1e6)
                 time.sleep(0.02)
             assert process.returncode == 0, (folder / "said").read_text()

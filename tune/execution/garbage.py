@@ -1,6 +1,7 @@
-"""Spares our own programs the searches for garbage among the objects of torch and pandas."""
+"""Decides when our own programs search for garbage, which is slow among the objects of torch and pandas."""
 
 import atexit
+import ctypes
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,13 @@ def collect_less() -> None:
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 300)
     atexit.register(gc.freeze)
+
+
+def release_memory() -> None:
+    """Give back what is no longer used, such as the model that the plan has tried, which glibc would keep."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from seqml.runtime.provenance import provenance
 from seqml.runtime.result import Result
 from tune.execution import pause
 from tune.execution.blame import locate_error
+from tune.execution.garbage import release_memory
 from tune.execution.ray import stalls
 from tune.execution.ray.channel import Parcel, Ticket
 from tune.execution.ray.checkpoint_writer import CheckpointWriter
@@ -44,6 +45,7 @@ def run(queue: JobQueue, resources: Resources, launch: Launch) -> int:
     """
     if not queue.remaining():
         return 0
+    release_memory()
     _allow_more_open_files()
     with ExitStack() as cleanup, driver_process(launch.address) as driver:
         writer = CheckpointWriter(queue, driver, launch)
