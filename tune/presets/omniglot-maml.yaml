@@ -8,6 +8,7 @@
 #   - Every weight adapts. Their batch norm does not.
 #   - Scoring takes one inner step, as training does. They take three.
 #   - The inner rate is 0.4 on the mean loss. Theirs is 0.4 on the sum over the five ways, which is 2.0 here.
+#     On this network, 2.0 learned more slowly in a short run.
 # Both score one query a class with those five queries' own statistics.
 name: omniglot-maml
 trial:
