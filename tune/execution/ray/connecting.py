@@ -70,16 +70,15 @@ def join(address: str) -> None:
     os.chdir("/")
     try:
         ray.init(address=address, log_to_driver=False)
-    except (ray.exceptions.AuthenticationError, ConnectionError, RuntimeError) as error:
-        reason = " ".join(str(error.__cause__ or error).split())
-        # Ray 2.52 gives no reason for a wrong token.
-        if reason and not isinstance(error, ray.exceptions.AuthenticationError):
-            raise InputError(f"Cannot join the Ray cluster at {address}: {reason:.400}") from None
+    except (ray.exceptions.AuthenticationError, ConnectionError):  # Older releases do not tell them apart.
         raise InputError(
-            f"The Ray cluster at {address} needs its token, in RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or "
-            "~/.ray/auth_token, and this one is missing or wrong. For a cluster without authentication, "
-            "set RAY_AUTH_MODE=disabled."
+            f"Cannot join the Ray cluster at {address}. If that is its head's address, it needs its token in "
+            "RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token, and this one is missing or wrong. "
+            "For a cluster without authentication, set RAY_AUTH_MODE=disabled."
         ) from None
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())
+        raise InputError(f"Cannot join the Ray cluster at {address}: {reason:.400}") from None
 
 
 def _knock(address: str) -> None:

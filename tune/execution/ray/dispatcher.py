@@ -28,6 +28,9 @@ from tune.records.excerpt import Excerpt
 from tune.records.jobs import Job, JobQueue, Launch, Resources
 from tune.records.wording import clipped, duration
 
+SETTLE_SECONDS = 2.0
+"""No job starts so soon after a worker's death. Ray kills several at once, and may not have told of all."""
+
 LONGEST_LINE = 1_000
 LONGEST_TRACEBACK = 20_000
 
@@ -82,12 +85,13 @@ class Dispatcher:
         """Of the jobs that the queue has given and not yet heard the end of."""
         self._objects: dict[Dataset | Asset, str] = {}
         self._stalled: set[Job] = set()
+        self._settled_at = 0.0
 
     def run(self) -> int:
         while demand := self._demand():
             self._pool.resize(demand)
             for worker in self._pool.idle():
-                if pause.requested.is_set() or not (job := self._next_job()):
+                if not (job := self._next_job()):
                     break
                 self._start(worker, job)
             for number, events in self._driver.call("reports"):
@@ -113,6 +117,8 @@ class Dispatcher:
         return len(self._attempts) + self._queue.remaining()
 
     def _next_job(self) -> Job | None:
+        if pause.requested.is_set() or time.monotonic() < self._settled_at:
+            return None
         job = self._retries.first()
         if not job and self._retries.admits_new and self._queue.remaining():
             job = self._queue.take()
@@ -218,6 +224,7 @@ class Dispatcher:
         cause = next((cause for sign, cause in CAUSES.items() if sign in report), UNKNOWN_CAUSE)
         self._on_crashed(worker, job, report, killed=cause != NODE_LOST, cause=cause)
         self._pool.stop(worker)
+        self._settled_at = time.monotonic() + SETTLE_SECONDS
 
     def _on_crashed(
         self, worker: WorkerHandle, job: Job, report: str, killed: bool, cause: str = UNKNOWN_CAUSE
