@@ -157,7 +157,9 @@ def test_it_prints_the_cost_and_writes_nothing(estimate, out):
     ids=["block-lr", "ewc", "joint", "fixfirst", "tasks", "a user's protocol"],
 )
 @pytest.mark.slow
-def test_a_pilot_foretells_the_work_of_its_trial_with_a_part_of_it(estimate, spent, clock, settings):
+def test_a_pilot_foretells_the_work_of_its_trial_with_a_part_of_it(cli, estimate, spent, clock, settings):
+    assert cli("sweep", sweep_of(settings), "--dry-run").code == 0  # A process rehearses a protocol once.
+    clock.now = 0.0
     foretold, piloting = estimate(sweep_of(settings)).work, clock.now
     assert foretold == pytest.approx(spent(sweep_of(settings)), rel=0.05)
     assert piloting < foretold / 3

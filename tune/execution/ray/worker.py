@@ -1,7 +1,7 @@
 """The actor: starts a process for each trial, watches it, and reports about once a second.
 
 It loads torch, but never opens a job, computes or uses a GPU, so that every trial starts from the same state.
-Only an actor imports Ray here.
+Ray is imported inside its methods, since the sweep's process imports this module too.
 """
 
 import hashlib
