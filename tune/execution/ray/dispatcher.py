@@ -29,7 +29,7 @@ from tune.records.jobs import Job, JobQueue, Launch, Resources
 from tune.records.wording import clipped, duration
 
 SETTLE_SECONDS = 2.0
-"""No job starts so soon after a worker's death. Ray kills several at once, and may not have told of all."""
+"""No job starts so soon after a worker's death, since Ray may still be killing for lack of memory."""
 
 LONGEST_LINE = 1_000
 LONGEST_TRACEBACK = 20_000
@@ -222,7 +222,10 @@ class Dispatcher:
 
     def _on_died(self, worker: WorkerHandle, job: Job, report: str) -> None:
         cause = next((cause for sign, cause in CAUSES.items() if sign in report), UNKNOWN_CAUSE)
-        self._on_crashed(worker, job, report, killed=cause != NODE_LOST, cause=cause)
+        if self._driver.call("had_begun", worker.number):
+            self._on_crashed(worker, job, report, killed=cause != NODE_LOST, cause=cause)
+        else:
+            self._retries.put_back(job)
         self._pool.stop(worker)
         self._settled_at = time.monotonic() + SETTLE_SECONDS
 

@@ -36,6 +36,7 @@ class Driver:
         self._idle_calls: dict[int, ray.ObjectRef] = {}
         self._awaited: dict[int, ray.ObjectRef] = {}
         """Each worker's pending call. For an idle one it is `wait_forever`, which fails if it dies."""
+        self._pings: dict[int, ray.ObjectRef] = {}
         self._objects: dict[str, ray.ObjectRef] = {}
 
     def connect(self, address: str | None) -> None:
@@ -64,6 +65,7 @@ class Driver:
 
     def stop(self, worker: int) -> None:
         del self._idle_calls[worker], self._awaited[worker]
+        self._pings.pop(worker, None)
         ray.kill(self._actors.pop(worker))
 
     def put(self, content: object) -> object:
@@ -71,7 +73,16 @@ class Driver:
 
     def run(self, worker: int, assignment: object, job: Parcel, inputs: Mapping[str, str]) -> None:
         references = {name: self._objects[key] for name, key in inputs.items()}
-        self._awaited[worker] = self._actors[worker].start.remote(assignment, job, references)
+        self._pings[worker] = ping = self._actors[worker].ping.remote()
+        self._awaited[worker] = self._actors[worker].start.remote(ping, assignment, job, references)
+
+    def had_begun(self, worker: int) -> bool:
+        """Return whether a dead worker was alive when it was given its last job."""
+        try:
+            ray.get(self._pings[worker])
+        except RayError:
+            return False
+        return True
 
     def pause(self, worker: int) -> None:
         self._actors[worker].pause.remote()

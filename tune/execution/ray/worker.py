@@ -83,7 +83,12 @@ class Worker:
         """Never return, so that this call fails when the worker dies, even if that is idle."""
         threading.Event().wait()
 
-    def start(self, assignment: Assignment, job: Parcel, inputs: Mapping[str, Any]) -> list[Event]:
+    def ping(self) -> None:
+        """Show that the worker lives. Its next trial waits for this, and is not blamed if it fails."""
+
+    def start(
+        self, _ping: None, assignment: Assignment, job: Parcel, inputs: Mapping[str, Any]
+    ) -> list[Event]:
         """Begin a trial, and return its first report. Ray holds a call's arguments until the call ends."""
         import ray
 
