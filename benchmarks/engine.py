@@ -5,7 +5,6 @@
 It runs the real commands, and needs Linux, two idle cores and 20 GB of memory. The stores are in TMPDIR.
 """
 
-import argparse
 import json
 import os
 import re
@@ -14,7 +13,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,7 +20,7 @@ from pathlib import Path
 import psutil
 
 import tune
-from benchmarks.sweeps import REAL, TINY, family
+from benchmarks.sweeps import REAL, TINY, family, main
 
 SEQML = [sys.executable, "-m", "tune"]
 VIT_B = 86_000_000
@@ -147,18 +145,5 @@ def service(root):
             server.terminate()
 
 
-def main():
-    parts = {part.__name__: part for part in (memory, checkpoints, head, service)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; by default all")
-    chosen = parser.parse_args().parts or parts
-    if unknown := set(chosen) - parts.keys():
-        parser.error(f"there is no part {min(unknown)!r}")
-    with tempfile.TemporaryDirectory() as root:
-        for part in chosen:
-            for name, figure in parts[part](Path(root)):
-                print(f"{name}: {figure}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, memory, checkpoints, head, service)

@@ -23,6 +23,7 @@ import psutil
 
 import seqml
 import tune
+from tune.execution.ray.driver_process import session_members
 from tune.planning.plan import make_plan
 from tune.spec.sweep_file import open_sweep
 from tune.storage.result_file import contents
@@ -70,13 +71,8 @@ def write_sweep(folder, trial, cells, seeds):
 
 def family(command):
     """A command's process and its descendants, with the others in their sessions, as Ray's are."""
-    sessions = {os.getsid(child.pid) for child in command.children(recursive=True)} - {os.getsid(command.pid)}
-    members = {command, *command.children(recursive=True)}
-    for process in psutil.process_iter():
-        with suppress(OSError):
-            if os.getsid(process.pid) in sessions:
-                members.add(process)
-    return members
+    children = command.children(recursive=True)
+    return {command, *children, *(member for child in children for member in session_members(child.pid))}
 
 
 def sample(pid, ended):
@@ -210,10 +206,11 @@ def stored(root):
         yield f"Plan and tabulate 20,000 stored, {cells:,} cells of {name}", f"{answer_seconds(folder):.1f} s"
 
 
-def main():
-    parts = {part.__name__: part for part in (overhead, workers, stored)}
+def main(description, *functions):
+    """Run the functions that the command line names, and print the figures that they yield."""
+    parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; by default all")
     chosen = parser.parse_args().parts or parts
@@ -224,8 +221,8 @@ def main():
     with tempfile.TemporaryDirectory() as root:
         for part in chosen:
             for name, figure in parts[part](Path(root)):
-                print(f"{name:58}{figure}", flush=True)
+                print(f"{name:57} {figure}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, overhead, workers, stored)

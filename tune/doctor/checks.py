@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqml.devices import ANOTHER_BUILD, fast_gpu
+from tune.records.import_path import import_path
 
 ANSWER = "answer "
 LIMIT_SECONDS, SWEEP_SECONDS = 60, 180
@@ -110,7 +111,7 @@ def _ask(
 ) -> tuple[dict[str, Any], str | None]:
     """Return a new process's answers, and what ended it if it did not give them all."""
     command = [sys.executable, "-P", "-m", "tune.doctor.child", json.dumps(list(questions.values()))]
-    variables = os.environ | {"SEQML_FAST_GPU": str(int(fast)), "PYTHONPATH": os.pathsep.join(sys.path)}
+    variables = os.environ | {"SEQML_FAST_GPU": str(int(fast)), "PYTHONPATH": import_path()}
     try:
         done = subprocess.run(command, env=variables, capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired as late:

@@ -11,12 +11,12 @@ import weakref
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
 from typing import Any
 
 from seqml.errors import InputError
 from seqml.plugins.assets import Lookup
 from seqml.plugins.user_code import UserCode
+from tune.records.import_path import import_path
 from tune.search.scores import Score
 from tune.spec.search import Search
 from tune.spec.space import Values
@@ -31,11 +31,10 @@ class SearcherProcess:
     @cached_property
     def _connection(self) -> Connection:
         ours, theirs = Pipe()
-        path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", "tune.search.searchers", str(theirs.fileno())],
-                env=os.environ | {"PYTHONPATH": path, "PYTHONHASHSEED": "0"},
+                env=os.environ | {"PYTHONPATH": import_path(), "PYTHONHASHSEED": "0"},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a searcher prints is no part of a command's output

@@ -27,12 +27,10 @@ from tune.execution.ray.worker import Event
 from tune.records.excerpt import Excerpt
 from tune.records.jobs import Job, JobQueue, Launch, Resources
 from tune.records.wording import clipped, duration
+from tune.storage.result_file import LONGEST_ERROR, LONGEST_TRACEBACK
 
 SETTLE_SECONDS = 2.0
 """No job starts so soon after a worker's death, since Ray may still be killing for lack of memory."""
-
-LONGEST_LINE = 1_000
-LONGEST_TRACEBACK = 20_000
 
 NODE_LOST = "its node was lost"
 CAUSES = {"low on memory": "the machine ran out of memory", "node has died": NODE_LOST}
@@ -264,12 +262,12 @@ class Dispatcher:
         self._pool.has_run_a_trial = True
         self._retries.ended(job)
         del self._attempts[job]
-        error = result.error and clipped(result.error, LONGEST_LINE)
+        error = result.error and clipped(result.error, LONGEST_ERROR)
         traceback = result.traceback and clipped(result.traceback, LONGEST_TRACEBACK)
         self._queue.finished(job, replace(result, error=error, traceback=traceback))
 
     def _note(self, text: str) -> None:
-        self._queue.note(clipped(text, LONGEST_LINE))
+        self._queue.note(clipped(text, LONGEST_ERROR))
 
 
 def _allow_more_open_files() -> None:

@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +55,17 @@ class Driver:
     def free(self) -> dict[str, float]:
         return ray.available_resources()
 
-    def start(self, worker: int, share: Any, avoided: Collection[str]) -> None:
+    @cached_property
+    def _actor_class(self) -> Any:
+        """The workers' class, which Ray exports once. The service's driver needs none."""
         from tune.execution.ray.worker import Worker
 
+        return ray.remote(Worker)
+
+    def start(self, worker: int, share: Any, avoided: Collection[str]) -> None:
         selector = {"ray.io/node-id": f"!in({','.join(avoided)})"} if avoided else None
         options = {"num_cpus": share.cpus, "num_gpus": share.gpus, "label_selector": selector}
-        self._actors[worker] = ray.remote(Worker).options(max_concurrency=4, **options).remote()
+        self._actors[worker] = self._actor_class.options(max_concurrency=4, **options).remote()
         self._idle_calls[worker] = self._actors[worker].wait_forever.remote()
         self._awaited[worker] = self._actors[worker].ready.remote()
 

@@ -21,6 +21,7 @@ import psutil
 from seqml.errors import InputError
 from tune.execution.ray.channel import Channel, Closed, Ticket
 from tune.records.errors import RayError
+from tune.records.import_path import import_path
 
 LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes the node's address 127.0.0.1
@@ -167,7 +168,7 @@ def _environment(folder: Path) -> dict[str, str]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # Ray's processes import what this one does, whatever their HOME and working folder.
         "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONPATH": _import_path(),
+        "PYTHONPATH": import_path(),
         # Ray's agents must reach each other directly, never through the user's proxy.
         "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")])),
     }
@@ -181,8 +182,4 @@ def _guest_environment() -> dict[str, str]:
     paths = {name: str(Path(inherited[name]).absolute()) for name in CREDENTIAL_FILES if inherited.get(name)}
     # gRPC's own resolver also waits for name servers outside, which may never answer.
     defaults = {"RAY_NUM_REDIS_GET_RETRIES": "2", "GRPC_DNS_RESOLVER": "native"}
-    return defaults | inherited | paths | NO_UPLOAD | {"PYTHONPATH": _import_path()}
-
-
-def _import_path() -> str:
-    return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    return defaults | inherited | paths | NO_UPLOAD | {"PYTHONPATH": import_path()}
