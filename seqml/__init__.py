@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from seqml.errors import InputError
 
 if TYPE_CHECKING:
+    from seqml.config.fields import Options as InnerOptions
     from seqml.config.fields import Options as LearnerOptions
+    from seqml.inner.base import InnerLearner
     from seqml.learners.base import Learner
     from seqml.methods.base import Method, MethodOptions
     from seqml.methods.memory import MemoryOptions
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "InnerLearner",
+    "InnerOptions",
     "InputError",
     "Learner",
     "LearnerOptions",
@@ -30,6 +34,8 @@ _HOMES = {
     "train": "runtime.api:train",
     "Protocol": "protocols.base:Protocol",
     "ProtocolOptions": "protocols.base:ProtocolOptions",
+    "InnerLearner": "inner.base:InnerLearner",
+    "InnerOptions": "config.fields:Options",
     "Learner": "learners.base:Learner",
     "LearnerOptions": "config.fields:Options",
     "Method": "methods.base:Method",

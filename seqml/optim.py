@@ -1,12 +1,22 @@
-"""Adam, with its direction laid open: methods scale it by block, mask it and differentiate along it."""
+"""Plain SGD, and Adam with its direction laid open: methods scale it, mask it and differentiate along it."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 
 from seqml.deferred import torch
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+
+def sgd(
+    gradients: Callable[..., Sequence[torch.Tensor]], weights: Sequence[torch.Tensor], steps: int, rate: float
+) -> Sequence[torch.Tensor]:
+    """Take steps along `gradients(*weights)`. The result is of second order if those carry a graph."""
+    for _ in range(steps):
+        weights = [w.sub(g, alpha=rate) for w, g in zip(weights, gradients(*weights), strict=True)]
+    return weights
 
 
 def decayed(gradient: torch.Tensor, weights: torch.Tensor, decay: float) -> torch.Tensor:

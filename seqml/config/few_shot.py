@@ -25,6 +25,7 @@ Name = Annotated[
 Names = Annotated[tuple[Name, ...], Field(max_length=10_000), BeforeValidator(_as_list)]
 Ways = Annotated[int, Field(ge=2, le=MOST_SIZE)]
 Side = Annotated[int, Field(ge=2, le=1024)]
+Rotations = bool | Literal["train"]
 Schedule = Literal["constant", "cosine", "step"]
 
 CONV_KEYS = {"filters", "depth", "trunk_norm"}
@@ -87,7 +88,7 @@ class LearningConfig(NetworkConfig):
     learner: str = "protonet"
     shots: Size = 5
     image_size: Side = 84
-    rotations: bool = True
+    rotations: Rotations = True
     heads: Literal["per_domain", "shared", "none"] = "per_domain"
     trunk_norm: Literal["none", "shared_bn"] = "none"
     bn_eval: Literal["running", "batch"] = "running"

@@ -5,10 +5,10 @@ from typing import Any
 
 from seqml.errors import InputError
 
-PARTS = ("backbone", "learner", "method")
+PARTS = ("backbone", "learner", "method", "inner")
 """Each is a name with options."""
 INNER_LOOP = ("inner_steps", "inner_lr", "first_order")
-"""A learner's options of these names need no prefix, since `protocol: tasks` has such keys too."""
+"""Options of these names, a learner's or an inner learner's, need no prefix."""
 DATA = ("dataset", "domains", "unseen")
 SHAPE = {"ways": "eval_ways", "shots": "eval_shots", "queries": "eval_queries"}
 """The keys of a training episode's shape, and those of an evaluation episode's, which default to them."""
@@ -19,7 +19,7 @@ def dotted(key: str) -> str:
     part, _, option = key.partition(".")
     if part in PARTS and option == "name":
         return part
-    return option if part == "learner" and option in INNER_LOOP else key
+    return option if part in ("learner", "inner") and option in INNER_LOOP else key
 
 
 def option_key(part: str, option: str) -> str:

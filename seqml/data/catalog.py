@@ -142,6 +142,22 @@ PUBLISHED = {
 }
 
 
+OMNIGLOT_LAKE = "omniglot-lake"
+_EVALUATION_ALPHABETS = {
+    *("Angelic", "Atemayar_Qelisayer", "Atlantean", "Aurek-Besh", "Avesta", "Ge_ez", "Glagolitic"),
+    *("Gurmukhi", "Kannada", "Keble", "Malayalam", "Manipuri", "Mongolian", "Oriya", "Sylheti"),
+    *("Old_Church_Slavonic_(Cyrillic)", "Syriac_(Serto)", "Tengwar", "Tibetan", "ULOG"),
+}
+
+
+def lake_split() -> dict[str, str]:
+    """Divide Omniglot as its archives do. The background's last 201 characters by name validate."""
+    labels = sorted(published_split("omniglot"))
+    background = [label for label in labels if label.partition("/")[0] not in _EVALUATION_ALPHABETS]
+    splits = dict.fromkeys(labels, "test") | dict.fromkeys(background, "train")
+    return splits | dict.fromkeys(background[-201:], "val")
+
+
 @cache
 def published_split(name: str) -> dict[str, str]:
     """The split of each class of a set that has archives."""

@@ -118,13 +118,16 @@ class Sampler:
     device_cache: DeviceCache | None = field(default=None, kw_only=True)
     """The trial's. Without one, the split stays on the device once it is there."""
 
+    @property
+    def class_count(self) -> int:
+        return len(self._starts)
+
     def indices(self, rng: np.random.Generator, count: int, disjoint: bool = False) -> NDArray[np.int64]:
         """(count, ways, shots + queries). With `disjoint`, no class is in two of the episodes.
 
         Asking for more episodes leaves the first ones as they were.
         """
-        counts, per_class = self.split.counts, self.shots + self.queries
-        classes = len(counts) * (TURNS if self.rotate else 1)
+        counts, classes, per_class = self.split.counts, self.class_count, self.shots + self.queries
         order = rng.permutation(classes)[: count * self.ways].reshape(count, self.ways) if disjoint else None
         index = np.empty((count, self.ways, per_class), np.int64)
         for episode in range(count):

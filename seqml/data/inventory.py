@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from seqml.data.catalog import PUBLISHED
+from seqml.data.catalog import OMNIGLOT_LAKE, PUBLISHED
 from seqml.data.loading import load
 from seqml.data.locate import AbsentError, check_root, locate, names_under
 from seqml.data.sources.synthetic import SYNTHETIC
@@ -16,7 +16,7 @@ def inventory(root: Path | None) -> list[tuple[str, str, str]]:
     """The name, status and origin of the generated sets, the published ones, and those under `root`."""
     check_root(root)
     rows = [(name, "generated", description) for name, description in SYNTHETIC.items()]
-    for name in [*PUBLISHED, *(names_under(root) if root else [])]:
+    for name in [*PUBLISHED, OMNIGLOT_LAKE, *(names_under(root) if root else [])]:
         try:
             location = locate(name, root)
         except AbsentError:
@@ -27,7 +27,8 @@ def inventory(root: Path | None) -> list[tuple[str, str, str]]:
             continue
         if location.absent:
             megabytes = sum(archive.megabytes for archive in location.absent)
-            rows.append((name, "absent", f"a download of about {megabytes:,} MB ({PUBLISHED[name].terms})"))
+            terms = PUBLISHED[str(location.known)].terms
+            rows.append((name, "absent", f"a download of about {megabytes:,} MB ({terms})"))
             continue
         try:
             load(name, SIZE, root)

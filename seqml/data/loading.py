@@ -7,7 +7,7 @@ from pathlib import Path
 
 from seqml.config.data_options import parse, unsliced
 from seqml.data.cache import cached, uncached
-from seqml.data.catalog import PUBLISHED, published_split, resembles
+from seqml.data.catalog import PUBLISHED, lake_split, published_split, resembles
 from seqml.data.dataset import Dataset
 from seqml.data.download import download
 from seqml.data.locate import Location, at_path, locate
@@ -37,7 +37,7 @@ def _decoded(name: str, found: Location, image_size: int) -> Dataset:
         dataset = cached(name, found.source(name), image_size)
         classes = [label for split in dataset.splits.values() for label in split.classes]
         if found.sure or resembles(str(found.known), classes):
-            return _marked(dataset, found.known)
+            return _marked(dataset, found.known, found.lake)
         if found.sought:
             raise InputError(f"Its classes, such as {classes[0]}, are not the published ones.")
     except InputError as error:
@@ -122,14 +122,14 @@ def _folder(root: Root) -> Path | None:
     return Path(folder).expanduser() if folder else None
 
 
-def _marked(dataset: Dataset, known: str | None) -> Dataset:
+def _marked(dataset: Dataset, known: str | None, lake: bool = False) -> Dataset:
     if known not in PUBLISHED:
         return dataset
     counts = [count for split in dataset.splits.values() for count in split.counts]
     full = PUBLISHED[known]
     subset, theirs = (
         len(counts) < full.classes or sum(counts) < full.images,
-        published_split(known) if full.archives else {},
+        lake_split() if lake else published_split(known) if full.archives else {},
     )
     own = any(
         theirs.get(label, part) != part for part, split in dataset.splits.items() for label in split.classes

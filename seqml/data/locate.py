@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from seqml.config.data_options import parse
-from seqml.data.catalog import MINIIMAGENET_PICKLES, PUBLISHED, Archive
+from seqml.data.catalog import MINIIMAGENET_PICKLES, OMNIGLOT_LAKE, PUBLISHED, Archive, lake_split
 from seqml.data.download import download_path
 from seqml.data.image_writer import refuse
 from seqml.data.names import called, published_at, stem
@@ -52,6 +52,8 @@ class Location:
     """If not, only its name resembles that of `known`, and its classes decide."""
     sought: bool = False
     """Whether seqml came upon it in a search for `known`."""
+    lake: bool = False
+    """Whether it is Omniglot, to be divided as its archives are."""
 
     def __str__(self) -> str:
         return str(self.paths[0].parent) if self.torchmeta else " + ".join(map(str, self.paths))
@@ -61,7 +63,16 @@ class Location:
         place = repr(
             (self.known if self.sure else f"{self.known}?", [str(path.resolve()) for path in self.paths])
         )
+        if self.lake:
+            return Source(f"{place} lake", stamp(self.paths), partial(self._read_as_lake, name))
         return Source(place, stamp(self.paths), partial(self._read, name))
+
+    @contextmanager
+    def _read_as_lake(self, name: str) -> Iterator[Reading]:
+        splits, by = lake_split(), "Omniglot's two archives"
+        with self._read(name) as reading:
+            samples = (x._replace(split=splits.get(x.label, ""), by=by) for x in reading.samples)
+            yield reading._replace(samples=samples)
 
     @contextmanager
     def _read(self, name: str) -> Iterator[Reading]:
@@ -95,6 +106,8 @@ def locate(name: str, root: Path | None) -> Location:
         raise InputError(f"{name!r} is not a data set's name or path.")
     check_root(root)
     with reading(name):
+        if name == OMNIGLOT_LAKE:
+            return replace(_published("omniglot", root), lake=True)
         if name in _DOWNLOADABLE:
             return _published(name, root)
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (leaves an unknown ~user as it is)
@@ -241,7 +254,8 @@ def _unknown(name: str, root: Path | None) -> AbsentError:
             f"The data set {name} has no download. Put a folder {name} or {name}.zip of its images in "
             f"{root or 'a folder that you give as --data'}."
         )
-    names = {known.lower(): known for known in [*SYNTHETIC, *PUBLISHED, *(names_under(root) if root else [])]}
+    known = [*SYNTHETIC, *PUBLISHED, OMNIGLOT_LAKE, *(names_under(root) if root else [])]
+    names = {spelling.lower(): spelling for spelling in known}
     nearest = difflib.get_close_matches(stem(Path(name)).lower(), names, n=1)
     hint = f"Did you mean {names[nearest[0]]}?" if nearest else "`seqml data list` shows the names."
     under = f", nothing in {root} has that name," if root else ","

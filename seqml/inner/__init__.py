@@ -1,1 +1,1 @@
-"""Inner loops: how weights adapt to a support set."""
+"""Inner learners: how a sequence of tasks is learned from meta-learned weights."""

@@ -10,9 +10,9 @@ from seqml.config.fields import NonNegative, Size
 from seqml.data.episodes import Episodes
 from seqml.deferred import torch
 from seqml.errors import InputError
-from seqml.inner.sgd import sgd
 from seqml.learners.base import Learner
 from seqml.networks.layout import Layout, linear_layer
+from seqml.optim import sgd
 
 if TYPE_CHECKING:
     import numpy as np

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from seqml.data.episodes import Episodes
 from seqml.deferred import torch
-from seqml.inner.sgd import sgd
 from seqml.learners.anil import Anil
+from seqml.optim import sgd
 
 if TYPE_CHECKING:
     from torch import Tensor

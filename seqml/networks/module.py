@@ -39,7 +39,8 @@ class ModuleTrunk(Trunk):
     _checked_constants: set[str]
     """The tensors that the first training pass must leave as they are."""
 
-    def __init__(self, config: NetworkConfig, streams: Streams, domains: int = 0) -> None:
+    def __init__(self, config: NetworkConfig, streams: Streams, running: bool, domains: int = 0) -> None:
+        """With `running`, scoring reads running statistics, which it keeps for so many `domains`."""
         self._name, self._half = config.backbone, config.precision == "bf16"
         self._users = "backbone" in config.plugins.sources
         self._build(config, streams)
@@ -50,7 +51,7 @@ class ModuleTrunk(Trunk):
         self.weights = (torch.cat(parts) if parts else streams.send([])).requires_grad_()
         self._adopt(list(trained.values()))
         self.frozen = not trained
-        if self._batchwise and (self.frozen or getattr(config, "bn_eval", None) == "running"):
+        if self._batchwise and (self.frozen or running):
             if self._is_random(_two_images(config).to(self.weights)):
                 raise InputError(
                     f"backbone: even in evaluation mode, {config.backbone} gives other features at each "
@@ -58,7 +59,8 @@ class ModuleTrunk(Trunk):
                 )
             raise InputError(
                 f"backbone: even in evaluation mode, what {config.backbone} makes of an image depends on its "
-                "batch, as with track_running_stats=False. It needs `bn_eval: batch`, and cannot be frozen."
+                "batch, as with track_running_stats=False. It needs `bn_eval: batch` or `labels: shared`, "
+                "and cannot be frozen."
             )
         self._stand_ins: dict[str, Tensor] = {}
         self._method_is_users = "method" in config.plugins.sources

@@ -37,11 +37,12 @@ class TrunkHeads:
 
     def __init__(self, config: LearningConfig, streams: Streams, learner: LearnerWeights) -> None:
         # Under `bn_eval: batch`, only a user's layers may still be scored with their buffers.
-        keeps_statistics = config.bn_eval == "running" or "backbone" in config.plugins.sources
+        running = config.bn_eval == "running"
+        keeps_statistics = running or "backbone" in config.plugins.sources
         self.backbone: Trunk = (
             ConvTrunk(config, streams, normalised=config.trunk_norm == "shared_bn")
             if config.backbone == "conv"
-            else ModuleTrunk(config, streams, len(config.domains) if keeps_statistics else 0)
+            else ModuleTrunk(config, streams, running, len(config.domains) if keeps_statistics else 0)
         )
         self.shared_head = config.heads != "per_domain"
         self.head_count = 1 if self.shared_head else len(config.domains)

@@ -25,6 +25,7 @@ BUILT_IN = {
     "backbone": {
         "conv": "networks.backbones.conv:conv",
         "resnet12": "networks.backbones.resnet12:resnet12",
+        "oml": "networks.backbones.oml:oml",
         "pretrained": "networks.backbones.pretrained:pretrained",
     },
     "learner": {
@@ -52,13 +53,25 @@ BUILT_IN = {
         "der": "methods.der:DER",
         "anchored-er": "methods.anchored_er:AnchoredER",
     },
+    "inner": {
+        "sgd": "inner.sgd:SGD",
+        "prototypes": "inner.prototypes:Prototypes",
+        "gemcl": "inner.gemcl:GeMCL",
+        "ridge": "inner.ridge:Ridge",
+    },
     "augment": {"crop": "data.augment:crop", "flip": "data.augment:flip", "jitter": "data.augment:jitter"},
 }
-BASES = {"protocol": "seqml:Protocol", "learner": "seqml:Learner", "method": "seqml:Method"}
+BASES = {
+    "protocol": "seqml:Protocol",
+    "learner": "seqml:Learner",
+    "method": "seqml:Method",
+    "inner": "seqml:InnerLearner",
+}
 """The other kinds are functions."""
 HOOKS = {
     "protocol": ["Options", "setup", "lower_is_better"],
     "learner": ["Options", "initial_weights", "fixed_ways", "pools_episodes"],
+    "inner": ["Options", "setup", "adapts_backbone"],
     "method": [
         *("Options", "setup", "begin_domain", "steps", "step", "loss", "update_trunk", "end_domain"),
         *("scoring", "scored_by", "report", "metrics"),

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 import seqml.data
-from seqml.config.few_shot import NetworkConfig, Ways
+from seqml.config.few_shot import NetworkConfig, Rotations, Ways
 from seqml.config.fields import Size
 from seqml.config.keys import SHAPE
 from seqml.data.dataset import Dataset, Split
@@ -21,10 +21,10 @@ MOST_VALUES, MOST_WEIGHTS = 10**11, 2 * 10**10
 IMAGES = "ways x (shots + queries)"
 PIXELS = f"{IMAGES} x image_size^2"
 
-SHORT_SCORING = {"eval_tasks": 1, "eval_runs": 1, "eval_length": 1}
+SHORT_SCORING = {"eval_tasks": 1, "eval_runs": 1, "eval_length": 2}
 SMALL_EPISODES = {"ways": 2, "shots": 2, "queries": 1, "eval_ways": 2, "eval_shots": 2, "eval_queries": 1}
-SMALL_STEP = SHORT_SCORING | SMALL_EPISODES | {"meta_batch": 2, "length": 1, "inner_steps": 1}
-"""A step of a dozen images, which the machine that plans can take whatever the network."""
+SMALL_STEP = SHORT_SCORING | SMALL_EPISODES | {"meta_batch": 2, "length": 2, "inner_steps": 1}
+"""A step of two dozen images, which the machine that plans can take whatever the network."""
 
 
 class EpisodicConfig(NetworkConfig, ProtocolConfig):
@@ -41,17 +41,21 @@ class EpisodicConfig(NetworkConfig, ProtocolConfig):
         return {key: getattr(self, key if split == "train" else eval_key) for key, eval_key in SHAPE.items()}
 
     @abstractmethod
-    def rotates(self, dataset: Dataset) -> bool:
-        """Whether each quarter turn of one of its classes is a further class."""
+    def rotations_of(self, dataset: Dataset) -> Rotations:
+        """Return the value of `rotations` that holds for it."""
+
+    def rotates(self, dataset: Dataset, split: str) -> bool:
+        """Whether each quarter turn of one of the split's classes is a further class."""
+        return self.rotations_of(dataset) in (True, split)
 
     def classes(self, dataset: Dataset, split: str) -> int:
-        return len(dataset.splits[split].counts) * (TURNS if self.rotates(dataset) else 1)
+        return len(dataset.splits[split].counts) * (TURNS if self.rotates(dataset, split) else 1)
 
     def load_dataset(self, name: str, folder: Any) -> Dataset:
         return seqml.data.load(name, self.image_size, folder)
 
     def data_key(self, dataset: Dataset) -> list[Any]:
-        return [dataset.fingerprint, self.rotates(dataset)]
+        return [dataset.fingerprint, self.rotations_of(dataset)]
 
     def data_keys(self, datasets: Datasets) -> list[Any]:
         return [self.data_key(datasets[name]) for name in self.datasets]
@@ -61,8 +65,8 @@ class EpisodicConfig(NetworkConfig, ProtocolConfig):
         return {key: value for key, value in super().identifying().items() if key not in in_data_keys}
 
     def rehearsals(self, datasets: Datasets) -> list[tuple[Self, Datasets]]:
-        """The papers' network needs none. A user's code may need the real episodes, and gets a second try."""
-        if self.backbone == "conv" and not self.code:
+        """The papers' parts need none. A user's code may need the real episodes, and gets a second try."""
+        if self.has_papers_parts:
             return []
         small = self._capped(SMALL_STEP), {name: _noise(dataset) for name, dataset in datasets.items()}
         if self.plugins.sources.keys() <= {"backbone"}:
@@ -76,11 +80,15 @@ class EpisodicConfig(NetworkConfig, ProtocolConfig):
         )
 
     @property
+    def has_papers_parts(self) -> bool:
+        return self.backbone == "conv" and not self.code
+
+    @property
     def replayable(self) -> bool:
         """Whether its steps suit a CUDA graph, as only the papers' own parts are known to."""
-        plain = {"backbone": "conv", "augment": [], "schedule": "constant", "weight_decay": 0.0}
+        plain = {"augment": [], "schedule": "constant", "weight_decay": 0.0}
         flat = self.flat()
-        return not self.code and all(flat.get(key, value) == value for key, value in plain.items())
+        return self.has_papers_parts and all(flat.get(key, value) == value for key, value in plain.items())
 
     @property
     def pixels_of_an_episode(self) -> int:
@@ -110,8 +118,9 @@ def check_size(what: str, size: int, source: str, limit: int = MOST_VALUES) -> N
 
 
 def _noise(dataset: Dataset) -> Dataset:
-    """Return just enough random images for one small episode, in the data set's shape."""
-    classes, images = SMALL_STEP["ways"], SMALL_STEP["shots"] + SMALL_STEP["queries"]
+    """Return just enough random images for a small step, in the data set's shape."""
+    classes = SMALL_STEP["length"] * SMALL_STEP["ways"]
+    images = SMALL_STEP["shots"] + SMALL_STEP["queries"]
     shape = classes * images, *dataset.splits["test"].images.shape[1:]
     pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     split = Split(pixels, (images,) * classes, tuple(map(str, range(classes))))

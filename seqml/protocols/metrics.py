@@ -68,9 +68,9 @@ def fwt(forward: Matrix) -> float | None:
     return fmean(forward[t][0] - forward[0][t] for t in range(1, len(forward))) if len(forward) > 1 else None
 
 
-def mean_curve(matrix: Matrix) -> list[float]:
+def mean_curve(matrix: Matrix) -> list[Any]:
     """F(t): mean accuracy over the tasks so far, the current one included."""
-    return [fmean(row) for row in matrix]
+    return [None if None in row else fmean(row) for row in matrix]
 
 
 def first_curve(matrix: Matrix) -> list[float]:

@@ -86,27 +86,22 @@ class Model(nn.Module, ABC):
 
     def embed(self, images: Images) -> Tensor:
         """(N, size). Where scoring takes a batch's statistics, these images are that batch."""
-        x = self._images(images)
         with torch.no_grad():
-            return torch.cat(
-                [self(part) for part in x.split(len(x) if self._transductive else IMAGES_AT_ONCE)]
-            )
+            return torch.cat([self(part) for part in self._batches(self._images(images))])
 
     def predict(self, support: Images, labels: Sequence[Any] | Labels, query: Images) -> Labels:
         """Each query's label."""
-        return np.unique(_labels(labels))[self.logits(support, labels, query).argmax(1).numpy(force=True)]
+        return np.unique(as_labels(labels))[self.logits(support, labels, query).argmax(1).numpy(force=True)]
 
     @torch.inference_mode(False)  # An inner loop needs gradients.
     @torch.no_grad()
     def logits(self, support: Images, labels: Sequence[Any] | Labels, query: Images) -> Tensor:
         """(queries, labels), with the labels in sorted order."""
-        labels, config = _labels(labels), self.config
+        labels = as_labels(labels)
         x, queries = self._images(support), self._images(query)
         counts = self._counts(labels, len(x))
         x, asked = x[labels.argsort(kind="stable")], len(queries)
-        if self._transductive and (lacking := len(counts) * config.eval_queries - asked) > 0:
-            # Fewer queries than scoring took would give their own statistics, and not the episode's.
-            queries = torch.cat([queries, *[x] * math.ceil(lacking / len(x))])
+        queries = self._filled(queries, x, len(counts))
         unknown = torch.zeros(len(queries), dtype=torch.long)
         with self._as_in_trial():
             return self._logits(Episodes(x[None], queries[None], tuple(counts), unknown))[:asked]
@@ -116,7 +111,7 @@ class Model(nn.Module, ABC):
     ) -> Iterator[tuple[Pixels, Labels, Pixels, Labels]]:
         """Its domain's evaluation episodes: the support images, their labels, the queries, and theirs.
 
-        With `protocol: tasks`, they are the first task of each evaluation sequence.
+        With `protocol: tasks`, each is a sequence's first task or, under growing labels, all its classes.
         """
         if split not in ("val", "test"):
             raise InputError(f"split: should be 'val' or 'test'; got {split!r:.80}")
@@ -131,7 +126,7 @@ class Model(nn.Module, ABC):
             support, query = (
                 x.flatten(0, 1).numpy() for x in pixels.split([sampler.shots, sampler.queries], 1)
             )
-            labels = np.arange(sampler.ways)
+            labels = np.arange(len(index))
             yield support, labels.repeat(sampler.shots), query, labels.repeat(sampler.queries)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -156,6 +151,14 @@ class Model(nn.Module, ABC):
         code = self.config.code
         with code.importable() if code else nullcontext(), gpu_settings(self.config.precision != "fp32"):
             yield
+
+    def _batches(self, images: Tensor) -> Sequence[Tensor]:
+        return images.split(len(images) if self._transductive else IMAGES_AT_ONCE)
+
+    def _filled(self, queries: Tensor, support: Tensor, ways: int) -> Tensor:
+        """Add support images to fewer queries than scoring took, whose statistics would not be a task's."""
+        lacking = ways * self.config.eval_queries - len(queries) if self._transductive else 0
+        return torch.cat([queries, *[support] * math.ceil(lacking / len(support))])
 
     def _counts(self, labels: Labels, images: int) -> list[int]:
         """Return how many support images each label has, if the model can learn from those."""
@@ -218,7 +221,7 @@ def _picture(image: Any, number: int) -> Image.Image:
     return decode(Sample("", "", image, f"number {number}"))
 
 
-def _labels(labels: Any) -> Labels:
+def as_labels(labels: Any) -> Labels:
     return np.ravel(labels.numpy(force=True) if isinstance(labels, Tensor) else labels)
 
 

@@ -20,7 +20,7 @@ from seqml.plugins.registry import BUILT_IN, find, name_of, options_class
 from seqml.plugins.user_code import UserCode
 from seqml.protocols.domains.settings import DomainsConfig
 from seqml.protocols.staged import ProtocolConfig
-from seqml.protocols.tasks.settings import MetaConfig, TasksConfig
+from seqml.protocols.tasks.settings import NARROWER, MetaConfig, TasksConfig
 from seqml.protocols.users.settings import UsersConfig
 
 BUILT_IN_KEYS = {*DomainsConfig.keys({}), *MetaConfig.keys({})}
@@ -169,6 +169,8 @@ def _owners() -> dict[str, str]:
             }
     groups["backbone conv"] = {"filters", "depth"}
     groups["protocol domains with backbone conv"] = {"trunk_norm"}
+    for owner, key in NARROWER.items():
+        groups = {name: keys - {key} for name, keys in groups.items()} | {owner: {key}}
     owners: dict[str, list[str]] = {}
     for owner, keys in groups.items():
         for key in keys:

@@ -23,13 +23,17 @@ def make_sampler(
     backbone: Trunk | None,
     alive: Callable[[], None],
     device_cache: DeviceCache | None = None,
+    fixed: bool = False,
 ) -> Sampler:
-    """A frozen backbone's features are kept, but for those of augmented images, which never repeat."""
+    """A backbone's features are kept if it is frozen, or `fixed` by the time that they are read.
+
+    Those of augmented images are not, since they never repeat.
+    """
     ways, shots, queries = config.shape(part).values()
-    split, rotates = dataset.splits[part], config.rotates(dataset)
+    split, rotates = dataset.splits[part], config.rotates(dataset, part)
     arguments = split, ways, shots, queries, rotates, channels, streams.device, streams.dtype
     augmented = part == "train" and config.flat().get("augment")
-    if backbone and backbone.frozen and not augmented:
+    if backbone and (backbone.frozen or fixed) and not augmented:
         return FrozenSampler(*arguments, backbone, alive, device_cache=device_cache)
     return Sampler(*arguments, device_cache=device_cache)
 

@@ -41,7 +41,7 @@ def _cases(flat: Mapping[str, Any]) -> dict[str, bool]:
 
 def revisions(config: ProtocolConfig) -> dict[str, int]:
     used = parts(config.nested())
-    for kind in (kind for kind in ("learner", "method") if kind in config.plugins.sources):
+    for kind in (kind for kind in ("learner", "method", "inner") if kind in config.plugins.sources):
         users_class = config.definition(kind)
         used += [
             f"{kind} {name}" for name in BUILT_IN[kind] if issubclass(users_class, definition(kind, name))

@@ -75,6 +75,7 @@ COSTS = {
         Metric("cost.compute", "image passes", 0, cost=True),
         Metric("cost.parameters", "parameters", 0, cost=True),
         Metric("cost.memory", "remembered images", 0, cost=True),
+        Metric("cost.state", "state size", 0, cost=True),
     )
 }
 

@@ -58,7 +58,8 @@ def contents(result: Result) -> dict[str, bytes]:
         "sha256": {name: files.digest(name, content) for name, content in beside.items()},
     }
     # Repeated from scores.json, so that tables can pool them without opening that far larger file.
-    record |= {key: result.scores[key] for key in ("mean_curve", "val_mean_curve") if key in result.scores}
+    pooled = ("mean_curve", "val_mean_curve") if "tau" in result.metrics else ()
+    record |= {key: result.scores[key] for key in pooled if key in result.scores}
     return beside | {RESULT: files.encode_checked(record)}
 
 

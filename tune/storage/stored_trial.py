@@ -98,7 +98,7 @@ def load_model(
     settings = {
         key: value for key, value in flat.items() if key.partition(".")[0] not in ("method", "augment")
     }
-    for kind in stored.provenance["sources"].keys() & {"protocol", "backbone", "learner"}:
+    for kind in stored.provenance["sources"].keys() & {"protocol", "backbone", "learner", "inner"}:
         _check_source(store, stored, kind, method_folder)
     config = stored_config(store, stored, method_folder, settings)
     for key, asset in config.plugins.assets.items():

@@ -40,7 +40,7 @@ class FrozenSampler(Sampler):
         for batch in {*(index.flatten() // FROZEN_AT_ONCE).tolist()} - done:
             rows = torch.arange(batch * FROZEN_AT_ONCE, min((batch + 1) * FROZEN_AT_ONCE, len(table)))
             rows = rows.to(self.device)
-            table[rows] = self.backbone.features(self.inputs(self.items(rows)), Norm.RUNNING)
+            table[rows] = self.backbone.features(self.inputs(self.items(rows)), Norm.RUNNING).to(table)
             done.add(batch)
             self.alive()
         return table[index]
@@ -52,7 +52,7 @@ class FrozenSampler(Sampler):
         index = torch.arange(min(FROZEN_AT_ONCE, len(table)), device=self.device)
         for _ in range(2):  # The first is the warm-up.
             began = time.perf_counter()
-            batch = self.backbone.features(self.inputs(self.items(index)), Norm.RUNNING).cpu()
+            batch = self.backbone.features(self.inputs(self.items(index)), Norm.RUNNING).to(table)
             seconds = time.perf_counter() - began
         self._device_cache.switch_to(object())  # A GPU lets go of this sampler's images.
         torch.index_select(batch, 0, torch.arange(len(table)) % len(batch), out=table)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import model_validator
 
 from seqml.config.data_options import parse
-from seqml.config.few_shot import LearningConfig, Names
+from seqml.config.few_shot import LearningConfig, Names, Rotations
 from seqml.config.fields import Count, Distinct, Size
 from seqml.config.keys import SHAPE
 from seqml.data.dataset import Dataset, scored
@@ -136,9 +136,9 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
     def datasets(self) -> tuple[str, ...]:
         return self.domains + self.unseen
 
-    def rotates(self, dataset: Dataset) -> bool:
+    def rotations_of(self, dataset: Dataset) -> Rotations:
         """Among domains, only Omniglot gains rotated classes."""
-        return self.rotations and dataset.published == "omniglot"
+        return dataset.published == "omniglot" and self.rotations
 
     @property
     def replayable(self) -> bool:

@@ -1,4 +1,4 @@
-"""Meta-trains an initialisation by SeqFOMAML, and learns the evaluation sequences from it."""
+"""Meta-trains an initialisation, and learns the evaluation sequences from it."""
 
 from typing import Any
 
@@ -10,26 +10,27 @@ from torch import Tensor
 from seqml.data.augment import augmented
 from seqml.data.dataset import scored
 from seqml.data.device_cache import DeviceCache
-from seqml.data.episodes import Sampler
-from seqml.devices import fast_gpu, is_gpu
+from seqml.data.episodes import Episodes, Sampler
 from seqml.errors import Diverged
-from seqml.networks.classifier import Classifier
 from seqml.networks.fast.cuda_graph import GraphedStep
-from seqml.networks.norm import Norm
+from seqml.networks.fast.lockstep import Lockstep
 from seqml.optim import adam_direction, decayed, rate_factor
 from seqml.protocols import metrics as accuracies
-from seqml.protocols.sampling import correct, make_sampler, skip_embedding
+from seqml.protocols.sampling import make_sampler, skip_embedding
 from seqml.protocols.staged import StagedProtocol
-from seqml.protocols.tasks.seqfomaml import adapt, meta_gradient
+from seqml.protocols.tasks import seqfomaml
+from seqml.protocols.tasks.network import Network
+from seqml.protocols.tasks.sequences import UNSCORED, Sequence, of_images
 from seqml.protocols.tasks.settings import MetaConfig, TasksConfig
 from seqml.rng import Streams, generator
 
-GPU_RUNS, GPU_VALUES = 4, 2**27
-"""On a GPU's fast path, so many evaluation runs may advance together, in so many pixels and activations."""
-
 
 def evaluation_sequence(config: TasksConfig, sampler: Sampler, part: str, run: int) -> NDArray[np.int64]:
-    return sampler.indices(generator("evaluation", part, run), config.eval_length, config.disjoint_classes)
+    """Return its images' indices. Growing labels validate on as many classes as there are."""
+    length = config.eval_length
+    if config.growing:
+        length = min(length, sampler.class_count // sampler.ways)
+    return sampler.indices(generator("evaluation", part, run), length, config.disjoint)
 
 
 def _curves(matrix: accuracies.Matrix) -> dict[str, Any]:
@@ -44,24 +45,31 @@ class Tasks(StagedProtocol):
     def setup(self) -> None:
         config, dataset = self.config, self.trial.datasets[self.config.dataset]
         self.streams = streams = Streams(self.seed, self.device, self.trial.dtype)
-        self.network = network = Classifier(config, dataset.splits["test"].images.shape[3], streams)
+        self.network = network = Network(config, dataset.splits["test"].images.shape[3], streams)
         network.backbone.check_trainable()
         self.phi, self.moments = network.start, dict[str, Tensor]()
+        self.lockstep = (
+            Lockstep(network.backbone, network.layout, config.ways) if config.is_plain_sgd else None
+        )
+        self.state_size: int | None = None
+        """That of the inner learner after the first test sequence."""
         self._scored = scored([dataset])
         self._device_cache = DeviceCache(self.device)
-        source = network.channels, streams, network.backbone, self.trial.alive, self._device_cache
-        self.samplers = {part: make_sampler(config, dataset, part, *source) for part in dataset.splits}
+        source = network.embedder.channels, streams, network.backbone, self.trial.alive, self._device_cache
+        fixed = not (network.inner.adapts_backbone or network.embedder.transductive)
+        self.samplers = {
+            part: make_sampler(config, dataset, part, *source, fixed=fixed and part != "train")
+            for part in dataset.splits
+        }
         self._used = [*self._scored, "train"] if self.steps() else self._scored
         self._device_cache.reserve([self.samplers[part]] for part in self._used)
         self._graphed = GraphedStep(streams, config.replayable)
-        self._ahead: dict[tuple[str, int], Tensor] = {}
-        """The evaluations that a GPU took together with an earlier one."""
 
     def steps(self) -> int:
-        return self.config.steps if isinstance(self.config, MetaConfig) else 0
+        """A frozen backbone may leave nothing to meta-learn."""
+        return self.config.steps if isinstance(self.config, MetaConfig) and len(self.phi) else 0
 
     def step(self) -> Tensor:
-        self.network.norm = Norm.TRACK
         self._device_cache.switch_to("train")
         loss = self._graphed(self.meta_step)
         self.steps_done += 1
@@ -72,59 +80,58 @@ class Tasks(StagedProtocol):
         assert isinstance(config, MetaConfig)
 
         def sequences(rng: np.random.Generator) -> Any:
-            return [
-                sampler.indices(rng, config.length, config.disjoint_classes) for _ in range(config.meta_batch)
-            ]
+            return [sampler.indices(rng, config.length, config.disjoint) for _ in range(config.meta_batch)]
 
         tasks = sampler.episodes(self.streams.draw("episodes", sequences))
-        support, query = self.network.tasks(augmented(config, self.streams, tasks, "episodes"))
-        loss, g = meta_gradient(
-            self.network.gradient,
-            self.phi,
-            support,
-            query,
-            config.inner_steps,
-            config.inner_lr,
-            both=config.objective == "both",
-        )
+        loss, g = self.meta_gradient(augmented(config, self.streams, tasks, "episodes"))
         rate = config.lr * rate_factor(config.schedule, self.steps_done, config.steps)
         self.phi -= rate * adam_direction(self.moments, decayed(g, self.phi, config.weight_decay))
         return loss
 
-    def evaluate(self, evaluation: tuple[str, int]) -> Tensor:
-        if evaluation not in self._ahead:
-            part, first = evaluation
-            runs = range(first, self.config.eval_runs)[: self._runs_at_once()]
-            self._ahead = {(part, run): x for run, x in zip(runs, self.learn_runs(part, runs), strict=True)}
-        return self._ahead.pop(evaluation)
+    def meta_gradient(self, tasks: Episodes) -> tuple[Tensor, Tensor]:
+        """Return the mean loss and meta-gradient of sequences, whose items are (sequences, tasks, ...)."""
+        config, network = self.config, self.network
+        assert isinstance(config, MetaConfig)
+        both = config.objective == "both"
+        if self.lockstep:
+            options, (support, query) = network.inner.options, self.lockstep.tasks(tasks)
+            return seqfomaml.meta_gradient(
+                self.lockstep.gradient, self.phi, support, query, options.inner_steps, options.inner_lr, both
+            )
+        known, losses, total = tasks.known_features(), [], torch.zeros_like(self.phi)
+        with network.using(self.phi, self.streams["inner"], training=True):
+            for n in range(len(tasks)):
+                if known:
+                    sequence = Sequence(network, [*known.support[n]], [*known.query[n]], config.ways)
+                else:
+                    sequence = of_images(network, tasks.support[n], tasks.query[n], config.ways)
+                loss = sequence.reptile() if config.meta_gradient == "reptile" else sequence.objective(both)
+                parts = torch.autograd.grad(loss, network.leaves(), materialize_grads=True)
+                total += torch.cat([part.flatten() for part in parts])
+                losses.append(loss.detach())
+        return torch.stack(losses).mean(), total / len(tasks)
 
-    def learn_runs(self, part: str, runs: range) -> list[Tensor]:
-        """Learn each run's tasks in turn, scoring all so far after each. All models get the same runs."""
-        config, sampler, length = self.config, self.samplers[part], self.config.eval_length
-        self.network.norm = Norm.TRANSDUCTIVE
+    def evaluate(self, evaluation: tuple[str, int]) -> Tensor:
+        """Learn a run's tasks in turn, and score those so far. All models get the same runs."""
+        (part, run), config, network = evaluation, self.config, self.network
+        sampler = self.samplers[part]
         self._graphed.reset()
         self._device_cache.switch_to(part)
-        index = [evaluation_sequence(config, sampler, part, run) for run in runs]
-        tasks = sampler.episodes(self.streams.send(index))
-        support, query = self.network.tasks(tasks)
-        phi = self.phi.expand(len(runs), -1)
-        right = phi.new_zeros((len(runs), length, length), dtype=torch.float64)
-        for t in range(length):
-            phi = adapt(
-                self.network.gradient, phi, support[:, t : t + 1], config.inner_steps, config.inner_lr
-            )
-            right[:, t, : t + 1] = correct(self.network.logits(phi, query[:, : t + 1]), tasks.query_labels)
-            self.trial.alive()
+        index = self.streams.send(evaluation_sequence(config, sampler, part, run))
+        with network.using(self.phi, generator("inner", part, run)):
+            if (features := sampler.features(index)) is None:
+                tasks = sampler.episodes(index)
+                sequence = of_images(network, tasks.support, tasks.query, sampler.ways)
+            else:
+                sets = features.flatten(3).split([sampler.shots, sampler.queries], 2)
+                support, query = ([*x.flatten(1, 2)] for x in sets)
+                sequence = Sequence(network, support, query, sampler.ways)
+            right = sequence.right_answers(config.score_every, self.trial.alive)
         if right.isnan().any():
             raise Diverged(f"predictions were no longer finite while learning a sequence of {part} tasks")
-        return list(right.to("cpu", torch.int32))
-
-    def _runs_at_once(self) -> int:
-        config = self.config
-        values = config.ways * (config.eval_shots + config.eval_queries) * config.image_size**2
-        if config.backbone != "conv" or not (is_gpu(self.device) and fast_gpu()):
-            return 1
-        return min(GPU_RUNS, max(1, GPU_VALUES // (values * (config.eval_length + config.filters))))
+        if evaluation == ("test", 0):
+            self.state_size = sequence.state_size()
+        return right.to("cpu", torch.int32)
 
     def rehearse(self) -> None:
         self.evaluate(("test", 0))
@@ -133,17 +140,26 @@ class Tasks(StagedProtocol):
         return skip_embedding(self.samplers[part] for part in self._used)
 
     def progress(self, evaluated: float) -> float:
-        config = self.config
+        config, inner = self.config, self.network.inner
         # In forward passes of one image a class; a pass with gradients costs about three.
-        adapting, length = 3 * config.inner_steps, config.eval_length
-        run = length * (adapting * config.eval_shots + config.eval_queries * (length + 1) / 2)
-        evaluation, step = run * len(self._scored) * config.eval_runs, 0
+        adapting, scorings = 1, 1.0
+        if inner.adapts_backbone:
+            adapting = 3 * getattr(inner.options, "inner_steps", 1)
+            scorings = (config.eval_length + 1) / 2 / config.score_every
+        task = config.eval_ways * (adapting * config.eval_shots + scorings * config.eval_queries)
+        evaluation, step = task * config.eval_length * len(self._scored) * config.eval_runs, 0
         if isinstance(config, MetaConfig):
-            step = config.meta_batch * config.length * (adapting * config.shots + 6 * config.queries)
+            tasks = config.meta_batch * config.length
+            step = tasks * config.ways * (max(adapting, 3) * config.shots + 6 * config.queries)
         return (step * self.steps_done + evaluation * evaluated) / (step * self.steps() + evaluation)
 
+    def metrics(self) -> dict[str, float | None]:
+        return super().metrics() | ({} if self.state_size is None else {"cost.state": float(self.state_size)})
+
     def score(self, split: str) -> dict[str, float | None]:
-        return accuracies.of_split(self.scores(), split, ways=self.config.ways)
+        return accuracies.of_split(
+            self.scores(), split, ways=self.config.eval_ways if self.config.fits_decay else None
+        )
 
     def scores(self) -> dict[str, Any]:
         scores: dict[str, Any] = {}
@@ -155,11 +171,11 @@ class Tasks(StagedProtocol):
             scores |= {prefix + name: value for name, value in named.items()}
         return scores
 
-    def _matrix(self, runs: list[Tensor]) -> list[list[float]]:
-        """Return the runs' mean accuracies, in percent."""
-        queries = len(runs) * self.config.ways * self.config.eval_queries
-        percent = 100 * torch.stack(runs).sum(0).double() / queries
-        return [row[: t + 1] for t, row in enumerate(percent.tolist())]
+    def _matrix(self, runs: list[Tensor]) -> list[list[Any]]:
+        """Return the runs' mean accuracies in percent, with None for those that `score_every` leaves out."""
+        queries = len(runs) * self.config.eval_ways * self.config.eval_queries
+        rows = (row[: t + 1].tolist() for t, row in enumerate(sum(runs[1:], runs[0])))
+        return [[None if right <= UNSCORED else 100 * right / queries for right in row] for row in rows]
 
     def watched(self) -> list[Tensor]:
         return [self.phi]
@@ -172,14 +188,19 @@ class Tasks(StagedProtocol):
 
     def state(self) -> dict[str, Any]:
         training = {"phi": self.phi, "steps_done": self.steps_done, "moments": self.moments}
+        training |= {} if self.state_size is None else {"state_size": self.state_size}
         return training | {"buffers": self.network.backbone.buffers(), "streams": self.streams.state()}
 
     def load(self, state: dict[str, Any]) -> None:
         self.phi, self.steps_done, self.moments = state["phi"], state["steps_done"], state["moments"]
         for name, buffer in state["buffers"].items():
             self.network.backbone.buffers()[name].copy_(buffer)
+        self.state_size = state.get("state_size")
         self.streams.load(state["streams"])
         self._graphed.reset()
 
     def shared_with_user(self) -> dict[str, Any]:
-        return {} if self.config.backbone == "conv" else self.network.backbone.layers_and_weights()
+        shared = {} if self.config.backbone == "conv" else self.network.backbone.layers_and_weights()
+        if "inner" in self.config.plugins.sources:
+            shared["inner learner"] = self.network.inner
+        return shared

@@ -1,17 +1,17 @@
-"""SeqFOMAML's mathematics, for a batch of sequences that advance together."""
+"""SeqFOMAML for a batch of sequences that advance together: the fast path of the paper's own settings."""
 
 from collections.abc import Callable
 
 from torch import Tensor
 
-from seqml.inner.sgd import sgd
-from seqml.networks.classifier import TaskSets
+from seqml.networks.fast.lockstep import TaskSets
+from seqml.optim import sgd
 
 Gradient = Callable[[Tensor, TaskSets], tuple[Tensor, Tensor]]
 """Weights (sequences, weights), tasks (sequences, tasks) -> losses and gradients, summed over tasks."""
 
 
-def adapt(gradient: Gradient, phi: Tensor, support: TaskSets, steps: int, rate: float) -> Tensor:
+def _adapt(gradient: Gradient, phi: Tensor, support: TaskSets, steps: int, rate: float) -> Tensor:
     """Learn one task of each sequence, by full-batch SGD."""
     return sgd(lambda phi: [gradient(phi, support)[1]], [phi], steps, rate)[0]
 
@@ -35,7 +35,7 @@ def meta_gradient(
         g.add_(gradients, alpha=times)
 
     for i in range(length):
-        phi = adapt(gradient, phi, support[:, i : i + 1], steps, rate)
+        phi = _adapt(gradient, phi, support[:, i : i + 1], steps, rate)
         if both:
             # The last task's term is the same in both sums.
             add(slice(i, i + 1), times=2 if i == length - 1 else 1)

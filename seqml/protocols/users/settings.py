@@ -4,14 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from seqml.config.fields import Options
-from seqml.config.keys import DATA, PARTS
+from seqml.config.keys import DATA
 from seqml.errors import InputError
 from seqml.protocols.staged import UNNAMED, Datasets, ProtocolConfig, Stage, StagedProtocol
 
 TABLE_COLUMNS = {"trial_id", "variant", "seed", "status", "seconds", "code", "device", "notes", "n"}
 TABLE_COLUMNS |= {"cell", "point", "reported", "pareto", "chosen", "complete", "best", "sweep"}
 TABLE_COLUMNS |= {"protocol", "rung", "error_message"}
-RESERVED_KEYS = {"augment", "error", "order", "baseline", "family", "caveats", *PARTS, *DATA, *TABLE_COLUMNS}
+RESERVED_KEYS = {
+    *("backbone", "learner", "method", "augment"),
+    *("error", "order", "baseline", "family", "caveats"),
+    *DATA,
+    *TABLE_COLUMNS,
+}
 
 
 class UsersConfig(ProtocolConfig):

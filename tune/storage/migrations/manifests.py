@@ -17,6 +17,12 @@ def added_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
     added: dict[str, Any] = {"backbone": "conv"}
     if protocol == "domains" or settings.get("init") == "meta":
         added |= {"augment": [], "schedule": "constant", "weight_decay": 0.0}
+    if protocol == "tasks":
+        added |= {"labels": "shared", "inner": "sgd", "score_every": 1, "eval_lr_scale": 1.0}
+        added |= {"inner.adapt": "all", "inner.rates": "fixed", "inner.batch": None}
+        added |= {"inner.ewc": 0.0, "inner.replay": 0}
+    if protocol == "tasks" and settings.get("init") == "meta":
+        added |= {"meta_gradient": "first"}
     if protocol == "domains":
         added |= {"unseen": [], "forward": False, "score_every": 1}
     return added | {f"eval_{key}": settings[key] for key in ("ways", "shots", "queries") if key in settings}

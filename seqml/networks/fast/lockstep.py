@@ -1,21 +1,18 @@
-"""SeqFOMAML's network: a backbone, then one linear layer that all tasks share."""
+"""SeqFOMAML's network, a backbone and one linear layer, for several sequences that advance together."""
 
 from dataclasses import dataclass
-from math import prod
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from seqml.config.few_shot import NetworkConfig
 from seqml.data.episodes import Episodes
 from seqml.devices import fast_gpu, is_gpu
-from seqml.networks.conv import CHANNELS, ConvTrunk
+from seqml.networks.conv import ConvTrunk
 from seqml.networks.fast.folding import patch_moments
-from seqml.networks.layout import Layout, linear_layer
-from seqml.networks.module import ModuleTrunk
+from seqml.networks.layout import Layout
 from seqml.networks.norm import Norm
-from seqml.rng import Streams
+from seqml.networks.trunk import Trunk
 
 
 @dataclass(frozen=True)
@@ -34,29 +31,16 @@ class TaskSets:
         return type(self)(self.items[index], tuple(moment[index] for moment in self.moments))
 
 
-class Classifier:
+@dataclass(frozen=True)
+class Lockstep:
     """Every call takes several sequences' weights, (sequences, weights), and their tasks.
 
-    Each task of each sequence is a batch-norm batch of its own. `start` holds the initial weights.
+    Each task of each sequence is a batch-norm batch of its own.
     """
 
-    norm = Norm.TRANSDUCTIVE
-    """Only meta-training has dropout."""
-
-    def __init__(self, config: NetworkConfig, channels: int, streams: Streams) -> None:
-        self.backbone: ConvTrunk | ModuleTrunk
-        if config.backbone == "conv":
-            self.backbone = ConvTrunk(config, streams, normalised=True, channels=channels, keras=True)
-            self.channels, prefix = channels, ""
-        else:
-            self.backbone, self.channels, prefix = ModuleTrunk(config, streams), CHANNELS, "trunk."
-        self.ways = config.ways
-        linear = Layout(linear_layer(prod(self.backbone.shape), config.ways))
-        shapes = {prefix + name: shape for name, shape in self.backbone.layout.shapes.items()}
-        self.layout = Layout(shapes | linear.shapes)
-        initial = linear.keras_defaults(streams["init"])
-        last_layer = streams.send(linear.build(lambda name, _: initial[name]))
-        self.start = torch.cat([self.backbone.weights.detach(), last_layer])
+    backbone: Trunk
+    layout: Layout
+    ways: int
 
     def tasks(self, episodes: Episodes) -> tuple[TaskSets, TaskSets]:
         """Return the support sets and the query sets. A frozen backbone's hold features."""
@@ -71,19 +55,6 @@ class Classifier:
             features = [self.backbone.features(task, Norm.RUNNING) for task in items.flatten(0, 1)]
             return TaskSets(torch.stack(features).unflatten(0, items.shape[:2]))
         return TaskSets(items)
-
-    def named_tensors(self, weights: Tensor) -> dict[str, Tensor]:
-        others = {} if isinstance(self.backbone, ConvTrunk) else self.backbone.named_tensors()
-        return {f"trunk.{name}": tensor for name, tensor in others.items()} | self.layout.split(weights)
-
-    def logits(self, weights: Tensor, tasks: TaskSets) -> Tensor:
-        """(sequences, tasks, images, ways)."""
-        logits = weights.new_empty((*tasks.items.shape[:3], self.ways))
-        with torch.no_grad():
-            for group in _groups(weights):
-                for number in range(tasks.shape[1]):
-                    logits[group, number] = self.forward(weights[group], tasks[group, number])
-        return logits
 
     def gradient(self, weights: Tensor, tasks: TaskSets) -> tuple[Tensor, Tensor]:
         """Each sequence's sum over tasks of the mean cross-entropy, (sequences,), and its gradient."""
@@ -114,7 +85,7 @@ class Classifier:
             return task.items
         trunks = weights[:, : len(backbone.weights)]
         pairs = zip(task.items, trunks, strict=True)
-        return torch.stack([backbone.features(x, self.norm, 1, trunk) for x, trunk in pairs])
+        return torch.stack([backbone.features(x, Norm.TRACK, 1, trunk) for x, trunk in pairs])
 
 
 def _groups(weights: Tensor) -> list[slice]:
