@@ -2,6 +2,7 @@
 
 from math import prod
 
+import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -45,6 +46,8 @@ class Embedder:
 
     def track(self, images: Tensor) -> Tensor:
         """Embed a training batch by its own statistics, which the running ones then follow."""
+        # With one channel, only a copy has the strides that lead torch to its fast convolution and pooling.
+        images = images.clone(memory_format=torch.channels_last) if images.dim() == 4 else images
         return self._features(images, Norm.TRACK, self.backbone.weights)
 
     def keep_moments(self, images: Tensor) -> Tensor:
