@@ -46,6 +46,15 @@ class CellResults(SweptCell):
         """Whether it is scored along sequences of tasks from one data set, even if no trial has ended."""
         return "dataset" in self.settings or "dataset" in self.searched
 
+    @property
+    def growing(self) -> bool:
+        return self.settings.get("labels") == "growing"
+
+    @property
+    def fits_decay(self) -> bool:
+        """Tau needs every score along the sequence, and a chance level that stays."""
+        return self.has_mean_curve and not self.growing and self.settings.get("score_every", 1) == 1
+
     @cached_property
     def signed_mean(self) -> float:
         """Its mean of the leading metric, negated if lower is better. Without one it is the worst."""

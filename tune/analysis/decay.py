@@ -30,7 +30,7 @@ def run_curves(store: Store, cell: CellResults, name: str) -> Array | None:
     for result in cell.done.values():
         if not (runs := store.attachment(result, "scores.json").get("runs")):
             return None
-        seeds.append(np.array([run[name] for run in runs]))
+        seeds.append(np.array([run[name] for run in runs], float))
     return np.array(seeds) if seeds else None
 
 
@@ -63,12 +63,12 @@ def decays(
     store: Store, cells: Sequence[CellResults], summary: Sequence[dict[str, Any]]
 ) -> Iterator[dict[str, Any]]:
     for cell in cells:
-        if cell.has_mean_curve and cell.done:
+        if cell.fits_decay and cell.done:
             row = summary[cell.number] | {"cell": cell.number, "name": cell.name}
             if (curves := run_curves(store, cell, "mean_curve")) is not None:
                 row["runs"] = curves.shape[1]
                 if pd.notna(row["tau_amplitude"]):
-                    row |= intervals(curves, cell.settings["ways"])
+                    row |= intervals(curves, cell.settings["eval_ways"])
                 if pd.isna(row["tau"]) and pd.isna(row["tau_bound"]):
                     row |= {"tau_low": np.nan, "tau_high": np.nan}
             yield row
@@ -96,6 +96,6 @@ def add_decays(cells: list[CellResults], summary: list[Row]) -> None:
         elif done:
             for prefix in done[0].mean_curves:
                 curve = np.mean([result.mean_curves[prefix] for result in done], axis=0)
-                curves[cell.number, prefix] = curve, cell.settings["ways"]
+                curves[cell.number, prefix] = curve, cell.settings["eval_ways"]
     for (number, prefix), fit in _fits(curves).items():
         summary[number] |= fit.figures(prefix)

@@ -173,7 +173,9 @@ def _matrix(result: Result) -> Table:
 
 def _curves(result: Result) -> Table:
     mean, first = result.scores["mean_curve"], result.scores["first_curve"]
-    shown = [t for t in (1, 2, 5, 10, 20, 50, 100, 200, 500) if t < len(mean)] + [len(mean)]
+    scored = [t for t, value in enumerate(mean, start=1) if value is not None]
+    wanted = [t for t in (1, 2, 5, 10, 20, 50, 100, 200, 500) if t < len(mean)] + [len(mean)]
+    shown = dict.fromkeys(next(t for t in scored if t >= least) for least in wanted)
     rows = [[str(t), _format_number(mean[t - 1]), _format_number(first[t - 1])] for t in shown]
     return _table(ACCURACY, ["after task"], ["mean so far", "first task"], rows)
 

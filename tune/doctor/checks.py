@@ -22,10 +22,12 @@ GREY = "grey"
 
 _SMALL = {"shots": 2, "queries": 3, "image_size": 12, "steps": 6}
 _CONV = {"filters": 12, "depth": 2}
-_TASKS = {"dataset": GREY, "length": 2, "inner_steps": 1, "meta_batch": 4, "eval_length": 3, "eval_runs": 4}
+_TASKS = _SMALL | _CONV | {"dataset": GREY, "length": 2, "meta_batch": 4, "eval_length": 3, "eval_runs": 4}
 _DOMAINS = _SMALL | {"protocol": "domains", "domains": ["a"], "meta_batch": 2, "eval_tasks": 8}
 TRIALS: dict[str, dict[str, Any]] = {
-    "seqfomaml": _SMALL | _CONV | _TASKS,
+    "seqfomaml": _TASKS | {"inner_steps": 1},
+    "seqmaml": _TASKS | {"inner_steps": 1, "meta_gradient": "second"},
+    "gemcl": _TASKS | {"inner": "gemcl", "labels": "growing", "eval_ways": 3},
     "protonet with er": _DOMAINS | _CONV | {"domains": ["a", "b"], "method": "er"},
     "anil": _DOMAINS | _CONV | {"learner": "anil", "trunk_norm": "shared_bn"},
     "maml": _DOMAINS | _CONV | {"learner": "maml", "inner_steps": 1},

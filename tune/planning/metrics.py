@@ -12,6 +12,7 @@ from tune.spec.search import objective_choices
 
 NEEDS = {
     "forgetting": "It needs a sequence, and `score_every: 1`.",
+    "tau": "It needs 3 tasks or more under `protocol: tasks`, with shared labels and `score_every: 1`.",
     "fwt": "It needs `forward: true`.",
     "unseen_acc": "It needs `unseen` domains.",
 }

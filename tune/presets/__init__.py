@@ -1,7 +1,8 @@
 """The sweep files that come with the package. The first line of each is a comment that describes it.
 
 published.csv holds the results of Tables 1 to 8 of "Towards learning to remember in meta learning of
-sequential domains" (anonymous authors). They are the authors' measurements, not ours.
+sequential domains" (anonymous authors), and in the rows without a table those of `oml` and `omniglot-600`.
+They are others' measurements, not ours.
 """
 
 from pathlib import Path

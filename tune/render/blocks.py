@@ -82,7 +82,7 @@ def blocks(sweep: SweepResults) -> Iterator[Block]:
 
 def _applies(metric: Metric, cells: Sequence[CellResults], rows: Sequence[Row]) -> bool:
     if metric.name == "tau":
-        return any(cell.has_mean_curve for cell in cells)
+        return any(cell.fits_decay for cell in cells)
     if metric.leads or (metric.built_in and metric.name in STANDARD):
         return True
     return any(pd.notna(rows[cell.number][f"{metric.name}_mean"]) for cell in cells)

@@ -16,7 +16,7 @@ from tune.analysis.decay import RESAMPLES
 from tune.analysis.frames import Row
 from tune.analysis.power import CHANCE, SEEDS
 from tune.analysis.primary import metric_of
-from tune.analysis.published import CREDIT, REASONS, reasons_in, reasons_text
+from tune.analysis.published import CREDITS, REASONS, reasons_in, reasons_text
 from tune.analysis.statistics import HIGHER, LATER_COLUMNS, LEAST_SEEDS, LEVEL, LOWER, UNCLEAR
 from tune.analysis.sweep_results import SweepResults
 from tune.records.metrics import Metric, get_metric, without_costs
@@ -228,12 +228,13 @@ def decay(sweep: SweepResults, rows: Sequence[Row]) -> Iterator[Table]:
 
 def published(sweep: SweepResults) -> Iterator[Table]:
     rows: list[Row] = [
-        row | {"name": cell.name}
+        row | {"name": cell.name, "credit": CREDITS[cell.settings.get("inner")]}
         for cell, row in zip(sweep.cells, sweep.rows, strict=True)
-        if pd.notna(row.get("published_table"))
+        if pd.notna(row.get("published_acc"))
     ]
     names = [metric.name for metric in sweep.shown if metric.built_in and metric.name in ("acc", "bwt")]
-    if not rows or not names:
+    names = [name for name in names if any(pd.notna(row[f"published_{name}"]) for row in rows)]
+    if not names:
         return
     reasons = [reasons_in(_text(row["incomparable"])) for row in rows]
     columns = [_text_column(rows, "cell", "name")]
@@ -242,13 +243,13 @@ def published(sweep: SweepResults) -> Iterator[Table]:
         theirs = [spread(row[f"published_{name}"], row[f"published_{name}_std"]) for row in rows]
         columns += [(get_metric(name).heading, "r", ours), ("published", "r", theirs)]
     columns += [
-        _number_column(rows, "table", lambda row: str(row["published_table"])),
+        _number_column(rows, "table", lambda row: _text(row["published_table"])),
         ("comparable", "l", [f"no: {', '.join(by_kind)}" if by_kind else "yes" for by_kind in reasons]),
     ]
     details = reasons_text(
         {kind: [key for by_kind in reasons for key in by_kind.get(kind, ())] for kind in REASONS}
     )
-    caption = [f"{CREDIT}."]
+    caption = [f"Published figures: {'; '.join(dict.fromkeys(row['credit'] for row in rows))}."]
     if details:
         caption.append(f"What differs from the paper, in one cell or more: {details}.")
     yield from_columns("Beside the published figures", columns, caption)

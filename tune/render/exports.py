@@ -27,7 +27,7 @@ LACKING = {
     "primary": "names no comparison under `primary`",
     "effects": "has no two complete cells that differ in one key alone",
     "orders": "has no complete cells that differ in their order of domains alone",
-    "decay": "has no finished trial of protocol tasks",
+    "decay": "has no finished trial of protocol tasks with shared labels and `score_every: 1`",
 }
 
 

@@ -79,7 +79,7 @@ def trial(service: TheService, name: str, trial_id: str) -> Response:
         charts=drawn[:MOST_CHARTS],
         undrawn=len(drawn[MOST_CHARTS:]),
         expects_matrix=cell.metrics is None,
-        matrix=_matrix(scores["matrix"], settings.get("domains")) if scores.get("matrix") else None,
+        matrix=_matrix(scores["matrix"], settings) if scores.get("matrix") else None,
         settings={key: printable(show(value)) for key, value in settings.items() if value is not None}
         | {"seed": entry.seed},
         varied=manifest.varied,
@@ -103,11 +103,12 @@ def _attachment(result: ResultFile | None, name: Attachment, faults: list[str]) 
     return content
 
 
-def _matrix(matrix: list[list[float | None]], domains: list[str] | None) -> Matrix:
-    size = len(matrix[-1])
+def _matrix(matrix: list[list[float | None]], settings: dict[str, Any]) -> Matrix:
+    size, domains = len(matrix[-1]), settings.get("domains")
     names = [printable(domain) for domain in domains] if domains else [str(n + 1) for n in range(size)]
-    stride = math.ceil(size / MOST_STAGES)
-    kept = sorted({*range(0, size, stride), size - 1})
+    every = settings.get("score_every", 1) if size > MOST_STAGES else 1
+    stride = every * math.ceil(size / MOST_STAGES / every)
+    kept = sorted({0, *range(every - 1, size, stride), size - 1})
     stages = [(names[n], matrix[n]) for n in kept] if len(matrix) == size else [("all", matrix[-1])]
     rows = [(name, [row[n] for n in kept if n < len(row)]) for name, row in stages]
     return Matrix([names[n] for n in kept], rows, stride)

@@ -75,7 +75,7 @@ class Origin:
         if not place:
             return None
         *section, key = place
-        spellings = (f"{key}.name", f"learner.{key}")
+        spellings = (f"{key}.name", f"learner.{key}", f"inner.{key}")
         matches = (_find(self.root, ".".join([*section, spelling])) for spelling in spellings)
         return next((line for left, line in matches if not left), _find(self.root, ".".join(place))[1])
 

@@ -65,7 +65,7 @@ def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
             else:
                 yield table, None
 
-    fitted, unfitted = best_cells([cell for cell in sweep.cells if cell.has_mean_curve], MOST_FITS)
+    fitted, unfitted = best_cells([cell for cell in sweep.cells if cell.fits_decay], MOST_FITS)
     fits = list(decays(sweep.store, fitted, sweep.rows))
     unshown = tuple(metric for metric in sweep.metrics if not metric.shown)
     further = summary_tables(replace(sweep, chosen=unshown)) if unshown else ()

@@ -1,12 +1,12 @@
 """A sweep's manifest.json, and the trial keys that seqml has gained since its first release."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tune.storage import files
 
 
-def added_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
+def added_keys(settings: Mapping[str, Any], searched: Collection[str] = ()) -> dict[str, Any]:
     """Return the gained keys that apply beside these settings, each with the value that older trials ran as.
 
     List every new key of a built-in protocol here, or stored searches lose their ids.
@@ -18,11 +18,11 @@ def added_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
     if protocol == "domains" or settings.get("init") == "meta":
         added |= {"augment": [], "schedule": "constant", "weight_decay": 0.0}
     if protocol == "tasks":
-        added |= {"labels": "shared", "inner": "sgd", "score_every": 1, "eval_lr_scale": 1.0}
+        added |= {"labels": "shared", "inner": "sgd", "score_every": 1}
+    if protocol == "tasks" and settings.get("inner", "sgd") == "sgd" and "inner" not in searched:
         added |= {"inner.adapt": "all", "inner.rates": "fixed", "inner.batch": None}
-        added |= {"inner.ewc": 0.0, "inner.replay": 0}
-    if protocol == "tasks" and settings.get("init") == "meta":
-        added |= {"meta_gradient": "first"}
+        added |= {"inner.ewc": 0.0, "inner.replay": 0, "eval_lr_scale": 1.0}
+        added |= {"meta_gradient": "first"} if settings.get("init") == "meta" else {}
     if protocol == "domains":
         added |= {"unseen": [], "forward": False, "score_every": 1}
     return added | {f"eval_{key}": settings[key] for key in ("ways", "shots", "queries") if key in settings}
@@ -37,7 +37,7 @@ def migrate_manifest(written: dict[str, Any]) -> dict[str, Any]:
 
 
 def _migrate_cell(cell: dict[str, Any]) -> dict[str, Any]:
-    settings = cell["settings"]
-    known = {*settings, *(cell["search"]["space"] if cell.get("search") else ())}
-    lacking = {key: value for key, value in added_keys(settings).items() if key not in known}
+    settings, searched = cell["settings"], cell["search"]["space"] if cell.get("search") else ()
+    known = {*settings, *searched}
+    lacking = {key: value for key, value in added_keys(settings, searched).items() if key not in known}
     return cell | {"settings": settings | lacking}

@@ -30,15 +30,21 @@ MOST_CURVES = 12
 
 
 def draw(sweep: SweepResults) -> Iterator[ReportFigure]:
-    cells, omitted = best_cells([cell for cell in sweep.cells if cell.has_mean_curve], MOST_CURVES)
+    for growing in (False, True):
+        yield from _draw(sweep, [c for c in sweep.cells if c.has_mean_curve and c.growing == growing])
+
+
+def _draw(sweep: SweepResults, cells: list[CellResults]) -> Iterator[ReportFigure]:
+    """Draw the figures of cells with one kind of labels."""
+    cells, omitted = best_cells(cells, MOST_CURVES)
     means = {cell: run_curves(sweep.store, cell, "mean_curve") for cell in cells}
     curves = {cell: curve for cell, curve in means.items() if curve is not None}
     if not curves:
         return
     omitted += left_out((cell.name for cell in cells if cell not in curves), "for want of stored scores")
     yield _along(sweep, curves, omitted)
-    fits = dict(zip(curves, decays(sweep.store, list(curves), sweep.rows), strict=True))
-    if fits := {cell: fit for cell, fit in fits.items() if curves[cell].shape[2] >= 3}:
+    fitted = [cell for cell in curves if cell.fits_decay and curves[cell].shape[2] >= 3]
+    if fits := dict(zip(fitted, decays(sweep.store, fitted, sweep.rows), strict=True)):
         omitted += left_out((cell.name for cell in curves if cell not in fits), "with no fit")
         yield _fits(curves, fits, omitted)
         yield _against_length(fits, omitted)
@@ -46,10 +52,14 @@ def draw(sweep: SweepResults) -> Iterator[ReportFigure]:
 
 def _along(sweep: SweepResults, curves: dict[CellResults, Array], omitted: str) -> ReportFigure:
     figure, both = panels(1, 2, 2.9, sharey=True)
+    growing = any(cell.growing for cell in curves)
     for number, (cell, mean) in enumerate(curves.items()):
+        scored = np.flatnonzero(np.isfinite(mean[0, 0]))
+        t = (scored + 1) * (cell.settings["eval_ways"] if growing else 1)
         for axes, runs in zip(both, (mean, run_curves(sweep.store, cell, "first_curve")), strict=True):
             assert runs is not None
-            t, centre = np.arange(1, runs.shape[2] + 1), runs.mean((0, 1))
+            runs = runs[..., scored]
+            centre = runs.mean((0, 1))
             axes.plot(t, centre, **series_style(number), markevery=marker_spacing(number, len(t)))
             if len(runs) > 1 or runs.shape[1] > 1:
                 by_seed = len(runs) > 1
@@ -68,7 +78,9 @@ def _along(sweep: SweepResults, curves: dict[CellResults, Array], omitted: str) 
         "Test accuracy as tasks are learned in turn. A band is one standard deviation over seeds or, with "
         "one seed, one standard error over its sequences. The grey line is chance."
     )
-    return ReportFigure("accuracy-along-sequence", "Accuracy along the sequence", caption + omitted, figure)
+    title = "Accuracy against the classes seen" if growing else "Accuracy along the sequence"
+    name = "accuracy-against-classes" if growing else "accuracy-along-sequence"
+    return ReportFigure(name, title, caption + omitted, figure)
 
 
 def _fits(
@@ -81,7 +93,7 @@ def _fits(
         t = np.arange(1.0, len(observed) + 1)
         axes.plot(t, observed, **series_style(number, linestyle="", markersize=4 if len(t) < 50 else 2.5))
         if fit["tau"] > 0:
-            fitted = decay_curve(t, fit["tau_amplitude"], fit["tau"], 100 / cell.settings["ways"])
+            fitted = decay_curve(t, fit["tau_amplitude"], fit["tau"], 100 / cell.settings["eval_ways"])
             axes.plot(t, fitted, **series_style(number, marker=""))
         tau = tau_text(fit["tau"], fit["tau_bound"])
         lack = "nothing learned" if fit["tau_amplitude"] < LEAST_AMPLITUDE else "no decay"
@@ -163,7 +175,10 @@ def _against_length(fits: dict[CellResults, dict[str, Any]], omitted: str) -> Re
 
 
 def _sequence_axes(axes: Axes, cells: dict[CellResults, Any]) -> None:
-    for ways in {cell.settings["ways"] for cell in cells}:
+    if growing := any(cell.growing for cell in cells):
+        classes = np.geomspace(*axes.dataLim.intervalx)
+        axes.plot(classes, 100 / classes, color="0.7", lw=0.8, zorder=0)
+    for ways in {cell.settings["eval_ways"] for cell in cells if not growing}:
         axes.axhline(100 / ways, color="0.7", lw=0.8, zorder=0)
-    axes.set_xlabel("Tasks learned")
+    axes.set_xlabel("Classes seen" if growing else "Tasks learned")
     axes.xaxis.set_major_locator(SpacedLocator(integer=True))
