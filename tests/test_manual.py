@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 from urllib.parse import unquote
 
 import pytest
@@ -85,6 +86,13 @@ def test_sweep_keys_are_named():
 
 def test_trial_keys_are_named():
     assert unnamed(fields(DomainsConfig, MetaConfig, DataOptions)) == []
+
+
+def test_the_choices_of_tasks_keys_are_named():
+    models = MetaConfig, *(options_class("inner", name) for name in BUILT_IN["inner"])
+    types = [field.annotation for model in models for field in model.model_fields.values()]
+    choices = [choice for kind in types if get_origin(kind) is Literal for choice in get_args(kind)]
+    assert unnamed(choices, [ROOT / "docs" / "protocols.md"]) == []
 
 
 @pytest.mark.parametrize("kind", BUILT_IN)

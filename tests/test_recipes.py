@@ -181,6 +181,14 @@ def _(reader):
     ]
 
 
+@checks("Learn classes one after another")
+def _(reader):
+    assert list(summary("classes")["inner"]) == ["prototypes", "gemcl", "ridge"]
+    model, later, query, answers = map(reader.variables.get, ("model", "later", "query", "answers"))
+    assert later.logits(query).equal(model.logits(query))
+    assert (later.predict(query) == answers).mean() > 1 / 20
+
+
 @checks("Use my own images")
 def _(reader):
     assert re.search(r"^val +5 ", reader.outputs[0], re.M)

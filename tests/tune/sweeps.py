@@ -11,14 +11,14 @@ from seqml.runtime.result import Result
 from tune.storage import files
 
 SMALL = {"image_size": 8, "depth": 2, "filters": 4, "shots": 1, "queries": 2, "steps": 2, "meta_batch": 1}
-TASKS = SMALL | {
+ANY_INNER = SMALL | {
     "protocol": "tasks",
     "dataset": "synthetic-shapes",
     "length": 2,
-    "inner_steps": 1,
     "eval_length": 4,
     "eval_runs": 2,
 }
+TASKS = ANY_INNER | {"inner_steps": 1}
 DOMAINS = SMALL | {
     "protocol": "domains",
     "domains": ["synthetic-shapes", "synthetic-colours"],
@@ -64,8 +64,8 @@ def scripted(job, matrix=((60.0,), (50.0, 70.0)), status="done", **provenance):
     scores = {"matrix": matrix, "val_matrix": matrix}
     if tasks:
         scores |= {"mean_curve": mean_curve(matrix), "val_mean_curve": mean_curve(matrix)}
-    ways, domains = job.config.ways if tasks else None, getattr(job.config, "domains", ())
-    metrics = of_split(scores, "test", ways=ways, domains=domains)
+    ways = job.config.eval_ways if tasks and job.config.fits_decay else None
+    metrics = of_split(scores, "test", ways=ways, domains=getattr(job.config, "domains", ()))
     metrics |= {f"val_{name}": value for name, value in metrics.items()}
     return Result(**common, metrics=metrics, scores=scores, weights=b"weights")
 

@@ -100,7 +100,9 @@ def _identity(settings: dict[str, Any]) -> tuple[Any, ...]:
     """Return what published rows are told apart by, but for the order."""
     if "dataset" in settings:
         classes = settings.get("eval_length", 0) * settings.get("eval_ways", 0)
-        return *map(settings.get, ("dataset", "labels", "init", "inner", "inner.adapt", "eval_shots")), classes
+        return *map(
+            settings.get, ("dataset", "labels", "init", "inner", "inner.adapt", "eval_shots")
+        ), classes
     keys = ("learner", "method", "ways", "shots", "method.blocks", "method.memory_tasks")
     return *map(settings.get, keys), settings.get("method.inter_weight") == 0
 

@@ -170,6 +170,22 @@ def test_what_makes_a_published_row_incomparable():
         assert not any(published("domains-table5", unlike))
 
 
+def test_the_figures_on_600_classes():
+    rows = [*published("omniglot-600"), *published("oml")]
+    assert [(row["published_acc"], row["incomparable"]) for row in rows] == [
+        (86.84, "settings (lr, schedule)"),
+        (83.72, "settings (lr, schedule)"),
+        (36.24, None),
+        (55, "settings (objective)"),
+    ]
+    assert published("omniglot-600", "filters=8", "eval_runs=1", "rotations=train")[2]["incomparable"] == (
+        "data (rotations); network (filters); budget (eval_runs)"
+    )
+    for unlike in ("eval_length=200", "eval_shots=5", "dataset=synthetic-glyphs"):
+        assert not any(published("omniglot-600", unlike))
+    assert not any(published("seqmaml"))
+
+
 def test_the_shown_effects_say_what_is_given_once(cli):
     cli.runner.trial = scoring(additive)
     grid = {"method": ["sequential", "block-lr"], "method.blocks": [2, 4], "method.offset": [0, 2]}

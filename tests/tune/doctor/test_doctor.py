@@ -69,7 +69,7 @@ def test_the_exit_code_is_about_the_paths_in_use(
 def test_the_cpu_is_checked_though_the_driver_crashes(machine, cli):
     machine["host"]["cards"] = OSError("Segmentation fault")
     done = cli("doctor")
-    assert (done.code, "ok: 5 tiny trials ran" in done.out, "failed: Cards" in done.out) == (1, True, True)
+    assert (done.code, "ok: 7 tiny trials ran" in done.out, "failed: Cards" in done.out) == (1, True, True)
 
 
 def test_no_secret_is_shown_and_a_broken_fact_is_passed_over(machine, cli, monkeypatch, out):
@@ -122,7 +122,7 @@ def test_it_and_the_gpu_tests_need_few_libraries(tmp_path, monkeypatch):
         [sys.executable, "-c", script, "doctor"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "ok: 5 tiny trials ran" in done.stdout
+    assert "ok: 7 tiny trials ran" in done.stdout
     assert "not checked, since Ray cannot be imported" in done.stdout
 
 

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from seqml.networks.classifier import Classifier
 from seqml.networks.conv import ConvTrunk
+from seqml.networks.fast.lockstep import Lockstep
 from seqml.networks.module import ModuleTrunk
 from seqml.runtime import pilot
 from seqml.runtime.result import Checkpoint
@@ -76,7 +76,7 @@ def clock(monkeypatch):
 
     for trunk in (ConvTrunk, ModuleTrunk):
         counting(trunk, "features", lambda images, *_: len(images))
-    counting(Classifier, "forward", lambda _, task: task.items.shape[:2].numel())
+    counting(Lockstep, "forward", lambda _, task: task.items.shape[:2].numel())
     monkeypatch.setattr(time, "perf_counter", clock)
     monkeypatch.setattr(pilots, "time", SimpleNamespace(monotonic=clock))
     return clock
@@ -152,9 +152,10 @@ def test_it_prints_the_cost_and_writes_nothing(estimate, out):
         LONGER | {"method": "joint", "steps": 10, "domains": SYNTHETIC[:2], "unseen": SYNTHETIC[2:]},
         LONGER | {"method": "fixfirst", "forward": True},
         TASKS | {"steps": 20, "eval_runs": 5},
+        TASKS | {"steps": 100, "labels": "growing", "ways": 3, "inner.adapt": "head", "eval_runs": 5},
         OWN | {"scoring": 7, "warm_up": 20},
     ],
-    ids=["block-lr", "ewc", "joint", "fixfirst", "tasks", "a user's protocol"],
+    ids=["block-lr", "ewc", "joint", "fixfirst", "tasks", "growing labels", "a user's protocol"],
 )
 @pytest.mark.slow
 def test_a_pilot_foretells_the_work_of_its_trial_with_a_part_of_it(cli, estimate, spent, clock, settings):

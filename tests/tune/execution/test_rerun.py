@@ -38,6 +38,7 @@ def store(out, runner):
 
 TRIALS = {
     "tasks": TASKS,
+    "growing": TASKS | {"labels": "growing", "ways": 2, "score_every": 2},
     "diverged": TASKS | {"inner_lr": 1e38},
     "anil": DOMAINS | {"learner": "anil"},
     **{name: DOMAINS | {"method": {"name": name, **QUICK.get(name, {})}} for name in BUILT_IN["method"]},

@@ -18,7 +18,9 @@ from tune.planning.cells import expand
 from tune.spec.sweep_file import open_sweep
 
 PAPERS = [name for name in presets.names() if name.startswith(("seqfomaml-", "domains-"))]
-PUBLISHED = list(csv.DictReader((files("tune.presets") / "published.csv").read_text().splitlines()))
+LATER = ["seqmaml", "oml", "omniglot-600"]
+ROWS = csv.DictReader((files("tune.presets") / "published.csv").read_text().splitlines())
+PUBLISHED = [row for row in ROWS if row["table"]]
 MANUAL = (ROOT / "docs/protocols.md").read_text("utf-8")
 STRENGTHS = [5, 10, 50, 100, 500, 1000, 5000]
 
@@ -73,6 +75,8 @@ def test_the_figures():
     assert first == [resolve({"init": "random"}), *lengths(1, 5, 10, 20)]
     assert second == [*lengths(10), resolve({"length": 10, "objective": "final"})]
     assert third == lengths(1, 5, 10, 20, 50)
+    others = [resolve({"meta_gradient": name}) for name in ("second", "reptile")]
+    assert [cell.config for cell in cells("seqmaml")] == [*lengths(10), *others]
 
 
 def test_the_released_networks():
@@ -104,13 +108,16 @@ def test_rows_that_the_paper_repeats_are_the_same_trials(out, runner):
     assert len(runner.jobs) == len(ids) + 6 * sum(row["method"] == "ewc" for row in PUBLISHED)
 
 
-@pytest.mark.parametrize("name", PAPERS)
+@pytest.mark.parametrize("name", PAPERS + LATER)
 def test_a_dry_run_needs_no_data_and_agrees_with_the_manual(cli, out, monkeypatch, name):
     monkeypatch.delattr("seqml.data.loading.download")
     run = cli("sweep", name, "--dry-run")
     count, trials = re.search(rf"^\| `{name}` \|.*\| (\d+) \| (\d+) \|$", MANUAL, re.M).groups()
     assert run.code == 0
-    assert f"{name}: {count} cells, 3 seeds, {trials} trials, 0 stored, {trials} to run" in run.out
+    assert (
+        f"{name}: {count} cell{'s' * (count != '1')}, 3 seeds, {trials} trials, 0 stored, {trials} to run"
+        in run.out
+    )
     assert run.out.count("Would download") == (5 if name.startswith("domains") else 1)
     assert not out.exists()
 
@@ -131,6 +138,25 @@ def test_the_documented_command_shrinks_every_trial(cli, name):
         if "steps" in flat:
             halved = (flat.get("learner"), flat.get("method")) == ("anil", "joint")
             assert flat["steps"] * (1 + halved) == int(most["steps"])
+
+
+@pytest.mark.parametrize("name", ["oml", "omniglot-600"])
+def test_the_documented_command_shrinks_600_classes(cli, name):
+    arguments = shlex.split(re.search(rf"^seqml sweep {name} (.*)", MANUAL.replace("\\\n", ""), re.M)[1])
+    assert cli("sweep", name, *arguments).code == 0
+    configs = [job.config for job in cli.runner.jobs]
+    assert {(c.dataset, c.eval_runs, getattr(c, "steps", 10)) for c in configs} == {
+        ("synthetic-glyphs", 2, 10)
+    }
+
+
+def test_published_figures_stand_beside_ours_with_their_credit(cli):
+    glyphs = load("synthetic-glyphs", 16)
+    data = {"omniglot-lake": replace(glyphs, splits=dict.fromkeys(glyphs.splits, glyphs.splits["train"]))}
+    tune.sweep("omniglot-600", data=data, overrides=["image_size=16", "rotations=true", "seeds=1"])
+    printed = cli("table", "omniglot-600", "--format=md").out
+    assert "| gemcl | 60.00 | 86.84 | no: data, settings |" in printed
+    assert printed.count("Banayeeanzade") == 1 and "sequential domains" not in printed
 
 
 def test_ewcs_strength_is_chosen_on_validation_classes(out, runner):

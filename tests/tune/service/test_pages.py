@@ -8,7 +8,7 @@ import pytest
 
 import tune
 from tests.tune.service.serving import ODD
-from tests.tune.sweeps import DOMAINS, real, scripted, sweep_of
+from tests.tune.sweeps import DOMAINS, TASKS, real, scripted, sweep_of
 from tune.analysis.sweep_results import read_results
 from tune.records.status import Counts, Running, Status
 from tune.service import editor, listing, results_pages, trial_page
@@ -87,6 +87,15 @@ def test_a_curve_stays_within_its_chart_and_ends_at_its_last_value(values):
     assert chart.last == [value for value in values if value < 1e100][-1]
     assert 0 < len(chart.line) <= 600
     assert len({text for _, text in chart.y_ticks}) == len(chart.y_ticks) > 1
+
+
+def test_a_long_matrix_shows_the_rows_that_were_scored(front, out, runner):
+    matrix = [[50.0 if t % 25 == 24 or i == t else None for i in range(t + 1)] for t in range(100)]
+    runner.trial = lambda job: scripted(job, matrix)
+    [trial_id] = tune.sweep(sweep_of(TASKS | {"eval_length": 100, "score_every": 25})).trials["trial_id"]
+    page = front.http.get(f"/sweeps/s/trials/{trial_id}").text
+    assert re.findall(r"<tr><th>(\d+)</th>", page) == ["1", "25", "50", "75", "100"]
+    assert "<td></td>" not in page
 
 
 def test_pages_of_a_rung_whose_matrix_has_gaps(front, out, runner):

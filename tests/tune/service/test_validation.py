@@ -137,14 +137,12 @@ def test_the_operators_methods_run_once_they_are_allowed(lab):
     assert lab.ran() == ["allowed"]
 
 
-@pytest.mark.parametrize("key", ["backbone", "learner", "augment"])
+@pytest.mark.parametrize("key", ["backbone", "learner", "inner", "augment"])
 def test_the_other_parts_are_confined_as_methods_are(lab, key):
     for methods, reason in ((None, "this server does not import"), ("methods", "is not in this server's")):
         with pytest.raises(InputError, match=f"^{key}: .*{reason}"):
-            lab.submit(
-                {"trial": DOMAINS | {key: ["flip", "on_path:Mine"] if key == "augment" else "on_path:Mine"}},
-                methods=methods,
-            )
+            part = {key: ["flip", "on_path:Mine"] if key == "augment" else "on_path:Mine"}
+            lab.submit({"trial": part if key == "inner" else DOMAINS | part}, methods=methods)
     with pytest.raises(InputError, match=r"^unseen: .* is outside"):
         lab.submit({"trial": DOMAINS | {"unseen": "link"}})
     assert lab.ran() == []

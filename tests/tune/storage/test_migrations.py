@@ -10,7 +10,7 @@ import safetensors.torch
 
 import tune
 from seqml import InputError
-from tests.tune.sweeps import DOMAINS, real, rewrite, scripted, stored, sweep_of
+from tests.tune.sweeps import ANY_INNER, DOMAINS, TASKS, real, rewrite, scripted, stored, sweep_of
 
 FIRST_HEAD = """
 import seqml
@@ -66,6 +66,24 @@ def test_a_curve_that_ends_early_is_empty_from_there(out, runner):
     tune.sweep(sweep_of())
     as_first_release(out)
     assert tune.load("s").curves["drift"].fillna(-1).tolist() == [0.5, -1]
+
+
+def test_searches_of_tasks_keep_the_ids_that_they_had_before_inner_learners(out, runner):
+    search = {"sampler": "grid", "space": {"inner_lr": [0.01, 0.1]}}
+    tune.sweep(sweep_of(TASKS, grid={"init": ["random", "meta"]}, search=search))
+    cells = json.loads((out / "sweeps/s/manifest.json").read_text())["cells"]
+    assert [cell["search"]["id"] for cell in cells] == ["1c049eae5896af75", "d9235dfc8530edfc"]
+
+
+def test_other_inner_learners_gain_none_of_sgds_keys(out, runner):
+    variants = {
+        "ewc": {"inner": {"name": "sgd", "ewc": 100}},
+        "ridge": {"inner": "ridge", "grid": {"inner.ridge": [1, 2]}},
+        "searched": {"search": {"sampler": "grid", "space": {"inner": ["gemcl", "prototypes"]}}},
+    }
+    tune.sweep(sweep_of(ANY_INNER, variants=variants))
+    summary = tune.load("s").summary[["inner.ewc", "inner.ridge"]]
+    assert summary.fillna(-1).to_numpy().tolist() == [[100, -1], [-1, 1], [-1, 2], [-1, -1]]
 
 
 def test_a_result_of_an_edited_checkout_without_revisions_is_stale(out, runner):

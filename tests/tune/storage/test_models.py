@@ -11,7 +11,7 @@ from PIL import Image
 import tune
 from seqml import InputError
 from tests import tiny
-from tests.tune.sweeps import DOMAINS, real, rewrite, scripted, sweep_of
+from tests.tune.sweeps import ANY_INNER, DOMAINS, real, rewrite, scripted, sweep_of
 
 
 @pytest.fixture
@@ -105,6 +105,16 @@ def test_own_code_runs_only_from_where_its_owner_says(train, out):
     with pytest.raises(InputError, match=f"(?s)there is no cosine.py.* method_dir='{copy}'"):
         tune.load_model(trial.trial_id)
     assert accuracy(tune.load_model(trial.trial_id, method_dir=copy)) == expected
+
+
+def test_an_inner_learner_is_stored_and_loaded_as_a_learner_is(train, out):
+    shutil.copy(Path(__file__).parents[3] / "examples" / "nearest.py", ".")
+    [trial] = train(ANY_INNER | {"inner": "nearest:Nearest", "labels": "growing", "ways": 2}).itertuples()
+    [copy] = out.glob("methods/*")
+    Path("nearest.py").write_text("raise SystemExit")
+    with pytest.raises(InputError, match=f"^inner: .* has been edited since .* method_dir='{copy}'"):
+        tune.load_model(trial.trial_id)
+    assert accuracy(tune.load_model(trial.trial_id, method_dir=copy)) == pytest.approx(trial.acc)
 
 
 def test_a_method_keeps_its_tensors(train):

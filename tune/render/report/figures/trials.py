@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from seqml.config.data_options import short_name
@@ -91,6 +92,8 @@ def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mentio
     low, high = min(map(np.nanmin, means.values())), max(map(np.nanmax, means.values()))
     for axes, (cell, matrix) in zip(grid, means.items(), strict=False):
         edge = len(matrix) + 0.5
+        if extra := len(matrix) // 50:  # A row between gaps would be too thin to see.
+            matrix = np.where(np.tri(len(matrix)), pd.DataFrame(matrix).bfill(limit=extra), np.nan)
         image = axes.imshow(
             matrix, cmap="cividis", vmin=low, vmax=high, extent=(0.5, edge, edge, 0.5), aspect="auto"
         )
