@@ -48,7 +48,7 @@ class CellResults(SweptCell):
 
     @property
     def growing(self) -> bool:
-        return self.settings.get("labels") == "growing"
+        return self.has_mean_curve and self.settings.get("labels") == "growing"
 
     @property
     def fits_decay(self) -> bool:

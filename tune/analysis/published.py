@@ -13,8 +13,7 @@ from tune.analysis.cell_results import CellResults
 CREDITS = {
     None: "“Towards learning to remember in meta learning of sequential domains”",
     "sgd": "the code of OML (Javed and White, 2019), as run in numenta/nupic.research, to a whole point",
-    **dict.fromkeys(("gemcl", "prototypes"), "Banayeeanzade et al. (2021), in aminbana/GeMCL"),
-}
+} | dict.fromkeys(("gemcl", "prototypes"), "Banayeeanzade et al. (2021), in aminbana/GeMCL")
 """By inner learner."""
 METRICS = ("acc", "acc_std", "bwt", "bwt_std")
 COLUMNS: dict[str, Any] = {
@@ -55,7 +54,7 @@ KINDS = {
 def published_columns(cell: CellResults) -> dict[str, Any]:
     """Return the `COLUMNS` of the cell, or nothing if no row is its like."""
     settings = cell.settings
-    if len(settings.get("domains", ())) != 5 and not cell.has_mean_curve:
+    if len(settings.get("domains", ())) != 5 and not cell.growing:
         return {}
 
     def in_common(order: list[str]) -> int:
@@ -74,7 +73,7 @@ def published_columns(cell: CellResults) -> dict[str, Any]:
     defaults = {eval_key: settings[key] for key, eval_key in SHAPE.items() if key in settings}
     for key, value in theirs.items():
         allowed = STRENGTHS if key == "method.strength" else [value]
-        allowed = [value, defaults[key]] if key in defaults and row["table"] else allowed
+        allowed = [value, defaults[key]] if key in defaults and not cell.growing else allowed
         if settings.get(key) not in allowed and key not in UNCOMPARED:
             reasons[KINDS.get(key, "settings")].append(key)
     if any(result.origin.subsets for result in cell.done.values()):
@@ -100,9 +99,7 @@ def _identity(settings: dict[str, Any]) -> tuple[Any, ...]:
     """Return what published rows are told apart by, but for the order."""
     if "dataset" in settings:
         classes = settings.get("eval_length", 0) * settings.get("eval_ways", 0)
-        return *map(
-            settings.get, ("dataset", "labels", "init", "inner", "inner.adapt", "eval_shots")
-        ), classes
+        return *map(settings.get, ("dataset", "init", "inner", "inner.adapt", "eval_shots")), classes
     keys = ("learner", "method", "ways", "shots", "method.blocks", "method.memory_tasks")
     return *map(settings.get, keys), settings.get("method.inter_weight") == 0
 
@@ -117,7 +114,7 @@ def _rows() -> dict[tuple[Any, ...], list[tuple[dict[str, str], dict[str, Any]]]
 
 
 def _tasks_settings(row: dict[str, str]) -> dict[str, Any]:
-    """The authors' own settings are laid over the resolved ones, since OML's backbone would load torch."""
+    """Return those of a row on 600 classes. OML's backbone is not resolved, since that would load torch."""
     settings = SIX_HUNDRED | {"dataset": row["order"], "inner": row["learner"], "eval_runs": 100}
     settings["eval_shots"] = int(row["shots"])
     if row["variant"] == "untrained":
