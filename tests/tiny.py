@@ -1,6 +1,7 @@
 """Tiny data sets and trials, for the tests of the mathematics."""
 
 import textwrap
+from dataclasses import replace
 from functools import cache
 from unittest.mock import patch
 
@@ -13,10 +14,12 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks import plain
 from seqml.config.few_shot import CONV_KEYS
+from seqml.config.keys import INNER_LOOP
 from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.data.episodes import Episodes
 from seqml.protocols.resolving import resolve
+from seqml.protocols.sampling import correct
 from seqml.runtime.checkpoints import Checkpoints
 from seqml.runtime.packing import Packer
 from seqml.runtime.pickling import Pickler
@@ -36,6 +39,7 @@ TASKS = SHAPE | {
     "eval_length": 4,
     "eval_runs": 2,
 }
+GROWING = {"labels": "growing", "ways": 2, "eval_length": 3}
 DOMAINS = SHAPE | {
     "protocol": "domains",
     "domains": ["a", "grey", "b"],
@@ -52,6 +56,12 @@ def on(backbone, settings):
     return {key: value for key, value in settings.items() if conv or key not in CONV_KEYS} | {
         "backbone": backbone
     }
+
+
+def inner(name, **settings):
+    """A trial of `protocol: tasks` with this inner learner, which may be a mapping."""
+    is_sgd = (name["name"] if isinstance(name, dict) else name) == "sgd"
+    return {k: v for k, v in TASKS.items() if is_sgd or k not in INNER_LOOP} | {"inner": name} | settings
 
 
 @cache
@@ -142,6 +152,29 @@ def episodes(support, query, ways=3):
     """A batch whose items come class by class."""
     query_labels = torch.arange(ways).repeat_interleave(query.shape[1] // ways)
     return Episodes(support, query, (support.shape[1] // ways,) * ways, query_labels)
+
+
+def some_tasks(run, sequences, length):
+    """Training tasks, whose items are (sequences, tasks, ...)."""
+    sampler, rng = run.samplers["train"], np.random.default_rng(7)
+    index = [sampler.indices(rng, length, run.config.disjoint) for _ in range(sequences)]
+    return sampler.episodes(torch.tensor(np.array(index)))
+
+
+def scored_logits(run):
+    """After each task of the first test sequence, the logits that are scored: (tasks, queries, labels)."""
+    rows = [[]]
+
+    def noted(logits, labels):
+        rows[-1].append(logits)
+        return correct(logits, labels)
+
+    with (
+        patch("seqml.protocols.tasks.sequences.correct", noted),
+        patch.object(run.protocol, "trial", replace(run.trial, alive=lambda: rows.append([]))),
+    ):
+        run.evaluate(("test", 0))
+    return [torch.cat(row) for row in rows if row]
 
 
 def rehearse(settings):

@@ -49,7 +49,7 @@ class SGD(InnerLearner):
         if not self.growing:
             initial = Layout(linear_layer(self.size, ways)).keras_defaults(self.rng)
             for name in ("kernel", "bias"):
-                self.linear[name] = torch.nn.Parameter(torch.tensor(initial[f"linear.{name}"]))
+                self.linear[name] = torch.nn.Parameter(self.zeros().new_tensor(initial[f"linear.{name}"]))
         self.rates: list[Tensor] = []
         if self.options.rates == "learned":
             # Under growing labels, the rows of all classes have the same rates.

@@ -25,6 +25,7 @@ QUICK = {"ewc": {"fisher_tasks": 2}, "ucb": {"samples": 2}, "mer": {"rounds": 2}
 # After so few steps, running variances are still near 1, and the logits that lwf compares near 0.
 QUICK |= {"lwf": {"distil_weight": 1e4}}
 SHARED = {"trunk_norm": "shared_bn", "heads": "shared"}
+EVERY_OPTION = {"name": "sgd", "rates": "learned", "batch": 3, "ewc": 1, "replay": 3}
 META_KEYS = ("length", "steps", "meta_batch")
 
 
@@ -87,6 +88,14 @@ TRIALS = {
     "anchored dropout": tiny.on(tiny.RESNET | {"dropout": 1e-12}, _domains("anchored-er")),
     "resnet12": tiny.on(tiny.RESNET, _domains("block-lr", schedule="step")),
     "tasks resnet12": tiny.on(tiny.RESNET, tiny.TASKS | {"augment": "crop", "schedule": "cosine"}),
+    **{
+        f"tasks {name}{suffix}": tiny.inner(name, **labels)
+        for name in ("prototypes", "gemcl", "ridge")
+        for suffix, labels in (("", {}), (" growing", tiny.GROWING))
+    },
+    "tasks reptile": tiny.TASKS | {"meta_gradient": "reptile"},
+    "tasks second order": tiny.inner(EVERY_OPTION, meta_gradient="second", length=2, eval_length=2),
+    "tasks head growing": tiny.inner(EVERY_OPTION | {"adapt": "head"}, **tiny.GROWING),
     "own first domain": _domains("tests.golden.declaring:Declaring"),
     "pretrained": tiny.on(_save_resnet(Path(MODEL_FOLDER.name)), _domains("er")),
 }

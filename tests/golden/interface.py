@@ -9,6 +9,7 @@ import typer
 
 import seqml
 import tune
+from tests import tiny
 from tests.tune.sweeps import DOMAINS, TASKS
 from tune.cli import app
 from tune.records.status import Receipt
@@ -44,10 +45,12 @@ def keys(headings, pretrained):
     for heading in headings:
         key, value = heading.split("=")
         variants[heading] = TASKS if value == "tasks" else DOMAINS | {key: value}
+        if key == "inner":
+            variants[heading] = {k: v for k, v in TASKS.items() if k != "inner_steps"} | {key: value}
         if key == "backbone":
             del variants[heading]["filters"], variants[heading]["depth"]
-        if value == "resnet12":
-            variants[heading]["image_size"] = 16
+        if value in ("resnet12", "oml"):
+            variants[heading]["image_size"] = 16 if value == "resnet12" else 43
         if value == "pretrained":
             variants[heading]["backbone.model"] = str(pretrained)
     tune.sweep({"name": "keys", "variants": variants})
@@ -61,6 +64,7 @@ def objects():
     return {
         "tables": tables,
         "model": tune.load_model(tables.trials["trial_id"][0]),
+        "tasks_model": tiny.model(tiny.TASKS, tiny.result(tiny.TASKS)),
         "result": seqml.train(DOMAINS),
         "client": tune.connect("127.0.0.1:1", "token"),
         "status": Receipt.model_construct(**dict.fromkeys(Receipt.model_fields)),

@@ -33,7 +33,8 @@ def test_figures_that_move_are_recorded_only_under_a_new_revision(monkeypatch):
 def test_every_corrected_part_is_one_that_a_golden_trial_uses():
     used = {part for settings in TRIALS.values() for part in revisions.revisions(resolve(settings))}
     assert revisions.CORRECTIONS.keys() <= used
-    assert len(used) == 2 + 2 + 2 + 2 + 4 + 17 + 3 + 5  # data, networks, protocols, four kinds of part, cases
+    # Data, networks, protocols, five kinds of part, and cases.
+    assert len(used) == 2 + 2 + 2 + 2 + 4 + 17 + 4 + 3 + 5
 
 
 def test_the_code_is_sealed():

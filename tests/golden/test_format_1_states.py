@@ -96,8 +96,9 @@ def test_new_evaluation_keys_train_nothing(cli, out, steps, name, keep):
     assert cli("sweep", f"{name}.yaml", SHORT_SCORING[name], f"keep={keep}", "--name=new").code == 0
     assert steps == []
     for old, new in zip(ids(name), ids("new"), strict=True):
-        assert old != new and costs(out, new) == costs(out, old)
         then, now = weights(out, old), weights(out, new)
+        added = {"cost.state": sum(x.numel() for x in then.values())} if name == "tasks" else {}
+        assert old != new and costs(out, new) == costs(out, old) | added
         assert all(x.equal(then[key]) for key, x in now.items() if key in then.keys() - {"trunk.attributes"})
         assert stored(out, new, "curves.json") == stored(out, old, "curves.json")
     assert {path: path.read_bytes() for path in older_stages(out)} == before

@@ -21,8 +21,12 @@ def test_defaults_are_pinned():
         "protocol": "tasks", "init": "meta", "dataset": "omniglot", "shots": 10, "image_size": 28,
         "rotations": False, "inner_steps": 5, "inner_lr": 0.01, "disjoint_classes": False, "eval_length": 100,
         "eval_runs": 20, "length": 10, "objective": "both", "steps": 10_000, "meta_batch": 5,
-        "eval_shots": 10,
+        "eval_shots": 10, "labels": "shared", "meta_gradient": "first", "score_every": 1, "eval_lr_scale": 1,
+        "inner": "sgd", "inner.adapt": "all", "inner.rates": "fixed", "inner.batch": None, "inner.ewc": 0,
+        "inner.replay": 0,
     }  # fmt: skip
+    options = {name: dict(resolve({"inner": name}).part_options["inner"]) for name in ("gemcl", "ridge")}
+    assert options == {"gemcl": {"alpha": 100, "beta": 1000}, "ridge": {"ridge": 50, "scale": 10}}
     protonet = common | {
         "protocol": "domains", "domains": ["miniimagenet", "cifar-fs", "omniglot", "aircraft", "cub"],
         "learner": "protonet", "shots": 5, "image_size": 84, "rotations": True, "heads": "per_domain",
@@ -69,7 +73,8 @@ def test_defaults_that_follow_other_settings():
         ({"steps": None}, "steps: should be a valid integer"),
         ({"lr": float("nan")}, "lr: should be a finite number"),
         ({"lr": 0}, "lr: should be greater than 0"),
-        ({"ways": 1}, "ways: should be greater than or equal to 2"),
+        ({"ways": 1}, "ways: should be 2 or more. Tasks of one class need `labels: growing`"),
+        (DOMAINS | {"ways": 1}, "ways: should be greater than or equal to 2"),
         ({"objective": "last"}, "objective: should be 'both' or 'final'"),
         (DOMAINS | {"domains": []}, "domains: "),
         (BLOCKS | {"method.blocks": 5}, r"method.blocks: 5 does not divide filters \(64\)"),

@@ -114,5 +114,5 @@ def test_each_example_is_short():
         for path in Path(__file__).parents[2].glob("examples/*.py")
     }
     assert lengths.pop("sine") < 50
-    assert lengths.keys() == {"cosine", "distil", "small_net"}
+    assert lengths.keys() == {"cosine", "distil", "nearest", "small_net"}
     assert max(lengths.values()) < 40

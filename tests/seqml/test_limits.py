@@ -54,7 +54,8 @@ def test_large_trials_stay_legal(settings):
 @pytest.mark.parametrize("settings", [tiny.TASKS, tiny.DOMAINS, tiny.DOMAINS | {"learner": "anil"}])
 def test_the_weights_are_counted_as_the_networks_have_them(settings, monkeypatch):
     run = tiny.begin(settings)
-    kernels = [weights.numel() for name, weights in run.weights().items() if name.endswith("kernel")]
+    kernels = {name: weights.numel() for name, weights in run.weights().items() if name.endswith("kernel")}
+    del kernels["trunk.0.kernel" if "domains" in settings else "0.kernel"]
     monkeypatch.setattr("seqml.protocols.episodic.MOST_WEIGHTS", 0)
-    with pytest.raises(InputError, match=f"weights of the network come to {sum(kernels[1:]):,}, and"):
+    with pytest.raises(InputError, match=f"weights of the network come to {sum(kernels.values()):,}, and"):
         resolve(settings)

@@ -119,14 +119,30 @@ def test_protonet_takes_unequal_shots_and_finds_the_nearest_class_mean():
     close(model.logits(support, [*"bbbbbaaa"], QUERY), expected, 1e-5)
 
 
-def test_r2d2_takes_unequal_shots_and_a_model_of_tasks_says_that_it_cannot():
+def test_r2d2_takes_unequal_shots():
     model, support, labels = loaded("r2d2"), IMAGES[:3, :2].reshape(-1, 17, 17, 3)[1:], LABELS[1:]
     x, saved = model.embed(support).double(), safetensors.torch.load(trained("r2d2", 0).weights)
     ridge, scale = 50 * saved["head0.log_ridge"].exp(), 10 * saved["head0.log_scale"].exp()
     kernel = torch.linalg.solve(x.T @ x + ridge * torch.eye(x.shape[1]), x.T @ torch.eye(3).double()[labels])
     close(model.logits(support, labels, QUERY), scale * model.embed(QUERY).double() @ kernel, 1e-4)
+
+
+def test_a_model_of_tasks_takes_unequal_shots_by_plain_sgd():
+    model, labels = loaded("tasks"), LABELS[1:]
+    network = tiny.fill(plain.classifier(3, 9, 4, 2, 3), model.head)
+    support, query = SUPPORT[1:, :9, :9], QUERY[:, :9, :9]
+    x, asked = (torch.tensor(images).movedim(-1, 1) / 255 for images in (support, query))
+    for _ in range(2):
+        network.zero_grad()
+        nn.functional.cross_entropy(network(x), torch.tensor(labels)).backward()
+        torch.optim.SGD(network.parameters(), 0.1).step()
+    close(model.logits(support, labels, query), network(asked), 1e-4)
+
+
+def test_a_users_learner_says_that_it_cannot_take_unequal_shots(examples):
+    settings = DOMAINS | {"learner": "cosine:Cosine", "domains": ["a"], "steps": 1, "eval_tasks": 1}
     with pytest.raises(InputError, match="as many support images of each label; got 1 of 0, 2 of 1"):
-        loaded("tasks").logits(support, labels, QUERY)
+        tiny.model(settings, tiny.result(settings)).logits(SUPPORT[1:], LABELS[1:], QUERY)
 
 
 @pytest.mark.parametrize("learner", ["anil", "maml"])

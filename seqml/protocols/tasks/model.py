@@ -15,6 +15,7 @@ from seqml.data.episodes import Episodes, Sampler
 from seqml.errors import InputError
 from seqml.inner.base import InnerLearner
 from seqml.inner.sgd import SGD
+from seqml.networks.contents import dense_tensors
 from seqml.networks.conv import ConvTrunk
 from seqml.networks.trunk import Trunk
 from seqml.protocols.model import Images, Labels, Model, as_labels, fill, position
@@ -61,8 +62,7 @@ class TasksModel(Model):
     def learn(self, images: Images, labels: Any) -> None:
         """Learn one more task, whose labels may be new or known."""
         x, given, before = self._images(images), as_labels(labels).tolist(), self._learned
-        known = list(dict.fromkeys([*before.get("labels", ()), *sorted(given)]))
-        self._check_task(len(x), given, known)
+        known = self._labels_after(len(x), given)
         places, tasks = {label: place for place, label in enumerate(known)}, before.get("tasks", 0)
         numbers = torch.tensor([places[label] for label in given], device=x.device)
         with self._as_in_trial(), self._inner(tasks) as inner:
@@ -79,9 +79,10 @@ class TasksModel(Model):
     @torch.inference_mode(False)
     def logits(self, support: Any = None, labels: Any = None, query: Any = None) -> Tensor:
         """Return (queries, labels), with the labels in sorted order. It takes what `predict` takes."""
-        if labels is not None:
+        given = sum(part is not None for part in (support, labels, query))
+        if given == 3:
             return super().logits(support, labels, query)
-        if not self._learned or (support is None) == (query is None):
+        if given != 1 or labels is not None or not self._learned:
             raise InputError("Give support images, labels and queries, or call learn() and give queries")
         x, known = self._images(support if query is None else query), self._learned["labels"]
         filled = self._filled(x, self._learned["images"], self.config.eval_ways)
@@ -89,16 +90,20 @@ class TasksModel(Model):
             logits = self._predict(self._learned["state"], filled, len(known))
         return logits[: len(x), np.argsort(known)]
 
-    def _check_task(self, images: int, given: list[Any], known: list[Any]) -> None:
+    def _labels_after(self, images: int, given: list[Any]) -> list[Any]:
+        """Return the labels so far with those of a task, if the model can learn it."""
+        earlier = self._learned.get("labels", [])
         if len(given) != images:
             raise InputError(f"labels: the {images} images need a label each; got {len(given)}")
-        if len({isinstance(label, str) for label in known}) > 1:
+        if not any(all(isinstance(label, kind) for label in earlier + given) for kind in (str, int | float)):
             raise InputError("labels: should be all text or all numbers, like those that it has learned")
+        known = list(dict.fromkeys(earlier + sorted(given)))
         advice = "To add any classes, train with `labels: growing`."
         if self._fixed_ways and len(known) != (ways := self.config.ways):
             raise InputError(f"labels: all tasks share this model's {ways} ways; got {len(known)}. {advice}")
         if self._transductive and len({*given}) == 1:
             raise InputError(f"labels: this model's batch norm needs several classes at a time. {advice}")
+        return known
 
     @contextmanager
     def _inner(self, task: int) -> Iterator[InnerLearner]:
@@ -141,10 +146,19 @@ class TasksModel(Model):
         return self._network.embedder.transductive
 
 
+def _inner_buffers(model: TasksModel, prefix: str) -> dict[str, Tensor]:
+    """Return the inner learner's tensors that are no part of `head`."""
+    tensors = dense_tensors(model._network.inner)
+    return {f"{prefix}inner.{name}": x for name, x in tensors.items() if not x.requires_grad}
+
+
 def _save_learned(model: TasksModel, saved: dict[str, Any], prefix: str, *_: Any) -> None:
+    saved |= _inner_buffers(model, prefix)
     if model._learned:
         saved[f"{prefix}learned"] = model._learned
 
 
 def _load_learned(model: TasksModel, saved: dict[str, Any], prefix: str, *_: Any) -> None:
+    for name, buffer in _inner_buffers(model, prefix).items():
+        buffer.copy_(saved.pop(name, buffer))
     model._learned = copy.deepcopy(saved.pop(f"{prefix}learned", {}))

@@ -110,6 +110,15 @@ def test_a_schedule_makes_each_number_of_steps_a_training_of_its_own(shelf):
     assert shelf.check(tiny.TASKS | {"schedule": "cosine", "eval_length": 2}) == 0
 
 
+def test_the_rate_and_the_gaps_of_scoring_share_the_training(shelf):
+    settings = tiny.TASKS | {"inner.rates": "learned", "meta_batch": 1, "length": 2, "eval_runs": 1}
+    first = shelf.run(settings)
+    for change in ({"eval_lr_scale": 3}, {"score_every": 2}):
+        assert shelf.check(settings | change) == 0
+        assert shelf.run(settings | change).scores != first.scores
+    assert shelf.check(settings | {"inner.ewc": 1}) == 2
+
+
 def test_any_other_setting_trains_anew():
     def line(settings, seed=0):
         config = resolve(settings)

@@ -1,6 +1,7 @@
 import dataclasses
 import os
 import pickle
+import zipfile
 from collections import Counter, OrderedDict
 
 import numpy as np
@@ -233,3 +234,29 @@ def test_real_images_load_by_name(real_data, name, classes, channels):
     assert dataset.subset == (name != "omniglot")
     if name == "omniglot":
         assert np.median(dataset.splits["test"].images) == 255
+
+
+@pytest.mark.slow
+def test_omniglot_lake_is_divided_as_the_two_archives_are(real_data):
+    def characters(archive):
+        with zipfile.ZipFile(real_data / archive) as file:
+            return sorted(
+                {"/".join(name.split("/")[1:3]) for name in file.namelist() if name.endswith("png")}
+            )
+
+    def images(dataset):
+        splits = dataset.splits.values()
+        return {
+            label: part.tobytes()
+            for split in splits
+            for label, part in zip(split.classes, np.split(split.images, len(split.classes)), strict=True)
+        }
+
+    lake, background = load("omniglot-lake", 16, real_data), characters("images_background.zip")
+    assert {part: sorted(split.classes) for part, split in lake.splits.items()} == {
+        "train": background[:763],
+        "val": background[-201:],
+        "test": characters("images_evaluation.zip"),
+    }
+    assert (len(background), len(lake.splits["test"].classes), lake.subset) == (964, 659, False)
+    assert images(lake) == images(load("omniglot", 16, real_data))

@@ -65,6 +65,15 @@ def test_several_sequences(backbone, addresses):
     check(addresses, tiny.on(backbone, SEQUENCES))
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [SEQUENCES | {"meta_gradient": "second"}, tiny.inner("gemcl", filters=5, steps=1, **tiny.GROWING)],
+    ids=["second order", "gemcl"],
+)
+def test_inner_learners(settings, addresses):
+    check(addresses, tiny.on("conv", settings | {"meta_batch": 1, "eval_runs": 1, "queries": 4}))
+
+
 @pytest.mark.parametrize("backbone", ["conv", RESNET, MODULE], ids=str)
 @pytest.mark.parametrize("learner", BUILT_IN["learner"])
 def test_every_learner(learner, backbone, addresses):

@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from seqml.learners.base import through
-from seqml.networks import classifier
-from seqml.networks.fast import layers, lookup
+from seqml.networks.fast import layers, lockstep, lookup
 from seqml.networks.trunk_heads import Norm
 from seqml.rng import generator
 from tests import tiny
@@ -16,9 +15,8 @@ from tests.tiny import TASKS, close
 def test_sequences_that_advance_together_keep_their_own_statistics(dataset, monkeypatch):
     settings = TASKS | {"dataset": dataset, "meta_batch": 3, "eval_runs": 3}
     alone = tiny.finish(tiny.begin(settings))
-    monkeypatch.setattr(classifier, "is_gpu", lambda device: True)
+    monkeypatch.setattr(lockstep, "is_gpu", lambda device: True)
     together = tiny.begin(settings)
-    monkeypatch.setattr(together.protocol, "_runs_at_once", lambda: 2)
     close(tiny.finish(together).phi, alone.phi)
     assert together.scores() == alone.scores()
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 import pytest
 import torch
 
+from seqml.config.keys import flatten
 from seqml.networks.fast import cuda_graph
 from seqml.plugins.registry import BUILT_IN
 from tests import tiny
@@ -51,6 +52,14 @@ PARTS = {f"tasks-{name}": tiny.on(backbone, TASKS) for name, backbone in BACKBON
 PAPERS = {"filters": 64, "ways": 5, "image_size": 28, "depth": 4, "inner_lr": 0.01}
 LARGE = {"tasks-wide": TASKS | PAPERS | {"lr": 1e-7, "eval_length": 1}}
 AUGMENTED = {"augmented": REPLAY | {"augment": list(BUILT_IN["augment"])}}
+SEQUENCES = {"steps": STEPS, "length": 2, "eval_length": 3, "filters": 5}
+EVERY_OPTION = {"name": "sgd", "rates": "learned", "batch": 3, "ewc": 1, "replay": 3}
+PARTS |= {
+    "tasks-second": tiny.inner(EVERY_OPTION, **SEQUENCES, meta_gradient="second", meta_batch=1),
+    "tasks-gemcl": tiny.inner("gemcl", **SEQUENCES | tiny.GROWING),
+    "tasks-ridge": tiny.on(tiny.RESNET, tiny.inner("ridge", **SEQUENCES)),
+    "tasks-oml": tiny.on({"name": "oml", "width": 5}, TASKS | {"image_size": 43, "inner.adapt": "head"}),
+}
 TRIALS = METHODS | PARTS | LARGE | AUGMENTED
 SOME = ["tasks-conv", "block-lr-protonet", "er-anil", "hat-shared", "maml-resnet12", "r2d2-frozen"]
 
@@ -97,10 +106,14 @@ def same_trial(ours, theirs):
 
 
 def test_every_backbone_is_tried():
-    assert BACKBONES.keys() >= BUILT_IN["backbone"].keys()
+    assert {flatten(trial).get("backbone") for trial in PARTS.values()} >= BUILT_IN["backbone"].keys()
 
 
-@cases(METHODS | PARTS, [("tasks-conv", "fast"), ("protonet-conv", "fast"), ("r2d2-frozen", "default")])
+@cases(
+    METHODS | PARTS,
+    [(trial, "fast") for trial in ("tasks-conv", "tasks-second", "tasks-gemcl", "protonet-conv")]
+    + [("r2d2-frozen", "default")],
+)
 def test_in_double_precision_it_is_the_cpus_trial(settings, card):
     with card() as device:
         run = tiny.finish(tiny.begin(settings, device=device))

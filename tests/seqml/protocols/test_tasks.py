@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks import plain
-from seqml.networks.classifier import Classifier
 from seqml.protocols.resolving import resolve
+from seqml.protocols.tasks.network import Network
 from seqml.protocols.tasks.seqfomaml import meta_gradient
 from seqml.rng import Streams, generator
 from tests import tiny
-from tests.tiny import TASKS, close
+from tests.tiny import TASKS, close, some_tasks
 
 RANDOM = {k: v for k, v in TASKS.items() if k not in ("length", "steps", "meta_batch")} | {"init": "random"}
 
@@ -19,11 +19,6 @@ RANDOM = {k: v for k, v in TASKS.items() if k not in ("length", "steps", "meta_b
 def plain_copy(run):
     channels = 1 if run.config.dataset == "grey" else 3
     return tiny.fill(plain.classifier(channels, 9, 4, 2, 3), run.phi)
-
-
-def some_tasks(run, sequences, length):
-    sampler, rng = run.samplers["train"], np.random.default_rng(7)
-    return sampler.episodes(torch.tensor(np.array([sampler.indices(rng, length) for _ in range(sequences)])))
 
 
 def query_gradient(model, query):
@@ -48,10 +43,10 @@ def test_length_one_is_a_multiple_of_fomaml(both, factor):
     tasks, model = some_tasks(run, 1, 1), plain_copy(run)
     plain.learn_task(model, tasks.support[0, 0], 3, steps=2, rate=0.1)
     _, g = meta_gradient(
-        run.network.gradient,
+        run.lockstep.gradient,
         run.phi,
-        run.network.sets(tasks.support),
-        run.network.sets(tasks.query),
+        run.lockstep.sets(tasks.support),
+        run.lockstep.sets(tasks.query),
         2,
         0.1,
         both,
@@ -63,10 +58,10 @@ def test_without_inner_learning_it_is_twice_the_mean_query_gradient():
     run = tiny.begin(TASKS)
     tasks, model = some_tasks(run, 1, 3), plain_copy(run)
     _, g = meta_gradient(
-        run.network.gradient,
+        run.lockstep.gradient,
         run.phi,
-        run.network.sets(tasks.support),
-        run.network.sets(tasks.query),
+        run.lockstep.sets(tasks.support),
+        run.lockstep.sets(tasks.query),
         2,
         0.0,
         True,
@@ -115,13 +110,17 @@ def test_evaluation_follows_the_plain_loop_and_leaves_the_weights_alone():
 
 
 def test_a_tasks_predictions_do_not_depend_on_what_is_scored_with_it():
+    together, alone = (tiny.scored_logits(tiny.begin(TASKS | {"score_every": every})) for every in (1, 4))
+    assert (len(together[2]), len(alone[2])) == (3, 1)
+    close(alone[2], together[2][2:], 1e-12)
+
+
+def test_a_sequences_predictions_do_not_depend_on_those_that_advance_with_it():
     run = tiny.begin(TASKS)
-    query, weights = (
-        some_tasks(run, 2, 3).query,
-        torch.stack([run.phi, run.phi + 0.1 * tiny.random_like(run.phi)]),
-    )
-    together = run.network.logits(weights, run.network.sets(query))
-    close(run.network.logits(weights[1:], run.network.sets(query[1:, 2:])), together[1:, 2:], 1e-12)
+    query = run.lockstep.sets(some_tasks(run, 2, 1).query)
+    weights = torch.stack([run.phi, run.phi + 0.1 * tiny.random_like(run.phi)])
+    together = run.lockstep.forward(weights, query[:, 0])
+    close(run.lockstep.forward(weights[1:], query[1:, 0]), together[1:], 1e-12)
 
 
 def test_evaluation_sequences_ignore_the_seed_and_the_training():
@@ -134,7 +133,7 @@ def test_evaluation_sequences_ignore_the_seed_and_the_training():
 
 
 def test_the_papers_network_and_its_initialisation():
-    network = Classifier(resolve({"protocol": "tasks"}), 1, Streams(0, torch.device("cpu"), torch.float64))
+    network = Network(resolve({"protocol": "tasks"}), 1, Streams(0, torch.device("cpu"), torch.float64))
     phi = network.start
     weights = network.layout.split(phi)
     assert len(phi) == 112_261
