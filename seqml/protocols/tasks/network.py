@@ -74,8 +74,8 @@ class Network:
 
     def _parameters(self) -> dict[str, Tensor]:
         """Return the inner learner's, each under one name. A resumed trial may have replaced them."""
-        tensors = dense_tensors(self.inner).items()
-        trained = {id(x): (name, x) for name, x in tensors if isinstance(x, nn.Parameter) and x.requires_grad}
+        held = contents(self.inner)
+        trained = {id(x): (name, x) for name, x in held if isinstance(x, nn.Parameter) and x.requires_grad}
         return dict(trained.values())
 
     def _move_inner(self, like: Tensor) -> None:
