@@ -162,7 +162,9 @@ def test_its_checkpoints_are_gone_on_from(cli, out, monkeypatch):
     for trial_id, losses in json.loads(Path("expected/unbroken-losses.json").read_text()).items():
         assert stored(out, trial_id, "curves.json")["loss"] == pytest.approx(losses, rel=1e-2)
         assert stored(out, trial_id)["provenance"]["resumed"][0]["code"] == FIRST_RELEASE
-        assert not any(name.startswith("cost.") for name in stored(out, trial_id)["metrics"]), "it kept none"
+        result = stored(out, trial_id)
+        costs = [name for name in result["metrics"] if name.startswith("cost.")]
+        assert costs == ["cost.state"] * (result["config"]["protocol"] == "tasks"), "it kept none of training"
 
 
 def test_a_correction_makes_stale_only_what_used_the_part_and_another_sweep_keeps_its_table(cli, monkeypatch):
