@@ -36,10 +36,10 @@ class InnerLearner(ABC):
     Options: ClassVar[type[fields.Options]] = fields.Options
     adapts_backbone = False
     """Whether `inputs` are images. Otherwise they have been through the backbone, once each."""
-    SAVED_APART = ("context",)
+    SAVED_APART = ("_context",)
 
     def __init__(self, context: Context) -> None:
-        self.context = context
+        self._context = context
 
     # What an inner learner may override.
 
@@ -63,7 +63,7 @@ class InnerLearner(ABC):
     def embed(self, inputs: Tensor, weights: Tensor | None = None) -> Tensor:
         """Return the backbone's output, (inputs, size). `weights` stands in for `backbone_weights`."""
         if self.adapts_backbone:
-            return self.context.embedder.embed(inputs, weights)
+            return self._context.embedder.embed(inputs, weights)
         if weights is not None:
             raise InputError("inner: to embed with other weights, set adapts_backbone = True on the class")
         return inputs
@@ -75,30 +75,35 @@ class InnerLearner(ABC):
     @property
     def backbone_weights(self) -> Tensor:
         """The meta-learned weights of the backbone, as one vector."""
-        return self.context.embedder.backbone.weights
+        return self._context.embedder.backbone.weights
 
     @property
     def size(self) -> int:
         """The length of an embedding."""
-        return self.context.embedder.size
+        return self._context.embedder.size
+
+    @property
+    def ways(self) -> int:
+        """The classes in a training task."""
+        return self._context.ways
 
     @property
     def options(self) -> Any:
-        return self.context.options
+        return self._context.options
 
     @property
     def growing(self) -> bool:
         """Whether each class has a label of its own."""
-        return self.context.growing
+        return self._context.growing
 
     @property
     def rng(self) -> np.random.Generator:
-        return self.context.rng
+        return self._context.rng
 
     @property
     def second_order(self) -> bool:
         """Whether the gradients of an inner loop should keep their graph."""
-        return self.context.second_order
+        return self._context.second_order
 
 
 def padded(rows: Tensor, count: int) -> Tensor:

@@ -30,8 +30,8 @@ class GeMCL(Prototypes):
     def start(self) -> State:
         return super().start() | {"squares": self.zeros(0, self.size)}
 
-    def updated(self, before: State, h: Tensor, belongs: Tensor) -> State:
-        after = super().updated(before, h, belongs)
+    def merged_statistics(self, before: State, h: Tensor, belongs: Tensor) -> State:
+        after = super().merged_statistics(before, h, belongs)
         of_earlier = before["squares"] + before["count"] * (before["mean"] - after["mean"]).square()
         return after | {"squares": of_earlier + belongs @ (h - belongs.T @ after["mean"]).square()}
 

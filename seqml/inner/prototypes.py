@@ -25,10 +25,10 @@ class Prototypes(InnerLearner):
         state = {name: padded(table, int(rows.max()) + 1) for name, table in state.items()}
         before = {name: table[rows] for name, table in state.items()}
         belongs = torch.nn.functional.one_hot(members).T.to(h)
-        after = self.updated(before, h, belongs) | {"label": present}
+        after = self.merged_statistics(before, h, belongs) | {"label": present}
         return {name: table.index_copy(0, rows, after[name]) for name, table in state.items()}
 
-    def updated(self, before: State, h: Tensor, belongs: Tensor) -> State:
+    def merged_statistics(self, before: State, h: Tensor, belongs: Tensor) -> State:
         """Return some classes' statistics with further embeddings. `belongs` is (classes, embeddings)."""
         count = before["count"] + belongs.sum(1, keepdim=True)
         return {"count": count, "mean": (before["count"] * before["mean"] + belongs @ h) / count}

@@ -38,7 +38,7 @@ class SGD(InnerLearner):
                 raise InputError(f"eval_ways: the last layer has {config.ways} ways, so it must equal `ways`")
 
     def setup(self) -> None:
-        embedder, ways = self.context.embedder, self.context.ways
+        embedder = self._context.embedder
         self.adapts_backbone = self.options.adapt == "all" and not embedder.backbone.frozen
         if self.adapts_backbone and embedder.transductive and self.options.batch == 1:
             raise InputError(
@@ -47,7 +47,7 @@ class SGD(InnerLearner):
             )
         self.linear: dict[str, Tensor] = {}
         if not self.growing:
-            initial = Layout(linear_layer(self.size, ways)).keras_defaults(self.rng)
+            initial = Layout(linear_layer(self.size, self.ways)).keras_defaults(self.rng)
             for name in ("kernel", "bias"):
                 self.linear[name] = torch.nn.Parameter(self.zeros().new_tensor(initial[f"linear.{name}"]))
         self.rates: list[Tensor] = []
@@ -66,7 +66,10 @@ class SGD(InnerLearner):
     def learn(self, state: State, inputs: Tensor, labels: Tensor) -> State:
         weights = anchor = self._with_rows(state["weights"], labels)
         fisher = self._with_rows(state["fisher"], labels)
-        replayed = [tuple(map(torch.stack, zip(*state["memory"], strict=True)))] if state["memory"] else []
+        replayed = []
+        if state["memory"]:
+            kept_inputs, kept_labels = zip(*state["memory"], strict=True)
+            replayed = [(torch.stack(kept_inputs), torch.stack(kept_labels))]
         for _ in range(self.options.inner_steps):
             for batch in self._batches(inputs, labels):
                 gradients = self._gradients(weights, [batch, *replayed])
@@ -96,7 +99,7 @@ class SGD(InnerLearner):
         parts = order.tensor_split(math.ceil(len(labels) / self.options.batch))
         return [(inputs[part], labels[part]) for part in parts]
 
-    def _gradients(self, weights: list[Tensor], batches: list[Any]) -> list[Tensor]:
+    def _gradients(self, weights: list[Tensor], batches: list[Batch]) -> list[Tensor]:
         """Return those of the sum of the batches' mean losses."""
         with torch.enable_grad():
             weights = [w if self.second_order and w.requires_grad else _leaf(w) for w in weights]
@@ -110,7 +113,7 @@ class SGD(InnerLearner):
         return torch.nn.functional.cross_entropy(logits, labels)
 
     def _step(self, weights: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
-        scale = self.context.rate_scale
+        scale = self._context.rate_scale
         if self.rates:
             parts = zip(weights, gradients, self.rates, strict=True)
             return [w.addcmul(rate, g, value=-scale) for w, g, rate in parts]
@@ -120,7 +123,9 @@ class SGD(InnerLearner):
     def _reservoir(self, memory: list[Batch], seen: int, inputs: Tensor, labels: Tensor) -> list[Batch]:
         """Return a memory in which each input so far is equally likely to be."""
         memory, room = list(memory), self.options.replay
-        for number in range(len(labels)) if room else ():
+        if not room:
+            return memory
+        for number in range(len(labels)):
             place = len(memory) if len(memory) < room else self.rng.integers(seen + number + 1)
             if place < room:
                 memory[place : place + 1] = [(inputs[number].clone(), labels[number].clone())]

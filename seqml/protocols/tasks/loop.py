@@ -11,7 +11,7 @@ from seqml.data.augment import augmented
 from seqml.data.dataset import scored
 from seqml.data.device_cache import DeviceCache
 from seqml.data.episodes import Episodes, Sampler
-from seqml.errors import Diverged
+from seqml.errors import Diverged, InputError
 from seqml.networks.fast.cuda_graph import GraphedStep
 from seqml.networks.fast.lockstep import Lockstep
 from seqml.optim import adam_direction, decayed, rate_factor
@@ -20,7 +20,7 @@ from seqml.protocols.sampling import make_sampler, skip_embedding
 from seqml.protocols.staged import StagedProtocol
 from seqml.protocols.tasks import seqfomaml
 from seqml.protocols.tasks.network import Network
-from seqml.protocols.tasks.sequences import UNSCORED, Sequence, of_images
+from seqml.protocols.tasks.sequences import UNSCORED, TaskSequence, of_images
 from seqml.protocols.tasks.settings import MetaConfig, TasksConfig
 from seqml.rng import Streams, generator
 
@@ -47,7 +47,7 @@ class Tasks(StagedProtocol):
         self.streams = streams = Streams(self.seed, self.device, self.trial.dtype)
         self.network = network = Network(config, dataset.splits["test"].images.shape[3], streams)
         network.backbone.check_trainable()
-        self.phi, self.moments = network.start, dict[str, Tensor]()
+        self.phi, self.moments = network.initial_phi, dict[str, Tensor]()
         self.lockstep = (
             Lockstep(network.backbone, network.layout, config.ways) if config.is_plain_sgd else None
         )
@@ -102,10 +102,12 @@ class Tasks(StagedProtocol):
         with network.using(self.phi, self.streams["inner"], training=True):
             for n in range(len(tasks)):
                 if known:
-                    sequence = Sequence(network, [*known.support[n]], [*known.query[n]], config.ways)
+                    sequence = TaskSequence(network, [*known.support[n]], [*known.query[n]], config.ways)
                 else:
                     sequence = of_images(network, tasks.support[n], tasks.query[n], config.ways)
                 loss = sequence.reptile() if config.meta_gradient == "reptile" else sequence.objective(both)
+                if not loss.requires_grad:
+                    raise InputError("inner: its logits depend on nothing meta-learned. Are they detached?")
                 parts = torch.autograd.grad(loss, network.leaves(), materialize_grads=True)
                 total += torch.cat([part.flatten() for part in parts])
                 losses.append(loss.detach())
@@ -125,7 +127,7 @@ class Tasks(StagedProtocol):
             else:
                 sets = features.flatten(3).split([sampler.shots, sampler.queries], 2)
                 support, query = ([*x.flatten(1, 2)] for x in sets)
-                sequence = Sequence(network, support, query, sampler.ways)
+                sequence = TaskSequence(network, support, query, sampler.ways)
             right = sequence.right_answers(config.score_every, self.trial.alive)
         if right.isnan().any():
             raise Diverged(f"predictions were no longer finite while learning a sequence of {part} tasks")

@@ -46,11 +46,13 @@ class TasksModel(Model):
         self._channels = saved["0.kernel"].shape[1] if conv else 3
         self._network = network = Network(self.config, self._channels, streams)
         self._fixed_ways = isinstance(network.inner, SGD) and not self.config.growing
-        phi, trunk, named = network.start, network.backbone, network.named_tensors(network.start)
+        phi, trunk, named = network.initial_phi, network.backbone, network.named_tensors(network.initial_phi)
         fill(named, saved)
         trunk.weights.detach().copy_(phi[: len(trunk.weights)])
         self.head = nn.Parameter(phi[0 if conv else len(trunk.weights) :].clone())
-        self.register_buffer("statistics", named["statistics"] if conv and self.config.growing else None)
+        self.register_buffer(
+            "statistics", named["trunk.statistics"] if conv and self.config.growing else None
+        )
         return None if conv else trunk
 
     @property

@@ -19,7 +19,7 @@ from seqml.rng import Streams
 
 
 class Network:
-    """phi has the backbone's weights, and then the inner learner's parameters. It begins as `start`."""
+    """phi has the backbone's weights, and then the inner learner's parameters."""
 
     def __init__(self, config: TasksConfig, channels: int, streams: Streams) -> None:
         self.config, self.embedder = config, Embedder(config, channels, streams, running=config.growing)
@@ -28,13 +28,15 @@ class Network:
         self._context = Context(options, self.embedder, config.ways, config.growing, streams["init"])
         self.inner: InnerLearner = config.definition("inner")(self._context)
         self.inner.setup()
+        if hasattr(self.inner, "trunk"):
+            raise InputError("inner: the backbone's weights are stored as `trunk`, so rename that attribute")
         if self.inner.adapts_backbone and backbone.frozen:
             raise InputError(f"inner: {config.inner} adapts the backbone, which is frozen")
         self._move_inner(backbone.weights)
         prefix = "" if isinstance(backbone, ConvTrunk) else "trunk."
         shapes = {prefix + name: shape for name, shape in backbone.layout.shapes.items()}
         self.layout = Layout(shapes | {name: tuple(x.shape) for name, x in self._parameters().items()})
-        self.start = torch.cat([x.detach().flatten() for x in self.leaves()])
+        self.initial_phi = torch.cat([x.detach().flatten() for x in self.leaves()])
 
     def leaves(self) -> list[Tensor]:
         """Return the parts of phi that are in use, to take gradients for."""
@@ -69,7 +71,7 @@ class Network:
         """Return phi by name, with all else that scoring reads."""
         named = {f"trunk.{name}": tensor for name, tensor in self.backbone.named_tensors().items()}
         if isinstance(self.backbone, ConvTrunk):
-            named = {"statistics": self.backbone.stats} if self.config.growing else {}
+            named = {"trunk.statistics": self.backbone.stats} if self.config.growing else {}
         return named | dense_tensors(self.inner) | self.layout.split(phi)
 
     def _parameters(self) -> dict[str, Tensor]:

@@ -18,7 +18,7 @@ QUERIES_AT_ONCE = 1024
 UNSCORED = -1
 
 
-class Sequence:
+class TaskSequence:
     """Learns its tasks in turn. `support` and `query` have each task's inputs, class by class."""
 
     def __init__(self, network: Network, support: list[Tensor], query: list[Tensor], ways: int) -> None:
@@ -43,8 +43,9 @@ class Sequence:
             last = self.support[-1]
             loss = F.cross_entropy(self._logits(last), self._labels(len(last), self.learned - 1))
         pairs = zip(start, self.state["weights"], strict=True)
-        distance = sum((phi - end).square().sum() / 2 for phi, end in pairs if phi.requires_grad)
-        return loss + (distance - torch.as_tensor(distance).detach())
+        squares = [(phi - end).square().sum() for phi, end in pairs if phi.requires_grad]
+        distance = torch.stack(squares).sum() / 2
+        return loss + (distance - distance.detach())  # The loss's value, with the distance's gradient.
 
     def right_answers(self, score_every: int, alive: Callable[[], None]) -> Tensor:
         """Count the right queries of task i after task t. The count is NaN where logits were not finite."""
@@ -92,7 +93,7 @@ class Sequence:
         return right
 
 
-def of_images(network: Network, support: Tensor, query: Tensor, ways: int) -> Sequence:
+def of_images(network: Network, support: Tensor, query: Tensor, ways: int) -> TaskSequence:
     """Return the sequence of these images, (tasks, images, ...). A backbone that stays embeds each once."""
     embedder, adapts = network.embedder, network.inner.adapts_backbone
     if embedder.training and not embedder.transductive:
@@ -102,6 +103,6 @@ def of_images(network: Network, support: Tensor, query: Tensor, ways: int) -> Se
             embedded = embedder.track(images.flatten(0, 1)).unflatten(0, images.shape[:2])
         if not adapts:
             support, query = embedded.split([support.shape[1], query.shape[1]], 1)
-            return Sequence(network, list(support), list(query), ways)
+            return TaskSequence(network, list(support), list(query), ways)
     prepare = embedder.keep_moments if adapts else embedder.embed
-    return Sequence(network, [*map(prepare, support)], [*map(prepare, query)], ways)
+    return TaskSequence(network, [*map(prepare, support)], [*map(prepare, query)], ways)

@@ -14,16 +14,12 @@ from seqml.protocols.data_checks import check_episodes
 from seqml.protocols.episodic import PIXELS, EpisodicConfig, check_size
 from seqml.protocols.staged import Datasets, Stage
 
-PLAIN_SGD: dict[str, Any] = {
-    **{"inner": "sgd", "labels": "shared", "meta_gradient": "first", "inner.adapt": "all"},
-    **{"inner.rates": "fixed", "inner.batch": None, "inner.ewc": 0, "inner.replay": 0},
-}
 EXACT = ("prototypes", "gemcl", "ridge")
 """These inner learners take no gradient steps, so their meta-gradient is exact."""
 NARROWER = {
     "protocol tasks with labels shared": "disjoint_classes",
     "inner sgd, in scoring": "eval_lr_scale",
-    "init meta with inner sgd or your own, while other inner learners have exact gradients": "meta_gradient",
+    "init meta with inner sgd or your own": "meta_gradient",
     "init meta, but for meta_gradient reptile": "objective",
 }
 """The keys that `keys` leaves out of some trials, by what they are settings of."""
@@ -82,8 +78,10 @@ class TasksConfig(EpisodicConfig):
     @property
     def is_plain_sgd(self) -> bool:
         """Whether it learns and meta-learns as SeqFOMAML does."""
-        flat = self.flat()
-        return all(flat.get(key, value) == value for key, value in PLAIN_SGD.items())
+        if self.inner != "sgd" or self.growing or getattr(self, "meta_gradient", "first") != "first":
+            return False
+        changed = self.part_options["inner"].model_dump(exclude_defaults=True)
+        return changed.keys() <= {"inner_steps", "inner_lr"}
 
     @property
     def has_papers_parts(self) -> bool:

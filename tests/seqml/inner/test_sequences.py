@@ -160,7 +160,7 @@ FROZEN = tiny.RESNET | {"frozen": True}
         (TASKS | REPTILE | {"inner.rates": "learned"}, "meta_gradient: reptile meta-learns only what"),
         (inner("nearest:Nearest", **REPTILE), "meta_gradient: reptile meta-learns only what"),
         (TASKS | REPTILE | {"objective": "final"}, "objective: applies to no trial.*but for .*reptile"),
-        (inner("ridge", meta_gradient="second"), "meta_gradient: applies to no trial.*exact gradients"),
+        (inner("ridge", meta_gradient="second"), "meta_gradient: applies to no trial.*inner sgd or your own"),
         (inner("gemcl", eval_lr_scale=2), "eval_lr_scale: applies to no trial.*inner sgd"),
         (inner("prototypes", inner_lr=0.1), "inner_lr: applies to no trial.*inner sgd"),
         (TASKS | {"inner.alpha": 1}, "inner.alpha: applies to no trial.*inner gemcl"),

@@ -73,7 +73,7 @@ def test_bf16_only_rounds_the_running_statistics_and_the_logits(name):
     settings = tiny.inner(LEARNERS[name], **GROWING) | {"lr": 1e-9}
     full, half = (tiny.begin(settings | {"precision": p}, dtype=torch.float32) for p in ("fp32", "bf16"))
     close(half.step(), full.step(), 0.03)
-    close(half.weights()["statistics"], full.weights()["statistics"], 0.003)
+    close(half.weights()["trunk.statistics"], full.weights()["trunk.statistics"], 0.003)
     logits = [tiny.scored_logits(run)[-1] for run in (half, full)]
     assert logits[0].dtype == torch.float32 and not torch.equal(*logits)
     close(*logits, 0.01)

@@ -134,7 +134,7 @@ def test_evaluation_sequences_ignore_the_seed_and_the_training():
 
 def test_the_papers_network_and_its_initialisation():
     network = Network(resolve({"protocol": "tasks"}), 1, Streams(0, torch.device("cpu"), torch.float64))
-    phi = network.start
+    phi = network.initial_phi
     weights = network.layout.split(phi)
     assert len(phi) == 112_261
     assert weights["1.kernel"].var().item() == pytest.approx(2 / (2 * 64 * 9), rel=0.03)
