@@ -1,7 +1,7 @@
-"""The user's cache, which holds decoded data, downloads and modules written from source."""
+"""The user's cache, which holds decoded data, features, downloads and modules written from source."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,9 +16,9 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, waiting: Callable[[], None] | None = None) -> Iterator[Path]:
     """Locks `path`, and yields a scratch path beside it that is gone afterwards."""
-    with writing(path.parent), FileLock(f"{path}.lock"):
+    with writing(path.parent), FileLock(f"{path}.lock").acquire(cancel_check=waiting):  # type: ignore[arg-type]
         partial = Path(f"{path}.partial")
         try:
             yield partial

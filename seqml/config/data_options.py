@@ -49,6 +49,8 @@ class DataOptions(Settings):
     bits: Annotated[int, Field(ge=1, le=16)] | None = None
     label: Annotated[str, Field(pattern=r"^[^\[\],]+$")] | None = None
     """The column or array that holds the classes."""
+    input: Annotated[str, Field(pattern=r"^[^\[\],]+$")] | None = None
+    """The column or array that holds the images, vectors or texts."""
     labels_per_split: bool = False
     """Whether one label means another class in each split, as when their numbers start again."""
     ignore: Annotated[tuple[Pattern, ...], BeforeValidator(_patterns)] = ()

@@ -30,6 +30,8 @@ Schedule = Literal["constant", "cosine", "step"]
 
 CONV_KEYS = {"filters", "depth", "trunk_norm"}
 """They apply to `backbone: conv` alone."""
+IMAGE_KEYS = {"image_size", "rotations", "augment"}
+TRAINING_KEYS = {"steps", "meta_batch", "lr", "schedule", "weight_decay", "augment"}
 FINE_TUNING_LR = 1e-5
 """The default `lr` of a pretrained backbone that is not frozen. A trial's id holds it as if it were given."""
 
@@ -40,6 +42,8 @@ class NetworkConfig(Config):
     ways: Ways = 5
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
     backbone: str = "conv"
+    inputs: Literal["images", "texts"] | Count = "images"
+    """What the data holds, a number being the size of its vectors. It is set from the data."""
     shots: Size
     queries: Size = 10
     image_size: Side
@@ -50,7 +54,7 @@ class NetworkConfig(Config):
 
     @classmethod
     def keys(cls, flat: Mapping[str, Any]) -> set[str]:
-        keys = super().keys(flat)
+        keys = super().keys(flat) - ({"inputs"} if flat.get("inputs", "images") == "images" else IMAGE_KEYS)
         return keys if flat.get("backbone", "conv") == "conv" else keys - CONV_KEYS
 
     def with_options(self, part: str, options: Options, given: Mapping[str, Any]) -> Self:
@@ -61,9 +65,16 @@ class NetworkConfig(Config):
 
     @property
     def fine_tunes(self) -> bool:
-        """Whether `lr` moves the weights of a pretrained backbone."""
-        trains = "lr" in type(self).model_fields
-        return trains and self.backbone == "pretrained" and not dict(self.part_options["backbone"])["frozen"]
+        """Whether `lr` moves the weights of a pretrained backbone, and not only adapters."""
+        options = dict(self.part_options["backbone"])
+        moves = (
+            self.backbone == "pretrained" and not self.freezes and (options["train"] or not options["lora"])
+        )
+        return bool(moves) and "lr" in type(self).model_fields
+
+    @property
+    def freezes(self) -> bool:
+        return bool(dict(self.part_options["backbone"]).get("frozen"))
 
     @property
     def draws_globally(self) -> bool:
@@ -101,6 +112,15 @@ class LearningConfig(NetworkConfig):
     method: str = "sequential"
     read_other: SkipValidation[Callable[[str], Any] | None] = Field(default=None, exclude=True, repr=False)
     """Gives any other setting, and so lets the protocol know that training may depend on it."""
+
+    @classmethod
+    def keys(cls, flat: Mapping[str, Any]) -> set[str]:
+        return super().keys(flat) - (TRAINING_KEYS if flat.get("method") == "untrained" else set())
+
+    @property
+    def freezes(self) -> bool:
+        """An untrained backbone is as good as frozen, unless scoring takes each batch's statistics."""
+        return super().freezes or (self.method == "untrained" and self.bn_eval == "running")
 
     def __getattr__(self, name: str) -> Any:
         if name in INNER_LOOP and "learner" in self.part_options:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -65,6 +66,8 @@ class Options(Settings):
 
 class BackboneOptions(Options):
     frozen: bool = False
+    lora: Annotated[int, Field(ge=1, le=2**13)] | None = None
+    train: Annotated[tuple[str, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x or [])] = ()
 
 
 S = TypeVar("S", bound=Settings)

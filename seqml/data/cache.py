@@ -1,6 +1,6 @@
 """Decoded data sets on disk, shared by every process of a user.
 
-An entry is one file: the pixels of all splits, a JSON index, and the index's length. It is written under
+An entry is one file: the items of all splits, a JSON index, and the index's length. It is written under
 a lock and renamed into place, so readers need no lock, and a file that was cut short has no index.
 """
 
@@ -18,7 +18,7 @@ from seqml.cache_folder import cache_folder, replacing, writing
 from seqml.config.data_options import parse
 from seqml.corrections import revision
 from seqml.data.dataset import SPLITS, Dataset, Split
-from seqml.data.image_writer import ImageWriter
+from seqml.data.item_writer import ItemWriter
 from seqml.data.source import Reading, Source
 from seqml.data.splitting import describe, divide
 
@@ -70,7 +70,7 @@ def _read(name: str, file: IO[bytes], stamp: str) -> Dataset:
     index = json.loads(content[end:-_LENGTH_BYTES].tobytes())
     if (index["stamp"], index["readers"]) != (stamp, READERS):
         raise ValueError("the source has changed, or how it is read")
-    images = content[:end].reshape(index["shape"])
+    images = content[:end].view(index["dtype"]).reshape(index["shape"])
     splits, start = {}, 0
     for split in SPLITS:
         counts = index["classes"][split]
@@ -91,16 +91,16 @@ def _write(name: str, file: IO[bytes], reading: Reading, size: int, stamp: str) 
     if listed and not reading.faults:
         divide(name, Counter(sample[:2] for sample in reading.samples))
     with tempfile.TemporaryFile(dir=cache_folder()) as scratch:
-        writer = ImageWriter(name, scratch, reading, size)
+        writer = ItemWriter(name, scratch, reading, size)
         splits = divide(name, writer.counts)
         classes = {s: {k: len(writer.rows[k]) for k in sorted(splits) if splits[k] == s} for s in SPLITS}
-        counts, grey = [list(classes[split].values()) for split in SPLITS], writer.coloured.isdisjoint(splits)
-        shape = [sum(map(sum, counts)), size, size, 1 if grey else 3]
+        counts = [list(classes[split].values()) for split in SPLITS]
+        shape = [sum(map(sum, counts)), *writer.shape(splits)]
         fingerprint = hashlib.sha256(json.dumps([shape, counts]).encode())
         for label in (label for split in SPLITS for label in classes[split]):
-            for pixels in writer.images(label, grey):
-                fingerprint.update(pixels)
-                file.write(pixels)
+            for item in writer.items(label, shape[1:]):
+                fingerprint.update(item)
+                file.write(item)
     least = parse(name)[1].min_images or 0
     split_by = describe(name, writer.by)
     if reading.labelled_by:
@@ -110,6 +110,7 @@ def _write(name: str, file: IO[bytes], reading: Reading, size: int, stamp: str) 
         "readers": READERS,
         "fingerprint": fingerprint.hexdigest(),
         "shape": shape,
+        "dtype": "<f4" if writer.noun == "vector" else "u1",
         "classes": classes,
         "split_by": split_by,
         "notes": [*reading.notes, *writer.notes(splits)],

@@ -1,7 +1,8 @@
-"""A decoded data set: one uint8 array per split."""
+"""A decoded data set: one array per split."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +12,18 @@ SPLITS = ("train", "val", "test")
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """`images` is (N, height, width, 1 or 3), read-only and sorted by class: `counts[k]` of `classes[k]`."""
+    """`images` is read-only and sorted by class: `counts[k]` of `classes[k]`.
 
-    images: NDArray[np.uint8]
+    It holds images, uint8 (N, height, width, 1 or 3), or else vectors or texts, (N, width).
+    """
+
+    images: NDArray[Any]
     counts: tuple[int, ...]
     classes: tuple[str, ...]
+
+    @property
+    def kind(self) -> str:
+        return "images" if self.images.ndim == 4 else "texts" if self.images.dtype == np.uint8 else "vectors"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +47,12 @@ class Dataset:
     """What its user should know."""
     cut_from: str | None = None
     """Of a slice, the fingerprint of the whole."""
+
+    @property
+    def inputs(self) -> Any:
+        """The value of the setting `inputs`: "images", "texts", or the size of its vectors."""
+        split = self.splits["test"]
+        return split.images.shape[1] if split.kind == "vectors" else split.kind
 
     @property
     def validates(self) -> bool:

@@ -25,7 +25,7 @@ class DeviceCache:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._work: Hashable = None
-        self._held: dict[int, tuple[Tensor, Tensor, bool]] = {}
+        self._held: dict[int, tuple[Tensor, Tensor]] = {}
         self.reserve([])
 
     def reserve(self, groups: Iterable[Iterable[Sampler]]) -> None:
@@ -38,13 +38,10 @@ class DeviceCache:
         """Let go of what other work read. A CUDA graph that was recorded before must not be replayed."""
         if work == self._work:
             return
-        for host, copy, written in self._held.values():
-            if written:
-                host.copy_(copy)
         self._work, self._held, self._free = work, {}, self._block
 
-    def get(self, host: Tensor, written: bool = False) -> Tensor:
-        """Return its copy, until the work changes. What is `written` to it then goes back to the host."""
+    def get(self, host: Tensor) -> Tensor:
+        """Return its copy, until the work changes."""
         if not is_gpu(self.device):
             return host
         if id(host) not in self._held:
@@ -52,7 +49,7 @@ class DeviceCache:
                 room, self._free = self._free[: host.nbytes], self._free[_size(host) :]
             else:
                 room = self._block.new_empty(host.nbytes)
-            self._held[id(host)] = host, room.view(host.dtype).view(host.shape).copy_(host), written
+            self._held[id(host)] = host, room.view(host.dtype).view(host.shape).copy_(host)
         return self._held[id(host)][1]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqml.data.device_cache import DeviceCache
+from seqml.data.items import TEXT_BYTES
 from seqml.deferred import torch
 
 if TYPE_CHECKING:
@@ -175,20 +176,18 @@ class Sampler:
         episodes = Episodes(support, query, (self.shots,) * self.ways, query_labels, domain, remembered)
         return episodes if features is None else episodes.knowing(*parts(features))
 
-    def in_colour(self, items: Tensor) -> Tensor:
-        """Give stored images the network's number of channels."""
-        return items.expand(*items.shape[:-1], self.channels) if self._holds_images else items
+    def widened(self, items: Tensor) -> Tensor:
+        """Give stored items a shape that all data sets share: the network's channels, or TEXT_BYTES."""
+        if self.split.kind == "texts":
+            return torch.nn.functional.pad(items, (0, TEXT_BYTES - items.shape[-1]))
+        return items.expand(*items.shape[:-1], self.channels) if self.split.kind == "images" else items
 
     def inputs(self, items: Tensor) -> Tensor:
         """Return stored items as a network takes them. Images have their channels last in memory."""
-        if not self._holds_images:
-            return items.to(self.dtype) if items.is_floating_point() else items
-        pixels = self.in_colour(items)
-        return pixels.to(self.dtype, memory_format=torch.contiguous_format).div_(255).movedim(-1, -3)
-
-    @property
-    def _holds_images(self) -> bool:
-        return self.split.images.ndim == 4
+        items = self.widened(items)
+        if self.split.kind == "images":
+            return items.to(self.dtype, memory_format=torch.contiguous_format).div_(255).movedim(-1, -3)
+        return items.to(self.dtype) if items.is_floating_point() else items
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -80,7 +80,7 @@ def from_object(name: str, obj: object, image_size: int) -> Dataset:
         raise InputError(
             f"The data set {base} is already loaded. Give its options when you load it: {name!r}."
         )
-    if (size := obj.splits["train"].images.shape[1]) != image_size:
+    if obj.inputs == "images" and (size := obj.splits["train"].images.shape[1]) != image_size:
         raise InputError(f"The data set {name} was loaded at {size} pixels, but image_size is {image_size}.")
     if obj.cut_from:
         return replace(obj, name=name)

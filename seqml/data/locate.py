@@ -12,12 +12,13 @@ from pathlib import Path
 from seqml.config.data_options import parse
 from seqml.data.catalog import MINIIMAGENET_PICKLES, OMNIGLOT_LAKE, PUBLISHED, Archive, lake_split
 from seqml.data.download import download_path
-from seqml.data.image_writer import refuse
+from seqml.data.item_writer import refuse
 from seqml.data.names import called, published_at, stem
 from seqml.data.source import Reading, Source
 from seqml.data.sources.files import (
     ARCHIVE_ENDINGS,
     TABLE_ENDINGS,
+    TEXT_ENDINGS,
     Entry,
     dangling,
     is_hidden,
@@ -32,7 +33,7 @@ from seqml.data.sources.synthetic import SYNTHETIC
 from seqml.data.sources.torchmeta import read_files, torchmeta_files
 from seqml.errors import InputError
 
-_ENDINGS = (*ARCHIVE_ENDINGS, *TABLE_ENDINGS)
+_ENDINGS = (*ARCHIVE_ENDINGS, *TABLE_ENDINGS, *TEXT_ENDINGS)
 _DOWNLOADABLE = [name for name, published in PUBLISHED.items() if published.archives]
 
 
@@ -163,6 +164,7 @@ def _folder_or_archive(path: Path) -> Path | None:
     if path.is_dir():
         return path
     endings = [*ARCHIVE_ENDINGS, *map(str.upper, ARCHIVE_ENDINGS), "", *TABLE_ENDINGS]
+    endings += () if called(path.name) else TEXT_ENDINGS  # Beside a published set, it would be a list.
     return _first(Path(f"{path}{ending}") for ending in endings)
 
 

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from seqml.data.catalog import PUBLISHED
-from seqml.data.sources.files import ARCHIVE_ENDINGS, TABLE_ENDINGS
+from seqml.data.sources.files import ARCHIVE_ENDINGS, TABLE_ENDINGS, TEXT_ENDINGS
 
 MOST_LINKS = 40
 
 
 def stem(path: Path) -> str:
-    ending = next(
-        (ending for ending in ARCHIVE_ENDINGS + TABLE_ENDINGS if path.name.lower().endswith(ending)), ""
-    )
+    endings = ARCHIVE_ENDINGS + TABLE_ENDINGS + TEXT_ENDINGS
+    ending = next((ending for ending in endings if path.name.lower().endswith(ending)), "")
     return path.name[: len(path.name) - len(ending)]
 
 

@@ -1,4 +1,4 @@
-"""Which images of one data set are also in another, judged by their pixels."""
+"""Which images of one data set are also in another, judged by their pixels. Other items must be equal."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -45,7 +45,11 @@ def _copied(dataset: Dataset, part: str, other: Dataset) -> NDArray[np.bool_]:
         split = dataset.splits[part]
         wanted = [split.images[place] for place in np.concatenate(_sample(split))]
         pool = [image for own in other.splits.values() for image in own.images]
-        _known[key] = _have_copies(wanted, pool)
+        if split.kind == "images":
+            _known[key] = _have_copies(wanted, pool)
+        else:
+            exact = {item.tobytes().rstrip(b"\0") for item in pool}
+            _known[key] = np.array([item.tobytes().rstrip(b"\0") in exact for item in wanted])
     return _known[key]
 
 

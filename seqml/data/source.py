@@ -1,15 +1,13 @@
-"""What every reader hands to the cache: labelled images."""
+"""What every reader hands to the cache: labelled items."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple
-
-from PIL import Image
+from typing import Any, NamedTuple
 
 
 class Sample(NamedTuple):
-    """One image: open, encoded, or a function that reads it. `origin` names it in an error.
+    """One text, vector or image. An image is open, encoded, or a function that reads it. `origin` names it.
 
     `split` is empty if the data has none, and `by` otherwise says what decided it. `label` is empty if
     the image has no class.
@@ -17,7 +15,7 @@ class Sample(NamedTuple):
 
     split: str
     label: str
-    image: bytes | Image.Image | Callable[[], bytes | Image.Image]
+    image: Any
     origin: str
     by: str = ""
 

@@ -30,8 +30,7 @@ class AnchoredER(Method):
         shift: Share = 1 / 16
 
         def check(self, config: LearningConfig) -> None:
-            frozen = getattr(config.part_options["backbone"], "frozen", False)
-            if self.anchor_weight and config.definition("learner").adapts_trunk and not frozen:
+            if self.anchor_weight and config.definition("learner").adapts_trunk and not config.freezes:
                 raise InputError(
                     f"method: {config.method} anchors the trunk's features, and {config.learner} has none "
                     "until it has adapted to an episode. Set method.anchor_weight to 0, or choose anil."
@@ -49,6 +48,8 @@ class AnchoredER(Method):
 
     def replayed(self) -> Episodes:
         episode, most = self.memory.dealt(self.domain), round(self.options.shift * self.config.image_size)
+        if self.config.inputs != "images":
+            return episode
         support, query = (shift(x[0], self.draw, most)[None] for x in (episode.support, episode.query))
         return replace(episode, support=support, query=query)
 

@@ -62,7 +62,7 @@ class Memory:
             if sampler.device_cache:
                 sampler.device_cache.switch_to(("train", domain))
             index = self._streams.send(self._indices[domain])
-            items.append(sampler.in_colour(sampler.items(index)))
+            items.append(sampler.widened(sampler.items(index)))
             if (known := sampler.features(index)) is not None:
                 features.append(known)
         return torch.cat(items), torch.cat(features) if features else None

@@ -11,7 +11,7 @@ from seqml import global_rng
 from seqml.errors import InputError
 from seqml.methods.base import Method
 from seqml.networks.contents import contents
-from seqml.networks.module import modes_kept
+from seqml.networks.module import as_argument, modes_kept, two_inputs
 
 
 @dataclass
@@ -69,11 +69,10 @@ class OwnParameters:
 
     def within_backbone(self) -> bool:
         """Whether the backbone's output depends on any, as through a hook or an added layer."""
-        module, side = self._network.module, self._method.config.image_size
-        images = self._network.trunk.new_zeros(2, 3, side, side)
-        with modes_kept(module), global_rng.kept(images.device), self._network.backbone.passes.unwatched():
+        module, like = self._network.module, self._network.trunk
+        with modes_kept(module), global_rng.kept(like.device), self._network.backbone.passes.unwatched():
             module.eval()
-            return bool(self._reached(module(images)))
+            return bool(self._reached(module(as_argument(two_inputs(self._method.config, like)))))
 
     def state(self) -> list[str]:
         """The names of those that have been trained, which a method may then leave as they are."""

@@ -57,4 +57,4 @@ class Embedder:
         return images
 
     def _features(self, images: Tensor, norm: Norm, weights: Tensor) -> Tensor:
-        return self.backbone.features(images, norm, 1, weights).flatten(1).to(images.dtype)
+        return self.backbone.features(images, norm, 1, weights).flatten(1).to(weights.dtype)

@@ -1,9 +1,12 @@
-"""Any `nn.Module` from images to features, as a trunk."""
+"""Any `nn.Module` from images, vectors or texts to features, as a trunk."""
 
 import copy
+import hashlib
 import json
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from typing import Any, Self, TypeGuard
 
 import torch
@@ -15,10 +18,14 @@ from torch.nn.parameter import is_lazy
 
 from seqml import global_rng
 from seqml.config.few_shot import NetworkConfig
+from seqml.corrections import revision
+from seqml.data.items import text_rows, texts
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
 from seqml.networks.backbones.building import build_module, held_layers
 from seqml.networks.backbones.checks import check_trainable, constants, staying
+from seqml.networks.backbones.trainable import choose_trainable
+from seqml.networks.contents import unregistered
 from seqml.networks.layout import Layout, aligned
 from seqml.networks.norm import Norm
 from seqml.networks.statistics import PastStatistics
@@ -43,6 +50,7 @@ class ModuleTrunk(Trunk):
         """With `running`, scoring reads running statistics, which it keeps for so many `domains`."""
         self._name, self._half = config.backbone, config.precision == "bf16"
         self._users = "backbone" in config.plugins.sources
+        self._definition = _definition(config)
         self._build(config, streams)
         module = self._module
         trained = {name: weights for name, weights in module.named_parameters() if weights.requires_grad}
@@ -52,7 +60,7 @@ class ModuleTrunk(Trunk):
         self._adopt(list(trained.values()))
         self.frozen = not trained
         if self._batchwise and (self.frozen or running):
-            if self._is_random(_two_images(config).to(self.weights)):
+            if self._is_random():
                 raise InputError(
                     f"backbone: even in evaluation mode, {config.backbone} gives other features at each "
                     "pass. If it calls F.dropout, pass training=self.training."
@@ -78,33 +86,46 @@ class ModuleTrunk(Trunk):
 
     def _build(self, config: NetworkConfig, streams: Streams) -> None:
         """Make the module on the CPU, from a seed of its own, so that all devices and methods start alike."""
-        images = _two_images(config)
+        like = torch.empty(0, device=streams.device, dtype=streams.dtype)
         with global_rng.kept(streams.device), torch.no_grad():
             global_rng.seed_all(int(streams["init"].integers(2**63)), streams.device)
             with torch.enable_grad():
                 module = self._module = build_module(config)
-            if dict(config.part_options["backbone"])["frozen"]:
-                module.eval()
-                for parameter in module.parameters():
-                    parameter.requires_grad = False
+            if any(map(is_lazy, [*module.parameters(), *module.buffers()])):
+                with modes_kept(module):  # Any other first pass is on the device, since it may cache tensors.
+                    module.to("cpu", torch.float32).eval()(as_argument(two_inputs(config, torch.empty(0))))
+            choose_trainable(module, config)
             # What a pass adds to the attributes later is a cache, and may change.
             self._checked_constants = set(constants(module)) if self._users else set()
             held = held_layers(module)
-            module.to(images).eval()
-            if any(map(is_lazy, [*module.parameters(), *module.buffers()])):
-                module(images)  # Any other first pass is on the device, since it may cache tensors.
-            images = images.to(streams.device, streams.dtype)
-            move(module, images)
-            output = self._checked(module(images.clone()), images)  # A module may change its input.
-            beside_another = module(images[[0, 0]])
+            move(module.eval(), like)
+            items = self._probe = two_inputs(config, like)
+            output = self._checked(
+                module(as_argument(items.clone())), items
+            )  # A module may change its input.
+            beside_another = module(as_argument(items[[0, 0]]))
         self.shape = (output.shape[1],)
         self._batchwise = _first_differs(output, beside_another)
         self.hold(held)
 
     @torch.no_grad()
-    def _is_random(self, images: Tensor) -> bool:
-        with global_rng.kept(images.device):
-            return _first_differs(self._module(images.clone()), self._module(images))
+    def _is_random(self) -> bool:
+        with global_rng.kept(self._probe.device):
+            return _first_differs(*(self._module(as_argument(self._probe.clone())) for _ in range(2)))
+
+    @cached_property
+    @torch.no_grad()
+    def identity(self) -> str:
+        """A hash of its code and its tensors, and of a pass, which shows this machine's rounding."""
+        digest = hashlib.sha256(self._definition.encode())
+        for x in (
+            *self._others().values(),
+            *dict(unregistered(self._module)).values(),
+            self.features(self._probe, Norm.RUNNING),
+        ):
+            if isinstance(x, Tensor) and x.layout == torch.strided and not x.is_quantized:
+                digest.update(x.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
 
     @property
     def module(self) -> nn.Module:
@@ -148,12 +169,16 @@ class ModuleTrunk(Trunk):
             disable_saved_tensors_hooks(NO_RECOMPUTING) if guarded else nullcontext(),
         ):
             self.set_modes(norm)
-            outputs = [self._checked(functional_call(self._module, tensors, aligned(x)), x) for x in parts]
+            outputs = [
+                self._checked(functional_call(self._module, tensors, (as_argument(aligned(x)),)), x)
+                for x in parts
+            ]
         if first_training:
             self._checked_constants = set()
         if self.past and norm is Norm.TRACK and self._may_be_past(domain):
             self.past.write(domain, tensors)
-        return (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).to(images.dtype)
+        features = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+        return features.to((images if images.is_floating_point() else self.weights).dtype)
 
     def begin_domain(self, domain: int) -> None:
         if self.past:
@@ -258,14 +283,34 @@ class ModuleTrunk(Trunk):
         got = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
         mode = "training" if self._module.training else "evaluation"
         raise InputError(
-            f"backbone: for images {tuple(images.shape)}, {self._name} should give features "
+            f"backbone: for inputs {tuple(images.shape)}, {self._name} should give features "
             f"({len(images)}, size), and gives {got} in {mode} mode. End it with pooling or nn.Flatten(), "
             "and return one tensor."
         )
 
 
-def _two_images(config: NetworkConfig) -> Tensor:
-    return torch.linspace(0, 1, 6 * config.image_size**2).view(2, 3, config.image_size, -1)
+def two_inputs(config: NetworkConfig, like: Tensor) -> Tensor:
+    """Return made-up items of the trial's kind, to try a module on."""
+    if config.inputs == "texts":
+        return torch.from_numpy(text_rows(["What is one and one?", "Please say it again."])).to(like.device)
+    shape = (3, config.image_size, config.image_size) if config.inputs == "images" else (int(config.inputs),)
+    return torch.linspace(0, 1, 2 * math.prod(shape)).view(2, *shape).to(like)
+
+
+def as_argument(items: Tensor) -> Any:
+    """Return what a module is called with: a tensor, or the strings of texts."""
+    return items if items.is_floating_point() else texts(items)
+
+
+def _definition(config: NetworkConfig) -> str:
+    """Return what decides a frozen module's function, beside its tensors."""
+    settings = config.flat() | config.plugins.files("digest")
+    options = {key: value for key, value in settings.items() if key.partition(".")[0] == "backbone"}
+    for idle in ("frozen", "lora", "train") if "backbone" not in config.plugins.sources else ("frozen",):
+        options.pop(f"backbone.{idle}", None)
+    program = config.plugins.programs.get("backbone")
+    versions = torch.__version__, revision(f"backbone {config.backbone}"), config.precision
+    return json.dumps([options, program and program.text, versions], sort_keys=True)
 
 
 def _first_differs(features: Tensor, others: Tensor) -> bool:

@@ -25,6 +25,8 @@ BUILT_IN = {
     "backbone": {
         "conv": "networks.backbones.conv:conv",
         "resnet12": "networks.backbones.resnet12:resnet12",
+        "identity": "networks.backbones.vectors:identity",
+        "mlp": "networks.backbones.vectors:mlp",
         "oml": "networks.backbones.oml:oml",
         "pretrained": "networks.backbones.pretrained:pretrained",
     },
@@ -49,6 +51,8 @@ BUILT_IN = {
         "constant-rate": "methods.constant_rate:ConstantRate",
         "joint-equal": "methods.joint:JointEqual",
         "independent": "methods.independent:Independent",
+        "untrained": "methods.untrained:Untrained",
+        "merge": "methods.merge:Merge",
         "lwf": "methods.lwf:LwF",
         "der": "methods.der:DER",
         "anchored-er": "methods.anchored_er:AnchoredER",

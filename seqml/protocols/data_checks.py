@@ -30,7 +30,7 @@ def _check_images(config: EpisodicConfig, part: str, dataset: Dataset) -> None:
         raise InputError(
             f"{_key(config, part, 'shots')} + {_key(config, part, 'queries')} is {needed} "
             f"({shots} + {queries}), but class {split.classes[split.counts.index(fewest)]!r} in "
-            f"the {part} split of {dataset.name} has only {fewest} images"
+            f"the {part} split of {dataset.name} has only {fewest} {split.kind}"
             f"{_dropping(dataset.name, split.counts, needed)}"
         )
 

@@ -1,4 +1,4 @@
-"""What the settings of the built-in protocols share: both train and score on episodes of images."""
+"""What the settings of the built-in protocols share: both train and score on episodes."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 import seqml.data
-from seqml.config.few_shot import NetworkConfig, Rotations, Ways
+from seqml.config.few_shot import IMAGE_KEYS, NetworkConfig, Rotations, Ways
 from seqml.config.fields import Size
 from seqml.config.keys import SHAPE
 from seqml.data.dataset import Dataset, Split
@@ -60,8 +60,38 @@ class EpisodicConfig(NetworkConfig, ProtocolConfig):
     def data_keys(self, datasets: Datasets) -> list[Any]:
         return [self.data_key(datasets[name]) for name in self.datasets]
 
+    def with_inputs(self, datasets: Datasets) -> Self:
+        """Return the settings with what the data holds, or refuse what does not suit that."""
+        first, *others = (datasets[name] for name in self.datasets)
+        inputs, kind = first.inputs, first.splits["test"].kind
+        for other in others:
+            if other.inputs != inputs:
+                raise InputError(f"{_holding(first)}, and {_holding(other)}. One network cannot take both.")
+        if kind not in self._kinds_taken():
+            advice = {"texts": "a pretrained text encoder", "vectors": "identity or mlp"}.get(
+                kind, "one for images"
+            )
+            raise InputError(
+                f"backbone: {_holding(first)}, which this {self.backbone} cannot take. Give {advice}."
+            )
+        of_images = {key: getattr(self, key) for key in IMAGE_KEYS & self.model_fields_set}
+        options = dict(self.part_options["backbone"]) if self.backbone == "pretrained" else {}
+        of_images |= {f"backbone.{key}": options.get(key) for key in ("resolution", "train_statistics")}
+        if kind != "images" and (given := [key for key, value in of_images.items() if value]):
+            raise InputError(f"{min(given)}: is a setting for images, and {_holding(first)}")
+        return self.model_copy(update={"inputs": inputs})
+
+    def _kinds_taken(self) -> tuple[str, ...]:
+        if self.backbone == "pretrained":
+            from seqml.networks.backbones.pretrained.files import reads_text
+
+            return ("texts",) if reads_text(dict(self.part_options["backbone"])["model"]) else ("images",)
+        if self.backbone in ("identity", "mlp"):
+            return "vectors", "images"
+        return ("images", "vectors", "texts") if "backbone" in self.plugins.sources else ("images",)
+
     def identifying(self) -> dict[str, Any]:
-        in_data_keys = ("dataset", "domains", "rotations")
+        in_data_keys = ("dataset", "domains", "rotations", "inputs")
         return {key: value for key, value in super().identifying().items() if key not in in_data_keys}
 
     def rehearsals(self, datasets: Datasets) -> list[tuple[Self, Datasets]]:
@@ -117,11 +147,21 @@ def check_size(what: str, size: int, source: str, limit: int = MOST_VALUES) -> N
         )
 
 
+def _holding(dataset: Dataset) -> str:
+    inputs = dataset.inputs
+    return f"{dataset.name} holds {inputs if isinstance(inputs, str) else f'vectors of size {inputs}'}"
+
+
 def _noise(dataset: Dataset) -> Dataset:
-    """Return just enough random images for a small step, in the data set's shape."""
+    """Return just enough items for a small step: random images, or else the data set's first."""
     classes = SMALL_STEP["length"] * SMALL_STEP["ways"]
     images = SMALL_STEP["shots"] + SMALL_STEP["queries"]
-    shape = classes * images, *dataset.splits["test"].images.shape[1:]
-    pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    split = Split(pixels, (images,) * classes, tuple(map(str, range(classes))))
+    items = dataset.splits["test"].images
+    shape = classes * images, *items.shape[1:]
+    noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    split = Split(
+        noise if dataset.inputs == "images" else np.resize(items[: shape[0]], shape),
+        (images,) * classes,
+        tuple(map(str, range(classes))),
+    )
     return replace(dataset, splits=dict.fromkeys(dataset.splits, split))

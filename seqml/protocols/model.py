@@ -4,7 +4,7 @@ import json
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager, nullcontext
 from itertools import compress
 from pathlib import Path
@@ -17,6 +17,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from seqml.data.episodes import Episodes, Sampler
+from seqml.data.items import encode_vector, text_rows, texts
 from seqml.data.pixels import decode, squeeze
 from seqml.data.source import Sample
 from seqml.devices import choose_device
@@ -31,13 +32,14 @@ from seqml.rng import Streams
 from seqml.torch_flags import gpu_settings
 
 Images = NDArray[np.uint8] | Sequence[Any] | Tensor
-Pixels = NDArray[np.uint8]
+Pixels = NDArray[Any]
 Labels = NDArray[Any]
 
 
 class Model(nn.Module, ABC):
     """Images are uint8 arrays, (N, H, W, 3) or (N, H, W), Pillow images or paths, of any size.
 
+    A model of texts takes strings in their place, and one of vectors an array (N, size).
     Called as a module, it embeds a float tensor (N, 3, H, W) in [0, 1], at the size that it is given.
     `backbone` is the trained backbone as a module, `head` the rest of the weights as one vector, and `method`
     holds the method's own tensors by name. Each call reads the module's parameters and buffers as they stand.
@@ -122,10 +124,9 @@ class Model(nn.Module, ABC):
             raise InputError(f"split: {dataset.name} has no validation classes")
         sampler = make_sampler(config, dataset, split, 3, host, None, lambda: None)
         for index in self._evaluation_episodes(sampler, split):
-            pixels = sampler.in_colour(sampler.items(host.send(index)))
-            support, query = (
-                x.flatten(0, 1).numpy() for x in pixels.split([sampler.shots, sampler.queries], 1)
-            )
+            items = sampler.widened(sampler.items(host.send(index)))
+            sets = [x.flatten(0, 1).numpy() for x in items.split([sampler.shots, sampler.queries], 1)]
+            support, query = (np.array(texts(x)) if config.inputs == "texts" else x for x in sets)
             labels = np.arange(len(index))
             yield support, labels.repeat(sampler.shots), query, labels.repeat(sampler.queries)
 
@@ -183,6 +184,8 @@ class Model(nn.Module, ABC):
         """Decoded and resized as the trial's data was."""
         if isinstance(images, Tensor):
             images = images.numpy(force=True)
+        if self.config.inputs != "images":
+            return self._rows(images)
         if isinstance(images, str | os.PathLike | Image.Image) or not len(images):
             raise InputError("images: should be a list or an array of one image or more")
         if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] in (1, 3):
@@ -193,6 +196,17 @@ class Model(nn.Module, ABC):
         pixels = np.array([squeeze(_picture(x, n), size).convert(mode) for n, x in enumerate(images)])
         x = torch.from_numpy(pixels.reshape(len(pixels), size, size, -1))
         return x.to(self.head).div_(255).movedim(-1, 1)
+
+    def _rows(self, items: Any) -> Tensor:
+        size = self.config.inputs
+        if isinstance(items, str) or not isinstance(items, Sized) or not len(items):
+            raise InputError("Give a list or an array of one input or more, as in [text] or [vector]")
+        if isinstance(size, str):
+            return torch.from_numpy(text_rows(items)).to(self.head.device)  # type: ignore[arg-type]
+        rows = np.asarray(items) if hasattr(items, "columns") else items
+        return torch.from_numpy(
+            np.stack([encode_vector(x, f"number {n}", size) for n, x in enumerate(rows)])
+        ).to(self.head)
 
 
 def under(prefix: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from seqml.config.few_shot import CONV_KEYS
+from seqml.config.few_shot import CONV_KEYS, TRAINING_KEYS
 from seqml.config.fields import suggestion
 from seqml.config.keys import PARTS, dotted, flatten, option_key
 from seqml.errors import InputError
@@ -77,7 +77,8 @@ def unused_key(key: str, configs: Iterable[ProtocolConfig] = ()) -> InputError:
     """The error for a key that applies to none of `configs`."""
     owners = _owners()
     if key in owners:
-        return InputError(f"{key}: applies to no trial here; it is a setting of {owners[key]}")
+        idle = ", but not with method untrained" if key in TRAINING_KEYS else ""
+        return InputError(f"{key}: applies to no trial here; it is a setting of {owners[key]}{idle}")
     known = {*owners, *(name for config in configs for name in config.flat())}
     for part in PARTS:
         if f"{part}.{key}" in known:

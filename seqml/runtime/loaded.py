@@ -61,7 +61,7 @@ def with_loaded(config: ProtocolConfig, known: dict[str, Loaded]) -> ProtocolCon
         return config
     settings = config.flat() | plugins.files("digest")
     of_backbone = {key: value for key, value in settings.items() if key.partition(".")[0] == "backbone"}
-    key = json.dumps([of_backbone, settings["image_size"], plugins.sources["backbone"]], sort_keys=True)
+    key = json.dumps([of_backbone, settings.get("image_size"), plugins.sources["backbone"]], sort_keys=True)
     if key not in known:
         known[key] = _find(config)
     return config.model_copy(update={"plugins": replace(plugins, loaded=known[key])})

@@ -52,6 +52,9 @@ def fetch(
             typer.echo(f"{name}: {images:,} images decoded at {image_size} pixels")
 
 
+SAMPLE_TEXTS = 3
+
+
 @app.command()
 def show(
     name: Annotated[str, typer.Argument(help="A data set's name or path, or its {name: ..., option: ...}.")],
@@ -59,16 +62,22 @@ def show(
     image_size: Annotated[int, typer.Option(min=1, max=1024, help="The images' side, in pixels.")] = 84,
     out: Out = DEFAULT_OUT,
 ) -> None:
-    """Count a data set's classes and images, and draw a contact sheet in OUT/data."""
+    """Count a data set's classes and items. Draw a contact sheet in OUT/data, or print some texts."""
     from seqml.config.data_options import parse
-    from seqml.data import load
+    from seqml.data import load, texts
     from seqml.data.contact_sheet import contact_sheet
 
     name = _format_name(name)
     dataset = load(name, image_size, data)
-    colour = "grey" if dataset.splits["train"].images.shape[3] == 1 else "colour"
+    kind, width = dataset.splits["test"].kind, dataset.splits["test"].images.shape[-1]
+    images = f"{image_size} x {image_size}, {'grey' if width == 1 else 'colour'}"
+    holds = {
+        "images": images,
+        "vectors": f"vectors of size {width}",
+        "texts": f"texts of up to {width} bytes",
+    }
     subset = ", a subset of the published set" if dataset.subset else ""
-    typer.echo(f"{name}: {image_size} x {image_size}, {colour}{subset}")
+    typer.echo(f"{name}: {holds[kind]}{subset}")
     rows = []
     for split_name, split in dataset.splits.items():
         if not split.classes:
@@ -77,10 +86,15 @@ def show(
         smallest = split.classes[split.counts.index(fewest)]
         sizes = str(most) if fewest == most else f"{fewest} ({smallest}) to {most}"
         rows.append((split_name, str(len(split.classes)), str(len(split.images)), sizes))
-    _print_table(["split", "classes", "images", "images a class"], rows)
+    _print_table(["split", "classes", kind, f"{kind} a class"], rows)
     for line in (f"Split: by {dataset.split_by}", *(f"Note: {caution}" for caution in dataset.cautions())):
         typer.echo(printable(line))
     typer.echo(f"Fingerprint: {dataset.fingerprint}")
+    for split_name, split in dataset.splits.items():
+        for text in texts(split.images[:SAMPLE_TEXTS][: sum(split.counts[:1])]) if kind == "texts" else ():
+            typer.echo(printable(f"{split_name}, {split.classes[0]}: {text:.200}"))
+    if kind != "images":
+        return
     path = out.expanduser() / "data" / f"{Path(parse(name)[0]).resolve().name}.png"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

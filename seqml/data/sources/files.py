@@ -26,6 +26,8 @@ IMAGE_ENDINGS = (
 )  # fmt: skip
 """The last row cannot be decoded. It is listed so that such a photo is named, not passed over."""
 TABLE_ENDINGS = (".npz", ".parquet")
+TEXT_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson")
+"""Such a table is a data set only where there are no images for it to label."""
 MAX_FILE_BYTES = 256 * 2**20
 _ZIP_UTF8_FLAG = 0x800
 # A zip raises RuntimeError for a password or an unknown compression.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from seqml.config.data_options import parse
 from seqml.data.dataset import SPLITS
 from seqml.data.source import Reading, Sample
-from seqml.data.sources.files import IMAGE_ENDINGS, TABLE_ENDINGS, Entry
+from seqml.data.sources.files import IMAGE_ENDINGS, TABLE_ENDINGS, TEXT_ENDINGS, Entry
 from seqml.data.sources.list_files import FEWEST_NAMES, holds_labels, lists_among
 from seqml.data.sources.list_rows import Listed, folder_of, split_above
 from seqml.data.sources.listed import file_names, ignoring, listed
@@ -51,6 +51,9 @@ def read_folders(name: str, entries: Sequence[Entry], where: object, known: Sequ
                 f"{ignoring(name, lists, tables)}."
             )
         return Reading(read_tables(name, tables))
+    texts = [entry for entry in entries if entry.opener and entry.parts[-1].lower().endswith(TEXT_ENDINGS)]
+    if texts and len(images) < FEWEST_NAMES:
+        return Reading(read_tables(name, texts))
     if not images:
         raise InputError(f"{where} holds no images. {_EXPECTED}")
     if reading := read_lists(name, entries, known):

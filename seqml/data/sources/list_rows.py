@@ -9,12 +9,11 @@ from typing import NamedTuple
 from seqml.config.data_options import advice
 from seqml.data.sources.files import IMAGE_ENDINGS, Entry
 from seqml.data.sources.image_index import ImageIndex
-from seqml.data.sources.lists import Row, heads_files
+from seqml.data.sources.lists import MISSING, Row, heads_files
 from seqml.data.splitting import split_named
 from seqml.errors import InputError
 
 MOST_NAMED, MOST_ADVISED = 10, 3
-MISSING = ("-1", "-1.0", "NA", "NaN", "nan", "null", "NULL")
 
 
 class Listed(NamedTuple):

@@ -1,16 +1,23 @@
 """The rows of a list of classes, or of files and their labels, as CSV, text, JSON or Parquet."""
 
-import csv
-import io
 import json
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 from seqml.data.sources.files import IMAGE_ENDINGS, Entry
+from seqml.data.sources.table_lines import (
+    DELIMITED,
+    RECORDS,
+    Line,
+    ending,
+    of_records,
+    parsing,
+    read_lines,
+    read_text,
+)
 from seqml.data.splitting import split_named
 from seqml.errors import InputError
 
@@ -19,6 +26,7 @@ LABELS = (
     *("label", "labels", "class", "class_name", "classname", "category"),
     *("class_id", "wnid", "target", "classid"),
 )
+MISSING = ("-1", "-1.0", "NA", "NaN", "nan", "null", "NULL")
 SPLIT_COLUMNS = ("split", "set", "subset", "partition", "phase")
 _FILLERS = r"class(es)?|names?|lists?|splits?|labels?|set|images?|files?|categories"
 
@@ -42,14 +50,8 @@ class Row:
 
 def read_rows(entry: Entry, label: str | None) -> list[Row]:
     """Read a list. `label` is the column of classes, if the user has named one."""
-    try:
+    with parsing(entry):
         rows = list(_rows(entry, label))
-    except InputError:
-        raise
-    except UnicodeError:
-        raise InputError(f"{entry} is not text in UTF-8. Save it so") from None
-    except (ValueError, csv.Error, RecursionError) as error:
-        raise InputError(f"{entry} cannot be read: {error}") from None
     if not rows:
         raise InputError(f"{entry} lists nothing")
     return rows
@@ -81,33 +83,22 @@ def heads_files(column: str | int) -> bool:
 
 
 def _rows(entry: Entry, label: str | None) -> Iterator[Row]:
-    suffix = PurePosixPath(entry.parts[-1].lower()).suffix
-    if suffix == ".parquet":
-        import pyarrow.parquet as pq
-
-        return _records(pq.ParquetFile(io.BytesIO(entry.read())).read().to_pylist(), label, entry)
+    suffix, part = ending(entry), part_of(entry) or ""
+    if suffix in RECORDS:
+        return _table(_as_text(read_lines(entry)), True, part, label, entry)
     if suffix not in READABLE:
         raise InputError(f"{entry} is no CSV, text or JSON file. Save it as CSV")
-    text = unicodedata.normalize("NFC", entry.read().decode("utf-8-sig"))
     if suffix == ".json":
-        return _json(json.loads(text), part_of(entry) or "", label, entry)
-    if suffix in (".jsonl", ".ndjson"):
-        return _records([json.loads(line) for line in text.split("\n") if line.strip()], label, entry)
-    lines = _cells(text, suffix)
-    return _table(lines, _has_header(lines, label), part_of(entry) or "", label, entry)
+        return _json(json.loads(read_text(entry)), part, label, entry)
+    # A .txt has one cell a line: a name may hold anything.
+    plain = suffix not in DELIMITED
+    read = enumerate(([line] for line in read_text(entry).splitlines()), 1) if plain else read_lines(entry)
+    lines = [(n, cells) for n, cells in _as_text(read) if any(cells) and not re.match("#( |$)", cells[0])]
+    return _table(lines, _has_header(lines, label), part, label, entry)
 
 
-def _cells(text: str, suffix: str) -> Lines:
-    """Cut lines into cells, without blanks and comments. A .txt has one a line: a name may hold anything."""
-    lines: Iterable[tuple[int, list[str]]]
-    if suffix in (".csv", ".tsv"):
-        separator = max(",;\t", key=lambda mark: sum(mark in line for line in text.splitlines()[:20]))
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-        lines = ((reader.line_num, cells) for cells in reader)
-    else:
-        lines = enumerate(([line] for line in text.splitlines()), 1)
-    stripped = ((number, [cell.strip() for cell in cells]) for number, cells in lines)
-    return [(n, cells) for n, cells in stripped if any(cells) and not re.match(r"#( |$)|sep=", cells[0])]
+def _as_text(lines: Iterable[Line]) -> Lines:
+    return [(n, ["" if cell is None else str(cell).strip() for cell in cells]) for n, cells in lines]
 
 
 def _has_header(lines: Lines, label: str | None) -> bool:
@@ -154,16 +145,8 @@ def _split_column(headings: Sequence[str], body: Lines) -> int | None:
     return None
 
 
-def _records(records: Sequence[Any], label: str | None, entry: Entry, part: str = "") -> Iterator[Row]:
-    if not all(isinstance(record, Mapping) for record in records):
-        raise ValueError('each line should be an object, such as {"file_name": "1.jpg", "label": "ant"}')
-    keys = list(dict.fromkeys(key for record in records for key in record))
-    lines = [(n, [_text(record.get(key)) for key in keys]) for n, record in enumerate(records, 1)]
-    return _table([(0, keys), *lines], True, part or part_of(entry) or "", label, entry)
-
-
-def _text(value: Any) -> str:
-    return "" if value is None else str(value).strip()
+def _records(records: Sequence[Any], label: str | None, entry: Entry, part: str) -> Iterator[Row]:
+    return _table(_as_text(of_records(dict(enumerate(records, 1)))), True, part, label, entry)
 
 
 def _json(content: Any, part: str, label: str | None, entry: Entry) -> Iterator[Row]:

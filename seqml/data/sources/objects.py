@@ -1,4 +1,4 @@
-"""Data sets that are Python objects: torchmeta's, and any map-style dataset of (image, label)."""
+"""Data sets that are Python objects: torchmeta's, and any map-style dataset of (item, label)."""
 
 from collections.abc import Iterator, Mapping, Sized
 from functools import partial
@@ -6,6 +6,8 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
+from seqml.config.data_options import parse
+from seqml.data.items import as_item
 from seqml.data.pixels import picture
 from seqml.data.source import Sample
 from seqml.data.sources.files import reading
@@ -69,6 +71,7 @@ def read_objects(name: str, source: object, label: str | None) -> Iterator[Sampl
 def _items(name: str, dataset: Any, split: str, label: str | None) -> Iterator[tuple[str, Any, str]]:
     """A label is a place in its `classes`, if it has them: torchvision numbers each folder's from 0."""
     key, inner = label or "label", dataset
+    inputs = [given] if (given := parse(name)[1].input) else ["image", "img", "text", "features"]
     while hasattr(inner, "indices") and hasattr(inner, "dataset"):  # a Subset
         inner = inner.dataset
     names = getattr(inner, "classes", None) or getattr(getattr(inner, "features", {}).get(key), "names", ())
@@ -85,12 +88,14 @@ def _items(name: str, dataset: Any, split: str, label: str | None) -> Iterator[t
             continue
         try:
             image, value = (
-                (item.get("image", item.get("img")), item[key]) if isinstance(item, Mapping) else item[:2]
+                (item[next((k for k in inputs if k in item), inputs[0])], item[key])
+                if isinstance(item, Mapping)
+                else item[:2]
             )
             own = label_text(value, names)
         except (ValueError, TypeError, LookupError, RuntimeError) as error:
-            raise InputError(f"Item {origin} should be (image, label): {error}.") from None
-        yield own, partial(picture, image, origin), origin
+            raise InputError(f"Item {origin} should be (input, label): {error}.") from None
+        yield own, as_item(image, origin), origin
 
 
 def _fail(message: str) -> Image.Image:

@@ -1,31 +1,33 @@
-"""Data sets that are arrays or tables: NumPy's .npz, and Parquet as Hugging Face writes image sets.
+"""Data sets that are arrays or tables, of images, vectors or text.
 
-Both are read a few images at a time, and no pickle in them is ever loaded.
+An .npz and a Parquet file are read a few rows at a time, and no pickle in them is ever loaded.
 """
 
-import json
 import math
 import re
+import unicodedata
 import zipfile
 from collections.abc import Iterator, Sequence
-from functools import partial
+from itertools import chain, islice, zip_longest
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from seqml.config.data_options import advice, parse
-from seqml.data.pixels import picture
+from seqml.data.items import as_item
 from seqml.data.source import Sample
 from seqml.data.sources.files import MAX_FILE_BYTES, Entry
-from seqml.data.sources.lists import LABELS, SPLIT_COLUMNS
+from seqml.data.sources.lists import LABELS, MISSING, SPLIT_COLUMNS, heading
+from seqml.data.sources.table_lines import class_names, ending, parsing, read_lines
 from seqml.data.splitting import split_named
 from seqml.errors import InputError
 
 IMAGES = ("images", "image", "imgs", "img", "x", "data", "features", "arr_0")
-CLASSES = (*LABELS, "targets", "y", "arr_1")
+TEXTS = ("text", "texts", "sentence", "sentences", "utterance", "question", "query")
+VECTORS = ("features", "embedding", "embeddings", "vector", "vectors", "x")
+CLASSES = (*LABELS, "intent", "targets", "y", "arr_1")
 NAMES = ("class_names", "label_names", "classes")
-ROWS_AT_ONCE = 32
 
 
 def read_tables(name: str, entries: Sequence[Entry]) -> Iterator[Sample]:
@@ -33,14 +35,12 @@ def read_tables(name: str, entries: Sequence[Entry]) -> Iterator[Sample]:
         first, other, *_ = kinds.values()
         raise InputError(f"{first} and {other} may be two data sets. Give the path of one, or of its folder.")
     for entry in entries:
-        read = _npz if entry.parts[-1].lower().endswith(".npz") else _parquet
-        try:
-            with entry.open() as file:
-                yield from read(name, entry, file)
-        except InputError:
-            raise
-        except (ValueError, TypeError, LookupError) as error:
-            raise InputError(f"Cannot read {entry}: {error}.") from None
+        with parsing(entry):
+            if ending(entry) == ".npz":
+                with entry.open() as file:
+                    yield from _npz(name, entry, file)
+            else:
+                yield from _table(name, entry)
 
 
 def label_text(value: Any, names: Sequence[Any] = ()) -> str:
@@ -81,19 +81,20 @@ def _split_of(value: Any) -> str:
     return split
 
 
-def _choose(name: str, entry: Entry, keys: Sequence[str], usual: Sequence[str], what: str) -> str:
-    lower = {key.lower(): key for key in keys}
-    if found := next((lower[key.lower()] for key in usual if key.lower() in lower), None):
+def _choose(name: str, entry: Entry, keys: Sequence[str], usual: Sequence[str], option: str) -> str:
+    """Return the first of `usual` that is among the keys, or ask for the option `label` or `input`."""
+    lower = {heading(key): key for key in keys}
+    if found := next((lower[heading(key)] for key in usual if heading(key) in lower), None):
         return found
-    example = next((key for key in keys if "label" in key.lower()), keys[-1] if keys else "")
-    way = f"Name them, as in {advice(name, label=example)}" if what == "labels" else "Call them `images`"
+    likely = [key for key in keys if ("label" in key.lower()) == (option == "label") and key.isidentifier()]
     raise InputError(
-        f"{entry} has {', '.join(keys) or 'nothing'}, and seqml cannot tell which are the {what}. {way}."
+        f"{entry} has {', '.join(keys) or 'nothing':.300}, and seqml cannot tell which are the {option}s. "
+        f"Name them, as in {advice(name, **{option: next(iter(likely), 'NAME')})}."
     )
 
 
 def _npz(name: str, entry: Entry, file: IO[bytes]) -> Iterator[Sample]:
-    label = parse(name)[1].label
+    label, given = parse(name)[1].label, parse(name)[1].input
     with zipfile.ZipFile(file) as archive:
         groups: dict[str, dict[str, str]] = {}
         for member in archive.namelist():
@@ -110,8 +111,8 @@ def _npz(name: str, entry: Entry, file: IO[bytes]) -> Iterator[Sample]:
         common = groups.pop("", {}) if len(groups) > 1 or "" not in groups else {}
         for split, keys in groups.items():
             keys = common | keys
-            images = keys[_choose(name, entry, [*keys], IMAGES, "images")]
-            classes = _choose(name, entry, [*keys], [label] if label else (*CLASSES, "classes"), "labels")
+            images = keys[_choose(name, entry, [*keys], [given] if given else (*IMAGES, *VECTORS), "input")]
+            classes = _choose(name, entry, [*keys], [label] if label else (*CLASSES, "classes"), "label")
             labels = whole(keys[classes])
             names = next((whole(keys[key]) for key in NAMES if key in keys and key != classes), ())
             column = next((key for key in (*SPLIT_COLUMNS, "splits") if key in keys), None)
@@ -128,60 +129,77 @@ def _npz(name: str, entry: Entry, file: IO[bytes]) -> Iterator[Sample]:
                 count, rows = _rows(stream)
                 if labels.size != count or len(splits or labels) != count:
                     raise ValueError(
-                        f"it has {count:,} images, and labels or splits of the shape {labels.shape}"
+                        f"it has {count:,} rows, and labels or splits of the shape {labels.shape}"
                     )
                 for n, (row, value) in enumerate(zip(rows, labels.flat, strict=True)):
                     origin, part = f"{n} of {images} in {entry}", splits[n] if splits else own
-                    yield Sample(
-                        part, label_text(value, names), partial(picture, row, origin), origin, part and by
-                    )
+                    yield Sample(part, label_text(value, names), as_item(row, origin), origin, part and by)
 
 
 def _rows(stream: IO[bytes]) -> tuple[int, Iterator[Any]]:
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, fortran, dtype = read_header(stream)
     size = math.prod(shape[1:]) * dtype.itemsize
-    if dtype.kind not in "biuf" or len(shape) not in (3, 4) or size > MAX_FILE_BYTES:
+    if dtype.kind not in "biuf" or len(shape) not in (2, 3, 4) or size > MAX_FILE_BYTES:
         raise ValueError(
-            f"its images should be numbers, (N, H, W, channels) or (N, H, W), and are {dtype}, {shape}"
+            f"it should hold numbers, (N, H, W, channels), (N, H, W) or (N, size), and has {dtype}, {shape}"
         )
+    if fortran and len(shape) == 2:  # pandas gives these.
+        return shape[0], iter(np.frombuffer(stream.read(shape[0] * size), dtype).reshape(shape, order="F"))
     if fortran:
         raise ValueError("its images are in Fortran's order. Save np.ascontiguousarray(images)")
     return shape[0], (np.frombuffer(stream.read(size), dtype).reshape(shape[1:]) for _ in range(shape[0]))
 
 
-def _parquet(name: str, entry: Entry, file: IO[bytes]) -> Iterator[Sample]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    table, label = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False), parse(name)[1].label
-    schema = table.schema_arrow
-    encoded = [
-        field.name
-        for field in schema
-        if field.type in (pa.binary(), pa.large_binary())
-        or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
-    ]
-    images = (
-        encoded[0] if len(encoded) == 1 else _choose(name, entry, encoded or schema.names, IMAGES, "images")
-    )
-    others = [column for column in schema.names if column != images]
-    column = next((each for each in others if each.lower() in SPLIT_COLUMNS), None)
-    others = [each for each in others if each != column]
+def _table(name: str, entry: Entry) -> Iterator[Sample]:
+    lines, label = read_lines(entry), parse(name)[1].label
+    if len(head := list(islice(lines, 2))) < 2:
+        raise ValueError("it has no rows below its headings")
+    headings = [str(cell).strip() for cell in head[0][1]]
+    inputs = _input_column(name, entry, dict(zip_longest(headings, head[1][1][: len(headings)])))
+    column = next((key for key in headings if heading(key) in SPLIT_COLUMNS), None)
+    # A column without a heading is a spreadsheet's or pandas's count of the rows.
+    others = [key for key in headings if key not in (inputs, column, "")]
     classes = _choose(
-        name, entry, others, [label] if label else others if len(others) == 1 else CLASSES, "labels"
+        name, entry, others, [label] if label else others if len(others) == 1 else CLASSES, "label"
     )
-    described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    names = described.get("info", {}).get("features", {}).get(classes, {}).get("names", ())
-    own, by = _split_in(*entry.parts[::-1]), f"its column `{column}`" if column else "its files' names"
-    batches = table.iter_batches(
-        ROWS_AT_ONCE, columns=[images, classes, *filter(None, [column])], use_threads=False
-    )
-    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-        content = row[images]["bytes"] if isinstance(row[images], dict) else row[images]
-        if not isinstance(content, bytes):
-            raise ValueError(f"row {number} of `{images}` holds no encoded image")
-        part = _split_of(row[column]) if column else own
-        yield Sample(
-            part, label_text(row[classes], names), content, f"in row {number} of {entry}", part and by
+    if twice := [key for key in (inputs, classes) if headings.count(key) > 1]:
+        raise ValueError(f"it has two columns {twice[0]}")
+    names, split = class_names(entry, classes), _split_in(*entry.parts[::-1])
+    by = f"its column `{column}`" if column else "its files' names"
+    for number, cells in chain(head[1:], lines):
+        if any(cells[len(headings) :]):
+            raise ValueError(f"line {number} has more cells than headings. Put a text with commas in quotes")
+        row = dict(zip_longest(headings, cells))
+        value, origin = (
+            row[inputs],
+            f"in {'row' if ending(entry) == '.parquet' else 'line'} {number} of {entry}",
         )
+        content = value.get("bytes") if isinstance(value, dict) else value
+        if not isinstance(content, bytes | str | list):
+            raise ValueError(f"`{inputs}` holds no encoded image, text or vector {origin}")
+        part = _split_of(row[column]) if column else split
+        item = content if isinstance(content, bytes) else as_item(content, origin)
+        yield Sample(part, label_text(_typed(row[classes], content), names), item, origin, part and by)
+
+
+def _input_column(name: str, entry: Entry, row: dict[str, Any]) -> str:
+    """Choose by the first row. Encoded images come before their captions."""
+    if given := parse(name)[1].input:
+        return _choose(name, entry, [*row], [given], "input")
+    if encoded := [
+        key for key, x in row.items() if isinstance(x, bytes) or (isinstance(x, dict) and "bytes" in x)
+    ]:
+        return encoded[0] if len(encoded) == 1 else _choose(name, entry, encoded, IMAGES, "input")
+    usual = [key for key in row if heading(key) in (*TEXTS, *VECTORS)]
+    return _choose(name, entry, [*row], usual if len(usual) == 1 else (), "input")
+
+
+def _typed(label: Any, item: Any) -> Any:
+    """Read a label as it is meant, whether the file has types or not. Those of images stay as they are."""
+    if isinstance(item, bytes) or not isinstance(label, str):
+        return label
+    label = unicodedata.normalize("NFC", label).strip()
+    if label in MISSING:
+        return None
+    return int(label.removesuffix(".0")) if re.fullmatch(r"(0|[1-9][0-9]{0,17})(\.0)?", label) else label

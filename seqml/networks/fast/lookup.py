@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqml.data.episodes import TURNS, Episodes, Sampler, labels
+from seqml.networks.fast.stored_features import features_path, stored_features
+from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
 
@@ -23,46 +25,56 @@ FROZEN_AT_ONCE = 20
 
 @dataclass(frozen=True)
 class FrozenSampler(Sampler):
-    """Keeps a frozen backbone's features of the images that it has served.
-
-    An image is always embedded in the same batch, so its rounding does not depend on when it is first drawn.
-    """
+    """Embeds its whole split when that is first read. A frozen backbone's features serve later trials too."""
 
     backbone: Trunk
     alive: Callable[[], None]
+    _table: list[Tensor] = field(default_factory=list, init=False)
+    """It holds the features, once there are any."""
 
     def needs(self) -> list[Tensor]:
-        return [*super().needs(), self._table[0]]
+        return [*super().needs(), self._blank("meta")]
 
-    @torch.no_grad()
     def features(self, index: Tensor) -> Tensor:
-        table, done = self._device_cache.get(self._table[0], written=True), self._table[1]
-        for batch in {*(index.flatten() // FROZEN_AT_ONCE).tolist()} - done:
-            rows = torch.arange(batch * FROZEN_AT_ONCE, min((batch + 1) * FROZEN_AT_ONCE, len(table)))
-            rows = rows.to(self.device)
-            table[rows] = self.backbone.features(self.inputs(self.items(rows)), Norm.RUNNING).to(table)
-            done.add(batch)
-            self.alive()
-        return table[index]
+        if not self._table:
+            path = self._path()
+            self._table.append(
+                stored_features(path, self._embed_all, self.alive) if path else self._embed_all()
+            )
+        return self._device_cache.get(self._table[0])[index]
 
-    @torch.no_grad()
     def fake_features(self) -> float:
         """Fill the table with copies of one batch, and return the seconds that all batches would take."""
-        table, done = self._table
-        index = torch.arange(min(FROZEN_AT_ONCE, len(table)), device=self.device)
+        table, path = self._blank(), self._path()
+        if path and path.exists():
+            return 0.0
         for _ in range(2):  # The first is the warm-up.
             began = time.perf_counter()
-            batch = self.backbone.features(self.inputs(self.items(index)), Norm.RUNNING).to(table)
+            batch = self._embed(torch.arange(min(FROZEN_AT_ONCE, len(table)))).to(table)
             seconds = time.perf_counter() - began
         self._device_cache.switch_to(object())  # A GPU lets go of this sampler's images.
-        torch.index_select(batch, 0, torch.arange(len(table)) % len(batch), out=table)
-        done.update(range(len(table) // FROZEN_AT_ONCE + 1))
+        self._table.append(torch.index_select(batch, 0, torch.arange(len(table)) % len(batch), out=table))
         return seconds * len(table) / len(batch)
 
-    @cached_property
-    def _table(self) -> tuple[Tensor, set[int]]:
+    def _path(self) -> Path | None:
+        if not (isinstance(self.backbone, ModuleTrunk) and self.backbone.frozen):
+            return None
+        return features_path(self.backbone.identity, self.split.images, self.rotate)
+
+    def _embed_all(self) -> Tensor:
+        table = self._blank()
+        for rows in torch.arange(len(table)).split(FROZEN_AT_ONCE):
+            table[rows] = self._embed(rows).to(table)
+            self.alive()
+        return table
+
+    @torch.no_grad()
+    def _embed(self, rows: Tensor) -> Tensor:
+        return self.backbone.features(self.inputs(self.items(rows.to(self.device))), Norm.RUNNING)
+
+    def _blank(self, device: str = "cpu") -> Tensor:
         count = len(self.split.images) * (TURNS if self.rotate else 1)
-        return torch.empty(count, *self.backbone.shape, dtype=self.dtype, device="cpu"), set()
+        return torch.empty(count, *self.backbone.shape, dtype=self.dtype, device=device)
 
 
 def looked_up(

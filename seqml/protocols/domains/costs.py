@@ -4,9 +4,12 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from seqml.config.few_shot import NetworkConfig
 from seqml.data.episodes import Episodes
+from seqml.data.items import TEXT_BYTES
 from seqml.methods.base import Method
 from seqml.networks.contents import contents
 
@@ -45,14 +48,19 @@ def remembered_images(method: Method) -> int:
     return (
         episodes * config.ways * (config.shots + config.queries)
         + sum(len(context.samplers[domain].split.images) for domain in whole)
-        + sum(images_in(value, config.image_size) for _, value in contents(method))
+        + sum(images_in(value, config) for _, value in contents(method))
     )
 
 
-def images_in(value: Any, side: int) -> int:
-    """Count the images that a tensor, an array or a batch is."""
+def images_in(value: Any, config: NetworkConfig) -> int:
+    """Count the images or texts that a tensor, an array or a batch is. Vectors count only in a batch."""
     if isinstance(value, Episodes):
-        return images_in(value.support, side) + images_in(value.query, side)
+        if config.inputs != "images":
+            return prod(value.support.shape[:2]) + prod(value.query.shape[:2])
+        return images_in(value.support, config) + images_in(value.query, config)
+    if config.inputs == "texts" and isinstance(value, Tensor) and value.dtype == torch.uint8:
+        return prod(value.shape[:-1]) if value.shape[-1:] == (TEXT_BYTES,) else 0
+    side = config.image_size
     if isinstance(value, Tensor | np.ndarray) and value.shape[-3:] in ((3, side, side), (side, side, 3)):
         return prod(value.shape[:-3])
     return 0

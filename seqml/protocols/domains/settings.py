@@ -85,7 +85,11 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
         """Whether the first domain's steps and curves are the same however many steps follow them."""
         own_code = self.plugins.sources.keys() & {"method", "learner"}
         reports = self.definition("method").report is not Method.report
-        return self.schedule == "constant" and self.ordered and not own_code and not reports
+        return (
+            self.schedule == "constant"
+            and self.ordered
+            and not (own_code or reports or self.method == "untrained")
+        )
 
     def rows(self, stage: Stage, datasets: Datasets) -> Iterator[Row]:
         """Yield what is scored after a stage. BWT and FWT need the domain's own score and the next one's."""
@@ -161,8 +165,9 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
         return self if self.ordered else self._sorted(_by_name)
 
     def fitted(self, datasets: Datasets) -> Self:
+        fitted, trained = self.with_inputs(datasets), [] if self.method == "untrained" else ["train"]
         for name in self.domains:
-            check_episodes(self, datasets[name], ["train", *scored([datasets[name]])])
+            check_episodes(self, datasets[name], [*trained, *scored([datasets[name]])])
         for name in self.unseen:
             parts = scored(datasets[key] for key in self.datasets)
             self._check_unseen(name, parts, datasets)
@@ -170,8 +175,8 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
         renamable = any(not datasets[n].published and parse(n)[0] not in SYNTHETIC for n in self.domains)
         if self.unseen and renamable and not self.ordered:
             # The last domain's head scores the unseen ones, so no folder's name may decide which that is.
-            return self._sorted(lambda name: self.data_key(datasets[name]))
-        return self
+            return fitted._sorted(lambda name: self.data_key(datasets[name]))
+        return fitted
 
     def _sorted(self, key: Callable[[str], Any]) -> Self:
         return self.model_copy(update={"domains": tuple(sorted(self.domains, key=key))})
@@ -181,8 +186,8 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
             if seen := seen_in(datasets[name], part, [datasets[domain] for domain in self.domains]):
                 raise InputError(
                     f"unseen: {name} is trained on, as the domain {seen[0].name}: the domains have "
-                    f"{seen[1]:.1%} of its {part} images. Give images that no domain has in any split, "
-                    "such as another slice of the same data set with the same options."
+                    f"{seen[1]:.1%} of its {part} {datasets[name].splits[part].kind}. Give some that no "
+                    "domain has in any split, such as another slice of the same data set with the same options."
                 )
 
     def as_stored(self, settings: Mapping[str, Any]) -> Self:

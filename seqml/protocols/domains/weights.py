@@ -44,6 +44,6 @@ def _of_method(method: Method) -> dict[str, Tensor]:
         f"method.{path}": tensor
         for path, tensor in dense_tensors(method).items()
         if not path.startswith("moments.")
-        and not images_in(tensor, method.config.image_size)
+        and not images_in(tensor, method.config)
         and tensor.data_ptr() not in frozen
     }

@@ -45,7 +45,7 @@ class Tasks(StagedProtocol):
     def setup(self) -> None:
         config, dataset = self.config, self.trial.datasets[self.config.dataset]
         self.streams = streams = Streams(self.seed, self.device, self.trial.dtype)
-        self.network = network = Network(config, dataset.splits["test"].images.shape[3], streams)
+        self.network = network = Network(config, dataset.splits["test"].images.shape[-1], streams)
         network.backbone.check_trainable()
         self.phi, self.moments = network.initial_phi, dict[str, Tensor]()
         self.lockstep = (

@@ -119,7 +119,7 @@ class TasksModel(Model):
         return torch.cat([self._trunk.of_module().weights, self.head]) if self._trunk else self.head
 
     def _embed(self, images: Tensor) -> Tensor:
-        if images.shape[1] > self._channels:  # It was trained on grey images.
+        if self._channels == 1 and images.shape[1] > 1:  # It was trained on grey images.
             images = (images * images.new_tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
         return self._network.embedder.embed(images, self._phi()[: len(self._network.backbone.weights)])
 

@@ -126,19 +126,20 @@ class TasksConfig(EpisodicConfig):
         return self
 
     def fitted(self, datasets: Datasets) -> Self:
-        dataset = datasets[self.dataset]
+        fitted, dataset = self.with_inputs(datasets), datasets[self.dataset]
         lengths = self._length_keys(dataset)
         check_episodes(self, dataset, lengths)
         for part, key in lengths.items() if self.disjoint else ():
             length, ways, classes = getattr(self, key), self.shape(part)["ways"], self.classes(dataset, part)
             if classes < length * ways and not (self.growing and part == "val"):
                 cause = "`labels: growing`" if self.growing else "disjoint_classes"
-                turns = "" if self.rotates(dataset, part) else " `rotations: true` gives four times as many."
+                may_turn = dataset.inputs == "images" and not self.rotates(dataset, part)
+                turns = " `rotations: true` gives four times as many." if may_turn else ""
                 raise InputError(
                     f"{cause} needs {length * ways} classes for {key} {length} at {ways} "
                     f"ways, but the {part} split of {dataset.name} has only {classes}.{turns}"
                 )
-        return self
+        return fitted
 
     def _length_keys(self, dataset: Dataset) -> dict[str, str]:
         """Return the splits that it uses, each with the key of its sequences' length."""

@@ -23,7 +23,7 @@ def entries(cache):
 
 def test_a_second_load_decodes_nothing(mine, monkeypatch):
     first = load(mine, 8, None)
-    monkeypatch.setattr("seqml.data.image_writer.decode", None)
+    monkeypatch.setattr("seqml.data.item_writer.decode", None)
     second = load(mine, 8, None)
     assert (second.fingerprint, contents(second)) == (first.fingerprint, contents(first))
 
@@ -99,9 +99,9 @@ def test_a_cache_that_is_a_file_is_reported(mine, cache):
 CHILD = """
 import sys, time
 from seqml.data import cache, load
-from seqml.data import image_writer
-decode = image_writer.decode
-image_writer.decode = lambda *given: (print("decoded"), time.sleep(0.02), decode(*given))[-1]
+from seqml.data import item_writer
+decode = item_writer.decode
+item_writer.decode = lambda *given: (print("decoded"), time.sleep(0.02), decode(*given))[-1]
 print("ready", flush=True)
 sys.stdin.read()
 print(load(sys.argv[1], 8, None).fingerprint)

@@ -15,8 +15,12 @@ def added_keys(settings: Mapping[str, Any], searched: Collection[str] = ()) -> d
     if protocol not in ("tasks", "domains"):
         return {}
     added: dict[str, Any] = {"backbone": "conv"}
-    if protocol == "domains" or settings.get("init") == "meta":
-        added |= {"augment": [], "schedule": "constant", "weight_decay": 0.0}
+    if (protocol == "domains" and settings.get("method") != "untrained") or settings.get("init") == "meta":
+        added |= {"schedule": "constant", "weight_decay": 0.0} | (
+            {} if "inputs" in settings else {"augment": []}
+        )
+    if settings.get("backbone", "conv") != "conv":
+        added |= {"backbone.lora": None, "backbone.train": []}
     if protocol == "tasks":
         added |= {"labels": "shared", "inner": "sgd", "score_every": 1}
     if protocol == "tasks" and settings.get("inner", "sgd") == "sgd" and "inner" not in searched:

@@ -1,4 +1,4 @@
-"""An image model of the library `transformers`, from the Hugging Face hub or a folder."""
+"""An image or text model of the library `transformers`, from the Hugging Face hub or a folder."""
 
 import inspect
 from pathlib import Path
@@ -11,8 +11,16 @@ from torch import Tensor, nn
 from seqml.errors import InputError
 from seqml.extras import require
 from seqml.networks.backbones.pretrained.families import FAMILIES, pooler
-from seqml.networks.backbones.pretrained.files import CONFIG, PROCESSOR, find_model, load_weights, read_json
+from seqml.networks.backbones.pretrained.files import (
+    CONFIG,
+    PROCESSOR,
+    find_model,
+    load_weights,
+    read_json,
+    reads_text,
+)
 from seqml.networks.backbones.pretrained.preprocessing import Preprocessing, load_processor
+from seqml.networks.backbones.pretrained.text import TextEncoder
 from seqml.plugins.assets import FoundBy
 
 
@@ -43,6 +51,8 @@ def pretrained(
     train_statistics: bool = False,
 ) -> nn.Module:
     require("pretrained", "a pretrained backbone", "transformers")
+    if reads_text(model):
+        return TextEncoder(model).train()
     family = read_json(model / CONFIG)["model_type"]
     encoder, projection = _load_encoder(model, family)
     processor = load_processor(read_json(model / PROCESSOR), family)

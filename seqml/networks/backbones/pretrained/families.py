@@ -72,6 +72,17 @@ FAMILIES = {
     "vit_msn": Family(class_token, "ViT"),
 }
 """By `model_type`."""
+TEXT_FAMILIES = (
+    "albert",
+    "bert",
+    "camembert",
+    "deberta-v2",
+    "distilbert",
+    "electra",
+    "mpnet",
+    "roberta",
+    "xlm-roberta",
+)
 OWN_FUNCTION = "write a function that returns it, and name that as the backbone"
 
 
@@ -84,8 +95,8 @@ def check_family(config: Mapping[str, Any]) -> None:
             "The module is timm.create_model(NAME, pretrained=True, num_classes=0), on images that are "
             "resized and normalised as its `pretrained_cfg` says. docs/extending.md#a-backbone has the code."
         )
-    if str(family) not in FAMILIES:
+    if family not in (known := [*FAMILIES, *TEXT_FAMILIES]):
         raise InputError(
             f"`pretrained` takes no model of the type {family!r:.80}, and code that comes with a model never "
-            f"runs. To use it, {OWN_FUNCTION}. The types that it takes are {', '.join(FAMILIES)}."
+            f"runs. To use it, {OWN_FUNCTION}. The types that it takes are {', '.join(known)}."
         )

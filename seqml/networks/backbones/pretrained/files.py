@@ -10,28 +10,38 @@ import torch
 
 from seqml.errors import InputError
 from seqml.extras import require
-from seqml.networks.backbones.pretrained.families import check_family
+from seqml.networks.backbones.pretrained.families import TEXT_FAMILIES, check_family
 from seqml.plugins.assets import Asset, Lookup
 
 CONFIG, PROCESSOR, INDEX = "config.json", "preprocessor_config.json", "model.safetensors.index.json"
 WEIGHTS = "model*.safetensors"
-FILES = (CONFIG, PROCESSOR, INDEX, WEIGHTS)
+MODULES, POOLING, SENTENCES = "modules.json", "1_Pooling/config.json", "sentence_bert_config.json"
+VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
+IMAGE_FILES = (CONFIG, PROCESSOR, INDEX, WEIGHTS)
+TEXT_FILES = (
+    *(CONFIG, INDEX, WEIGHTS, MODULES, POOLING, SENTENCES, *VOCABULARIES),
+    *("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+)
 UNSAFE = re.compile(r"_|auto_map|quantization_config|transformers_weights|.*_implementation")
 """These keys of a model's config can make `transformers` fetch code, or read other files."""
 
 
 def find_model(spelling: str, lookup: Lookup) -> Asset:
     require("pretrained", "a pretrained backbone", "transformers")
-    if folder := lookup.find(spelling):
-        files = [lookup.admit(path) for pattern in FILES for path in folder.glob(pattern)]
-    else:
-        folder = _fetch(spelling)
-        files = [path for pattern in FILES for path in folder.glob(pattern)]
-    if (folder / CONFIG).is_file():
+    local = lookup.find(spelling)
+    folder = local or _fetch(spelling)
+    admit = lookup.admit if local else Path
+    if admit(folder / CONFIG).is_file():
         check_family(read_json(folder / CONFIG))
     if lacking := _lacking(folder):
         raise InputError(f"{spelling} has no {lacking}")
-    return Asset.of(folder, [path.name for path in files])
+    patterns = TEXT_FILES if reads_text(folder) else IMAGE_FILES
+    files = [admit(path) for pattern in patterns for path in folder.glob(pattern)]
+    return Asset.of(folder, [path.relative_to(folder).as_posix() for path in files])
+
+
+def reads_text(folder: Path) -> bool:
+    return read_json(folder / CONFIG).get("model_type") in TEXT_FAMILIES
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -78,6 +88,9 @@ def _lacking(folder: Path) -> str | None:
         return f"{CONFIG}. Give a folder that `save_pretrained` wrote, or a model's name on the hub"
     if not any(folder.glob(WEIGHTS)):
         return "model.safetensors. Weights in other forms are pickles, which can run code"
+    if reads_text(folder):
+        has_vocabulary = any((folder / name).is_file() for name in VOCABULARIES)
+        return None if has_vocabulary else f"{VOCABULARIES[0]}. Save its tokenizer into the same folder"
     if not (folder / PROCESSOR).is_file():
         return f"{PROCESSOR}, which says how its images are normalised"
     return None
@@ -89,7 +102,11 @@ def _fetch(spelling: str) -> Path:
 
     if not (parts := re.fullmatch(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@([\w.-]+))?", spelling)):
         raise InputError(f"there is no folder {spelling!r:.200}")
-    wanted: dict[str, Any] = {"repo_id": parts[1], "revision": parts[2], "allow_patterns": list(FILES)}
+    wanted: dict[str, Any] = {
+        "repo_id": parts[1],
+        "revision": parts[2],
+        "allow_patterns": [*IMAGE_FILES, *TEXT_FILES],
+    }
     with suppress(OSError):
         if not _lacking(folder := Path(snapshot_download(**wanted, local_files_only=True))):
             return folder

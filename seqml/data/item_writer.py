@@ -1,18 +1,21 @@
-"""Decodes a data set into a scratch file, an image at a time, and notices what is wrong with it."""
+"""Decodes a data set into a scratch file, an item at a time, and notices what is wrong with it."""
 
 import hashlib
 import heapq
 import math
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, groupby, repeat
 from typing import IO
 
+import numpy as np
+
 from seqml.config.data_options import advice, parse
+from seqml.data.items import encode_text, encode_vector
 from seqml.data.pixels import decode, squeeze
 from seqml.data.progress import meter
-from seqml.data.source import Reading
+from seqml.data.source import Reading, Sample
 from seqml.data.splitting import seen_classes
 from seqml.errors import InputError
 
@@ -21,27 +24,30 @@ SLIVER = 64
 """Of 255 levels."""
 
 _PLACE = 8
-"""A row is an image's key, and then its place in so many bytes: a third of the memory of a tuple."""
+"""A row is an item's key, and then its place in so many bytes: a third of the memory of a tuple."""
 
 
-class ImageWriter:
-    """Images come in any order, so they wait here as RGB. `rows` has each class's keys and places."""
+class ItemWriter:
+    """Items come in any order, so they wait here, images as RGB. `rows` has each class's keys and places."""
 
     def __init__(self, name: str, file: IO[bytes], reading: Reading, size: int) -> None:
-        self._name, self._file, self._bytes = name, file, 3 * size**2
+        self._name, self._file, self._size = name, file, size
         self.rows: dict[str, list[bytes]] = defaultdict(list)
         self.counts: Counter[tuple[str, str]] = Counter()
-        self.coloured: set[str] = set()
+        self.noun = ""
+        """Whether an item is an "image", a "vector" or a "text"."""
+        self._widest = 0
+        self._coloured: set[str] = set()
         self._unlabelled: dict[str, str] = {}
-        """For each split, the first image that has no class."""
+        """For each split, the first item that has no class."""
         self.by: set[str] = set()
         self._levels = {False: (255, 0), True: (255, 0)}
         """The darkest and the brightest value, of the ordinary and of the 16-bit images."""
-        faults, bits = list(reading.faults), parse(name)[1].bits
+        faults, self._bits = list(reading.faults), parse(name)[1].bits
         with meter(f"Decoding {name}") as advance:
             for sample in reading.samples:
                 try:
-                    image = decode(sample, bits)
+                    order, content = self._encode(sample)
                 except InputError as error:
                     if not any(sample.origin + " " in fault for fault in reading.faults):
                         faults.append(str(error))
@@ -52,35 +58,58 @@ class ImageWriter:
                 if not sample.label:
                     self._unlabelled.setdefault(sample.split, sample.origin)
                     continue
-                pixels, grey = squeeze(image, size).convert("RGB").tobytes(), image.convert("L")
-                if not pixels[0::3] == pixels[1::3] == pixels[2::3]:
-                    self.coloured.add(sample.label)
                 # A class is ordered by content, so that neither file names, nor the container, nor the
-                # image size decide which images an episode gets.
-                key = zlib.crc32(grey.tobytes()).to_bytes(4) + hashlib.sha256(pixels).digest()
+                # image size decide which items an episode gets.
+                key = order + hashlib.sha256(content).digest()
                 self.rows[sample.label].append(key + file.tell().to_bytes(_PLACE))
                 self.by.add(sample.by)
-                (low, high), (least, most) = self._levels[image.info["deep"]], grey.getextrema()
-                self._levels[image.info["deep"]] = min(low, least), max(high, most)  # type: ignore[assignment]
-                file.write(pixels)
+                self._widest = max(self._widest, len(content))
+                file.write(len(content).to_bytes(_PLACE) + content)
                 advance(1)
         for split in self._unlabelled.keys() & {split for split, label in self.counts if label}:
             faults.append(
-                f"The image {self._unlabelled[split]} has no class: a label is -1, NA or empty in "
+                f"The {self.noun} {self._unlabelled[split]} has no class: a label is -1, NA or empty in "
                 f"{self.counts[split, '']:,} rows of its {split or 'only'} split. Label or remove them."
             )
         refuse(name, faults)
         for rows in self.rows.values():
             rows.sort()
 
-    def images(self, label: str, grey: bool) -> Iterator[bytes]:
+    def _encode(self, sample: Sample) -> tuple[bytes, bytes]:
+        """Return what orders an image at any size, and the item's bytes."""
+        item, origin = sample.image, sample.origin
+        noun = "text" if isinstance(item, str) else "vector" if isinstance(item, np.ndarray) else "image"
+        if noun != (first := self.noun or noun):
+            raise InputError(f"The {noun} {origin} comes after {first}s, and a data set holds one kind.")
+        self.noun = noun
+        if noun == "text":
+            return b"", encode_text(item, origin)
+        if noun == "vector":
+            return b"", encode_vector(item, origin, self._widest // 4).tobytes()
+        image = decode(sample, self._bits)
+        pixels, grey = squeeze(image, self._size).convert("RGB").tobytes(), image.convert("L")
+        if sample.label:
+            if not pixels[0::3] == pixels[1::3] == pixels[2::3]:
+                self._coloured.add(sample.label)
+            (low, high), (least, most) = self._levels[image.info["deep"]], grey.getextrema()
+            self._levels[image.info["deep"]] = min(low, least), max(high, most)  # type: ignore[assignment]
+        return zlib.crc32(grey.tobytes()).to_bytes(4), pixels
+
+    def shape(self, labels: Iterable[str]) -> list[int]:
+        """Return that of one item, if these classes are kept."""
+        if self.noun == "image":
+            return [self._size, self._size, 1 if self._coloured.isdisjoint(labels) else 3]
+        return [self._widest // 4 if self.noun == "vector" else self._widest]
+
+    def items(self, label: str, shape: Sequence[int]) -> Iterator[bytes]:
         for row in self.rows[label]:
             self._file.seek(int.from_bytes(row[-_PLACE:]))
-            yield self._file.read(self._bytes)[:: 3 if grey else 1]
+            content = self._file.read(int.from_bytes(self._file.read(_PLACE)))
+            yield content[::3] if shape[2:] == [1] else content.ljust(self._widest, b"\0")
 
     def notes(self, splits: Mapping[str, str]) -> Iterator[str]:
         for split in self._unlabelled:
-            yield f"its {split} images have no labels, and are left out: {self.counts[split, '']:,}"
+            yield f"its {split} {self.noun}s have no labels, and are left out: {self.counts[split, '']:,}"
         yield from seen_classes(self._name, splits)
         yield from self._leaks(splits)
         for deep, (low, high) in self._levels.items():
@@ -109,7 +138,7 @@ class ImageWriter:
             more = f", and more in {len(named) - MOST_PAIRS:,} other pairs of classes" * (
                 len(named) > MOST_PAIRS
             )
-            yield f"identical images lie in two splits: {', '.join(named[:MOST_PAIRS])}{more}"
+            yield f"identical {self.noun}s lie in two splits: {', '.join(named[:MOST_PAIRS])}{more}"
 
 
 def refuse(name: str, faults: Sequence[str]) -> None:

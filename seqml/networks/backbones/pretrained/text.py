@@ -1,0 +1,78 @@
+"""A text encoder, with its own tokenizer and pooling."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seqml.errors import InputError
+from seqml.networks.backbones.pretrained.families import OWN_FUNCTION
+from seqml.networks.backbones.pretrained.files import MODULES, POOLING, SENTENCES, load_weights, read_json
+
+POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "mean": lambda tokens, mask: (tokens * mask).sum(1) / mask.sum(1),
+    "cls": lambda tokens, mask: tokens[:, 0],
+    "max": lambda tokens, mask: tokens.masked_fill(mask == 0, -torch.inf).amax(1),
+}
+"""From tokens (texts, length, size), and a mask (texts, length, 1), to features."""
+_FLAGS = {
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+}
+
+
+class TextEncoder(nn.Module):
+    """Pools as its files for sentence-transformers say. Without those it takes the mean of the tokens."""
+
+    def __init__(self, folder: Path) -> None:
+        from transformers import AutoModel, AutoTokenizer
+
+        super().__init__()
+        self.model, _ = load_weights(AutoModel, folder)
+        self.model.pooler = None
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(
+            folder, config=self.model.config, trust_remote_code=False, local_files_only=True
+        )
+        self.pooling, self.unit_length = _pooling(folder)
+        settings = read_json(folder / SENTENCES) if (folder / SENTENCES).exists() else {}
+        self.lower_case = bool(settings.get("do_lower_case"))
+        # RoBERTa's positions begin after that of its padding.
+        first = getattr(getattr(self.model, "embeddings", None), "padding_idx", -1) + 1
+        longest = min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings - first)
+        self.longest = min(longest, settings.get("max_seq_length") or longest)
+
+    def forward(self, texts: Sequence[str]) -> Tensor:
+        texts = [text.lower() if self.lower_case else text for text in texts]
+        tokens = self.tokenizer(
+            texts,
+            padding=True,
+            padding_side="right",
+            truncation=True,
+            max_length=self.longest,
+            return_tensors="pt",
+        ).to(self.model.device)
+        ids, mask = tokens["input_ids"], tokens["attention_mask"]
+        features = POOLINGS[self.pooling](
+            self.model(ids, attention_mask=mask).last_hidden_state, mask[..., None]
+        )
+        return nn.functional.normalize(features) if self.unit_length else features
+
+
+def _pooling(folder: Path) -> tuple[str, bool]:
+    """Return its name, and whether the result is scaled to unit length."""
+    if not (folder / MODULES).exists():
+        return "mean", False
+    layers = [layer["type"].rpartition(".")[2] for layer in json.loads((folder / MODULES).read_bytes())]
+    settings = read_json(folder / POOLING) if (folder / POOLING).exists() else {}
+    flagged = [_FLAGS.get(key, key) for key, on in settings.items() if key.startswith("pooling_mode_") and on]
+    mode = str(settings.get("pooling_mode", " and ".join(flagged)))
+    if mode not in POOLINGS or not {*layers} <= {"Transformer", "Pooling", "Normalize"}:
+        raise InputError(
+            f"backbone.model: seqml cannot match its layers, {', '.join(layers):.200}, with the pooling "
+            f"{mode!r:.80}. To use the model, {OWN_FUNCTION}."
+        )
+    return mode, "Normalize" in layers
