@@ -187,7 +187,7 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
                 raise InputError(
                     f"unseen: {name} is trained on, as the domain {seen[0].name}: the domains have "
                     f"{seen[1]:.1%} of its {part} {datasets[name].splits[part].kind}. Give some that no "
-                    "domain has in any split, such as another slice of the same data set with the same options."
+                    "domain has in any split, such as another slice of that data set with the same options."
                 )
 
     def as_stored(self, settings: Mapping[str, Any]) -> Self:
