@@ -67,10 +67,8 @@ class NetworkConfig(Config):
     def fine_tunes(self) -> bool:
         """Whether `lr` moves the weights of a pretrained backbone, and not only adapters."""
         options = dict(self.part_options["backbone"])
-        moves = (
-            self.backbone == "pretrained" and not self.freezes and (options["train"] or not options["lora"])
-        )
-        return bool(moves) and "lr" in type(self).model_fields
+        moves = self.backbone == "pretrained" and not self.freezes and "lr" in type(self).model_fields
+        return moves and bool(options["train"] or not options["lora"])
 
     @property
     def freezes(self) -> bool:
@@ -118,9 +116,13 @@ class LearningConfig(NetworkConfig):
         return super().keys(flat) - (TRAINING_KEYS if flat.get("method") == "untrained" else set())
 
     @property
+    def trains(self) -> bool:
+        return self.method != "untrained"
+
+    @property
     def freezes(self) -> bool:
         """An untrained backbone is as good as frozen, unless scoring takes each batch's statistics."""
-        return super().freezes or (self.method == "untrained" and self.bn_eval == "running")
+        return super().freezes or (not self.trains and self.bn_eval == "running")
 
     def __getattr__(self, name: str) -> Any:
         if name in INNER_LOOP and "learner" in self.part_options:

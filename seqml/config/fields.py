@@ -67,7 +67,7 @@ class Options(Settings):
 class BackboneOptions(Options):
     frozen: bool = False
     lora: Annotated[int, Field(ge=1, le=2**13)] | None = None
-    train: Annotated[tuple[str, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x or [])] = ()
+    train: Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x or [])] = []
 
 
 S = TypeVar("S", bound=Settings)

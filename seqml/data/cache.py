@@ -70,7 +70,7 @@ def _read(name: str, file: IO[bytes], stamp: str) -> Dataset:
     index = json.loads(content[end:-_LENGTH_BYTES].tobytes())
     if (index["stamp"], index["readers"]) != (stamp, READERS):
         raise ValueError("the source has changed, or how it is read")
-    images = content[:end].view(index["dtype"]).reshape(index["shape"])
+    images = content[:end].view(index.get("dtype", "u1")).reshape(index["shape"])
     splits, start = {}, 0
     for split in SPLITS:
         counts = index["classes"][split]

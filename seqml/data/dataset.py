@@ -49,10 +49,16 @@ class Dataset:
     """Of a slice, the fingerprint of the whole."""
 
     @property
-    def inputs(self) -> Any:
+    def kind(self) -> str:
+        return self.splits["test"].kind
+
+    @property
+    def inputs(self) -> str | int:
         """The value of the setting `inputs`: "images", "texts", or the size of its vectors."""
-        split = self.splits["test"]
-        return split.images.shape[1] if split.kind == "vectors" else split.kind
+        return self.splits["test"].images.shape[1] if self.kind == "vectors" else self.kind
+
+    def describe_inputs(self) -> str:
+        return f"vectors of size {self.inputs}" if self.kind == "vectors" else self.kind
 
     @property
     def validates(self) -> bool:
@@ -68,7 +74,8 @@ class Dataset:
             cautions.append(f"its split is not the published one of {self.published}")
         if self.dropped:
             more = f" and {len(self.dropped) - 10:,} more" if len(self.dropped) > 10 else ""
-            cautions.append(f"classes with too few images are dropped: {', '.join(self.dropped[:10])}{more}")
+            named = ", ".join(self.dropped[:10])
+            cautions.append(f"classes with too few {self.kind} are dropped: {named}{more}")
         return [*cautions, *self.notes]
 
 

@@ -47,7 +47,12 @@ class ItemWriter:
         with meter(f"Decoding {name}") as advance:
             for sample in reading.samples:
                 try:
-                    order, content = self._encode(sample)
+                    noun, order, content = self._encode(sample)
+                    if noun != (self.noun or noun):
+                        raise InputError(
+                            f"The {noun} {sample.origin} comes after {self.noun}s. Give one kind."
+                        )
+                    self.noun = noun
                 except InputError as error:
                     if not any(sample.origin + " " in fault for fault in reading.faults):
                         faults.append(str(error))
@@ -75,17 +80,13 @@ class ItemWriter:
         for rows in self.rows.values():
             rows.sort()
 
-    def _encode(self, sample: Sample) -> tuple[bytes, bytes]:
-        """Return what orders an image at any size, and the item's bytes."""
-        item, origin = sample.image, sample.origin
-        noun = "text" if isinstance(item, str) else "vector" if isinstance(item, np.ndarray) else "image"
-        if noun != (first := self.noun or noun):
-            raise InputError(f"The {noun} {origin} comes after {first}s, and a data set holds one kind.")
-        self.noun = noun
-        if noun == "text":
-            return b"", encode_text(item, origin)
-        if noun == "vector":
-            return b"", encode_vector(item, origin, self._widest // 4).tobytes()
+    def _encode(self, sample: Sample) -> tuple[str, bytes, bytes]:
+        """Return the item's noun, what orders an image at any size, and its bytes."""
+        if isinstance(sample.image, str):
+            return "text", b"", encode_text(sample.image, sample.origin)
+        if isinstance(sample.image, np.ndarray):
+            size = self._widest // 4 if self.noun == "vector" else None
+            return "vector", b"", encode_vector(sample.image, sample.origin, size).tobytes()
         image = decode(sample, self._bits)
         pixels, grey = squeeze(image, self._size).convert("RGB").tobytes(), image.convert("L")
         if sample.label:
@@ -93,7 +94,7 @@ class ItemWriter:
                 self._coloured.add(sample.label)
             (low, high), (least, most) = self._levels[image.info["deep"]], grey.getextrema()
             self._levels[image.info["deep"]] = min(low, least), max(high, most)  # type: ignore[assignment]
-        return zlib.crc32(grey.tobytes()).to_bytes(4), pixels
+        return "image", zlib.crc32(grey.tobytes()).to_bytes(4), pixels
 
     def shape(self, labels: Iterable[str]) -> list[int]:
         """Return that of one item, if these classes are kept."""

@@ -21,8 +21,8 @@ def as_item(value: Any, origin: str) -> Any:
         return value
     if hasattr(value, "detach") and value.dim() == 1:
         return value.detach().cpu().double().numpy()
-    flat = np.isscalar(value[0]) if isinstance(value, list) and value else getattr(value, "ndim", 0) == 1
-    return np.asarray(value) if flat else partial(picture, value, origin)
+    axes = np.ndim(value[:1]) if isinstance(value, list | tuple) else getattr(value, "ndim", 0)
+    return np.asarray(value) if axes == 1 else partial(picture, value, origin)
 
 
 def encode_text(text: Any, origin: str) -> bytes:

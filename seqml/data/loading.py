@@ -80,7 +80,7 @@ def from_object(name: str, obj: object, image_size: int) -> Dataset:
         raise InputError(
             f"The data set {base} is already loaded. Give its options when you load it: {name!r}."
         )
-    if obj.inputs == "images" and (size := obj.splits["train"].images.shape[1]) != image_size:
+    if obj.kind == "images" and (size := obj.splits["train"].images.shape[1]) != image_size:
         raise InputError(f"The data set {name} was loaded at {size} pixels, but image_size is {image_size}.")
     if obj.cut_from:
         return replace(obj, name=name)
@@ -123,7 +123,7 @@ def _folder(root: Root) -> Path | None:
 
 
 def _marked(dataset: Dataset, known: str | None, lake: bool = False) -> Dataset:
-    if known not in PUBLISHED:
+    if known not in PUBLISHED or dataset.kind != "images":
         return dataset
     counts = [count for split in dataset.splits.values() for count in split.counts]
     full = PUBLISHED[known]

@@ -9,13 +9,13 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeR
 
 @contextmanager
 def meter(title: str, total_bytes: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yields a function that adds to the count: of bytes if there is a total, else of images."""
+    """Yields a function that adds to the count: of bytes if there is a total, else of items."""
     console = Console(stderr=True)
     if not console.is_terminal:
         yield lambda count: None
         return
     counts = (
-        [TextColumn("{task.completed:,.0f} images")]
+        [TextColumn("{task.completed:,.0f} items")]
         if total_bytes is None
         else [DownloadColumn(), TimeRemainingColumn()]
     )

@@ -113,12 +113,12 @@ def _given(name: str, counts: Counts) -> dict[str, str]:
     for split, label in sorted(counts):
         if not split:
             raise InputError(
-                f"The data set {name} has a split for some images, and none for those of {label}."
+                f"The data set {name} has a split for some items, and none for those of {label}."
             )
         if splits.setdefault(label, split) != split:
             raise InputError(
                 f"The data set {name} has the class {label} in both {splits[label]} and {split}. "
-                f"Few-shot splits divide the classes, not the images of a class. {_undivided(name, counts)}"
+                f"Few-shot splits divide the classes, not the items of a class. {_undivided(name, counts)}"
             )
     return splits
 
@@ -128,7 +128,7 @@ def _undivided(name: str, counts: Counts) -> str:
     labels = {label for _, label in counts}
     without = {} if any(split == "val" for split, _ in counts) else {"val": False}
     kept = advice(name, labels_per_split=True, **without)
-    pooling = f"To pool its images and divide the classes: {_anew(name)}."
+    pooling = f"To pool its items and divide the classes: {_anew(name)}."
     if len(labels) < FEWEST_TO_DIVIDE:
         return f"Its {len(labels)} classes are few to divide. To test on those that are trained on: {kept}."
     if all(label.isdecimal() for label in labels):

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Literal
 
 from seqml.config.fields import NonNegative
-from seqml.deferred import torch
 from seqml.methods.base import Method, MethodOptions
 
 
 class Merge(Method):
-    """After domain t the trunk has the change tau_t = theta_t - theta_0. Training goes on from theta_t."""
+    """Training goes on from `tuned`. `merged` is the start plus the merged changes from it."""
 
     shares_beginnings = True
 
@@ -19,17 +18,16 @@ class Merge(Method):
         scale: NonNegative = 1.0
 
     def setup(self) -> None:
-        self.start, self.tuned = self.trunk.detach().clone(), self.trunk.detach().clone()
-        self.merged = torch.zeros_like(self.start)
+        self.start = self.tuned = self.merged = self.trunk.detach().clone()
 
     def begin_domain(self) -> None:
         self.trunk.detach().copy_(self.tuned)
 
     def end_domain(self) -> None:
         self.tuned = self.trunk.detach().clone()
-        change = self.tuned - self.start
         if self.options.rule == "mean":
-            self.merged = self.merged.lerp(change, 1 / (self.domain + 1))
+            self.merged = self.merged.lerp(self.tuned, 1 / (self.domain + 1))
         else:
-            self.merged = change.where(change.abs() >= self.merged.abs(), self.merged)
-        self.trunk.detach().copy_(self.start + self.options.scale * self.merged)
+            larger = (self.tuned - self.start).abs() >= (self.merged - self.start).abs()
+            self.merged = self.tuned.where(larger, self.merged)
+        self.trunk.detach().copy_(self.start.lerp(self.merged, self.options.scale))

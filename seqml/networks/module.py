@@ -1,12 +1,10 @@
 """Any `nn.Module` from images, vectors or texts to features, as a trunk."""
 
 import copy
-import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
 from typing import Any, Self, TypeGuard
 
 import torch
@@ -18,14 +16,12 @@ from torch.nn.parameter import is_lazy
 
 from seqml import global_rng
 from seqml.config.few_shot import NetworkConfig
-from seqml.corrections import revision
 from seqml.data.items import text_rows, texts
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
-from seqml.networks.backbones.building import build_module, held_layers
+from seqml.networks.backbones.building import build_module, function_of, held_layers
 from seqml.networks.backbones.checks import check_trainable, constants, staying
 from seqml.networks.backbones.trainable import choose_trainable
-from seqml.networks.contents import unregistered
 from seqml.networks.layout import Layout, aligned
 from seqml.networks.norm import Norm
 from seqml.networks.statistics import PastStatistics
@@ -43,6 +39,8 @@ class ModuleTrunk(Trunk):
 
     _batchwise: bool
     """Whether even in evaluation an image's features depend on its batch, or on chance."""
+    probe: Tensor
+    """Two made-up inputs."""
     _checked_constants: set[str]
     """The tensors that the first training pass must leave as they are."""
 
@@ -50,7 +48,7 @@ class ModuleTrunk(Trunk):
         """With `running`, scoring reads running statistics, which it keeps for so many `domains`."""
         self._name, self._half = config.backbone, config.precision == "bf16"
         self._users = "backbone" in config.plugins.sources
-        self._definition = _definition(config)
+        self.definition = function_of(config)
         self._build(config, streams)
         module = self._module
         trained = {name: weights for name, weights in module.named_parameters() if weights.requires_grad}
@@ -93,16 +91,16 @@ class ModuleTrunk(Trunk):
                 module = self._module = build_module(config)
             if any(map(is_lazy, [*module.parameters(), *module.buffers()])):
                 with modes_kept(module):  # Any other first pass is on the device, since it may cache tensors.
-                    module.to("cpu", torch.float32).eval()(as_argument(two_inputs(config, torch.empty(0))))
+                    module.to("cpu", torch.float32).eval()
+                    module(as_argument(two_inputs(config, torch.empty(0))))
             choose_trainable(module, config)
             # What a pass adds to the attributes later is a cache, and may change.
             self._checked_constants = set(constants(module)) if self._users else set()
             held = held_layers(module)
-            move(module.eval(), like)
-            items = self._probe = two_inputs(config, like)
-            output = self._checked(
-                module(as_argument(items.clone())), items
-            )  # A module may change its input.
+            module.eval()
+            move(module, like)
+            items = self.probe = two_inputs(config, like)
+            output = self._checked(module(as_argument(items.clone())), items)  # It may change its input.
             beside_another = module(as_argument(items[[0, 0]]))
         self.shape = (output.shape[1],)
         self._batchwise = _first_differs(output, beside_another)
@@ -110,22 +108,8 @@ class ModuleTrunk(Trunk):
 
     @torch.no_grad()
     def _is_random(self) -> bool:
-        with global_rng.kept(self._probe.device):
-            return _first_differs(*(self._module(as_argument(self._probe.clone())) for _ in range(2)))
-
-    @cached_property
-    @torch.no_grad()
-    def identity(self) -> str:
-        """A hash of its code and its tensors, and of a pass, which shows this machine's rounding."""
-        digest = hashlib.sha256(self._definition.encode())
-        for x in (
-            *self._others().values(),
-            *dict(unregistered(self._module)).values(),
-            self.features(self._probe, Norm.RUNNING),
-        ):
-            if isinstance(x, Tensor) and x.layout == torch.strided and not x.is_quantized:
-                digest.update(x.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        with global_rng.kept(self.probe.device):
+            return _first_differs(*(self._module(as_argument(self.probe.clone())) for _ in range(2)))
 
     @property
     def module(self) -> nn.Module:
@@ -300,17 +284,6 @@ def two_inputs(config: NetworkConfig, like: Tensor) -> Tensor:
 def as_argument(items: Tensor) -> Any:
     """Return what a module is called with: a tensor, or the strings of texts."""
     return items if items.is_floating_point() else texts(items)
-
-
-def _definition(config: NetworkConfig) -> str:
-    """Return what decides a frozen module's function, beside its tensors."""
-    settings = config.flat() | config.plugins.files("digest")
-    options = {key: value for key, value in settings.items() if key.partition(".")[0] == "backbone"}
-    for idle in ("frozen", "lora", "train") if "backbone" not in config.plugins.sources else ("frozen",):
-        options.pop(f"backbone.{idle}", None)
-    program = config.plugins.programs.get("backbone")
-    versions = torch.__version__, revision(f"backbone {config.backbone}"), config.precision
-    return json.dumps([options, program and program.text, versions], sort_keys=True)
 
 
 def _first_differs(features: Tensor, others: Tensor) -> bool:

@@ -63,17 +63,14 @@ class EpisodicConfig(NetworkConfig, ProtocolConfig):
     def with_inputs(self, datasets: Datasets) -> Self:
         """Return the settings with what the data holds, or refuse what does not suit that."""
         first, *others = (datasets[name] for name in self.datasets)
-        inputs, kind = first.inputs, first.splits["test"].kind
+        inputs, kind = first.inputs, first.kind
         for other in others:
             if other.inputs != inputs:
                 raise InputError(f"{_holding(first)}, and {_holding(other)}. One network cannot take both.")
         if kind not in self._kinds_taken():
-            advice = {"texts": "a pretrained text encoder", "vectors": "identity or mlp"}.get(
-                kind, "one for images"
-            )
-            raise InputError(
-                f"backbone: {_holding(first)}, which this {self.backbone} cannot take. Give {advice}."
-            )
+            fitting = {"texts": "a pretrained text encoder", "vectors": "identity or mlp"}
+            advice = fitting.get(kind, "one for images")
+            raise InputError(f"backbone: {_holding(first)}, which this one cannot take. Give {advice}.")
         of_images = {key: getattr(self, key) for key in IMAGE_KEYS & self.model_fields_set}
         options = dict(self.part_options["backbone"]) if self.backbone == "pretrained" else {}
         of_images |= {f"backbone.{key}": options.get(key) for key in ("resolution", "train_statistics")}
@@ -148,8 +145,7 @@ def check_size(what: str, size: int, source: str, limit: int = MOST_VALUES) -> N
 
 
 def _holding(dataset: Dataset) -> str:
-    inputs = dataset.inputs
-    return f"{dataset.name} holds {inputs if isinstance(inputs, str) else f'vectors of size {inputs}'}"
+    return f"{dataset.name} holds {dataset.describe_inputs()}"
 
 
 def _noise(dataset: Dataset) -> Dataset:
@@ -159,9 +155,6 @@ def _noise(dataset: Dataset) -> Dataset:
     items = dataset.splits["test"].images
     shape = classes * images, *items.shape[1:]
     noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    split = Split(
-        noise if dataset.inputs == "images" else np.resize(items[: shape[0]], shape),
-        (images,) * classes,
-        tuple(map(str, range(classes))),
-    )
+    items = noise if dataset.kind == "images" else np.resize(items[: shape[0]], shape)
+    split = Split(items, (images,) * classes, tuple(map(str, range(classes))))
     return replace(dataset, splits=dict.fromkeys(dataset.splits, split))

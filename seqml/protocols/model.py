@@ -4,7 +4,7 @@ import json
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import compress
 from pathlib import Path
@@ -130,7 +130,8 @@ class Model(nn.Module, ABC):
             labels = np.arange(len(index))
             yield support, labels.repeat(sampler.shots), query, labels.repeat(sampler.queries)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Images) -> Tensor:
+        images = images if isinstance(images, Tensor) else self._images(images)
         if self._transductive and len(images) < self.config.ways:
             raise InputError(
                 "images: as in its trial, this model's batch norm takes the statistics of the images that "
@@ -198,15 +199,13 @@ class Model(nn.Module, ABC):
         return x.to(self.head).div_(255).movedim(-1, 1)
 
     def _rows(self, items: Any) -> Tensor:
-        size = self.config.inputs
-        if isinstance(items, str) or not isinstance(items, Sized) or not len(items):
+        size, items = self.config.inputs, np.asarray(items) if hasattr(items, "columns") else items
+        if isinstance(items, str) or not isinstance(items, Collection) or not len(items):
             raise InputError("Give a list or an array of one input or more, as in [text] or [vector]")
         if isinstance(size, str):
-            return torch.from_numpy(text_rows(items)).to(self.head.device)  # type: ignore[arg-type]
-        rows = np.asarray(items) if hasattr(items, "columns") else items
-        return torch.from_numpy(
-            np.stack([encode_vector(x, f"number {n}", size) for n, x in enumerate(rows)])
-        ).to(self.head)
+            return torch.from_numpy(text_rows(items)).to(self.head.device)
+        vectors = [encode_vector(x, f"number {n}", size) for n, x in enumerate(items)]
+        return torch.from_numpy(np.stack(vectors)).to(self.head)
 
 
 def under(prefix: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """How the built-in protocols draw episodes, and count the right answers."""
 
+import os
 from collections.abc import Callable, Iterable
 
 import torch
@@ -27,13 +28,13 @@ def make_sampler(
 ) -> Sampler:
     """A backbone's features are kept if it is frozen, or `fixed` by the time that they are read.
 
-    Those of augmented images are not, since they never repeat.
+    Those of augmented images are not, since they never repeat. A rehearsal reads too few to embed them all.
     """
     ways, shots, queries = config.shape(part).values()
     split, rotates = dataset.splits[part], config.rotates(dataset, part)
     arguments = split, ways, shots, queries, rotates, channels, streams.device, streams.dtype
     augmented = part == "train" and config.flat().get("augment")
-    if backbone and (backbone.frozen or fixed) and not augmented:
+    if backbone and (backbone.frozen or fixed) and not augmented and "SEQML_REHEARSAL" not in os.environ:
         return FrozenSampler(*arguments, backbone, alive, device_cache=device_cache)
     return Sampler(*arguments, device_cache=device_cache)
 

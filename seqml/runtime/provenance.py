@@ -30,6 +30,7 @@ def provenance(
     code, plugins = config.code, config.plugins
     imported = installed_versions(name for name, _ in code.libraries) if code else {}
     libraries = [*LIBRARIES, "transformers"] if config.flat().get("backbone") == "pretrained" else LIBRARIES
+    libraries = [*libraries, "peft"] if config.flat().get("backbone.lora") else libraries
     return {
         "code": code_hash(),
         "revisions": revisions(config),

@@ -48,11 +48,10 @@ def fetch(
             typer.echo(f"{name}: terms of use: {PUBLISHED[known].terms}")
         typer.echo(f"{name}: {loading.fetch(name, data)}")
         if image_size:
-            images = sum(len(split.images) for split in loading.load(name, image_size, data).splits.values())
-            typer.echo(f"{name}: {images:,} images decoded at {image_size} pixels")
-
-
-SAMPLE_TEXTS = 3
+            dataset = loading.load(name, image_size, data)
+            count = sum(len(split.images) for split in dataset.splits.values())
+            size = f" at {image_size} pixels" if dataset.kind == "images" else ""
+            typer.echo(f"{name}: {count:,} {dataset.kind} decoded{size}")
 
 
 @app.command()
@@ -69,15 +68,12 @@ def show(
 
     name = _format_name(name)
     dataset = load(name, image_size, data)
-    kind, width = dataset.splits["test"].kind, dataset.splits["test"].images.shape[-1]
-    images = f"{image_size} x {image_size}, {'grey' if width == 1 else 'colour'}"
-    holds = {
-        "images": images,
-        "vectors": f"vectors of size {width}",
-        "texts": f"texts of up to {width} bytes",
-    }
+    kind, holds = dataset.kind, dataset.describe_inputs()
+    if kind == "images":
+        colour = "grey" if dataset.splits["train"].images.shape[3] == 1 else "colour"
+        holds = f"{image_size} x {image_size}, {colour}"
     subset = ", a subset of the published set" if dataset.subset else ""
-    typer.echo(f"{name}: {holds[kind]}{subset}")
+    typer.echo(f"{name}: {holds}{subset}")
     rows = []
     for split_name, split in dataset.splits.items():
         if not split.classes:
@@ -91,8 +87,9 @@ def show(
         typer.echo(printable(line))
     typer.echo(f"Fingerprint: {dataset.fingerprint}")
     for split_name, split in dataset.splits.items():
-        for text in texts(split.images[:SAMPLE_TEXTS][: sum(split.counts[:1])]) if kind == "texts" else ():
-            typer.echo(printable(f"{split_name}, {split.classes[0]}: {text:.200}"))
+        if kind == "texts" and split.classes:
+            for text in texts(split.images[: min(3, split.counts[0])]):
+                typer.echo(printable(f"{split_name}, {split.classes[0]}: {text:.200}"))
     if kind != "images":
         return
     path = out.expanduser() / "data" / f"{Path(parse(name)[0]).resolve().name}.png"

@@ -163,10 +163,11 @@ class Pending:
             if pinned and not before.keys() >= {*keys}:
                 origin = self._store.trial(pinned).reported(self._pins[pinned]).origin
                 before |= zip(keys, origin.fingerprints, strict=False)
-        for key, dataset in self.plan.make_jobs.loaded.items():
+        for (name, size), dataset in self.plan.make_jobs.loaded.items():
+            key = name, size if dataset.inputs == "images" else None
             if before.get(key, dataset.fingerprint) != dataset.fingerprint:
                 yield (
-                    f"{key[0]}: its images or its split are not those that this sweep last ran on. "
+                    f"{name}: its {dataset.kind} or its split are not those that this sweep last ran on. "
                     f"It now has {dataset.describe_split()}. "
                     "Its trials run anew, and its tables move to history/"
                 )

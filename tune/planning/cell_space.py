@@ -62,6 +62,8 @@ def _check_halving(halving: Halving, space: Space, probes: list[ProtocolConfig],
         why = "this protocol has no whole-number option of that name"
         if lacking[0].get("init") == "random":
             why = "`init: random` takes none"
+        if lacking[0].get("method") == "untrained":
+            why = "`method: untrained` takes none"
         raise InputError(
             f"search.halving needs steps, and {why}. "
             "Give it a variant of its own, with `search: {halving: none}`."

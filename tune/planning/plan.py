@@ -116,7 +116,7 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
                 if cell.search:
                     _check_validation(config, datasets, cell.search.maximize)
                 jobs = make_jobs(config, () if cell.search else cell.seeds)
-                check_parts(config, datasets)
+                check_parts(cell.probes[number], datasets)
                 if cell.search and not cell.search.maximize:
                     raise InputError(f"search.maximize: name the objective, as val_METRIC. {UNREHEARSED}")
             except InputError as error:

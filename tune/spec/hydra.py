@@ -11,7 +11,7 @@ from seqml.errors import InputError
 from tune.spec.yaml_text import parse
 
 MAX_RANGE = 100_000
-LISTS = ("domains", "unseen", "augment", "backbone.widths")
+LISTS = ("domains", "unseen", "augment", "backbone.widths", "backbone.train")
 """One value of these settings is a list."""
 
 _NUMBER = r"\s*(-?(?:\d{1,15}\.?\d{0,20}|\.\d{1,20})(?:[eE][-+]?\d{1,2})?)\s*"

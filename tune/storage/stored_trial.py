@@ -98,6 +98,8 @@ def load_model(
     settings = {
         key: value for key, value in flat.items() if key.partition(".")[0] not in ("method", "augment")
     }
+    if flat.get("method") == "untrained":  # It decides how the backbone is built.
+        settings["method"] = "untrained"
     for kind in stored.provenance["sources"].keys() & {"protocol", "backbone", "learner", "inner"}:
         _check_source(store, stored, kind, method_folder)
     config = stored_config(store, stored, method_folder, settings)

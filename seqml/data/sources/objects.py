@@ -36,7 +36,7 @@ def class_datasets(name: str, source: object) -> dict[str, Any]:
         if not _by_class(value) and (isinstance(value, str | bytes) or not _is_map_style(value)):
             raise InputError(
                 f"The data set {name} is given as a {type(value).__name__}. Give a path, a map-style "
-                "dataset of (image, label), a torchmeta ClassDataset or CombinationMetaDataset, or a mapping "
+                "dataset of (input, label), a torchmeta ClassDataset or CombinationMetaDataset, or a mapping "
                 "of train, val and test to those."
             )
     return found
@@ -82,7 +82,7 @@ def _items(name: str, dataset: Any, split: str, label: str | None) -> Iterator[t
         except Exception as error:  # The user's code, which may raise anything.
             yield (
                 "",
-                partial(_fail, f"Cannot read the image {origin}: {type(error).__name__}: {error}"),
+                partial(_fail, f"Cannot read the item {origin}: {type(error).__name__}: {error}"),
                 origin,
             )
             continue

@@ -19,16 +19,19 @@ Line = tuple[int, list[Any]]
 """A line's number and its cells."""
 
 
-def read_lines(entry: Entry) -> Iterator[Line]:
-    """Yield the lines of a CSV, JSON Lines or Parquet file. Those of records begin with their keys."""
+def read_lines(entry: Entry, prose: bool = False) -> Iterator[Line]:
+    """Yield the lines of a CSV, JSON Lines or Parquet file. Those of records begin with their keys.
+
+    Cells of `prose` hold any mark, so the headings alone show the separator, and a stray quote is refused.
+    """
     if ending(entry) == ".parquet":
         return _parquet(entry)
     text = read_text(entry)
     if ending(entry) in RECORDS:
         numbered = enumerate(text.split("\n"), 1)
         return of_records({number: _record(number, line) for number, line in numbered if line.strip()})
-    separator = max(",;\t", key=lambda mark: sum(mark in line for line in text.splitlines()[:20]))
-    return _delimited(text, separator)
+    first = text.lstrip().splitlines()[: 1 if prose else 20]
+    return _delimited(text, max(",;\t", key=lambda mark: sum(mark in line for line in first)), prose)
 
 
 def read_text(entry: Entry) -> str:
@@ -78,11 +81,8 @@ def _record(number: int, line: str) -> Any:
         raise ValueError(f"line {number} is not JSON: {error.msg}") from None
 
 
-def _delimited(text: str, separator: str) -> Iterator[Line]:
-    """It is strict, since a quote that is never closed would swallow the lines after it."""
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
+def _delimited(text: str, mark: str, strict: bool) -> Iterator[Line]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True, strict=strict)
     number = 1
     try:
         for cells in reader:

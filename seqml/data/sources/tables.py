@@ -17,8 +17,8 @@ from numpy.lib import format as npy
 from seqml.config.data_options import advice, parse
 from seqml.data.items import as_item
 from seqml.data.source import Sample
-from seqml.data.sources.files import MAX_FILE_BYTES, Entry
-from seqml.data.sources.lists import LABELS, MISSING, SPLIT_COLUMNS, heading
+from seqml.data.sources.files import MAX_FILE_BYTES, TEXT_ENDINGS, Entry
+from seqml.data.sources.lists import LABELS, MISSING, SPLIT_COLUMNS, heading, part_of
 from seqml.data.sources.table_lines import class_names, ending, parsing, read_lines
 from seqml.data.splitting import split_named
 from seqml.errors import InputError
@@ -152,7 +152,7 @@ def _rows(stream: IO[bytes]) -> tuple[int, Iterator[Any]]:
 
 
 def _table(name: str, entry: Entry) -> Iterator[Sample]:
-    lines, label = read_lines(entry), parse(name)[1].label
+    lines, label = read_lines(entry, prose=True), parse(name)[1].label
     if len(head := list(islice(lines, 2))) < 2:
         raise ValueError("it has no rows below its headings")
     headings = [str(cell).strip() for cell in head[0][1]]
@@ -166,15 +166,15 @@ def _table(name: str, entry: Entry) -> Iterator[Sample]:
     if twice := [key for key in (inputs, classes) if headings.count(key) > 1]:
         raise ValueError(f"it has two columns {twice[0]}")
     names, split = class_names(entry, classes), _split_in(*entry.parts[::-1])
+    if ending(entry) in TEXT_ENDINGS:
+        split = split or part_of(entry) or ""  # as in dev.tsv
     by = f"its column `{column}`" if column else "its files' names"
+    unit = "row" if ending(entry) == ".parquet" else "line"
     for number, cells in chain(head[1:], lines):
         if any(cells[len(headings) :]):
             raise ValueError(f"line {number} has more cells than headings. Put a text with commas in quotes")
         row = dict(zip_longest(headings, cells))
-        value, origin = (
-            row[inputs],
-            f"in {'row' if ending(entry) == '.parquet' else 'line'} {number} of {entry}",
-        )
+        value, origin = row[inputs], f"in {unit} {number} of {entry}"
         content = value.get("bytes") if isinstance(value, dict) else value
         if not isinstance(content, bytes | str | list):
             raise ValueError(f"`{inputs}` holds no encoded image, text or vector {origin}")
@@ -187,9 +187,8 @@ def _input_column(name: str, entry: Entry, row: dict[str, Any]) -> str:
     """Choose by the first row. Encoded images come before their captions."""
     if given := parse(name)[1].input:
         return _choose(name, entry, [*row], [given], "input")
-    if encoded := [
-        key for key, x in row.items() if isinstance(x, bytes) or (isinstance(x, dict) and "bytes" in x)
-    ]:
+    encoded = [key for key, x in row.items() if isinstance(x, bytes) or (type(x) is dict and "bytes" in x)]
+    if encoded:
         return encoded[0] if len(encoded) == 1 else _choose(name, entry, encoded, IMAGES, "input")
     usual = [key for key in row if heading(key) in (*TEXTS, *VECTORS)]
     return _choose(name, entry, [*row], usual if len(usual) == 1 else (), "input")

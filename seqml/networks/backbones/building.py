@@ -1,11 +1,13 @@
 """Calls a backbone's function, and says which of its layers stay in evaluation mode."""
 
 import inspect
+import json
 
 import torch
 from torch import nn
 
 from seqml.config.few_shot import NetworkConfig
+from seqml.corrections import revision
 from seqml.errors import InputError
 
 
@@ -25,6 +27,16 @@ def build_module(config: NetworkConfig) -> nn.Module:
             "as methods need. Return the plain module."
         )
     return module
+
+
+def function_of(config: NetworkConfig) -> str:
+    """Describe what the backbone computes from its tensors: its code, arguments, files and precision."""
+    settings = config.flat() | config.plugins.files("digest")
+    taken = inspect.signature(config.definition("backbone")).parameters
+    arguments = {name: settings.get(f"backbone.{name}") for name in taken}
+    program = config.plugins.programs.get("backbone")
+    code = program.text if program else revision(f"backbone {config.backbone}")
+    return json.dumps([config.backbone, code, arguments, config.precision], sort_keys=True)
 
 
 def held_layers(module: nn.Module) -> set[nn.Module]:

@@ -18,7 +18,8 @@ def choose_trainable(module: nn.Module, config: NetworkConfig) -> None:
     if options.get("frozen") and (rank or patterns):
         raise InputError("backbone.frozen: leaves nothing to train. Leave it out beside `lora` or `train`")
     if config.freezes:
-        module.eval().requires_grad_(False)
+        module.eval()
+        module.requires_grad_(False)
     elif rank or patterns:
         chosen = [parameter for pattern in patterns for parameter in _matching(module, pattern)]
         module.requires_grad_(False)

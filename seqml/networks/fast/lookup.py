@@ -29,7 +29,7 @@ class FrozenSampler(Sampler):
 
     backbone: Trunk
     alive: Callable[[], None]
-    _table: list[Tensor] = field(default_factory=list, init=False)
+    _table: list[Tensor] = field(default_factory=list, init=False, compare=False)
     """It holds the features, once there are any."""
 
     def needs(self) -> list[Tensor]:
@@ -38,15 +38,14 @@ class FrozenSampler(Sampler):
     def features(self, index: Tensor) -> Tensor:
         if not self._table:
             path = self._path()
-            self._table.append(
-                stored_features(path, self._embed_all, self.alive) if path else self._embed_all()
-            )
+            table = stored_features(path, self._embed_all, self.alive) if path else self._embed_all()
+            self._table.append(table)
         return self._device_cache.get(self._table[0])[index]
 
     def fake_features(self) -> float:
         """Fill the table with copies of one batch, and return the seconds that all batches would take."""
         table, path = self._blank(), self._path()
-        if path and path.exists():
+        if not len(table) or (path and path.exists()):
             return 0.0
         for _ in range(2):  # The first is the warm-up.
             began = time.perf_counter()
@@ -59,11 +58,14 @@ class FrozenSampler(Sampler):
     def _path(self) -> Path | None:
         if not (isinstance(self.backbone, ModuleTrunk) and self.backbone.frozen):
             return None
-        return features_path(self.backbone.identity, self.split.images, self.rotate)
+        return features_path(self.backbone, self.split.images, self.rotate)
 
     def _embed_all(self) -> Tensor:
         table = self._blank()
-        for rows in torch.arange(len(table)).split(FROZEN_AT_ONCE):
+        order = torch.arange(len(table))
+        if self.split.kind == "texts":  # Those of like length need little padding.
+            order = torch.from_numpy(np.count_nonzero(self.split.images, 1).argsort(kind="stable"))
+        for rows in order.split(FROZEN_AT_ONCE):
             table[rows] = self._embed(rows).to(table)
             self.alive()
         return table

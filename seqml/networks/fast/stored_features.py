@@ -9,12 +9,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqml import torch_flags
 from seqml.cache_folder import cache_folder, replacing
+from seqml.networks.contents import unregistered
+from seqml.networks.module import ModuleTrunk
+from seqml.networks.norm import Norm
+from seqml.plugins.libraries import installed_versions
 
 
-def features_path(identity: str, items: np.ndarray, rotate: bool) -> Path:
-    digest = hashlib.sha256(f"{identity} {items.shape} {items.dtype} {rotate}".encode())
+@torch.no_grad()
+def features_path(backbone: ModuleTrunk, items: np.ndarray, rotate: bool) -> Path:
+    """Hash all that decides them, as it is now. One small pass shows hooks, and this machine's rounding."""
+    output = backbone.features(backbone.probe.clone(), Norm.RUNNING)
+    setup = output.device.type, installed_versions(["torch", "transformers"]), torch_flags.positions()
+    digest = hashlib.sha256(f"{backbone.definition} {setup} {items.shape} {items.dtype} {rotate}".encode())
     digest.update(np.ascontiguousarray(items).data)
+    for x in (output, *backbone.frozen_weights().values(), *dict(unregistered(backbone.module)).values()):
+        if isinstance(x, Tensor) and x.layout == torch.strided and not x.is_quantized:
+            digest.update(x.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+        elif isinstance(x, np.ndarray):
+            digest.update(x.tobytes())
     return cache_folder() / "features" / f"{digest.hexdigest()[:32]}.npy"
 
 

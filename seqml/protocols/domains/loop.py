@@ -78,7 +78,8 @@ class Domains(StagedProtocol):
         }
         self._scored = scored(datasets[name] for name in config.domains)
         training = self.samplers["train"][: len(config.domains)]
-        self._used = training + [sampler for part in self._scored for sampler in self.samplers[part]]
+        self._used = [sampler for part in self._scored for sampler in self.samplers[part]]
+        self._used += training if config.trains else []
         together = [[sampler] for sampler in self._used]
         if not config.ordered:
             together.append(training)

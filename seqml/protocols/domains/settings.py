@@ -85,11 +85,7 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
         """Whether the first domain's steps and curves are the same however many steps follow them."""
         own_code = self.plugins.sources.keys() & {"method", "learner"}
         reports = self.definition("method").report is not Method.report
-        return (
-            self.schedule == "constant"
-            and self.ordered
-            and not (own_code or reports or self.method == "untrained")
-        )
+        return self.trains and self.schedule == "constant" and self.ordered and not own_code and not reports
 
     def rows(self, stage: Stage, datasets: Datasets) -> Iterator[Row]:
         """Yield what is scored after a stage. BWT and FWT need the domain's own score and the next one's."""
@@ -165,7 +161,7 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
         return self if self.ordered else self._sorted(_by_name)
 
     def fitted(self, datasets: Datasets) -> Self:
-        fitted, trained = self.with_inputs(datasets), [] if self.method == "untrained" else ["train"]
+        fitted, trained = self.with_inputs(datasets), ["train"] if self.trains else []
         for name in self.domains:
             check_episodes(self, datasets[name], [*trained, *scored([datasets[name]])])
         for name in self.unseen:
@@ -186,7 +182,7 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
             if seen := seen_in(datasets[name], part, [datasets[domain] for domain in self.domains]):
                 raise InputError(
                     f"unseen: {name} is trained on, as the domain {seen[0].name}: the domains have "
-                    f"{seen[1]:.1%} of its {part} {datasets[name].splits[part].kind}. Give some that no "
+                    f"{seen[1]:.1%} of its {part} {datasets[name].kind}. Give some that no "
                     "domain has in any split, such as another slice of that data set with the same options."
                 )
 

@@ -133,7 +133,7 @@ class TasksConfig(EpisodicConfig):
             length, ways, classes = getattr(self, key), self.shape(part)["ways"], self.classes(dataset, part)
             if classes < length * ways and not (self.growing and part == "val"):
                 cause = "`labels: growing`" if self.growing else "disjoint_classes"
-                may_turn = dataset.inputs == "images" and not self.rotates(dataset, part)
+                may_turn = dataset.kind == "images" and not self.rotates(dataset, part)
                 turns = " `rotations: true` gives four times as many." if may_turn else ""
                 raise InputError(
                     f"{cause} needs {length * ways} classes for {key} {length} at {ways} "

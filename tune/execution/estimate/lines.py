@@ -77,7 +77,7 @@ def _totals(forecast: Forecast, timings: list[Timing], places: int, start_up: fl
     saved = f", after {_time(forecast.saved)} that is stored or shared" if forecast.saved >= 0.05 else ""
     yield f"Work:    {_time(forecast.work)} in all trials together{saved}"
     largest = max(timings, key=lambda timing: timing.memory)
-    images = f", with {decimal(largest.data_bytes)} of images that a node's trials share"
+    images = f", with {decimal(largest.data_bytes)} of data that a node's trials share"
     yield f"Memory:  {decimal(largest.memory)} for the largest trial{images if largest.data_bytes else ''}"
     if card := max(timing.card_memory for timing in timings):
         yield f"GPU:     {decimal(card)} for the largest trial, beside what CUDA itself takes in each process"

@@ -16,9 +16,8 @@ def added_keys(settings: Mapping[str, Any], searched: Collection[str] = ()) -> d
         return {}
     added: dict[str, Any] = {"backbone": "conv"}
     if (protocol == "domains" and settings.get("method") != "untrained") or settings.get("init") == "meta":
-        added |= {"schedule": "constant", "weight_decay": 0.0} | (
-            {} if "inputs" in settings else {"augment": []}
-        )
+        added |= {} if "inputs" in settings else {"augment": []}
+        added |= {"schedule": "constant", "weight_decay": 0.0}
     if settings.get("backbone", "conv") != "conv":
         added |= {"backbone.lora": None, "backbone.train": []}
     if protocol == "tasks":

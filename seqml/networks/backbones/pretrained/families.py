@@ -73,15 +73,8 @@ FAMILIES = {
 }
 """By `model_type`."""
 TEXT_FAMILIES = (
-    "albert",
-    "bert",
-    "camembert",
-    "deberta-v2",
-    "distilbert",
-    "electra",
-    "mpnet",
-    "roberta",
-    "xlm-roberta",
+    *("albert", "bert", "camembert", "deberta-v2", "distilbert"),
+    *("electra", "mpnet", "roberta", "xlm-roberta"),
 )
 OWN_FUNCTION = "write a function that returns it, and name that as the backbone"
 

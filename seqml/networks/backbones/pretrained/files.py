@@ -41,7 +41,7 @@ def find_model(spelling: str, lookup: Lookup) -> Asset:
 
 
 def reads_text(folder: Path) -> bool:
-    return read_json(folder / CONFIG).get("model_type") in TEXT_FAMILIES
+    return (folder / CONFIG).is_file() and read_json(folder / CONFIG).get("model_type") in TEXT_FAMILIES
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -99,19 +99,21 @@ def _lacking(folder: Path) -> str | None:
 def _fetch(spelling: str) -> Path:
     """A copy in the hub's cache is used as it is, so that a model's update cannot change a trial's id."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
 
     if not (parts := re.fullmatch(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@([\w.-]+))?", spelling)):
         raise InputError(f"there is no folder {spelling!r:.200}")
-    wanted: dict[str, Any] = {
-        "repo_id": parts[1],
-        "revision": parts[2],
-        "allow_patterns": [*IMAGE_FILES, *TEXT_FILES],
-    }
+    wanted: dict[str, Any] = {"repo_id": parts[1], "revision": parts[2], "allow_patterns": list(IMAGE_FILES)}
+    folder = None
     with suppress(OSError):
-        if not _lacking(folder := Path(snapshot_download(**wanted, local_files_only=True))):
-            return folder
+        folder = Path(snapshot_download(**wanted, local_files_only=True))
     try:
-        return Path(snapshot_download(**wanted))
+        if not folder or _lacking(folder):
+            folder = Path(snapshot_download(**wanted))
+        if reads_text(folder):  # Another library may have left out the files that say how it pools.
+            with disable_progress_bars():
+                snapshot_download(repo_id=parts[1], revision=folder.name, allow_patterns=list(TEXT_FILES))
+        return folder
     except Exception as error:  # The hub's client raises its own errors, and those of its HTTP library.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(

@@ -1,6 +1,7 @@
 """A text encoder, with its own tokenizer and pooling."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,6 @@ POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "max": lambda tokens, mask: tokens.masked_fill(mask == 0, -torch.inf).amax(1),
 }
 """From tokens (texts, length, size), and a mask (texts, length, 1), to features."""
-_FLAGS = {
-    "pooling_mode_mean_tokens": "mean",
-    "pooling_mode_cls_token": "cls",
-    "pooling_mode_max_tokens": "max",
-}
 
 
 class TextEncoder(nn.Module):
@@ -37,6 +33,7 @@ class TextEncoder(nn.Module):
         self.tokenizer: Any = AutoTokenizer.from_pretrained(
             folder, config=self.model.config, trust_remote_code=False, local_files_only=True
         )
+        self.tokenizer.padding_side = "right"
         self.pooling, self.unit_length = _pooling(folder)
         settings = read_json(folder / SENTENCES) if (folder / SENTENCES).exists() else {}
         self.lower_case = bool(settings.get("do_lower_case"))
@@ -47,18 +44,10 @@ class TextEncoder(nn.Module):
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         texts = [text.lower() if self.lower_case else text for text in texts]
-        tokens = self.tokenizer(
-            texts,
-            padding=True,
-            padding_side="right",
-            truncation=True,
-            max_length=self.longest,
-            return_tensors="pt",
-        ).to(self.model.device)
-        ids, mask = tokens["input_ids"], tokens["attention_mask"]
-        features = POOLINGS[self.pooling](
-            self.model(ids, attention_mask=mask).last_hidden_state, mask[..., None]
-        )
+        tokens = self.tokenizer(texts, padding=True, truncation=True, max_length=self.longest)
+        ids, mask = torch.tensor([tokens["input_ids"], tokens["attention_mask"]], device=self.model.device)
+        output = self.model(ids, attention_mask=mask).last_hidden_state
+        features = POOLINGS[self.pooling](output, mask[..., None])
         return nn.functional.normalize(features) if self.unit_length else features
 
 
@@ -68,8 +57,8 @@ def _pooling(folder: Path) -> tuple[str, bool]:
         return "mean", False
     layers = [layer["type"].rpartition(".")[2] for layer in json.loads((folder / MODULES).read_bytes())]
     settings = read_json(folder / POOLING) if (folder / POOLING).exists() else {}
-    flagged = [_FLAGS.get(key, key) for key, on in settings.items() if key.startswith("pooling_mode_") and on]
-    mode = str(settings.get("pooling_mode", " and ".join(flagged)))
+    flags = [key for key, on in settings.items() if key.startswith("pooling_mode_") and on]
+    mode = str(settings.get("pooling_mode", re.sub("pooling_mode_|_tokens?", "", " and ".join(flags))))
     if mode not in POOLINGS or not {*layers} <= {"Transformer", "Pooling", "Normalize"}:
         raise InputError(
             f"backbone.model: seqml cannot match its layers, {', '.join(layers):.200}, with the pooling "
