@@ -109,6 +109,15 @@ def pretrained(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    """The folder of a tiny text encoder."""
+    from tests import tiny
+
+    tiny.save_text_model(folder := tmp_path_factory.mktemp("text_model"))
+    return folder
+
+
 @pytest.fixture
 def examples(monkeypatch):
     """The files of examples/ can be named."""

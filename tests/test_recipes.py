@@ -13,10 +13,13 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import torch
 
 import tune
 from seqml.runtime.pilot import run_pilot
+from tests import tiny
 from tests.test_tutorial import BLOCK, make_images
 from tests.tune.sweeps import run_here
 from tune.cli import main
@@ -103,8 +106,10 @@ def test_recipe(title, study, tmp_path, monkeypatch, request):
     section = RECIPES[title]
     monkeypatch.chdir(shutil.copytree(study, tmp_path / "study"))
     make_images(section)
-    if "name: pretrained" in section:
-        model = request.getfixturevalue("pretrained")
+    if has_text := "intents.csv" in section:
+        pd.DataFrame(tiny.sentences(classes=5, count=10), columns=["text", "label"]).to_csv("intents.csv")
+    if "name: pretrained" in section or has_text:
+        model = request.getfixturevalue("text_model" if has_text else "pretrained")
         monkeypatch.setattr("huggingface_hub.snapshot_download", lambda **_: model)
     reader = Reader(monkeypatch)
     reader.follow(section)
@@ -130,7 +135,7 @@ def summary(name):
 
 @checks("Get an untrained baseline")
 def _(reader):
-    trials = tune.load("untrained").trials.query("method == 'untrained:Untrained'")
+    trials = tune.load("untrained").trials.query("method == 'untrained'")
     assert len(trials) == 3 and trials["acc"].notna().all()
     assert (trials[["bwt", "cost.compute"]] == 0).all(axis=None)
 
@@ -201,6 +206,15 @@ def _(reader):
     frozen, tuned = (tune.load_model(trial_id).backbone.parameters() for trial_id in (frozen, tuned))
     change = max((a - b).abs().max() for a, b in zip(frozen, tuned, strict=True))
     assert 0 < change < 1e-4
+
+
+@checks("Classify sentences")
+def _(reader):
+    model, table = reader.variables["model"], reader.variables["table"]
+    features, names = model.embed(table.text), table.label[::10].to_numpy()
+    nearest = torch.cdist(features, features.view(5, 10, -1).mean(1)).argmin(1)
+    assert list(model.predict(table.text)) == list(names[nearest])
+    assert reader.outputs[0].strip("[']\n") in names
 
 
 @checks("Write my own method, and see what a batch holds")

@@ -3,6 +3,7 @@
 import textwrap
 from dataclasses import replace
 from functools import cache
+from string import ascii_lowercase
 from unittest.mock import patch
 
 import numpy as np
@@ -13,8 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks import plain
-from seqml.config.few_shot import CONV_KEYS
-from seqml.config.keys import INNER_LOOP
+from seqml.config.few_shot import CONV_KEYS, TRAINING_KEYS
+from seqml.config.keys import INNER_LOOP, flatten
 from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.data.episodes import Episodes
@@ -56,6 +57,12 @@ def on(backbone, settings):
     return {key: value for key, value in settings.items() if conv or key not in CONV_KEYS} | {
         "backbone": backbone
     }
+
+
+def applying(settings):
+    """The same trial, without the keys of training if its method is `untrained`."""
+    idle = TRAINING_KEYS if flatten(settings).get("method") == "untrained" else ()
+    return {key: value for key, value in settings.items() if key not in idle}
 
 
 def inner(name, **settings):
@@ -294,6 +301,37 @@ def save_pretrained(folder, kind="ResNet"):
         '{"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4], "size": 16}'
     )
     return model
+
+
+def save_text_model(folder):
+    """A BERT with random weights, whose tokens are letters. It takes 24 of them."""
+    import transformers
+
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *ascii_lowercase]
+    tokens += [f"##{letter}" for letter in ascii_lowercase]
+    transformers.BertTokenizer({token: n for n, token in enumerate(tokens)}).save_pretrained(folder)
+    sizes = {"hidden_size": 8, "intermediate_size": 6, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"vocab_size": len(tokens), "max_position_embeddings": 24, "initializer_range": 0.3}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        transformers.BertModel(transformers.BertConfig(**sizes)).save_pretrained(folder)
+
+
+def sentences(seed=0, classes=9, count=5):
+    """Pairs of a text and its label. The texts of a class share a word."""
+    rng = np.random.default_rng(seed)
+
+    def word(length):
+        return "".join(rng.choice([*ascii_lowercase], length))
+
+    return [(f"{word(n + 1)} {own}", own) for own in map(word, [8] * classes) for n in range(count)]
+
+
+def vectors(seed=0, classes=9, count=5):
+    """Pairs of a vector and its label."""
+    rng = np.random.default_rng(seed)
+    centres = enumerate(rng.normal(size=(classes, 6)))
+    return [(centre + rng.normal(size=6), label) for label, centre in centres for _ in range(count)]
 
 
 def run_and_resume(settings):

@@ -30,7 +30,8 @@ META_KEYS = ("length", "steps", "meta_batch")
 
 
 def _domains(method, options=None, **settings):
-    return tiny.DOMAINS | {"method": {"name": method, **QUICK.get(method, {}), **(options or {})}} | settings
+    chosen = {"name": method, **QUICK.get(method, {}), **(options or {})}
+    return tiny.applying(tiny.DOMAINS | {"method": chosen} | settings)
 
 
 def _save_resnet(folder):
@@ -73,6 +74,7 @@ TRIALS = {
     "anil block-lr unclipped": _domains("block-lr", {"offset": 0, "inter_weight": 1}, learner="anil"),
     "er without recalibration": _domains("er", {"memory_bn_update": "none", "memory_tasks": 1}),
     "ewc merged": _domains("ewc", {"merge": "mean"}),
+    "merge by the mean": _domains("merge", {"rule": "mean", "scale": 0.5}),
     "hat binarized": _domains("hat", {"binarize": True}),
     "mer by sgd": _domains("mer", {"optimizer": "sgd"}),
     "maml": _domains("er", learner="maml", inner_steps=2),
@@ -87,6 +89,8 @@ TRIALS = {
     "tasks tf32": tiny.TASKS | {"precision": "tf32"},
     "anchored dropout": tiny.on(tiny.RESNET | {"dropout": 1e-12}, _domains("anchored-er")),
     "resnet12": tiny.on(tiny.RESNET, _domains("block-lr", schedule="step")),
+    "mlp": tiny.on({"name": "mlp", "widths": [5, 4]}, _domains("er", image_size=3)),
+    "identity": tiny.on("identity", _domains("er", image_size=3)),
     "tasks resnet12": tiny.on(tiny.RESNET, tiny.TASKS | {"augment": "crop", "schedule": "cosine"}),
     **{
         f"tasks {name}{suffix}": tiny.inner(name, **labels)

@@ -44,7 +44,7 @@ def keys(headings, pretrained):
     variants = {}
     for heading in headings:
         key, value = heading.split("=")
-        variants[heading] = TASKS if value == "tasks" else DOMAINS | {key: value}
+        variants[heading] = TASKS if value == "tasks" else tiny.applying(DOMAINS | {key: value})
         if key == "inner":
             variants[heading] = {k: v for k, v in TASKS.items() if k != "inner_steps"} | {key: value}
         if key == "backbone":

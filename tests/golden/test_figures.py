@@ -34,7 +34,7 @@ def test_every_corrected_part_is_one_that_a_golden_trial_uses():
     used = {part for settings in TRIALS.values() for part in revisions.revisions(resolve(settings))}
     assert revisions.CORRECTIONS.keys() <= used
     # Data, networks, protocols, five kinds of part, and cases.
-    assert len(used) == 2 + 2 + 2 + 2 + 4 + 17 + 4 + 3 + 5
+    assert len(used) == 2 + 2 + 2 + 4 + 4 + 19 + 4 + 3 + 5
 
 
 def test_the_code_is_sealed():

@@ -45,6 +45,7 @@ def test_defaults_are_pinned():
     assert resolve(DOMAINS | {"learner": "r2d2", "backbone": "resnet12"}).flat() == rest | {
         "learner": "r2d2", "learner.ridge": 50, "learner.scale": 10, "backbone": "resnet12",
         "backbone.frozen": False, "backbone.widths": [64, 160, 320, 640], "backbone.dropout": 0,
+        "backbone.lora": None, "backbone.train": [],
     }  # fmt: skip
 
 

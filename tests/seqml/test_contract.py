@@ -78,11 +78,11 @@ def test_it_trains_resumes_exactly_and_gives_a_model_with_its_accuracy(
     small = {"steps": 2, "meta_batch": 1, "eval_tasks": 2, "lr": 0.02, "image_size": 10}
     small |= {"inner_steps": 1, "inner_lr": 0.1} if learner in ("anil", "maml") else {}
     small |= {} if method == "block-lr" else {"domains": ["a", "grey"]}
-    settings = on(backbone, tiny.DOMAINS | small | chosen)
+    settings = on(backbone, tiny.applying(tiny.DOMAINS | small | chosen))
     result = tiny.run_and_resume(settings)
     for domain, stored in enumerate(result.scores["matrix"][-1]):
         assert accuracy(settings, result, domain, monkeypatch) == pytest.approx(stored)
-    assert np.isfinite(result.curves["loss"]).all()
+    assert not result.curves if method == "untrained" else np.isfinite(result.curves["loss"]).all()
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)

@@ -178,7 +178,7 @@ def test_a_hook_under_another_librarys_name_is_refused(tmp_path, name, meant):
 
 @pytest.mark.parametrize("method", sorted(BUILT_IN["method"].keys() - {"hat"}))
 def test_every_built_in_method_passes_on_a_users_backbone(method):
-    assert tiny.rehearse(net("", tiny.DOMAINS | {"method": method}, norm=True)) is None
+    assert tiny.rehearse(net("", tiny.applying(tiny.DOMAINS | {"method": method}), norm=True)) is None
 
 
 def test_a_helper_may_be_named_nearly_as_a_hook():

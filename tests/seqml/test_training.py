@@ -87,7 +87,7 @@ def test_a_schedule_is_torchs(name, oracle):
 
 
 METHODS = [
-    *({"name": name, **QUICK.get(name, {})} for name in BUILT_IN["method"]),
+    *({"name": name, **QUICK.get(name, {})} for name in BUILT_IN["method"] if name != "untrained"),
     {"name": "mer", "optimizer": "sgd", "rounds": 1},
 ]
 

@@ -131,13 +131,15 @@ def test_a_blocks_hypergradient_is_the_slope_of_the_memory_loss():
     close((found * way).sum(), tiny.slope(memory_loss, 0 * way, way, 1e-7), 1e-4)
 
 
-def test_a_frozen_backbone_embeds_each_image_once_and_gives_the_same_figures(monkeypatch):
+def test_a_frozen_backbone_embeds_each_image_once_and_gives_the_same_figures(monkeypatch, tmp_path):
+    monkeypatch.setenv("SEQML_CACHE", str(tmp_path))
     settings = RESNET | {"backbone.frozen": True, "method": "er", "domains": ["omniglot", "a"]}
     seen, features = [], ModuleTrunk.features
     monkeypatch.setattr(
         ModuleTrunk, "features", lambda self, x, *a, **k: seen.extend(x) or features(self, x, *a, **k)
     )
     once = tiny.finish(tiny.begin(settings))
+    seen = [image for image in seen if not any(map(image.equal, once.network.backbone.probe))]
     assert len(seen) == len({image.numpy().tobytes() for image in seen}) > 0
     monkeypatch.setattr("seqml.networks.fast.lookup.FrozenSampler.features", lambda self, index: None)
     always = tiny.finish(tiny.begin(settings))

@@ -66,14 +66,14 @@ def shelf(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", BUILT_IN["method"])
 @pytest.mark.slow
 def test_every_method_shares_what_it_declares(shelf, name):
-    settings = BASE | {"method": {"name": name, **QUICK.get(name, {})}}
+    settings = tiny.applying(BASE | {"method": {"name": name, **QUICK.get(name, {})}})
     method = resolve(settings).definition("method")
     shelf.run(BASE | {"domains": ["a", "b", "c", "d"]})
     shelf.run(settings | {"domains": ["a", "grey"]})
-    first = 0 if name == "fixfirst" else 2
+    first = 0 if name in ("fixfirst", "untrained") else 2
     if method.ordered:
         assert method.shares_beginnings
-        assert shelf.steps == first + 2 * (name != "sequential")
+        assert shelf.steps == first + 2 * (name not in ("sequential", "untrained"))
     steps = shelf.check(settings)
     if method.ordered:
         assert steps == (6 if method.counts_domains else first)

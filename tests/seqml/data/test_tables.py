@@ -90,12 +90,12 @@ def test_the_column_of_the_classes_can_be_named(tmp_path, fingerprints):
         ({"set.npz": b"<html>"}, "Cannot read .*set.npz"),
         ({"set.parquet": b"<html>"}, "Cannot read .*set.parquet"),
         ({"set.npz": npz(images=X, labels=Y.astype(object))}, "Object arrays cannot be loaded"),
-        ({"set.npz": npz(images=X.astype(object), labels=Y)}, "should be numbers"),
-        ({"set.npz": npz(images=X, labels=Y[1:])}, "120 images, and labels"),
+        ({"set.npz": npz(images=X.astype(object), labels=Y)}, "should hold numbers"),
+        ({"set.npz": npz(images=X, labels=Y[1:])}, "120 rows, and labels"),
         ({"set.npz": npz(images=X, labels=np.eye(30)[NUMBERS])}, r"of the shape \(120, 30\)"),
         ({"set.npz": npz(images=X, labels=NUMBERS - 1)}, "a label is -1"),
         ({"set.npz": npz(images=X - 0.5, labels=Y)}, "neither uint8 nor between 0 and 1"),
-        ({"set.npz": npz(pixels=X, labels=Y)}, "cannot tell which are the images"),
+        ({"set.npz": npz(pixels=X, labels=Y)}, "cannot tell which are the inputs.* input: pixels"),
         ({"set.npz": npz(images=X, labels=Y, split=NUMBERS)}, "should be train, val or test"),
         ({"set/a.npz": npz(images=X, labels=Y), "set/b.npz": b""}, "may be two data sets"),
         ({"set.npz": npz(x_train=X, y_train=Y, x_test=X, y_test=Y)}, "k00 in both test and train.* split: "),
@@ -132,5 +132,5 @@ def test_a_map_style_dataset_has_the_fingerprint_of_the_folder(fingerprints):
     ]
     for divided, given in forms:
         assert load("set", 8, {"set": given}).fingerprint == fingerprints[divided]
-    with pytest.raises(InputError, match=r"Item 0 of set should be \(image, label\)"):
+    with pytest.raises(InputError, match=r"Item 0 of set should be \(input, label\)"):
         load("set", 8, {"set": TensorDataset(torch.ones(2, 3, 8, 8))})

@@ -136,7 +136,7 @@ def test_omniglot_objects_get_black_ink():
         (dict.fromkeys(SPLITS, ClassDataset(["same"] * 3)), "same object"),
         ({"train": ClassDataset(["a"]), "test": ClassDataset(["b"])}, "no val split"),
         (objects() | {"dev": ClassDataset(["x"])}, "key 'dev'"),
-        ([1, 2], r"should be \(image, label\)"),
+        ([1, 2], r"should be \(input, label\)"),
     ],
 )
 def test_an_unusable_object_is_refused(source, message):

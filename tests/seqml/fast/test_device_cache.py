@@ -18,8 +18,8 @@ def moments(monkeypatch):
     """At each use of data: how many tensors are held, the block's size, and whether they lie in it."""
     seen, get = set(), DeviceCache.get
 
-    def watched(self, host, written=False):
-        copy = get(self, host, written)
+    def watched(self, host):
+        copy = get(self, host)
         seen.add((len(self._held), len(self._block), copy.untyped_storage() is self._block.untyped_storage()))
         return copy
 
@@ -53,10 +53,12 @@ def test_a_method_may_sample_other_domains_within_a_stage(moments):
     assert torch.equal(batches[0].query, batches[3].query)
 
 
-def test_a_frozen_backbone_embeds_no_more_than_on_a_cpu(monkeypatch):
+def test_a_frozen_backbone_embeds_no_more_than_on_a_cpu(monkeypatch, tmp_path):
     embedded, features = [], ModuleTrunk.features
     monkeypatch.setattr(ModuleTrunk, "features", lambda *given: embedded.append(1) or features(*given))
+    monkeypatch.setenv("SEQML_CACHE", str(tmp_path / "cpu"))
     cpu, count = tiny.finish(tiny.begin(FROZEN)), len(embedded)
+    monkeypatch.setenv("SEQML_CACHE", str(tmp_path / "card"))
     with rehearsal():
         card = tiny.finish(tiny.begin(FROZEN))
     assert len(embedded) == 2 * count

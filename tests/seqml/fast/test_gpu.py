@@ -36,7 +36,9 @@ DOMAINS = tiny.DOMAINS | {"steps": STEPS}
 REPLAY = DOMAINS | {"domains": ["a", "grey"], "method": {"name": "er", "replay_tasks": 1}, "filters": 5}
 
 METHODS = {
-    f"{method}-{name}": DOMAINS | network | {"method": {"name": method, **OPTIONS.get(method, {})}}
+    f"{method}-{name}": tiny.applying(
+        DOMAINS | network | {"method": {"name": method, **OPTIONS.get(method, {})}}
+    )
     for method in BUILT_IN["method"]
     for name, network in NETWORKS.items()
 }
@@ -58,6 +60,8 @@ PARTS |= {
     "tasks-second": tiny.inner(EVERY_OPTION, **SEQUENCES, meta_gradient="second", meta_batch=1),
     "tasks-gemcl": tiny.inner("gemcl", **SEQUENCES | tiny.GROWING),
     "tasks-ridge": tiny.on(tiny.RESNET, tiny.inner("ridge", **SEQUENCES)),
+    "protonet-identity": tiny.on("identity", REPLAY | {"image_size": 3}),
+    "protonet-mlp": tiny.on({"name": "mlp", "widths": [5, 3]}, REPLAY | {"image_size": 3}),
     "tasks-oml": tiny.on({"name": "oml", "width": 5}, TASKS | {"image_size": 43, "inner.adapt": "head"}),
 }
 TRIALS = METHODS | PARTS | LARGE | AUGMENTED
@@ -101,7 +105,7 @@ def same_trial(ours, theirs):
     for name, weights in theirs.weights().items():
         tiny.close(ours.weights()[name], weights, 2e-5 if name.endswith(("bias", "mean")) else 1e-7)
     assert ours.scores() == theirs.scores()
-    assert ours.log.curves["loss"] == pytest.approx(theirs.log.curves["loss"])
+    assert ours.log.curves.get("loss", []) == pytest.approx(theirs.log.curves.get("loss", []))
     assert ours.streams.state() == theirs.streams.state()
 
 

@@ -32,7 +32,7 @@ def tensors(owner):
     [{}, {"learner": "anil", "inner_steps": 2, "trunk_norm": "shared_bn", "heads": "shared"}],
     ids=["protonet", "anil"],
 )
-@pytest.mark.parametrize("name", BUILT_IN["method"])
+@pytest.mark.parametrize("name", sorted(BUILT_IN["method"].keys() - {"untrained"}))
 @pytest.mark.slow
 def test_a_methods_step_stays_on_the_device_and_repeats_itself(name, settings):
     chosen = {"method": {"name": name, **OPTIONS.get(name, {})}, "meta_batch": 1, "depth": 1}

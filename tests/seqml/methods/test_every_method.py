@@ -24,6 +24,7 @@ SWITCHED_OFF = {
     "anchored-er": {"anchor_weight": 0, "replay_weight": 0, **NO_RECALIBRATION},
 }
 RELEASED = {"trunk_norm": "shared_bn", "heads": "shared"}
+TRAINING = set(BUILT_IN["method"]) - {"untrained"}
 
 every_method = pytest.mark.parametrize("method", BUILT_IN["method"])
 SETUPS = {
@@ -42,7 +43,7 @@ def begin(method, setup, options=None, **settings):
     if (method, setup) in (("hat", "resnet12"), ("anchored-er", "maml")):
         pytest.skip("the plan refuses this pair")
     chosen = {"name": method, **(QUICK.get(method, {}) if options is None else options)}
-    trial = tiny.DOMAINS | {"method": chosen, "steps": 2} | SETUPS[setup] | settings
+    trial = tiny.applying(tiny.DOMAINS | {"method": chosen, "steps": 2} | SETUPS[setup] | settings)
     return tiny.begin(tiny.on(trial.get("backbone", "conv"), trial), dtype=torch.float32)
 
 
@@ -78,7 +79,7 @@ def test_scoring_changes_nothing(method, setup):
     assert run.fingerprint() == before
 
 
-@pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"joint", "joint-equal", "fixfirst"}))
+@pytest.mark.parametrize("method", sorted(TRAINING - {"joint", "joint-equal", "fixfirst"}))
 def test_every_method_trains_on_the_same_episodes_and_leaves_old_heads_alone(method, setup):
     (run, first), (sequential, _) = trained(method, setup), trained("sequential", setup)
     assert torch.equal(run.network.heads[0], first)
@@ -94,7 +95,7 @@ def test_with_its_mechanism_off_it_is_sequential_and_with_it_on_it_is_not(method
     assert not torch.equal(on.network.trunk, sequential.network.trunk)
 
 
-@pytest.mark.parametrize("method", sorted(set(BUILT_IN["method"]) - {"hat", "ucb", "mer"}))
+@pytest.mark.parametrize("method", sorted(TRAINING - {"hat", "ucb", "mer"}))
 def test_on_one_domain_its_own_step_is_ordinary_training(method, setup):
     run = tiny.finish(begin(method, setup, domains=("a",)))
     assert tiny.same_network(run, trained("sequential", setup, domains=("a",))[0])
@@ -139,6 +140,8 @@ def test_default_options_are_pinned(setup):
         "sequential": {},
         "joint": {},
         "independent": {},
+        "untrained": {},
+        "merge": {"rule": "magmax", "scale": 1},
         "joint-equal": {},
         "fixfirst": {},
         "frozen-trunk": {},

@@ -8,6 +8,7 @@ import pytest
 
 import tune
 from seqml.plugins.registry import BUILT_IN
+from tests import tiny
 from tests.seqml.data import makers
 from tests.seqml.methods.test_every_method import QUICK
 from tests.tune.sweeps import DOMAINS, TASKS, real, rewrite, scripted, stored, sweep_of
@@ -41,7 +42,10 @@ TRIALS = {
     "growing": TASKS | {"labels": "growing", "ways": 2, "score_every": 2},
     "diverged": TASKS | {"inner_lr": 1e38},
     "anil": DOMAINS | {"learner": "anil"},
-    **{name: DOMAINS | {"method": {"name": name, **QUICK.get(name, {})}} for name in BUILT_IN["method"]},
+    **{
+        name: tiny.applying(DOMAINS | {"method": {"name": name, **QUICK.get(name, {})}})
+        for name in BUILT_IN["method"]
+    },
 }
 
 
