@@ -66,7 +66,7 @@ class Options(Settings):
 
 class BackboneOptions(Options):
     frozen: bool = False
-    lora: Annotated[int, Field(ge=1, le=2**13)] | None = None
+    lora: Annotated[int, Field(ge=1, le=2**13, strict=True)] | None = None
     train: Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x or [])] = []
 
 

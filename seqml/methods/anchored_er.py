@@ -47,9 +47,10 @@ class AnchoredER(Method):
         return current + torch.stack(terms).mean()
 
     def replayed(self) -> Episodes:
-        episode, most = self.memory.dealt(self.domain), round(self.options.shift * self.config.image_size)
+        episode = self.memory.dealt(self.domain)
         if self.config.inputs != "images":
             return episode
+        most = round(self.options.shift * self.config.image_size)
         support, query = (shift(x[0], self.draw, most)[None] for x in (episode.support, episode.query))
         return replace(episode, support=support, query=query)
 

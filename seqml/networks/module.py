@@ -19,7 +19,7 @@ from seqml.config.few_shot import NetworkConfig
 from seqml.data.items import text_rows, texts
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
-from seqml.networks.backbones.building import build_module, function_of, held_layers
+from seqml.networks.backbones.building import build_module, describe_function, held_layers
 from seqml.networks.backbones.checks import check_trainable, constants, staying
 from seqml.networks.backbones.trainable import choose_trainable
 from seqml.networks.layout import Layout, aligned
@@ -48,7 +48,7 @@ class ModuleTrunk(Trunk):
         """With `running`, scoring reads running statistics, which it keeps for so many `domains`."""
         self._name, self._half = config.backbone, config.precision == "bf16"
         self._users = "backbone" in config.plugins.sources
-        self.definition = function_of(config)
+        self.description = describe_function(config)
         self._build(config, streams)
         module = self._module
         trained = {name: weights for name, weights in module.named_parameters() if weights.requires_grad}

@@ -154,7 +154,9 @@ def _noise(dataset: Dataset) -> Dataset:
     images = SMALL_STEP["shots"] + SMALL_STEP["queries"]
     items = dataset.splits["test"].images
     shape = classes * images, *items.shape[1:]
-    noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    items = noise if dataset.kind == "images" else np.resize(items[: shape[0]], shape)
+    if dataset.kind == "images":
+        items = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    else:
+        items = np.resize(items[: shape[0]], shape)
     split = Split(items, (images,) * classes, tuple(map(str, range(classes))))
     return replace(dataset, splits=dict.fromkeys(dataset.splits, split))

@@ -164,7 +164,7 @@ class Pending:
                 origin = self._store.trial(pinned).reported(self._pins[pinned]).origin
                 before |= zip(keys, origin.fingerprints, strict=False)
         for (name, size), dataset in self.plan.make_jobs.loaded.items():
-            key = name, size if dataset.inputs == "images" else None
+            key = name, (size if dataset.kind == "images" else None)
             if before.get(key, dataset.fingerprint) != dataset.fingerprint:
                 yield (
                     f"{name}: its {dataset.kind} or its split are not those that this sweep last ran on. "

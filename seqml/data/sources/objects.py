@@ -92,10 +92,10 @@ def _items(name: str, dataset: Any, split: str, label: str | None) -> Iterator[t
                 if isinstance(item, Mapping)
                 else item[:2]
             )
-            own = label_text(value, names)
+            own, content = label_text(value, names), as_item(image, origin)
         except (ValueError, TypeError, LookupError, RuntimeError) as error:
             raise InputError(f"Item {origin} should be (input, label): {error}.") from None
-        yield own, as_item(image, origin), origin
+        yield own, content, origin
 
 
 def _fail(message: str) -> Image.Image:

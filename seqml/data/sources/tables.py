@@ -18,7 +18,7 @@ from seqml.config.data_options import advice, parse
 from seqml.data.items import as_item
 from seqml.data.source import Sample
 from seqml.data.sources.files import MAX_FILE_BYTES, TEXT_ENDINGS, Entry
-from seqml.data.sources.lists import LABELS, MISSING, SPLIT_COLUMNS, heading, part_of
+from seqml.data.sources.lists import LABELS, MISSING, SPLIT_COLUMNS, heading, heads_files, part_of
 from seqml.data.sources.table_lines import class_names, ending, parsing, read_lines
 from seqml.data.splitting import split_named
 from seqml.errors import InputError
@@ -86,7 +86,8 @@ def _choose(name: str, entry: Entry, keys: Sequence[str], usual: Sequence[str], 
     lower = {heading(key): key for key in keys}
     if found := next((lower[heading(key)] for key in usual if heading(key) in lower), None):
         return found
-    likely = [key for key in keys if ("label" in key.lower()) == (option == "label") and key.isidentifier()]
+    plain = [key for key in keys if key.isidentifier() and not heads_files(key)]
+    likely = [key for key in plain if ("label" in key.lower()) == (option == "label")] or plain
     raise InputError(
         f"{entry} has {', '.join(keys) or 'nothing':.300}, and seqml cannot tell which are the {option}s. "
         f"Name them, as in {advice(name, **{option: next(iter(likely), 'NAME')})}."
@@ -154,15 +155,16 @@ def _rows(stream: IO[bytes]) -> tuple[int, Iterator[Any]]:
 def _table(name: str, entry: Entry) -> Iterator[Sample]:
     lines, label = read_lines(entry, prose=True), parse(name)[1].label
     if len(head := list(islice(lines, 2))) < 2:
+        if ending(entry) == ".parquet":  # One of several shards may be empty.
+            return
         raise ValueError("it has no rows below its headings")
     headings = [str(cell).strip() for cell in head[0][1]]
     inputs = _input_column(name, entry, dict(zip_longest(headings, head[1][1][: len(headings)])))
     column = next((key for key in headings if heading(key) in SPLIT_COLUMNS), None)
     # A column without a heading is a spreadsheet's or pandas's count of the rows.
     others = [key for key in headings if key not in (inputs, column, "")]
-    classes = _choose(
-        name, entry, others, [label] if label else others if len(others) == 1 else CLASSES, "label"
-    )
+    usual = others if len(others) == 1 and ending(entry) == ".parquet" else CLASSES
+    classes = _choose(name, entry, others, [label] if label else usual, "label")
     if twice := [key for key in (inputs, classes) if headings.count(key) > 1]:
         raise ValueError(f"it has two columns {twice[0]}")
     names, split = class_names(entry, classes), _split_in(*entry.parts[::-1])
@@ -180,7 +182,7 @@ def _table(name: str, entry: Entry) -> Iterator[Sample]:
             raise ValueError(f"`{inputs}` holds no encoded image, text or vector {origin}")
         part = _split_of(row[column]) if column else split
         item = content if isinstance(content, bytes) else as_item(content, origin)
-        yield Sample(part, label_text(_typed(row[classes], content), names), item, origin, part and by)
+        yield Sample(part, label_text(_plain_label(row[classes], content), names), item, origin, part and by)
 
 
 def _input_column(name: str, entry: Entry, row: dict[str, Any]) -> str:
@@ -194,7 +196,7 @@ def _input_column(name: str, entry: Entry, row: dict[str, Any]) -> str:
     return _choose(name, entry, [*row], usual if len(usual) == 1 else (), "input")
 
 
-def _typed(label: Any, item: Any) -> Any:
+def _plain_label(label: Any, item: Any) -> Any:
     """Read a label as it is meant, whether the file has types or not. Those of images stay as they are."""
     if isinstance(item, bytes) or not isinstance(label, str):
         return label

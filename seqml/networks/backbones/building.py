@@ -29,7 +29,7 @@ def build_module(config: NetworkConfig) -> nn.Module:
     return module
 
 
-def function_of(config: NetworkConfig) -> str:
+def describe_function(config: NetworkConfig) -> str:
     """Describe what the backbone computes from its tensors: its code, arguments, files and precision."""
     settings = config.flat() | config.plugins.files("digest")
     taken = inspect.signature(config.definition("backbone")).parameters

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -29,18 +30,17 @@ class FrozenSampler(Sampler):
 
     backbone: Trunk
     alive: Callable[[], None]
-    _table: list[Tensor] = field(default_factory=list, init=False, compare=False)
-    """It holds the features, once there are any."""
 
     def needs(self) -> list[Tensor]:
         return [*super().needs(), self._blank("meta")]
 
     def features(self, index: Tensor) -> Tensor:
-        if not self._table:
-            path = self._path()
-            table = stored_features(path, self._embed_all, self.alive) if path else self._embed_all()
-            self._table.append(table)
-        return self._device_cache.get(self._table[0])[index]
+        return self._device_cache.get(self._table)[index]
+
+    @cached_property
+    def _table(self) -> Tensor:
+        path = self._path()
+        return stored_features(path, self._embed_all, self.alive) if path else self._embed_all()
 
     def fake_features(self) -> float:
         """Fill the table with copies of one batch, and return the seconds that all batches would take."""
@@ -52,7 +52,7 @@ class FrozenSampler(Sampler):
             batch = self._embed(torch.arange(min(FROZEN_AT_ONCE, len(table)))).to(table)
             seconds = time.perf_counter() - began
         self._device_cache.switch_to(object())  # A GPU lets go of this sampler's images.
-        self._table.append(torch.index_select(batch, 0, torch.arange(len(table)) % len(batch), out=table))
+        vars(self)["_table"] = batch[torch.arange(len(table)) % len(batch)]
         return seconds * len(table) / len(batch)
 
     def _path(self) -> Path | None:

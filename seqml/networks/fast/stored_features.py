@@ -22,7 +22,7 @@ def features_path(backbone: ModuleTrunk, items: np.ndarray, rotate: bool) -> Pat
     """Hash all that decides them, as it is now. One small pass shows hooks, and this machine's rounding."""
     output = backbone.features(backbone.probe.clone(), Norm.RUNNING)
     setup = output.device.type, installed_versions(["torch", "transformers"]), torch_flags.positions()
-    digest = hashlib.sha256(f"{backbone.definition} {setup} {items.shape} {items.dtype} {rotate}".encode())
+    digest = hashlib.sha256(f"{backbone.description} {setup} {items.shape} {items.dtype} {rotate}".encode())
     digest.update(np.ascontiguousarray(items).data)
     for x in (output, *backbone.frozen_weights().values(), *dict(unregistered(backbone.module)).values()):
         if isinstance(x, Tensor) and x.layout == torch.strided and not x.is_quantized:

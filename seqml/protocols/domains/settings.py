@@ -161,7 +161,8 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
         return self if self.ordered else self._sorted(_by_name)
 
     def fitted(self, datasets: Datasets) -> Self:
-        fitted, trained = self.with_inputs(datasets), ["train"] if self.trains else []
+        fitted = self.with_inputs(datasets)
+        trained = ["train"] if self.trains else []
         for name in self.domains:
             check_episodes(self, datasets[name], [*trained, *scored([datasets[name]])])
         for name in self.unseen:
