@@ -25,6 +25,7 @@ from tests.tune.sweeps import run_here
 from tune.cli import main
 from tune.execution.estimate.pilots import PilotQueue
 
+pytestmark = pytest.mark.slow
 PAGE = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text("utf-8")
 INTRODUCTION, *SECTIONS = re.split(r"^## (.*)\n", PAGE, flags=re.M)
 RECIPES = dict(zip(SECTIONS[::2], SECTIONS[1::2], strict=True))

@@ -185,5 +185,5 @@ def test_code_beside_a_model_never_runs(folder):
 
 def test_without_the_extra_the_message_says_how_to_install_it(pretrained, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r"needs the extra `pretrained`.* pip install 'transformers"):
+    with pytest.raises(InputError, match=r"needs the extra `pretrained`.* pip install 'peft.* 'transformers"):
         resolve(settings(pretrained))
