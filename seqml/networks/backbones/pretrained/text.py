@@ -13,6 +13,7 @@ from seqml.errors import InputError
 from seqml.networks.backbones.pretrained.families import OWN_FUNCTION
 from seqml.networks.backbones.pretrained.files import MODULES, POOLING, SENTENCES, load_weights, read_json
 
+TEXTS_AT_ONCE = 32
 POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mean": lambda tokens, mask: (tokens * mask).sum(1) / mask.sum(1),
     "cls": lambda tokens, mask: tokens[:, 0],
@@ -43,6 +44,12 @@ class TextEncoder(nn.Module):
         self.longest = min(longest, settings.get("max_seq_length") or longest)
 
     def forward(self, texts: Sequence[str]) -> Tensor:
+        """Texts of like length pass together, so that a long one does not pad all the others."""
+        order = torch.tensor([len(text) for text in texts]).argsort(stable=True)
+        parts = [self._encode([texts[place] for place in part]) for part in order.split(TEXTS_AT_ONCE)]
+        return torch.cat(parts)[order.argsort()]
+
+    def _encode(self, texts: Sequence[str]) -> Tensor:
         texts = [text.lower() if self.lower_case else text for text in texts]
         tokens = self.tokenizer(texts, padding=True, truncation=True, max_length=self.longest)
         ids, mask = torch.tensor([tokens["input_ids"], tokens["attention_mask"]], device=self.model.device)
