@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import matplotlib.style
+from matplotlib.figure import Figure
 
+from seqml.errors import InputError
 from tune.analysis.sweep_results import SweepResults
 from tune.render.report.figures import cells, searches, sequences, training, trials
 from tune.render.report.figures.style import SETTINGS, ReportFigure
@@ -18,6 +20,18 @@ class SavedFigure:
     caption: str
     png: bytes
     pdf: bytes
+
+
+def draw(sweep: SweepResults, name: str) -> Figure:
+    """Draw the report's figure of this name."""
+    names = []
+    with matplotlib.style.context(["default", SETTINGS]):
+        for drawn in draw_figures(sweep):
+            if drawn.name == name:
+                return drawn.figure
+            names.append(drawn.name)
+    known = f"Its figures are {', '.join(names)}." if names else "It has no results to draw."
+    raise InputError(f"{sweep.subject} has no figure {name!r:.80}. {known}")
 
 
 def saved_figures(sweep: SweepResults, *, pdf: bool = True) -> list[SavedFigure]:
