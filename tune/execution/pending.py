@@ -231,6 +231,8 @@ class Pending:
             keep=file.keep,
             results=dict(sorted(pins.items())),
         )
+        if file.names:
+            manifest.names = file.names
         finished = sum(result.status != "failed" for result in self.results.values())
         if self.fresh and (self._later or finished < self.known()):
             manifest.fresh = self.fresh

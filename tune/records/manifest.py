@@ -127,6 +127,8 @@ class Manifest(BaseModel):
     data: dict[str, DataEntry] = {}
     """By name."""
     keep: Keep = "stages"
+    names: dict[str, str] = {}
+    """How tables and figures write a value. A key is the value as `show` gives it, or an item of a list."""
     fresh: str | None = None
     """While a run with --fresh is unfinished, the mark that its results, checkpoints and stages have."""
     results: dict[str, str] = {}

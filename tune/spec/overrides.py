@@ -14,7 +14,7 @@ from tune.spec.yaml_text import parse
 
 SECTIONS = (
     *("name", "trial", "grid", "variants", "seeds", "baseline", "primary", "margin"),
-    *("search", "resources", "keep"),
+    *("search", "resources", "keep", "names"),
 )
 _SETTINGS = {"seed", *INNER_LOOP, *BUILT_IN_KEYS}
 

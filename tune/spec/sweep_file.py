@@ -77,6 +77,8 @@ class SweepFile:
     margin: float | dict[str, float]
     resources: Resources
     keep: Keep
+    names: dict[str, str]
+    """How tables and figures write a value."""
     document: dict[str, Any]
     """The file after its overrides, which runs the same sweep."""
     overridden: list[Place]
@@ -178,6 +180,7 @@ def _checked(
         margin=read_margin(document.get("margin", {})),
         resources=validate(Resources, document.get("resources", {}), "resources."),
         keep=validate(_Keep, {"keep": document.get("keep", "stages")}).keep,
+        names=_names(document.get("names", {})),
         document={"name": name, **document},
         overridden=overridden,
         lookup=Lookup(folder),
@@ -215,7 +218,7 @@ def _tidy_section(key: str, value: Any) -> Any:
         return {name: _tidy_variant(body, name) for name, body in _mapping(value, key).items()}
     if key == "search":
         return _tidy_search(value, key)
-    return _mapping(value, key) if key == "resources" else value
+    return _mapping(value, key) if key in ("resources", "names") else value
 
 
 def _tidy_variant(body: Any, name: str) -> dict[str, Any]:
@@ -241,6 +244,17 @@ def _mapping(value: Any, where: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{where} must be a mapping of `key: value` lines, not {value!r:.60}")
     return value
+
+
+def _names(section: dict[str, Any]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for value, name in section.items():
+        with at("names", value):
+            if not (isinstance(name, str) and name.strip() and name == printable(name)):
+                raise InputError(f"names.{printable(value)}: should be one line of text; got {name!r:.60}")
+            if values.setdefault(name, value) != value:
+                raise InputError(f"names: {values[name]!r} and {value!r} cannot both be called {name!r}")
+    return dict(section)
 
 
 def _variant(name: str | None, body: dict[str, Any], shared: dict[str, Any], seeds: Sequence[int]) -> Variant:

@@ -78,6 +78,10 @@ def test_every_way_of_saving_a_file_means_the_same(read, content):
         ("seeds: 0, 1", "seeds: should be a count"),
         ("seeds: [1, 1]", "1 twice"),
         ("seeds: [-1]", "seeds: should be greater than or equal to 0"),
+        ("names: [Ours]", "names must be a mapping"),
+        ("names:\n  er: ER\n  ewc:\n", r"names.ewc: should be one line of text.*\n.*line 3"),
+        ('names: {er: "a\\nb"}', "names.er: should be one line of text"),
+        ("names: {er: Ours, ewc: Ours}", "'er' and 'ewc' cannot both be called 'Ours'"),
         ("resources: {gpu: 1}", "Did you mean 'gpus'"),
         ("resources: {cpus: .nan}", "resources.cpus"),
         ("resources: {cpus: 1.5}", "whole number"),
@@ -120,6 +124,12 @@ def test_names_stay_as_typed(read):
     file = read("name: 2026-01-31\nvariants: {0.10: {lr: 0.1}, true: }\nbaseline: {variant: 0.10}")
     assert (file.name, [variant.name for variant in file.variants]) == ("2026-01-31", ["0.10", "true"])
     assert file.baseline == {"variant": "0.10"}
+
+
+def test_overrides_edit_the_names_of_values():
+    overrides = ["names.my.pkg:Mine=Ours (full), v2", "~names.ewc", "names.0.5=Half"]
+    file = open_sweep({"names": {"er": "Replay", "ewc": "EWC"}}, overrides)
+    assert file.names == {"er": "Replay", "my.pkg:Mine": "Ours (full), v2", "0.5": "Half"}
 
 
 def test_defaults(read):
