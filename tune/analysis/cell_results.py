@@ -7,6 +7,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from tune.analysis.names import Names
 from tune.planning.matching import SweptCell
 from tune.records.manifest import PROBLEM_KEYS, problem_of
 from tune.records.metrics import Metric
@@ -25,6 +26,13 @@ class CellResults(SweptCell):
     """For each spelling of a data set's name or path, the sweep's first spelling of it."""
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     """Its protocol's metrics by name, the leading one first. Another protocol may mean another by a name."""
+    names: Names = field(default_factory=Names)
+
+    @cached_property
+    def name(self) -> str:
+        keys = {key: self.settings.get(key) for key in self.axes if key != "protocol"}
+        method = self.settings.get("method", "the sweep's cell")
+        return self.names.label(self.variant, keys) or self.names.value(method)
 
     @property
     def lead(self) -> Metric:

@@ -109,6 +109,7 @@ def merge(versions: Sequence[Version]) -> tuple[Manifest, dict[str, StoredResult
         baseline=selector,
         primary=_primary(sources),
         margin=next((source.manifest.margin for source in sources if source.manifest.margin), {}),
+        names={value: name for source in sources[::-1] for value, name in source.manifest.names.items()},
         cells=[cell.entry for cell in cells],
     )
     overlap = MergeInfo(

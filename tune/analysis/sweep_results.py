@@ -17,6 +17,7 @@ from tune.analysis.changes import version_table
 from tune.analysis.decay import POOLED
 from tune.analysis.frames import Row, to_frame
 from tune.analysis.merging import MergeInfo, merge
+from tune.analysis.names import Names
 from tune.analysis.statistics import tied
 from tune.planning.matching import baselines_in
 from tune.records.manifest import CellEntry, Manifest, check_names
@@ -78,6 +79,10 @@ class SweepResults:
     @property
     def folder(self) -> SweepFolder:
         return self.sources[0].folder
+
+    @cached_property
+    def names(self) -> Names:
+        return Names.of(self.manifest)
 
     @property
     def subject(self) -> str:
@@ -180,11 +185,12 @@ def _tabulate(
         n: History(cell, cell.search, results) for n, cell in enumerate(manifest.cells) if cell.search
     }
     cells = [histories[n].reported() if n in histories else cell for n, cell in enumerate(manifest.cells)]
+    reporting = manifest.model_copy(update={"cells": cells})
     of_protocol = _metrics(manifest, results)
     metrics = list(dict.fromkeys(metric for by_name in of_protocol.values() for metric in by_name.values()))
     check_no_clash(metrics, manifest.varied)
     error_column = "error_message" if "error" in _names(metrics) else "error"
-    reported_cells = _cell_results(cells, histories, manifest.varied, results, overlap, of_protocol)
+    reported_cells = _cell_results(reporting, histories, results, overlap, of_protocol)
     rivals = defaultdict[Hashable, list[StoredResult]](list)
     for cell in reported_cells:
         rivals[cell.problem] += cell.done.values()
@@ -264,7 +270,6 @@ def _tabulate(
     }
     frames = to_frame(trials, trial_types), to_frame(summary, summary_types), to_frame(points, point_types)
     sizes = [len(cell.trials) for cell in manifest.cells]
-    reporting = manifest.model_copy(update={"cells": cells})
     checksums = [results[trial.trial_id].checksum for cell in manifest.cells for trial in cell.trials]
     by_cell = histories, reported_cells, sizes
     return SweepResults(
@@ -317,16 +322,15 @@ def _points(history: History) -> list[Row]:
 
 
 def _cell_results(
-    cells: list[CellEntry],
+    manifest: Manifest,
     histories: Mapping[int, History],
-    varied: list[str],
     results: Results,
     overlap: MergeInfo,
     metrics: Mapping[str, Mapping[str, Metric]],
 ) -> list[CellResults]:
     reported_cells, aliases, spellings = [], dict[str, str](), dict[str, str]()
-    settings = [key for key in varied if key != SWEEP]
-    for number, cell in enumerate(cells):
+    settings, displayed = [key for key in manifest.varied if key != SWEEP], Names.of(manifest)
+    for number, cell in enumerate(manifest.cells):
         domains = cell.settings.get("domains", ())
         by_seed = {trial.seed: results[trial.trial_id].with_domain_names(domains) for trial in cell.trials}
         done = {seed: result for seed, result in by_seed.items() if result.status == "done"}
@@ -336,10 +340,12 @@ def _cell_results(
                 aliases.setdefault(name, spellings.setdefault(fingerprint, aliases.get(name, name)))
         complete = 0 < len(done) == len(by_seed) and (number not in histories or histories[number].finished)
         searched = tuple(cell.search.space) if cell.search else ()
-        keys = varied if number in overlap.twins else settings
+        keys = manifest.varied if number in overlap.twins else settings
         described = cell.variants, cell.axes, cell.settings, keys, searched, cell.ordered
         of_protocol = metrics[cell.settings["protocol"]]
-        reported_cells.append(CellResults(number, *described, done, complete, aliases, of_protocol))
+        reported_cells.append(
+            CellResults(number, *described, done, complete, aliases, of_protocol, displayed)
+        )
     return reported_cells
 
 

@@ -72,9 +72,9 @@ BUILT_IN = {
 COSTS = {
     each.name: each
     for each in (
-        Metric("cost.compute", "image passes", 0, cost=True),
+        Metric("cost.compute", "passes", 0, cost=True),
         Metric("cost.parameters", "parameters", 0, cost=True),
-        Metric("cost.memory", "remembered images", 0, cost=True),
+        Metric("cost.memory", "remembered items", 0, cost=True),
         Metric("cost.state", "state size", 0, cost=True),
     )
 }

@@ -161,7 +161,7 @@ def test_costs_are_shown_when_asked_and_never_ranked_or_tested(cli):
     cli("sweep", METHODS | {"grid": {"method": ["sequential", "er", "ewc"]}})
     assert markdown(cli)[0] == ["method", "ACC", "BWT", r"my\_drift", "n"]
     assert markdown(cli, "--metrics=cost.compute,cost.memory") == [
-        ["method", "image passes", "remembered images", "n"],
+        ["method", "passes", "remembered items", "n"],
         ["sequential", "1,234,567", "0", "3"],
         ["er", "1,234,567", "603 ± 3", "3"],
         ["ewc", "", "", "3"],
@@ -169,7 +169,7 @@ def test_costs_are_shown_when_asked_and_never_ranked_or_tested(cli):
     tables = tune.load("s")
     assert {name.rpartition("_")[2] for name in tables.summary if "cost." in name} == {"mean", "std"}
     assert not tables.effects["metric"].str.startswith("cost.").any()
-    assert "image passes minus" not in cli("table", "s", "--metrics=all", "--format=latex").out
+    assert "passes minus" not in cli("table", "s", "--metrics=all", "--format=latex").out
     assert "Effects on ACC" in cli("table", "s", "--metrics=cost.memory,acc", "--effects").out
     assert "1,234,567" in render(tables._sweep.with_metrics("all"), [], "")
     assert (
