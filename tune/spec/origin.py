@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ruamel.yaml.nodes import MappingNode, Node
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from seqml.config.keys import PARTS
 from seqml.errors import InputError
@@ -85,5 +85,8 @@ def _find(node: Node | None, name: str, line: int | None = None) -> tuple[int, i
     matches = [(len(name), line)]
     for key, value in node.value if isinstance(node, MappingNode) else ():
         if name and f"{name}.".startswith(f"{key.value}."):
-            matches.append(_find(value, name[len(key.value) + 1 :], key.start_mark.line + 1))
+            # A lone `lr:0.1` is text below its section's key, and is itself at fault.
+            written = [key, value] if isinstance(value, ScalarNode) and value.value else [key]
+            last_line = max(part.start_mark.line for part in written) + 1
+            matches.append(_find(value, name[len(key.value) + 1 :], last_line))
     return min(reversed(matches), key=lambda match: match[0])  # a mapping's own keys follow the merged ones

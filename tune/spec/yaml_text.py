@@ -6,13 +6,13 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
-from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from seqml.errors import InputError
 from seqml.plugins.registry import name_of
 from tune.records.errors import SweepError
+from tune.spec.yaml_faults import explain
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -43,7 +43,8 @@ def parse_with_nodes(text: bytes | str, origin: str) -> tuple[Any, Node | None]:
     except MaxDepthExceededError:
         raise InputError(f"{origin} {_TOO_DEEP}") from None
     except MarkedYAMLError as error:
-        raise SweepError(_explain(error, origin), error.problem_mark.line + 1) from None
+        line, problem = explain(error)
+        raise SweepError(f"{origin}, line {line + 1}: {problem}", line + 1) from None
     except InputError:
         raise
     except (YAMLError, ValueError, LookupError, AssertionError) as error:
@@ -101,18 +102,3 @@ def _prepare(root: Node, origin: str) -> None:
             stack += [(item, depth + 1) for item in node.value]
         elif node.tag == _TAG + "timestamp":
             node.tag = _TAG + "str"
-
-
-def _explain(error: MarkedYAMLError, origin: str) -> str:
-    problem = error.problem
-    if isinstance(error, DuplicateKeyError):
-        problem = (
-            problem.partition(" with value")[0].replace("found duplicate key", "the key") + " is repeated"
-        )
-    elif "'\\t'" in problem:
-        problem = "YAML does not allow a tab here: use spaces"
-    elif "\xa0" in getattr(error.problem_mark, "buffer", ""):
-        problem += ". The text holds a no-break space (U+00A0), which YAML does not take for a space"
-    elif error.context:
-        problem = f"{error.context}, {problem}"
-    return f"{origin}, line {error.problem_mark.line + 1}: {problem}"

@@ -82,6 +82,38 @@ def test_the_line(tmp_path, right, wrong):
     assert f"s.yaml, line {line}" in str(error)
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        ("name: s", "name:s", "a colon and a space"),
+        ("protocol: domains", "protocol:domains", "a colon and a space"),
+        ("protocol: domains", "protocol domains", "a colon and a space"),
+        ("image_size: 16", "image_size:16", "a colon and a space"),
+        ("image_size: 16", "image_size 16", "a colon and a space"),
+        ("method.blocks: 2", "method.blocks 2", "a colon and a space"),
+        ("lr: [0.1, 0.2]", "lr:[0.1, 0.2]", "grid must be a mapping"),
+        ("shapes]", "shapes", "the [ that opens here is not closed"),
+        ("0.2]", "0.2}", "the [ that opens here is not closed"),
+        ("0.5}", "0.5", "the { that opens here is not closed"),
+        ("cpus: 1", "cpus: [1", "the [ that opens here is not closed"),
+        ("0.2]", "0.2]]", "closes nothing"),
+        ("name: anil", "name: 'anil", "quote that opens here is not closed"),
+        ("name: anil", 'name: "anil\n    other: "x"', "quote that opens here is not closed"),
+        ("[synthetic", '["synthetic', "quote that opens here is not closed"),
+        ("[synthetic-shapes]", '["a" "b",\n    "c"]', "comma is missing"),
+        ("  method.blocks", "    method.blocks", "not indented like"),
+        ("  image_size", "    image_size", "not indented like"),
+        ("  image_size", " image_size", "not indented like"),
+        ("name: anil", "name: *anil*", "in quotes"),
+        ("name: anil", 'name: "C:\\data"', "single quotes"),
+    ],
+)
+def test_faulty_yaml_is_blamed_where_the_fault_begins(tmp_path, right, wrong, words):
+    line = FILE[: FILE.index(right)].count("\n") + 1
+    error = refusal(tmp_path, FILE.replace(right, wrong, 1))
+    assert (error.line, words in str(error)) == (line, True), error
+
+
 @pytest.mark.parametrize("override", ["lr=0.1,-1", "trial.method={blocks: 0}", "trial.shots=3", "seeds=[1,"])
 def test_an_override_is_blamed_rather_than_the_line_that_it_replaces(tmp_path, override):
     error = refusal(tmp_path, FILE, override)
