@@ -26,7 +26,7 @@ from tune.records.results import IF_MISSING, StoredResult, mixed_marks
 from tune.records.wording import count, printable
 from tune.search.history import History
 from tune.spec.search import OBJECTIVES
-from tune.storage.cancelled import cancelled_cells
+from tune.storage.cancelled import cancelled_cells, mark_cancelled
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 from tune.storage.versions import Version, find_version
@@ -177,10 +177,11 @@ def _tabulate(
     versions: Sequence[Version], manifest: Manifest, known: Results, overlap: MergeInfo
 ) -> SweepResults:
     store = versions[0].store
-    results = {
+    stored = {
         trial_id: known.get(trial_id) or store.trial(trial_id).reported(manifest.results.get(trial_id))
         for trial_id in manifest.trial_ids()
     }
+    results = mark_cancelled(stored, manifest, overlap.cancelled)
     histories = {
         n: History(cell, cell.search, results) for n, cell in enumerate(manifest.cells) if cell.search
     }
@@ -205,7 +206,7 @@ def _tabulate(
         # Every point had a say in the choice, so the marks of all of them are the cell's.
         sources = [results[trial.trial_id] for trial in whole.trials]
         marks = _notes(entry, results, sources, across[cell.problem] if cell.done else [])
-        if cell.number in cancelled and not cell.complete:
+        if cell.number in cancelled and history and not history.finished:
             marks.append("cancelled")
         notes = "; ".join([*(history.notes() if history else []), *marks])
         shared = {"cell": cell.number, "variant": entry.variant, "notes": notes or None}

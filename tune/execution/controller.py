@@ -18,6 +18,7 @@ from tune.records.results import StoredResult
 from tune.records.wording import printable
 from tune.render.exports import write_csv_files
 from tune.render.report.writing import write_report
+from tune.storage.cancelled import resume_cells
 from tune.storage.collection import collect_stages
 from tune.storage.reservations import store_lock
 from tune.storage.store import Store
@@ -58,7 +59,7 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
             pending = Pending(plan, store, launch.stale, launch.fresh)
             pending.refuse_stale()
             running.enter_context(folder.locked())
-            manifest = _begin(pending, store, folder)
+            manifest = _begin(pending, store, folder, launch)
         sweep = None
         try:
             try:
@@ -82,7 +83,7 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
     return sweep
 
 
-def _begin(pending: Pending, store: Store, folder: SweepFolder) -> Manifest:
+def _begin(pending: Pending, store: Store, folder: SweepFolder, launch: Launch) -> Manifest:
     plan = pending.plan
     if pending.wanted:
         store.check_writable()
@@ -91,6 +92,8 @@ def _begin(pending: Pending, store: Store, folder: SweepFolder) -> Manifest:
         earlier and earlier.cells == manifest.cells and folder.is_of(plan.file.document)
     ):
         folder.archive(earlier)
+    if not launch.keeps_cancelled:
+        resume_cells(folder)
     folder.begin(plan.file.document, manifest, earlier)
     record_launch_paths(plan, store)
     reserve_from_now(pending, store, folder)

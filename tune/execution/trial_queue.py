@@ -25,7 +25,7 @@ from tune.records.errors import RayError
 from tune.records.excerpt import Excerpt
 from tune.records.jobs import Claim, Job, JobQueue, Launch, Resources
 from tune.records.results import StoredResult
-from tune.storage.cancelled import cancelled_cells, resume_cells
+from tune.storage.cancelled import cancelled_cells
 from tune.storage.reservations import reserve
 from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
@@ -55,8 +55,6 @@ def run_pending(
     launch: Launch,
 ) -> None:
     """Run the pending trials. Ray starts only if there is a trial for it."""
-    if not launch.keeps_cancelled:
-        resume_cells(folder)
     tensorboard = TensorBoard(store, folder, pending.name)
     tensorboard.catch_up(pending.jobs, pending.results)
     with (
@@ -64,10 +62,12 @@ def run_pending(
         TrialQueue(pending, ended, store, progress, heartbeat, tensorboard) as queue,
     ):
         try:
-            if queue.wait_for_work():
+            while queue.wait_for_work():
                 if launch.address:
                     queue.unlock()  # or a sweep that has all the workers could wait for this one's trial
                 run_on_ray(queue, pending.plan.file.resources, launch)
+                if not queue.has_resumed_cells():
+                    break
         except RayError as error:
             raise _with_log(error, folder, launch.fresh) from None
         queue.explain_early_stop()
@@ -132,6 +132,11 @@ class TrialQueue:
                 self._progress.waiting()
                 time.sleep(POLL_SECONDS)
         return bool(self._waiting)
+
+    def has_resumed_cells(self) -> bool:
+        """Return whether cancelled cells have been taken up since the runner last asked for work."""
+        before = self._pending.cancelled
+        return bool(self.remaining() and before - self._pending.cancelled)
 
     def explain_early_stop(self) -> None:
         if self._fail_fast.due and (self._waiting or self._pending.later()):

@@ -12,9 +12,10 @@ from tune.records.manifest import CellEntry, Manifest
 from tune.records.results import StoredResult
 from tune.records.status import Controller, Counts, Running, State, Status
 from tune.records.wording import label
-from tune.storage.cancelled import CANCELLED, cancelled_cells
+from tune.storage.cancelled import cancelled_cells, mark_cancelled
 from tune.storage.store import Store
-from tune.storage.sweep_folder import JOURNAL, MANIFEST
+from tune.storage.sweep_folder import CANCELLED, JOURNAL, MANIFEST
+from tune.storage.versions import find_version
 
 MOST_FAILURES = 10
 
@@ -35,13 +36,13 @@ class StatusReader:
         self.revision = 0
         """Rises whenever the manifest or a result is found changed."""
         self._store = store
-        self._folder = store.sweep(name)
+        self._version = find_version(store, name)
+        self._folder = self._version.folder
         self._versions: list[Version] = []
-        self._pins: dict[str, str] = {}
+        self._manifest: Manifest
         self._names: dict[str, str] = {}
         self._later = 0
-        self._cancelled: dict[int, CellEntry] = {}
-        self._unwanted: set[str] = set()
+        self._cancelled: frozenset[int] = frozenset()
         self._results: dict[str, tuple[object, StoredResult]] = {}
 
     def status(self) -> Status:
@@ -61,24 +62,29 @@ class StatusReader:
         counts, busy = Counter[str](running=len(running)), {trial.trial_id for trial in running}
         troubled: list[StoredResult] = []
         damaged = 0
-        for trial_id, (_, stored) in self._results.items():
+        results = {trial_id: stored for trial_id, (_, stored) in self._results.items()}
+        for trial_id, stored in mark_cancelled(results, self._manifest, self._cancelled).items():
             status = stored.status
             if trial_id not in busy:  # a result beside a running trial is the one that it will replace
                 damaged += status == "missing"
                 if status == "missing" and heartbeat is not None:  # the run will compute it again
                     status = "pending"
-                counts["cancelled" if status == "pending" and trial_id in self._unwanted else status] += 1
+                counts[status] += 1
                 if status in ("diverged", "failed"):
                     troubled.append(stored)
         troubled.sort(key=lambda result: result.status != "failed")
-        cancelled = [number for number, cell in self._cancelled.items() if self._is_unfinished(cell)]
+        cancelled = [
+            n
+            for n, cell in enumerate(self._manifest.cells)
+            if n in self._cancelled and self._is_unfinished(cell)
+        ]
         total = counts.total() + self._later
         ahead = (
             counts["pending"] + counts["missing"] + self._later + sum(1 - trial.fraction for trial in running)
         )
         state: State = "failed" if counts["failed"] else "finished"
         result = Status(
-            name=self._folder.path.name,
+            name=self._version.name,
             state="running" if heartbeat is not None else "stopped" if ahead else state,
             counts=Counts(**counts),
             later=self._later,
@@ -108,12 +114,10 @@ class StatusReader:
             version(self._folder.path / name) for name in (JOURNAL, MANIFEST, CANCELLED, "trials.csv")
         ]
         if versions != self._versions:
-            manifest = self._store.manifest(self._folder.path.name)
-            self._versions, self._names, self._pins = versions, trial_names(manifest), manifest.results
-            cancelled = cancelled_cells(self._folder)
-            self._cancelled = {n: cell for n, cell in enumerate(manifest.cells) if n in cancelled}
-            live = [cell for n, cell in enumerate(manifest.cells) if n not in cancelled]
-            self._unwanted = self._names.keys() - {trial.trial_id for cell in live for trial in cell.trials}
+            manifest = self._manifest = self._version.manifest()
+            self._versions, self._names = versions, trial_names(manifest)
+            self._cancelled = cancelled_cells(self._folder)
+            live = [cell for n, cell in enumerate(manifest.cells) if n not in self._cancelled]
             self._later = sum(cell.search.later for cell in live if cell.search)
             self._results = {
                 trial_id: self._results.get(trial_id, (None, StoredResult(trial_id)))
@@ -122,7 +126,7 @@ class StatusReader:
             self.revision += 1
         trials = str(self._store.trials)
         for trial_id, (known, _) in self._results.items():
-            pin = self._pins.get(trial_id)
+            pin = self._manifest.results.get(trial_id)
             if (stamp := pin and (pin, version(f"{trials}/{trial_id}/result.json"))) != known:
                 self._results[trial_id] = stamp, self._store.trial(trial_id).reported(pin)
                 self.revision += 1

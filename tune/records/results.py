@@ -79,7 +79,7 @@ class StoredResult:
     """A result as tables see it. It takes little memory, since a sweep may hold 100,000."""
 
     trial_id: str
-    status: Literal["done", "diverged", "failed", "pending", "missing"] = "pending"
+    status: Literal["done", "diverged", "failed", "pending", "cancelled", "missing"] = "pending"
     """It is missing if its sweep has pinned a result that cannot be read."""
     checksum: str = ""
     """Tells it from the trial's other results. A manifest pins it by this."""

@@ -14,6 +14,8 @@ from tune.records.wording import count, label
 from tune.search.scores import Score, front, ranked, score
 from tune.spec.space import restore, size
 
+UNENDED = ("pending", "cancelled", "missing")
+
 
 @dataclass(frozen=True)
 class TriedPoint:
@@ -36,7 +38,7 @@ class TriedPoint:
     @property
     def status(self) -> str:
         statuses = {result.status for result in self.results}
-        for worst in ("missing", "pending", "failed", "diverged"):
+        for worst in ("missing", "pending", "cancelled", "failed", "diverged"):
             if worst in statuses:
                 return worst
         if not self.scores[-1]:
@@ -77,7 +79,7 @@ class History:
                 TriedPoint(settings, point.values, rungs[rung], by_rung[-1], scores, *standing)
             )
         self._statuses = Counter(point.status for point in self.points)
-        self.ended = len(self.points) - self._statuses["pending"] - self._statuses["missing"]
+        self.ended = len(self.points) - sum(self._statuses[status] for status in UNENDED)
         self.front = front([point.score for point in self.points])
         best = next(iter(self.front), None)
         self.chosen: int | None = self._final[0].point if self._final else best
@@ -141,7 +143,7 @@ class History:
         if missing := self._statuses["missing"]:
             notes = [f"{missing:,} of {count(len(self.points), 'point')} missing"]
         elif not self.finished:
-            ended = sum(all(result.status != "pending" for result in point.results) for point in standing)
+            ended = sum(all(result.status not in UNENDED for result in point.results) for point in standing)
             notes = [f"searching: {ended:,} of {count(places, 'point')}{at}"]
         elif self.chosen is None:
             notes = [f"none of {count(places, 'point')}{at} has a score"]

@@ -9,7 +9,7 @@ from optuna.exceptions import ExperimentalWarning
 from optuna.storages import RDBStorage
 from optuna.trial import TrialState
 
-from tune.search.history import History, TriedPoint
+from tune.search.history import UNENDED, History, TriedPoint
 from tune.search.samplers import create_study, distributions, parameters
 from tune.spec.space import restore
 
@@ -65,4 +65,4 @@ def _state(point: TriedPoint) -> TrialState:
         return TrialState.COMPLETE
     if point.status == "stopped":
         return TrialState.PRUNED
-    return TrialState.WAITING if point.status in ("pending", "missing") else TrialState.FAIL
+    return TrialState.WAITING if point.status in UNENDED else TrialState.FAIL

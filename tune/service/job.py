@@ -56,10 +56,10 @@ def _run(settings: ServiceSettings, name: str, address: str) -> str:
         settings.wait_for_nodes,
         settings.checkpoint_seconds,
         patient=True,
-        keeps_cancelled=True,
+        keeps_cancelled=not submission.is_ahead_of(settings.store.sweep(name)),
     )
     statuses = run_sweep(plan, settings.store, launch).trials.drop_duplicates("trial_id")["status"]
-    counts = statuses.astype(str).replace("pending", "cancelled").value_counts()  # nothing else stays pending
+    counts = statuses.value_counts()
     return ", ".join(f"{number:,} {status}" for status, number in counts.items())
 
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from tune.analysis.sweep_results import SweepResults
 
 PAGE_ROWS = 50
+SHORT = ("pending", "cancelled", "missing", "failed", "diverged")
+"""A cell has the first of these that one of its trials has."""
 
 
 class Column(NamedTuple):
@@ -110,11 +112,9 @@ def select(content: bytes, status: Status, query: str, sort: str, number: int) -
     `sort` is "key", "status" or a column's heading, after a minus for the descending order.
     """
     columns, rows, ended = _decode(content)
-    running, cancelled = {trial.trial_id for trial in status.running}, set(status.cancelled)
+    running = {trial.trial_id for trial in status.running}
 
     def current(row: Row) -> Row:
-        if row.cell in cancelled and row.status == "pending" and running.isdisjoint(row.trials):
-            return row._replace(status="cancelled")
         return row if running.isdisjoint(row.trials) else row._replace(status="running")
 
     # KEY=VALUE must match in full, so that seed=1 does not find seed=10.
@@ -153,8 +153,8 @@ def _cells(
     for number, row in enumerate(summary):
         statuses = set(short[number].values())
         if number in sweep.histories and not sweep.histories[number].finished and "missing" not in statuses:
-            statuses.add("pending")
-        status = "done" if row["complete"] else max(statuses, default="done")  # pending comes first
+            statuses.add("cancelled" if number in sweep.overlap.cancelled else "pending")
+        status = next((status for status in SHORT if status in statuses and not row["complete"]), "done")
         yield row | {"key": number, "cell": number, "status": status, "open": list(short[number])}
 
 

@@ -49,6 +49,8 @@ class Submission:
     error: str | None = None
     job: str | None = None
     """The id of its latest job, recorded before that is started."""
+    resumed: bool = False
+    """Whether cancelled cells were taken up while that job ran, which may have been too late for it."""
     log_offset: int = 0
     replaces: int | None = None
     """If the folder held another sweep, the `last_begun` of that. While it stands, this one has not begun."""

@@ -15,8 +15,8 @@ from tune.records.status import ACTIVE, Counts, Receipt, Status
 from tune.service.settings import ServiceSettings
 from tune.service.submission_file import LOG, SUBMISSION, Submission, last_begun
 from tune.service.validation import Checked
-from tune.storage.cancelled import CANCELLED, cancel_cell, resume_cells
-from tune.storage.sweep_folder import MANIFEST
+from tune.storage.cancelled import cancel_cell, resume_cells
+from tune.storage.sweep_folder import CANCELLED, MANIFEST
 
 FRESH_SECONDS = {True: 0.5, False: 5.0}
 """How long a status is reused: that of a running sweep, and of one whose trials only others can change."""
@@ -88,7 +88,8 @@ class Submissions:
                     same and checked.stored and self.status(name).state == "finished"
                 )
             if started:
-                resume_cells(folder)
+                if not checked.differs:  # or else its job does, once it has kept the earlier version
+                    resume_cells(folder)
                 offset = (folder.path / LOG).stat().st_size if (folder.path / LOG).exists() else 0
                 replaces = last_begun(folder) if checked.differs else None
                 self._put(
@@ -108,7 +109,9 @@ class Submissions:
         with self._lock:
             status, submission = self.status(name), self._submission(name)
             if status.stoppable:
+                assert submission
                 resume_cells(self.store.sweep(name))
+                self._put(name, replace(submission, resumed=submission.resumed or bool(status.cancelled)))
             elif status.resumable or status.state != "finished":
                 return None
         offset = submission.log_offset if submission else 0

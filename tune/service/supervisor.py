@@ -114,7 +114,11 @@ class Supervisor:
         ending = files.read(folder / ENDING) or {}
         # An error counts only if the job's Ray has lived to see it: losing that Ray may be its cause.
         if job and ending.get("job") == job and (code is not None or not ending["error"]):
-            self._submissions.amend(name, submission, stage="ended", error=ending["error"])
+            again = submission.resumed and submission.stage == "wanted" and not ending["error"]
+            if again and not self._has_all_results(name):
+                self._submissions.amend(name, submission, job=None)
+            else:
+                self._submissions.amend(name, submission, stage="ended", error=ending["error"])
         elif submission.stage == "stopping":
             if self._has_all_results(name):  # the stop came too late, and one more job writes the report
                 self._submissions.amend(name, submission, stage="wanted", job=None)
@@ -125,7 +129,7 @@ class Supervisor:
                 f"Its controller died {ATTEMPTS} times; its log may say why. The last had exit code {code}"
             )
             self._submissions.amend(name, submission, stage="ended", error=error)
-        elif self._submissions.amend(name, submission, job=(job := new_job())):
+        elif self._submissions.amend(name, submission, job=(job := new_job()), resumed=False):
             self.jobs.start(job, json.dumps(asdict(self._settings)), name, folder / LOG)
 
     def _is_ending(self, name: str, submission: Submission) -> bool:

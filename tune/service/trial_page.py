@@ -21,6 +21,7 @@ from tune.service.browser import page
 from tune.service.charts import charts
 from tune.service.state import TheService
 from tune.service.submissions import Missing
+from tune.storage.cancelled import cancelled_cells, mark_cancelled
 from tune.storage.result_file import Attachment, ResultFile
 from tune.storage.store import Store
 from tune.storage.sweep_folder import JOURNAL, MANIFEST
@@ -60,7 +61,8 @@ def trial(service: TheService, name: str, trial_id: str) -> Response:
     curves, scores = (_attachment(result, file, faults) for file in ("curves.json", "scores.json"))
     drawn = charts(list(points(curves)) or logged_points(folder, trial_id))
     metrics = result.summary.with_domain_names(settings.get("domains", ())).metrics if result else {}
-    waiting = "missing" if pin else "cancelled" if number in status.cancelled else "pending"
+    stored = {trial_id: store.trial(trial_id).reported(pin)}
+    waiting = mark_cancelled(stored, manifest, cancelled_cells(folder))[trial_id].status
     return page(
         "trial",
         status=status,

@@ -8,12 +8,12 @@ from seqml.errors import InputError
 from tune.records.manifest import Manifest
 from tune.records.results import IF_MISSING
 from tune.storage import files
-from tune.storage.cancelled import CANCELLED
 from tune.storage.inventory import TOP, inventory, listing
 from tune.storage.launch_paths import LaunchPaths
 from tune.storage.needs import Keys
 from tune.storage.result_file import RESULT, WEIGHTS, ResultFile
 from tune.storage.store import Store
+from tune.storage.sweep_folder import CANCELLED
 from tune.storage.versions import Version
 
 UNFINISHED = "unfinished-export"

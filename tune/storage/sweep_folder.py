@@ -25,6 +25,8 @@ JOURNAL = "pins.log"
 LAUNCH_PATHS = "whereabouts.json"
 """Where its latest run found its data, files and code."""
 HOLDER = "holder.json"
+CANCELLED = "cancelled.log"
+"""A cell's number on each line. It is appended to, so that two orders at once lose neither."""
 
 DERIVED = (
     *(f"{name}.csv" for name in ("trials", "summary", "points")),
@@ -101,6 +103,8 @@ class SweepFolder:
             kept = files.next_folder(self.path / "history")
             for name, content in old.items():
                 files.write(kept / name, content or b"")
+            if cancelled := files.read_bytes(self.path / CANCELLED):
+                files.write(kept / CANCELLED, cancelled)
             for name in DERIVED:
                 if (self.path / name).exists():
                     (self.path / name).rename(kept / name)

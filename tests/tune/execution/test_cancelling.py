@@ -42,9 +42,28 @@ def test_the_other_cells_go_on_and_resuming_takes_it_up(cli, folder):
         "4 trials: 2 done, 2 cancelled",
         "Cancelled: cell 1. `seqml resume` undoes that",
     ]
-    assert tune.load("s").summary["notes"][1].endswith("cancelled")
+    assert tune.load("s").summary["notes"][1] == "incomplete: 2 cancelled"
+    assert tune.load(["s"]).trials["status"].tolist() == ["done", "done", "cancelled", "cancelled"]
+    assert "pending" not in (folder.path / "trials.csv").read_text() + cli("table", "s").out
     assert (cli("resume", "s").code, methods(cli.runner)[2:]) == (0, ["er"] * 2)
     assert cli("status", "s").out.splitlines() == ["s: finished", "4 trials: 4 done"]
+
+
+def test_an_earlier_version_keeps_its_cancelled_trials(runner, folder):
+    ordering(runner, {1: lambda: cancel_cell(folder, 1)})
+    tune.sweep(sweep_of(**GRID))
+    assert set(tune.sweep(sweep_of(**GRID, seeds=2)).trials["status"]) == {"done"}
+    assert tune.load("s@1").trials["status"].tolist() == ["done", "cancelled"]
+
+
+def test_a_cell_that_is_taken_up_while_ray_ends_still_runs(runner, folder, monkeypatch):
+    def run(*arguments):
+        runner(*arguments)
+        resume_cells(folder)
+
+    ordering(runner, {1: lambda: cancel_cell(folder, 1)})
+    monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", run)
+    assert tune.sweep(sweep_of(**GRID)).trials["status"].tolist() == ["done", "done"]
 
 
 def test_a_running_trial_is_withdrawn_and_its_lock_released(out, folder, no_report, monkeypatch):
@@ -78,6 +97,7 @@ def test_a_search_proposes_no_more_until_it_is_taken_up(cli, out, folder):
     cli("sweep", sweep)
     status = StatusReader(Store(out), "s").status()
     assert methods(cli.runner) == ["sequential", "er", "er", "er"]
+    assert "pending" not in {*tune.load("s").points["status"], *tune.load("s").trials["status"]}
     assert (status.state, status.cancelled, status.later, status.resumable) == ("finished", [0], 0, True)
     assert cli("resume", "s").code == 0
     assert tune.load("s").points.equals(tune.sweep(sweep, out.with_name("unbroken")).points)

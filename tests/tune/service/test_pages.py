@@ -60,7 +60,14 @@ def test_the_pages_of_a_users_protocol_have_its_metrics(front, out, runner, exam
 
 def test_a_list_of_ten_thousand_is_filtered_sorted_and_paged():
     rows = [
-        Row(f"t{n}", "pending", n // 20, [f"t{n}"], [n or None, n % 20], f"seed={n % 20}")
+        Row(
+            f"t{n}",
+            "cancelled" if n // 20 == 1 else "pending",
+            n // 20,
+            [f"t{n}"],
+            [n or None, n % 20],
+            f"seed={n % 20}",
+        )
         for n in range(10_000)
     ]
     content = json.dumps([[Column("ACC", ".2f"), Column("seed")], rows, 0]).encode()

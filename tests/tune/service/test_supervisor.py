@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import tune
-from tests.tune.sweeps import sweep_of
+from tests.tune.sweeps import scripted, sweep_of
 from tune.service.settings import ServiceSettings
 from tune.service.submission_file import ENDING, Submission
 from tune.service.submissions import Submissions
@@ -87,6 +87,16 @@ def test_a_report_that_a_stop_has_cut_short_gets_another_job(supervisor, runner)
     supervisor.reconcile()
     assert list(supervisor.jobs.values()) == [143, None]
     assert end(supervisor, 0, error=None).state == "finished"
+
+
+def test_cells_that_are_resumed_too_late_for_the_job_get_another(supervisor, runner):
+    runner.trial = lambda job: supervisor._submissions.cancel("s", 1) and scripted(job)
+    tune.sweep(sweep_of(grid={"method": ["sequential", "er"]}))
+    assert supervisor._submissions.resume_in_place("s")
+    end(supervisor, 0, error=None)
+    supervisor.reconcile()
+    assert list(supervisor.jobs.values()) == [0, None]
+    assert end(supervisor, 0, error=None).state == "stopped"  # that one was in time, and is the last
 
 
 def test_a_removed_sweeps_job_is_stopped_and_nothing_brings_it_back(supervisor, out):
