@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, SkipValidation
 
 from seqml.config.base import Config
+from seqml.config.data_options import parse
 from seqml.config.fields import MOST_SIZE, Count, Distinct, NonNegative, Options, Positive, Size
 from seqml.config.keys import INNER_LOOP
 
@@ -24,6 +25,7 @@ Name = Annotated[
 ]
 Names = Annotated[tuple[Name, ...], Field(max_length=10_000), BeforeValidator(_as_list)]
 Ways = Annotated[int, Field(ge=2, le=MOST_SIZE)]
+Length = Annotated[Count, Field(strict=True)]
 Side = Annotated[int, Field(ge=2, le=1024)]
 Rotations = bool | Literal["train"]
 Schedule = Literal["constant", "cosine", "step"]
@@ -31,7 +33,7 @@ Schedule = Literal["constant", "cosine", "step"]
 CONV_KEYS = {"filters", "depth", "trunk_norm"}
 """They apply to `backbone: conv` alone."""
 IMAGE_KEYS = {"image_size", "rotations", "augment"}
-TRAINING_KEYS = {"steps", "meta_batch", "lr", "schedule", "weight_decay", "augment"}
+TRAINING_KEYS = {"steps", "domain_steps", "meta_batch", "lr", "schedule", "weight_decay", "augment"}
 FINE_TUNING_LR = 1e-5
 """The default `lr` of a pretrained backbone that is not frozen. A trial's id holds it as if it were given."""
 
@@ -100,8 +102,12 @@ class LearningConfig(NetworkConfig):
     rotations: Rotations = True
     heads: Literal["per_domain", "shared", "none"] = "per_domain"
     trunk_norm: Literal["none", "shared_bn"] = "none"
-    bn_eval: Literal["running", "batch"] = "running"
+    bn_eval: Literal["running", "batch", "support"] = "running"
     steps: Count = 8000
+    domain_steps: Annotated[dict[Name, Length], BeforeValidator(lambda given: given or {})] = Field(
+        default={}
+    )
+    boundaries: Literal["known", "hidden"] = "known"
     meta_batch: Size = 3
     lr: Positive = 1e-3
     schedule: Schedule = "constant"
@@ -135,6 +141,15 @@ class LearningConfig(NetworkConfig):
     def options(self) -> Any:
         """The method's."""
         return self.part_options["method"]
+
+    def steps_of(self, domain: str) -> int:
+        """In `domain_steps`, a plain name stands for the data set with any options, such as a slice."""
+        own = self.domain_steps
+        return own.get(domain) or own.get(parse(domain)[0], self.steps) if own else self.steps
+
+    @property
+    def lengths(self) -> list[int]:
+        return [self.steps_of(domain) for domain in self.domains]
 
     @property
     def ordered(self) -> bool:

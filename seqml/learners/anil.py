@@ -28,9 +28,9 @@ class Anil(Learner):
         first_order: bool = False
 
         def check(self, config: LearningConfig) -> None:
-            if config.bn_eval != "batch":
+            if config.bn_eval == "running":
                 raise InputError(
-                    f"bn_eval: learner {config.learner} keeps no running statistics, so it takes only 'batch'"
+                    f"bn_eval: learner {config.learner} keeps no running statistics. Give batch or support."
                 )
 
     defaults: ClassVar[Mapping[str, Any]] = {"queries": 15, "filters": 48, "depth": 3, "bn_eval": "batch"}

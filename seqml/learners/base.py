@@ -104,7 +104,7 @@ class Learner(ABC):
     def embed(self, features: Episodes, track: bool = False) -> Episodes:
         foreign = features.remembered and self.network.shared_head
         norm, batches = self.mode(features, track and not foreign)
-        return through(features, lambda part: self.network.embed(part, features.domain, norm, batches))
+        return self._through(features, lambda part: self.network.embed(part, features.domain, norm, batches))
 
     def head_logits(self, features: Episodes, track: bool = True) -> Tensor:
         logits = self.logits(self.embed(features, track))
@@ -172,14 +172,20 @@ class Learner(ABC):
         self, batch: Episodes, norm: Norm, batches: int, trunk: Tensor | None, gates: Tensor | None
     ) -> Episodes:
         backbone, known = self.network.backbone, batch.known_features() if gates is None else None
-        features = known or through(
+        features = known or self._through(
             batch, lambda x: backbone.features(x, norm, batches, trunk, gates, batch.domain)
         )
         backbone.passes.add(len(batch) * (batch.support.shape[1] + batch.query.shape[1]), features.query)
         return features
 
+    def _through(self, batch: Episodes, layers: Callable[[Tensor], Tensor]) -> Episodes:
+        """Apply `layers` to all the support images, then to all the query images."""
+        from seqml.networks.support_statistics import by_support
 
-def through(batch: Episodes, layers: Callable[[Tensor], Tensor]) -> Episodes:
-    """Apply `layers` to all the support images, then to all the query images."""
-    support, query = (layers(x.flatten(0, 1)).unflatten(0, x.shape[:2]) for x in (batch.support, batch.query))
-    return batch.with_items(support, query)
+        sets = batch.support.flatten(0, 1), batch.query.flatten(0, 1)
+        support, query = by_support(layers, *sets) if self._by_support else map(layers, sets)
+        return batch.with_items(*(x.unflatten(0, (len(batch), -1)) for x in (support, query)))
+
+    @property
+    def _by_support(self) -> bool:
+        return self._scoring and self.config.bn_eval == "support"

@@ -37,6 +37,7 @@ class Maml(Anil):
 
     def _adapted(self, episode: Episodes) -> Tensor:
         from seqml.networks.fast.layers import twice_differentiable
+        from seqml.networks.support_statistics import by_support
 
         network, options = self.network, self.options
         norm = getattr(episode, "norm", None) or self.mode(episode)[0]
@@ -60,6 +61,8 @@ class Maml(Anil):
         with torch.enable_grad(), twice_differentiable(second_order):
             theta = [w if w.requires_grad else w.detach().requires_grad_() for w in theta]
             adapted = sgd(gradients, theta, options.inner_steps, options.inner_lr)
+        if self._by_support:
+            return by_support(lambda x: forward(x, *adapted), episode.support[0], episode.query[0])[1]
         return forward(episode.query[0], *adapted)
 
     def embed(self, features: Episodes, track: bool = False) -> Episodes:

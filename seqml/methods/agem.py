@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 class AGEM(Method):
     shares_beginnings = True
+    task_free = True
 
     class Options(MemoryOptions):
         replay_tasks: Size = 3
@@ -22,7 +23,7 @@ class AGEM(Method):
     def step(self) -> Tensor:
         loss = self.loss(self.sample())
         g = list(self.gradients(loss, self.trunk, self.head))
-        if self.domain > 0:
+        if self.memory.domains(self.domain):
             shared = (self.trunk, self.head) if self.network.shared_head else (self.trunk,)
             r = self.gradients(replay_loss(self, self.options.replay_tasks), *shared)
             projected = project(torch.cat(g[: len(shared)]), torch.cat(r))

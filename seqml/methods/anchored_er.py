@@ -41,7 +41,7 @@ class AnchoredER(Method):
 
     def loss(self, batch: Episodes) -> Tensor:
         current = self.learner.loss(batch)
-        if self.domain == 0:
+        if not self.memory.domains(self.domain):
             return current
         terms = [self.remembered_loss(self.replayed()) for _ in range(self.options.replay_tasks)]
         return current + torch.stack(terms).mean()

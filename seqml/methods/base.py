@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from seqml.learners.base import Learner
     from seqml.methods.memory import Memory
     from seqml.methods.own_parameters import OwnParameters
+    from seqml.methods.routing import NearestMean
     from seqml.networks.trunk_heads import TrunkHeads
     from seqml.rng import Streams
 
@@ -44,6 +45,9 @@ class Context:
     """The domains that the method has sampled out of their turn."""
     own_parameters: OwnParameters | None = None
     """For a user's method."""
+    trained_on: list[Tensor] = field(default_factory=list)
+    """The indices of the current domain's episodes that this step has drawn."""
+    nearest_domain: NearestMean | None = None
 
 
 class Method:
@@ -59,6 +63,8 @@ class Method:
     """True if it never looks at later domains, their heads or their number. No subclass inherits it."""
     counts_domains: ClassVar[bool] = False
     """With `shares_beginnings`: the number of domains does matter to it. A subclass inherits this limit."""
+    task_free: ClassVar[bool] = False
+    """True if it works without being told when a domain ends. No subclass inherits it."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -77,7 +83,7 @@ class Method:
 
     def steps(self) -> int:
         """How many steps `self.domain` gets."""
-        return self.config.steps
+        return self.config.steps_of(self.config.domains[self.domain])
 
     def step(self) -> Tensor:
         """Train on one meta-batch, and return the loss to log."""
@@ -109,6 +115,11 @@ class Method:
     def scored_by(self, domain: int) -> Snapshot | None:
         """The snapshot that scores `domain`, now and as a stored model, in place of the present network."""
         return None
+
+    def route(self, support: Tensor) -> int:
+        """Return the domain so far that scores an episode with this support set, (items, ...)."""
+        assert self.context.nearest_domain
+        return self.context.nearest_domain(support, self.domain + 1)
 
     def report(self) -> dict[str, Tensor]:
         """Values to log beside the loss in the training curves. A key may be left out at any point."""
@@ -163,6 +174,8 @@ class Method:
         sampler = self.context.samplers[domain]
         self.context.revisited |= {domain % len(self.context.samplers)} - {self.domain}
         index = self.draw(lambda rng: sampler.indices(rng, count or self.config.meta_batch), stream)
+        if stream == "episodes" and domain == self.domain:
+            self.context.trained_on.append(index)
         return self.context.augment(sampler.episodes(index, domain), stream)
 
     def logits(self, batch: Episodes, domain: int | None = None, track: bool = True) -> Tensor:

@@ -21,6 +21,7 @@ EPISODES_PER_DOMAIN = 3
 
 class BlockLR(Method):
     shares_beginnings = True
+    task_free = True
 
     class Options(MemoryOptions):
         blocks: Size = 4
@@ -33,7 +34,9 @@ class BlockLR(Method):
         @classmethod
         def defaults(cls, config: LearningConfig) -> dict[str, Any]:
             hyper_lr = config.scaled_rate(5e-5 if config.learner == "anil" else 1e-4)
-            return {"hyper_lr": hyper_lr, "max_rate": 2 * config.lr}
+            # With hidden boundaries no domain is learned at the full rate, and an offset would stop them all.
+            offset = {"offset": 0.0} if config.boundaries == "hidden" else {}
+            return {"hyper_lr": hyper_lr, "max_rate": 2 * config.lr, **offset}
 
         def check(self, config: LearningConfig) -> None:
             if config.backbone == "conv" and config.filters % self.blocks:
@@ -57,7 +60,7 @@ class BlockLR(Method):
         u = self.direction("trunk", g)
         self.trunk.detach().sub_(u * self.per_weight(self.rates))
         self.descend("head", self.head, head_gradient)
-        if self.domain > 0:
+        if self.memory.domains(self.domain):
             h = self.hypergradient(u)
             self.rates -= options.hyper_lr * (h.clamp(-options.clip, options.clip) + options.offset)
             self.rates.clamp_(0, options.max_rate)
@@ -77,12 +80,10 @@ class BlockLR(Method):
 
     def memory_loss(self) -> Tensor:
         """J_M: the sum over past domains of their intra-domain loss and weighted inter-domain loss."""
-        learner, past, track = self.learner, self.domain, self.options.track
-        features = [
-            learner.features(self.memory.of_domain(d, EPISODES_PER_DOMAIN), track) for d in range(past)
-        ]
+        learner, domains, track = self.learner, self.memory.domains(self.domain), self.options.track
+        features = [learner.features(self.memory.of_domain(d, EPISODES_PER_DOMAIN), track) for d in domains]
         loss = torch.stack([learner.head_loss(episodes, track) for episodes in features]).sum()
-        if past > 1:
+        if (past := len(domains)) > 1:
             # Drawn whatever the weight, so that an ablation of the weight replays the same episodes.
             shifts = self.draw(lambda rng: rng.integers(1, past, size=past), "memory")
             if self.options.inter_weight:

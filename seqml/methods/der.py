@@ -1,7 +1,8 @@
-"""Dark experience replay: remembered episodes should keep the logits that they had as their domain ended."""
+"""Dark experience replay: remembered episodes should keep the logits that they had as they were stored."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from seqml.config.fields import NonNegative, Size
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 class DER(Method):
     shares_beginnings = True
+    task_free = True
 
     class Options(MemoryOptions):
         replay_tasks: Size = 3
@@ -27,16 +29,24 @@ class DER(Method):
         self.stored = self.trunk.new_zeros(0, self.config.ways * self.config.queries, self.config.ways)
 
     def begin_domain(self) -> None:
-        """Stores the logits of the domain just ended, a row for each of the memory's slots."""
-        for slot in range(len(self.stored), self.domain * self.memory.size):
+        if not self.options.memory_size:
+            self.store(range(len(self.stored), self.domain * self.memory.size))
+
+    def step(self) -> Tensor:
+        self.store(self.memory.arrived)
+        return super().step()
+
+    def store(self, slots: Iterable[int]) -> None:
+        """Keep the present logits of these episodes, in a row for each of the memory's slots."""
+        for slot in slots:
             with torch.no_grad():
                 z = self.logits(self.memory.at(self.context.streams.send([slot])), track=False)
-            self.stored = torch.cat([self.stored, z])
+            self.stored = torch.cat([self.stored[:slot], z, self.stored[slot + 1 :]])
             self.context.alive()
 
     def loss(self, batch: Episodes) -> Tensor:
         current, options = self.learner.loss(batch), self.options
-        if self.domain == 0:
+        if not self.memory.domains(self.domain):
             return current
         slots = self.memory.slots(self.domain, options.replay_tasks)
         z = torch.cat([self.logits(self.memory.at(slot), track=options.track) for slot in slots.split(1)])

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 class ER(Method):
     shares_beginnings = True
+    task_free = True
 
     class Options(MemoryOptions):
         replay_tasks: Size = 3
@@ -23,6 +24,6 @@ class ER(Method):
 
     def loss(self, batch: Episodes) -> Tensor:
         current = self.learner.loss(batch)
-        if self.domain == 0:
+        if not self.memory.domains(self.domain):
             return current
         return current + self.options.replay_weight * replay_loss(self, self.options.replay_tasks)

@@ -14,7 +14,7 @@ class FixFirst(Method):
     shares_beginnings = True
 
     def steps(self) -> int:
-        return self.config.steps if self.domain == 0 else 0
+        return super().steps() if self.domain == 0 else 0
 
     def scoring(self, domain: int) -> tuple[int, Tensor | None]:
         return 0, None

@@ -17,7 +17,7 @@ class Joint(Method):
     ordered = False
 
     def steps(self) -> int:
-        return self.config.steps * len(self.config.domains)
+        return sum(self.config.lengths)
 
     def step(self) -> Tensor:
         count = len(self.config.domains)
@@ -37,7 +37,7 @@ class Joint(Method):
 
 
 class JointEqual(Joint):
-    """Joint training on as many episodes of each domain as `sequential` gets."""
+    """Joint training on as many episodes in all as `sequential` gets."""
 
     def steps(self) -> int:
-        return self.config.steps
+        return round(super().steps() / len(self.config.domains))

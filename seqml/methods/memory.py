@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from itertools import starmap
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, model_serializer
 
 from seqml.config.fields import Count
 from seqml.deferred import torch
@@ -22,8 +24,12 @@ if TYPE_CHECKING:
     from seqml.rng import Streams
 
 
+Slots = NDArray[np.int64]
+
+
 class MemoryOptions(MethodOptions):
     memory_tasks: Count = 6
+    memory_size: Annotated[Count, Field(strict=True)] | None = None
     memory_bn_update: Literal["own_domain", "none"] = "own_domain"
 
     @property
@@ -31,9 +37,18 @@ class MemoryOptions(MethodOptions):
         """Whether remembered episodes update the running batch-norm statistics of their own domain's head."""
         return self.memory_bn_update == "own_domain"
 
+    @model_serializer(mode="wrap")
+    def _applying(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        return {
+            key: value for key, value in dump(self).items() if key != "memory_tasks" or not self.memory_size
+        }
+
 
 class Memory:
     """`size` episodes a domain. They follow from the seed alone, so a checkpoint need not hold them."""
+
+    arrived: list[int]
+    """The slots that the latest step has filled."""
 
     def __init__(
         self,
@@ -43,83 +58,124 @@ class Memory:
         augment: Callable[[Episodes, str], Episodes],
     ) -> None:
         self._samplers, self._streams, self.size, self._augment = samplers, streams, size, augment
-        if is_gpu(streams.device) and size and len(samplers) > 1:
+        self.arrived = []
+        self._domains = [domain for domain in range(len(samplers) - 1) for _ in range(size)]
+        """That of each slot. The last domain is never past, and is left out."""
+        if is_gpu(streams.device) and self.held:
             _ = self._stored  # Now, as each domain's split has to take its turn on the device.
 
     @cached_property
-    def _indices(self) -> list[NDArray[np.int64]]:
-        """Each domain's remembered images. The last domain is never past, and is left out."""
+    def _indices(self) -> list[Slots]:
+        """Each slot's items, (ways, shots + queries)."""
         return [
-            sampler.indices(self._streams.fresh("memory", domain), self.size)
+            index
             for domain, sampler in enumerate(self._samplers[:-1])
+            for index in sampler.indices(self._streams.fresh("memory", domain), self.size)
         ]
 
     @cached_property
-    def _stored(self) -> tuple[Tensor, Tensor | None]:
-        """Stored items, (domains * size, ways, shots + queries, ...), and a frozen backbone's features."""
-        items, features = [], []
-        for domain, sampler in enumerate(self._samplers[:-1]):
-            if sampler.device_cache:
-                sampler.device_cache.switch_to(("train", domain))
-            index = self._streams.send(self._indices[domain])
-            items.append(sampler.widened(sampler.items(index)))
-            if (known := sampler.features(index)) is not None:
-                features.append(known)
-        return torch.cat(items), torch.cat(features) if features else None
+    def _stored(self) -> list[Tensor]:
+        """Stored items, (slots, ways, shots + queries, ...), and then a frozen backbone's features."""
+        indices = np.split(np.array(self._indices), len(self._samplers) - 1)
+        return [torch.cat(parts) for parts in zip(*starmap(self._gather, enumerate(indices)), strict=True)]
+
+    def _gather(self, domain: int, indices: Slots) -> list[Tensor]:
+        sampler, index = self._samplers[domain], self._streams.send(indices)
+        if sampler.device_cache:
+            sampler.device_cache.switch_to(("train", domain))
+        items, features = sampler.widened(sampler.items(index)), sampler.features(index)
+        return [items] if features is None else [items, features]
+
+    # What methods use.
+
+    def domains(self, past: int) -> list[int]:
+        """Return those of the first `past` domains that it can replay."""
+        return np.unique(self._domains_told()[self._past_slots(past)]).tolist()
 
     def of_domain(self, domain: int, count: int) -> Episodes:
         """`count` different episodes of one past domain, or all that there are, in random order."""
-        slots = self._pick(self.size, count) + domain * self.size
-        return self._episodes(slots, domain)
+        return self._episodes(self._pick(np.flatnonzero(self._domains_told() == domain), count), domain)
 
     def of_any(self, past: int, count: int) -> list[Episodes]:
         """`count` different episodes, or all, drawn uniformly from the first `past` domains' memories."""
         return [self.at(slot) for slot in self.slots(past, count).split(1)]
 
     def slots(self, past: int, count: int) -> Tensor:
-        """The places of such a draw. Domain d has the `size` slots from d * size."""
-        return self._pick(past * self.size, count)
+        """The places of such a draw."""
+        return self._pick(self._past_slots(past), count)
 
     def at(self, slot: Tensor) -> Episodes:
         """The episode in one slot, which is a tensor of one element."""
-        return self._episodes(slot, slot // self.size)
+        return self._episodes(slot, self._domain_at(slot))
 
     def dealt(self, past: int) -> Episodes:
         """A new episode of one of the first `past` domains, from the images of all its remembered ones."""
-        places = self._draw(lambda rng: self._deal(rng, int(rng.integers(past))))
+        domains = self.domains(past)
+        places = self._draw(domains, lambda rng: self._deal(rng, domains[rng.integers(len(domains))]))
         items = self._stored[0].flatten(0, 2).index_select(0, places.flatten())
-        domain = places[0, :1] // (self.size * places.numel())
-        return self._remembered(items.unflatten(0, (1, *places.shape)), None, domain)
+        domain = self._domain_at(places[0, :1] // places.numel())
+        return self._remembered(domain, items.unflatten(0, (1, *places.shape)))
 
-    def _deal(self, rng: np.random.Generator, domain: int) -> NDArray[np.int64]:
+    # What the protocol uses.
+
+    @property
+    def held(self) -> int:
+        """How many episodes it holds."""
+        return len(self._domains)
+
+    def offer(self, domain: int, batches: Iterable[Tensor]) -> None:
+        """Take note of the episodes that a step has trained on, by their items' indices."""
+
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def load(self, state: dict[str, Any]) -> None:
+        pass
+
+    def _domains_told(self) -> Slots:
+        """Return each slot's domain, as the method knows it."""
+        return np.array(self._domains, np.int64)
+
+    def _past_slots(self, domain: int) -> Slots:
+        return np.flatnonzero(self._domains_told() < domain)
+
+    def _domain_at(self, slot: Tensor) -> int | Tensor:
+        return slot // self.size
+
+    def _deal(self, rng: np.random.Generator, domain: int) -> Slots:
         """Places among all stored images, (ways, shots + queries).
 
         A hand is what one episode holds of one class. They are shuffled, and a class's second is passed
         over. Hands are never merged, as two may hold the same image.
         """
-        index = self._indices[domain]
+        slots = np.flatnonzero(self._domains_told() == domain)
+        index = np.array([self._indices[slot] for slot in slots])
         _, ways, images = index.shape
         classes = self._samplers[domain].classes(index[:, :, 0].ravel())
         order = rng.permutation(len(classes))
         hands = order[np.sort(np.unique(classes[order], return_index=True)[1])[:ways]]
-        return rng.permuted(domain * index.size + hands[:, None] * images + np.arange(images), axis=1)
+        hands = slots[hands // ways] * ways + hands % ways
+        return rng.permuted(hands[:, None] * images + np.arange(images), axis=1)
 
-    def _pick(self, stored: int, count: int) -> Tensor:
-        return self._draw(lambda rng: rng.choice(stored, min(count, stored), replace=False))
+    def _pick(self, slots: Slots, count: int) -> Tensor:
+        return self._draw(slots, lambda rng: rng.choice(slots, min(count, len(slots)), replace=False))
 
-    def _draw(self, make: Callable[[np.random.Generator], NDArray[np.int64]]) -> Tensor:
+    def _draw(self, choices: Sized, make: Callable[[np.random.Generator], Slots]) -> Tensor:
         if not self.size:
             raise InputError(
                 "method: it uses self.memory, and has none. Give it `class Options(seqml.MemoryOptions)`."
             )
+        if not len(choices):
+            raise InputError(
+                "method: it asks self.memory for episodes that it does not hold. "
+                "Replay only the domains that self.memory.domains(self.domain) lists."
+            )
         return self._streams.draw("memory", make)
 
     def _episodes(self, slots: Tensor, domain: int | Tensor) -> Episodes:
-        items, features = self._stored
-        features = None if features is None else features.index_select(0, slots)
-        return self._remembered(items.index_select(0, slots), features, domain)
+        return self._remembered(domain, *(table.index_select(0, slots) for table in self._stored))
 
-    def _remembered(self, items: Tensor, features: Tensor | None, domain: int | Tensor) -> Episodes:
+    def _remembered(self, domain: int | Tensor, items: Tensor, features: Tensor | None = None) -> Episodes:
         return self._augment(self._samplers[0].divide(items, features, domain, remembered=True), "memory")
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 class MER(Method):
     shares_beginnings = True
+    task_free = True
 
     class Options(MemoryOptions):
         beta: NonNegative = 0.03
@@ -32,7 +33,7 @@ class MER(Method):
                 loss = self.loss(batch.pick(episode))
                 self.learn(loss, head=True)
                 total += loss.detach()
-            if self.domain > 0:
+            if self.memory.domains(self.domain):
                 self.learn(replay_loss(self, 1), head=self.network.shared_head)
             self.pull_back(theta_1, options.beta)
         self.pull_back(theta_0, options.gamma)

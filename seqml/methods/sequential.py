@@ -7,3 +7,4 @@ class Sequential(Method):
     """Adam on the current domain's loss, for the trunk and the current head."""
 
     shares_beginnings = True
+    task_free = True

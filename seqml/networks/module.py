@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, Self, TypeGuard
 
 import torch
@@ -25,6 +26,7 @@ from seqml.networks.backbones.trainable import choose_trainable
 from seqml.networks.layout import Layout, aligned
 from seqml.networks.norm import Norm
 from seqml.networks.statistics import PastStatistics
+from seqml.networks.support_statistics import by_support
 from seqml.networks.trunk import Trunk
 from seqml.rng import Streams
 
@@ -118,6 +120,17 @@ class ModuleTrunk(Trunk):
     def check_trainable(self) -> None:
         if self._users:
             check_trainable(self._module, self.held)
+
+    @torch.no_grad()
+    def check_by_support(self) -> None:
+        """Refuse a module whose queries would still depend on one another."""
+        layers, items = partial(self.features, norm=Norm.TRANSDUCTIVE), self.probe
+        with global_rng.kept(items.device):
+            if self._users and _first_differs(*by_support(layers, items, items[[0, 0]])):
+                raise InputError(
+                    f"bn_eval: what {self._name} makes of an image depends on chance, or on its batch in "
+                    "another way than by torch's batch norm, so the support set cannot stand in for that."
+                )
 
     def hold(self, layers: set[nn.Module]) -> None:
         """Keep these layers in evaluation mode, in training as in scoring."""

@@ -38,12 +38,14 @@ class TrunkHeads:
     def __init__(self, config: LearningConfig, streams: Streams, learner: LearnerWeights) -> None:
         # Under `bn_eval: batch`, only a user's layers may still be scored with their buffers.
         running = config.bn_eval == "running"
-        keeps_statistics = running or "backbone" in config.plugins.sources
+        keeps_statistics = (running or "backbone" in config.plugins.sources) and config.boundaries == "known"
         self.backbone: Trunk = (
             ConvTrunk(config, streams, normalised=config.trunk_norm == "shared_bn")
             if config.backbone == "conv"
             else ModuleTrunk(config, streams, running, len(config.domains) if keeps_statistics else 0)
         )
+        if config.bn_eval == "support" and isinstance(self.backbone, ModuleTrunk):
+            self.backbone.check_by_support()
         self.shared_head = config.heads != "per_domain"
         self.head_count = 1 if self.shared_head else len(config.domains)
         self.head_kind = None if config.heads == "none" else "conv" if config.backbone == "conv" else "linear"

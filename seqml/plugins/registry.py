@@ -78,7 +78,7 @@ HOOKS = {
     "inner": ["Options", "setup", "adapts_backbone"],
     "method": [
         *("Options", "setup", "begin_domain", "steps", "step", "loss", "update_trunk", "end_domain"),
-        *("scoring", "scored_by", "report", "metrics"),
+        *("scoring", "scored_by", "route", "report", "metrics"),
     ],
 }
 

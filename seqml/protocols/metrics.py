@@ -191,4 +191,6 @@ def of_split(
         figures["fwt"] = fwt(forward)
     if unseen := scores.get(f"{prefix}unseen"):
         figures["unseen_acc"] = fmean(unseen)
+    if routing := scores.get(f"{prefix}routing"):
+        figures["routing_acc"] = fmean(routing)
     return figures

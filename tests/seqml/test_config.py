@@ -33,6 +33,7 @@ def test_defaults_are_pinned():
         "trunk_norm": "none", "bn_eval": "running", "steps": 8000, "meta_batch": 3, "eval_tasks": 750,
         "method": "sequential", "unseen": [], "forward": False, "eval_shots": 5, "score_every": 1,
     }  # fmt: skip
+    protonet |= {"domain_steps": {}, "boundaries": "known", "test_domain": "known"}
     assert resolve(DOMAINS).flat() == protonet
     assert resolve(DOMAINS | {"learner": "anil"}).flat() == protonet | {
         "learner": "anil", "queries": 15, "filters": 48, "depth": 3, "bn_eval": "batch", "inner_steps": 5,

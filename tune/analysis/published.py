@@ -47,7 +47,7 @@ REASONS = ("data", "network", "budget", "settings")
 KINDS = {
     **dict.fromkeys(("domains", "image_size", "rotations", "queries"), "data"),
     **dict.fromkeys(("backbone", "filters", "depth", "heads", "trunk_norm", "bn_eval"), "network"),
-    **dict.fromkeys(("steps", "meta_batch", "eval_tasks", "eval_runs"), "budget"),
+    **dict.fromkeys(("steps", "domain_steps", "meta_batch", "eval_tasks", "eval_runs"), "budget"),
 }
 
 

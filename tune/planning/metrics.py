@@ -15,6 +15,7 @@ NEEDS = {
     "tau": "It needs 3 tasks or more under `protocol: tasks`, with shared labels and `score_every: 1`.",
     "fwt": "It needs `forward: true`.",
     "unseen_acc": "It needs `unseen` domains.",
+    "routing_acc": "It needs `test_domain: hidden`, with known boundaries.",
 }
 UNREHEARSED = "The protocol cannot be tried on this machine, so its leading metric is not known."
 

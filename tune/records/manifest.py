@@ -17,7 +17,7 @@ TRIAL_ID = re.compile(r"[0-9a-f]{4,16}")
 """A trial's id, or enough of its start."""
 PROBLEM_KEYS = (
     *("protocol", "dataset", "domains", "ways", "shots", "queries", "rotations", "disjoint_classes"),
-    *("labels", "eval_length", "eval_runs", "eval_tasks", "bn_eval"),
+    *("labels", "eval_length", "eval_runs", "eval_tasks", "bn_eval", "boundaries", "test_domain"),
 )
 """They set the test that a cell faces. The shape is evaluation's, and the order of `domains` is ignored."""
 
@@ -152,11 +152,11 @@ class Manifest(BaseModel):
 
 
 def problem_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the value of each of the `PROBLEM_KEYS`. Without batch norm, scoring is never transductive."""
+    """Return the value of each of the `PROBLEM_KEYS`. `bn_eval` counts only if it is transductive."""
     if settings.keys().isdisjoint(DATA):  # What the keys of a user's protocol mean is not known.
         settings = {"protocol": settings["protocol"]}
     problem = {key: settings.get(SHAPE.get(key, key), settings.get(key)) for key in PROBLEM_KEYS}
-    if problem["bn_eval"] and not _may_use_batch_norm(settings):
+    if problem["bn_eval"] == "support" or (problem["bn_eval"] and not _may_use_batch_norm(settings)):
         problem["bn_eval"] = "running"
     if problem["rotations"] == "train":
         problem["rotations"] = False

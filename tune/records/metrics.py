@@ -67,6 +67,7 @@ BUILT_IN = {
         Metric("worst_acc", "worst ACC"),
         Metric("fwt", "FWT", shown=True),
         Metric("unseen_acc", "unseen ACC", shown=True),
+        Metric("routing_acc", "routing ACC", shown=True),
     )
 }
 COSTS = {

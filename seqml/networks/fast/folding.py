@@ -8,12 +8,14 @@ patches' moments do not depend on the weights, and serve every step on the same 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import wrap_torch_function
 
 from seqml.devices import is_gpu
 
 CPU_VALUES_AT_ONCE, GPU_VALUES_AT_ONCE = 2**17, 2**25
 
 
+@wrap_torch_function(lambda images: (images,))  # `by_support` steps in here.
 def patch_moments(images: Tensor) -> tuple[Tensor, Tensor]:
     """The mean, (..., size), and covariance, (..., size, size), over batches (..., n, channels, H, W)."""
     channels, height, width = images.shape[-3:]

@@ -43,10 +43,9 @@ def parameters(method: Method) -> int:
 def remembered_images(method: Method) -> int:
     """Those of the memory and the method's attributes, and all of a domain that it samples out of turn."""
     config, context = method.config, method.context
-    episodes = method.memory.size * (len(config.domains) - 1)
     whole = range(len(config.domains)) if not config.ordered else context.revisited
     return (
-        episodes * config.ways * (config.shots + config.queries)
+        method.memory.held * config.ways * (config.shots + config.queries)
         + sum(len(context.samplers[domain].split.images) for domain in whole)
         + sum(images_in(value, config) for _, value in contents(method))
     )

@@ -1,20 +1,25 @@
 """Lets a method learn one domain after another, and scores the domains."""
 
+import math
 from contextlib import nullcontext
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from seqml.data.augment import augmented
 from seqml.data.dataset import SPLITS, scored
 from seqml.data.device_cache import DeviceCache
 from seqml.data.episodes import Sampler
-from seqml.errors import InputError
+from seqml.errors import Diverged, InputError
 from seqml.learners.base import Learner
 from seqml.methods.base import Context, Method
 from seqml.methods.memory import Memory
 from seqml.methods.own_parameters import OwnParameters
+from seqml.methods.reservoir import Reservoir
+from seqml.methods.routing import NearestMean
 from seqml.networks.contents import attributes_of, set_attributes
 from seqml.networks.conv import CHANNELS
 from seqml.networks.fast.cuda_graph import GraphedStep
@@ -22,7 +27,7 @@ from seqml.networks.parameter import BackboneParameter
 from seqml.protocols import metrics as accuracies
 from seqml.protocols.domains.costs import costs
 from seqml.protocols.domains.reports import final_figures, reported
-from seqml.protocols.domains.scoring import accuracy
+from seqml.protocols.domains.scoring import evaluation_episodes, right_answers, routes
 from seqml.protocols.domains.settings import END, LEARN, START, DomainsConfig
 from seqml.protocols.domains.weights import trained_weights
 from seqml.protocols.sampling import make_sampler, skip_embedding
@@ -47,16 +52,22 @@ class Domains(StagedProtocol):
 
         training = self._make_samplers()
         augment = partial(augmented, config, self.streams)
-        memory = Memory(training, self.streams, getattr(config.options, "memory_tasks", 0), augment)
-        self.context = Context(
-            learning, self.learner, training, memory, self.streams, self.trial.alive, augment
-        )
+        self._hidden = config.boundaries == "hidden"
+        self._boundaries = [0, *accumulate(config.lengths)]
+        if config.memory_size:
+            memory: Memory = Reservoir(training, self.streams, config.memory_size, augment, self._hidden)
+        else:
+            memory = Memory(training, self.streams, getattr(config.options, "memory_tasks", 0), augment)
+        told = training[:1] if self._hidden else training
+        self.context = Context(learning, self.learner, told, memory, self.streams, self.trial.alive, augment)
+        if config.routes:
+            self.context.nearest_domain = NearestMean(self.network.backbone, training, self.trial.alive)
 
         self._method_is_users = "method" in config.plugins.sources
         self._passes = self.network.backbone.passes
         self._counting = self._passes.watching if self._method_is_users else nullcontext
         self._graphed = GraphedStep(self.streams, config.replayable)
-        self._first_domain = 0 if config.ordered else len(config.domains) - 1
+        self._domain = self._first_domain = 0 if config.ordered else len(config.domains) - 1
         with self._counting():
             self.method: Method = config.definition("method")(self.context)
             if self._method_is_users:
@@ -79,7 +90,7 @@ class Domains(StagedProtocol):
         self._scored = scored(datasets[name] for name in config.domains)
         training = self.samplers["train"][: len(config.domains)]
         self._used = [sampler for part in self._scored for sampler in self.samplers[part]]
-        self._used += training if config.trains else []
+        self._used += training if config.trains or config.routes else []
         together = [[sampler] for sampler in self._used]
         if not config.ordered:
             together.append(training)
@@ -89,14 +100,26 @@ class Domains(StagedProtocol):
     def begin(self) -> None:
         kind, domain = self.stage.name
         with self._counting():
-            if kind == LEARN and domain != self._first_domain:
+            if kind == LEARN and self._hidden:
+                self._feed(domain)
+            elif kind == LEARN and domain != self._first_domain:
                 self._begin_domain(domain)
-            elif kind == END:
+            elif kind == END and (not self._hidden or domain == len(self.config.domains) - 1):
                 self._end_domain()
+
+    def _feed(self, domain: int) -> None:
+        """Let the method's one domain go on with this one's episodes."""
+        self._domain, self.context.samplers = domain, [self.samplers["train"][domain]]
+        self.steps_done = self.method.steps_done - self._steps_before(domain)
+
+    def _steps_before(self, domain: int) -> int:
+        """Return how many of the method's steps precede a hidden boundary."""
+        return self.method.steps() * self._boundaries[domain] // self._boundaries[-1]
 
     def _begin_domain(self, domain: int) -> None:
         method = self.method
-        method.domain, method.moments = domain, {}
+        self._domain = method.domain = domain
+        method.moments = {}
         self.steps_done = method.steps_done = 0
         self._device_cache.switch_to(("train", domain))
         self.network.backbone.begin_domain(domain)
@@ -105,14 +128,23 @@ class Domains(StagedProtocol):
         self._graphed.reset()
 
     def steps(self) -> int:
-        return self.method.steps() if self.stage.name[0] == LEARN else 0
+        kind, domain = self.stage.name
+        if kind != LEARN:
+            return 0
+        return (
+            self._steps_before(domain + 1) - self._steps_before(domain)
+            if self._hidden
+            else self.method.steps()
+        )
 
     def step(self) -> Tensor:
         method = self.method
-        self._device_cache.switch_to(("train", method.domain))
+        self._device_cache.switch_to(("train", self._domain))
+        self.context.trained_on.clear()
         with self._counting():
             loss = self._graphed(method.step)
-        self.steps_done = method.steps_done = method.steps_done + 1
+        self.context.memory.offer(self._domain, self.context.trained_on)
+        self.steps_done, method.steps_done = self.steps_done + 1, method.steps_done + 1
         if self.context.own_parameters:
             self.context.own_parameters.check(loss)
         return loss
@@ -125,27 +157,46 @@ class Domains(StagedProtocol):
                 f"method: {config.method} changes the trunk by itself, so `schedule` and `weight_decay` "
                 "have not applied. Use descend(), or apply schedule() and config.weight_decay yourself."
             )
-        self._device_cache.switch_to(("train", self.method.domain))
+        self._device_cache.switch_to(("train", self._domain))
         self.method.end_domain()
 
-    def evaluate(self, evaluation: tuple[str, int]) -> float:
-        """A domain that was not trained on takes the latest domain's head, and at the start the first."""
-        (part, domain), method = evaluation, self.method
+    def evaluate(self, evaluation: tuple[str, int]) -> float | list[float]:
+        """Return the accuracy in percent and, if episodes are routed, how often to their own data set.
+
+        Otherwise a domain that was not trained on takes the latest domain's head.
+        """
+        (part, domain), method, config = evaluation, self.method, self.config
+        sampler, started = self.samplers[part][domain], self.stage.name[0] != START
+        index = evaluation_episodes(sampler, part, config.eval_tasks)
+        chosen, right = np.full(len(index), min(domain, method.domain)), 0.0
         self._graphed.reset()
-        self._device_cache.switch_to((part, domain))
         with self._passes.uncounted():  # A user's `scoring` may make passes too.
-            trained = min(domain, method.domain)
-            head, gates = (0, None) if self.stage.name[0] == START else method.scoring(trained)
-            snapshot = method.scored_by(trained)
-            learner = self.learner if snapshot is None else snapshot.scorer()
-            sampler, count = self.samplers[part][domain], self.config.eval_tasks
-            return accuracy(learner, sampler, part, count, head, gates, self.trial.alive)
+            if config.routes and started:
+                chosen = routes(method, sampler, index, partial(self._device_cache.switch_to, (part, domain)))
+            self._device_cache.switch_to((part, domain))
+            for scoring in np.unique(chosen).tolist():
+                head, gates = method.scoring(scoring) if started else (0, None)
+                snapshot = method.scored_by(scoring)
+                learner = self.learner if snapshot is None else snapshot.scorer()
+                right += right_answers(
+                    learner, sampler, index[chosen == scoring], head, gates, self.trial.alive
+                )
+        if math.isnan(right):
+            raise Diverged(f"predictions on {part} episodes were not finite")
+        accuracy = 100 * right / (len(index) * sampler.ways * sampler.queries)
+        if not config.routes:
+            return accuracy
+        data = config.data_keys(self.trial.datasets)
+        return [accuracy, 100 * sum(data[n] == data[domain] for n in chosen) / len(chosen)]
 
     def rehearse(self) -> None:
         """Score without the method, which may not be ready before a domain ends."""
-        accuracy(self.learner, self.samplers["test"][0], "test", 1, 0, None, self.trial.alive)
+        sampler = self.samplers["test"][0]
+        right_answers(
+            self.learner, sampler, evaluation_episodes(sampler, "test", 1), 0, None, self.trial.alive
+        )
         # Our methods make other passes through a user's backbone later, and need no whole domain before.
-        later = self.method.domain + 1 < len(self.config.domains)
+        later = self.method.domain + 1 < len(self.method.config.domains)
         if later and "backbone" in self.config.plugins.sources and not self._method_is_users:
             self._begin_domain(1)
             if self.method.steps():
@@ -153,13 +204,14 @@ class Domains(StagedProtocol):
 
     def skip_steps(self) -> None:
         if steps := self.steps():
-            self.steps_done = self.method.steps_done = steps
+            self.method.steps_done += steps - self.steps_done
+            self.steps_done = steps
 
     def skip_caching(self) -> float:
         return skip_embedding(self._used)
 
     def report(self) -> dict[str, Any]:
-        return {"domain": self.method.domain, **reported(self.method.report())}
+        return {"domain": self._domain, **reported(self.method.report())}
 
     def watched(self) -> list[Tensor]:
         """A module's buffers may hold infinities on purpose."""
@@ -180,7 +232,13 @@ class Domains(StagedProtocol):
         stages = self.config.stages(self.trial.datasets)
         for stage in stages[: stages.index(self.stage) + 1]:
             for name, part, positions in self.config.rows(stage, self.trial.datasets):
-                row = [None if n is None else self.measured[stage.name][part, n] for n in positions]
+                row: list[Any] = [
+                    None if n is None else self.measured[stage.name][part, n] for n in positions
+                ]
+                if self.config.routes:
+                    row, routing = ([pair and pair[item] for pair in row] for item in (0, 1))
+                    if name == f"{self._scored[part]}matrix":
+                        scores[f"{self._scored[part]}routing"] = routing
                 scores.setdefault(name, []).extend(row if name.endswith("unseen") else [row])
         return scores
 
@@ -221,11 +279,16 @@ class Domains(StagedProtocol):
             "passes": self._passes.total,
             "trained parameters": parameters.state() if parameters else [],
             "streams": self.streams.state(),
+            **self.context.memory.state(),
+            **({"hidden domain": self._domain} if self._hidden else {}),
         }
 
     def load(self, state: dict[str, Any]) -> None:
         set_attributes(self.method, state["method"])
-        self.steps_done = self.method.steps_done
+        self._domain, self.steps_done = self.method.domain, self.method.steps_done
+        if self._hidden:
+            self._feed(state["hidden domain"])
+        self.context.memory.load(state)
         self.network.load(state["network"], self.method.domain)
         self.context.scheduled, self.context.revisited = state["scheduled"], set(state["revisited"])
         self._passes.total.copy_(state["passes"])

@@ -72,4 +72,6 @@ class DomainsModel(Model):
     @property
     def _transductive(self) -> bool:
         network = self._learner.network
-        return self.config.bn_eval == "batch" and (network.head_kind == "conv" or network.backbone.normalised)
+        return self.config.bn_eval != "running" and (
+            network.head_kind == "conv" or network.backbone.normalised
+        )

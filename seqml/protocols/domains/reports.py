@@ -16,7 +16,7 @@ from seqml.protocols.resolving import BUILT_IN_KEYS
 RESERVED = ("step", "loss", "domain", "format")
 """The log's own curves, and the number that the store writes beside them."""
 COLUMNS = re.compile(
-    r"(val_)?(acc|bwt|fwt|forgetting|(learning|worst|unseen)_acc|tau(_\w+)?)|published_\w+|trial_id|variant|seed"
+    r"(val_)?(acc|bwt|fwt|forgetting|(learning|worst|unseen|routing)_acc|tau(_\w+)?)|published_\w+|trial_id|variant|seed"
     r"|status|seconds|error|code|device|notes|cell|point|reported|n|name|pareto|chosen"
 )
 """The tables' own columns."""

@@ -3,9 +3,7 @@
 import pytest
 import torch
 
-from seqml.learners.base import through
 from seqml.networks.fast import layers, lockstep, lookup
-from seqml.networks.trunk_heads import Norm
 from seqml.rng import generator
 from tests import tiny
 from tests.tiny import TASKS, close
@@ -42,7 +40,7 @@ def test_scoring_equals_one_episode_at_a_time(settings, trunk_norm, table_bytes,
         if run.config.bn_eval == "batch":
             embedded = learner.embed(features)
         else:
-            embedded = through(features, lambda x: run.network.embed(x, 0, Norm.RUNNING))
+            embedded = run.learner.scorer().embed(features)
         right += (learner.logits(embedded).argmax(2) == torch.arange(9) // 3).sum().item()
     monkeypatch.setattr(lookup, "TABLE_BYTES", table_bytes)
     monkeypatch.setattr(lookup, "IMAGES_AT_ONCE", 10)

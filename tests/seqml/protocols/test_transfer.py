@@ -18,7 +18,9 @@ def test_they_are_scored_with_the_latest_head_and_change_no_training(method):
     run = tiny.begin(tiny.DOMAINS | WIDER | {"method": method, "forward": False}, dtype=torch.float32)
 
     def accuracy(part, domain, head, gates):
-        return scoring.accuracy(run.learner, run.samplers[part][domain], part, 20, head, gates, lambda: None)
+        sampler = run.samplers[part][domain]
+        index = scoring.evaluation_episodes(sampler, part, 20)
+        return 100 * scoring.right_answers(run.learner, sampler, index, head, gates, lambda: None) / (20 * 9)
 
     rows = [[accuracy("test", domain, 0, None) for domain in range(3)]]
     for stage in (1, 2):

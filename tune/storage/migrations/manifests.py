@@ -27,7 +27,16 @@ def added_keys(settings: Mapping[str, Any], searched: Collection[str] = ()) -> d
         added |= {"inner.ewc": 0.0, "inner.replay": 0, "eval_lr_scale": 1.0}
         added |= {"meta_gradient": "first"} if settings.get("init") == "meta" else {}
     if protocol == "domains":
-        added |= {"unseen": [], "forward": False, "score_every": 1}
+        added |= {
+            "unseen": [],
+            "forward": False,
+            "score_every": 1,
+            "boundaries": "known",
+            "test_domain": "known",
+        }
+        added |= {} if settings.get("method") == "untrained" else {"domain_steps": {}}
+    if "method.memory_bn_update" in {*settings, *searched}:
+        added |= {"method.memory_size": None}
     return added | {f"eval_{key}": settings[key] for key in ("ways", "shots", "queries") if key in settings}
 
 
