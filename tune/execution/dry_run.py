@@ -19,7 +19,7 @@ def lines_of(pending: Pending) -> Iterator[str]:
     for number, (cell, jobs) in enumerate(zip(plan.cells, plan.trials, strict=True)):
         later = 0
         if search := pending.searches.get(number):
-            jobs, later = search.jobs(), search.later()
+            jobs, later = search.jobs(number), search.later()
         if plan.has_data(cell):
             state = f"{sum(job.trial_id in pending.results for job in jobs)}/{len(jobs) + later} stored"
         else:

@@ -15,7 +15,7 @@ from tune.records.jobs import Job
 from tune.records.manifest import Manifest, TrialEntry
 from tune.records.results import StoredResult
 from tune.records.wording import count, label
-from tune.search.cell_search import CellSearch
+from tune.search.group_search import GroupSearch
 from tune.storage.store import Store
 from tune.storage.sweep_folder import MANIFEST, Damaged
 
@@ -73,18 +73,20 @@ class Pending:
         self._reasons: Counter[str] = Counter()
         self._asked: dict[str, tuple[Cell, dict[str, Any]]] = {}
         self._ready: list[Job] = []
-        self._waiting: defaultdict[str, list[CellSearch]] = defaultdict(list)
+        self._waiting: defaultdict[str, list[GroupSearch]] = defaultdict(list)
         for job, cell in plan.fixed():
             self._ask(job, cell, {})
         cells = trusted.cells if trusted else []
         recorded = {cell.search.id: cell.search for cell in cells if cell.search}
-        self.searches = {
-            number: CellSearch(cell, cell.search, plan.make_jobs, recorded)
-            for number, cell in enumerate(plan.cells)
-            if cell.search and plan.has_data(cell)
-        }
+        self.searches: dict[int, GroupSearch] = {}
+        """By the cell's number. The cells of a group have the same."""
+        for number, cell in enumerate(plan.cells):
+            if number not in self.searches and cell.search and plan.has_data(cell):
+                group = {n: plan.cells[n] for n in cell.group}
+                search = GroupSearch(group, cell.search, plan.make_jobs, recorded)
+                self.searches |= dict.fromkeys(group, search)
         self._later = sum(search.later() for search in self.searches.values())
-        self._advance(list(self.searches.values()))
+        self._advance(self._searches_of(self.searches))
         self.new_pins()
 
     def release(self) -> list[Job]:
@@ -104,11 +106,12 @@ class Pending:
     def cancel(self, cells: frozenset[int]) -> None:
         """Cancel these cells and no others: a search that is no longer among them goes on."""
         resumed, self.cancelled = self.cancelled - cells, cells
-        self._advance([self.searches[number] for number in sorted(resumed & self.searches.keys())])
+        self._advance(self._searches_of(resumed))
 
     def later(self) -> int:
         """Return at most how many more will be released. It is 0 once every released job has ended."""
-        return self._later - sum(self.searches[n].later() for n in self.cancelled if n in self.searches)
+        stopped = self._searches_of(self.cancelled)
+        return self._later - sum(search.later() * len(search.cells) for search in stopped)
 
     def look_up_again(self, job: Job) -> LookupResult:
         """Look the job up again, since another sweep may have run it meanwhile."""
@@ -211,7 +214,7 @@ class Pending:
         """
         plan, file = self.plan, self.plan.file
         cells = [
-            self.searches[number].entry()
+            self.searches[number].entry(number)
             if number in self.searches
             else cell.entry([TrialEntry(seed=job.seed, trial_id=job.trial_id) for job in jobs])
             for number, (cell, jobs) in enumerate(zip(plan.cells, plan.trials, strict=True))
@@ -238,17 +241,20 @@ class Pending:
             manifest.fresh = self.fresh
         return manifest
 
-    def _advance(self, searches: list[CellSearch]) -> None:
+    def _searches_of(self, cells: Iterable[int]) -> list[GroupSearch]:
+        return list(dict.fromkeys(self.searches[n] for n in sorted(cells) if n in self.searches))
+
+    def _advance(self, searches: list[GroupSearch]) -> None:
         queue = deque(searches)
         while queue:
             search = queue.popleft()
-            if self._numbers[id(search.cell)] in self.cancelled:
+            if not self.cancelled.isdisjoint(search.cells):
                 continue
             before = search.later()
             new = search.advance(self.results)
-            self._later += search.later() - before
-            for job, values in new:
-                self._ask(job, search.cell, values)
+            self._later += (search.later() - before) * len(search.cells)
+            for job, cell, values in new:
+                self._ask(job, cell, values)
                 if job.trial_id not in self.results:
                     self._waiting[job.trial_id].append(search)
             if new:

@@ -47,6 +47,8 @@ class Cell:
     """Where each key stands in the file, and as "variant", where its variant does."""
     searcher_code: UserCode | None = None
     """The source of its sampler, if that is a user's own `Searcher`."""
+    group: tuple[int, ...] = ()
+    """The numbers of the cells that share its search, with its own."""
 
     def __str__(self) -> str:
         return label(self.variants[0] if self.variants else None, self.axes)
@@ -107,12 +109,20 @@ class Cell:
     def describe_search(self) -> str:
         rungs = self.rungs(self.search.budget) if self.search else []
         halving = ", ".join(f"{rung.points:,} at {count(rung.steps, 'step')}" for rung in rungs)
-        return f"{self.search}; {halving}" if rungs else str(self.search)
+        shared = f"shared by {len(self.group):,} cells" if self.group[1:] else ""
+        return "; ".join(filter(None, [str(self.search), halving, shared]))
 
     def identity(self) -> Hashable:
-        if not (search := self.search):
+        if not self.search:
             return self.config, self.seeds if isinstance(self.seeds, tuple) else None
-        return *self.probes, search.identity(), search.budget, search.final_seeds
+        return *self.probes, self.search_identity()
+
+    def search_identity(self) -> Hashable:
+        """Return what must be equal in cells that share a search."""
+        if not (search := self.search):
+            return None
+        steps = self.config.flat()["steps"] if search.halving else None
+        return search.identity(), search.budget, search.final_seeds, search.across, steps
 
 
 Winners = list[tuple[str, Place, bool]]

@@ -16,6 +16,7 @@ from seqml.runtime.loaded import Loaded, with_loaded
 from seqml.runtime.rehearsal import check_parts
 from tune.planning.cells import Cell, expand
 from tune.planning.comparisons import plan_comparisons
+from tune.planning.groups import group_cells
 from tune.planning.metrics import UNREHEARSED
 from tune.records.jobs import Job
 from tune.records.manifest import DataEntry, PrimaryEntry
@@ -70,7 +71,9 @@ class Plan:
         }
 
     def has_data(self, cell: Cell) -> bool:
-        return not self.absent or self.absent.keys().isdisjoint(cell.datasets())
+        """Return whether all the cells of its group have their data."""
+        needed = (name for number in cell.group for name in self.cells[number].datasets())
+        return not self.absent or self.absent.keys().isdisjoint(needed)
 
     def fixed(self) -> Iterator[tuple[Job, Cell]]:
         """Yield the trials outside searches.
@@ -95,6 +98,7 @@ def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
     """Check every cell. Whatever can be checked without a download is checked before one starts."""
     data = os.environ.get("SEQML_DATA") if data is None else data
     cells, varied = expand(file)
+    group_cells(file, cells, varied)
     absent = {}
     for name, user in {name: cell for cell in cells for name in cell.datasets()}.items():
         try:

@@ -66,6 +66,9 @@ class SearchEntry(BaseModel):
     """Points of an earlier run, which this one has not reached."""
     rungs: list[Rung] = []
     """Of successive halving. The last has the cell's own `steps`."""
+    across: list[str] = []
+    cells: list[int] = []
+    """If several cells share the search, the keys in which they may differ, and their numbers."""
 
 
 class CellEntry(BaseModel):
@@ -87,7 +90,10 @@ class CellEntry(BaseModel):
         if not self.search:
             return self.settings
         rung = {"steps": self.search.rungs[trial.rung].steps} if self.search.rungs else {}
-        return self.settings | self.search.points[trial.point or 0].settings | rung
+        return self.settings_at(trial.point or 0) | rung
+
+    def settings_at(self, point: int) -> dict[str, Any]:
+        return self.settings | self.search.points[point].settings if self.search else self.settings
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -142,6 +148,11 @@ class Manifest(BaseModel):
         if isinstance(self.margin, dict):
             return self.margin.get(metric.name)
         return self.margin if metric.leads or (metric.built_in and metric.name != "tau") else None
+
+    def group(self, number: int) -> tuple[int, ...]:
+        """Return the numbers of the cells that share this cell's search, with its own."""
+        search = self.cells[number].search
+        return tuple(search.cells) if search and search.cells else (number,)
 
     def trial_ids(self) -> list[str]:
         return list(dict.fromkeys(trial.trial_id for cell in self.cells for trial in cell.trials))

@@ -1,8 +1,8 @@
-"""A searched cell as its manifest and the stored results show it, finished or not."""
+"""A search as its manifest and the stored results show it, finished or not."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -20,6 +20,7 @@ UNENDED = ("pending", "cancelled", "missing")
 @dataclass(frozen=True)
 class TriedPoint:
     settings: dict[str, Any]
+    """Those that it has in all the search's cells."""
     values: dict[str, Any]
     trials: list[TrialEntry]
     results: list[StoredResult]
@@ -46,38 +47,38 @@ class TriedPoint:
         return "done" if self.at_top else "stopped" if self.passed_over else "pending"
 
     @property
+    def seeds(self) -> set[int]:
+        return {trial.seed for trial in self.trials}
+
+    @property
     def seeds_done(self) -> int:
-        return sum(result.status == "done" for result in self.results)
+        """How many seeds are done in every cell."""
+        pairs = zip(self.trials, self.results, strict=True)
+        return len(self.seeds - {trial.seed for trial, result in pairs if result.status != "done"})
 
     def mean(self, name: str) -> float:
-        """Return the mean over its seeds, or NaN unless all have it at the cell's full steps."""
+        """Return the mean over its trials, or NaN unless all have it at the cell's full steps."""
         return ((self.at_top and score(self.results, [name])) or [math.nan])[0]
 
 
 class History:
-    def __init__(self, cell: CellEntry, search: SearchEntry, results: Mapping[str, StoredResult]) -> None:
-        self._cell = cell
+    """The search that these cells share, which is usually one cell's."""
+
+    def __init__(
+        self, cells: Sequence[CellEntry], search: SearchEntry, results: Mapping[str, StoredResult]
+    ) -> None:
+        self._cells = cells
         self.search = search
         self.objectives = dict(map(parse_objective, search.maximize))
         """Each objective's metric, with -1 if it is minimised."""
-        self._final = [trial for trial in cell.trials if trial.seed in search.final_seeds]
-        groups = [defaultdict[int, list[TrialEntry]](list, {0: []}) for _ in search.points]
-        for trial in cell.trials[: len(cell.trials) - len(self._final)]:
-            groups[trial.point or 0][trial.rung].append(trial)
-        self._rung = max((trial.rung for trial in cell.trials), default=0)
-        self.points: list[TriedPoint] = []
-        for point, rungs in zip(search.points, groups, strict=True):
-            settings, rung = cell.settings | point.settings, max(rungs)
-            domains = settings.get("domains", ())
-            by_rung = [
-                [results[trial.trial_id].with_domain_names(domains) for trial in trials]
-                for trials in rungs.values()
-            ]
-            scores = [score(results, search.maximize) for results in by_rung]
-            standing = rung + 1 >= len(search.rungs), rung < self._rung
-            self.points.append(
-                TriedPoint(settings, point.values, rungs[rung], by_rung[-1], scores, *standing)
-            )
+        self._final = [trial for cell in cells for trial in cell.trials if trial.seed in search.final_seeds]
+        self._rung = max((trial.rung for cell in cells for trial in cell.trials), default=0)
+        tried = [defaultdict[int, dict[int, list[TrialEntry]]](dict, {0: {}}) for _ in search.points]
+        for place, cell in enumerate(cells):
+            for trial in cell.trials:
+                if trial.seed not in search.final_seeds:
+                    tried[trial.point or 0][trial.rung].setdefault(place, []).append(trial)
+        self.points = [self._point(number, rungs, results) for number, rungs in enumerate(tried)]
         self._statuses = Counter(point.status for point in self.points)
         self.ended = len(self.points) - sum(self._statuses[status] for status in UNENDED)
         self.front = front([point.score for point in self.points])
@@ -86,6 +87,29 @@ class History:
         # A failed point may have run again since the manifest named the trials on the final seeds.
         confirmed = best is None or not search.final_seeds or (bool(self._final) and self.chosen == best)
         self.finished = self.ended == search.budget and confirmed
+
+    def _point(
+        self, number: int, rungs: dict[int, dict[int, list[TrialEntry]]], results: Mapping[str, StoredResult]
+    ) -> TriedPoint:
+        """Make a point from its trials, which are given by rung and then by the cell's place."""
+        settings, rung = [cell.settings_at(number) for cell in self._cells], max(rungs)
+        by_rung = [
+            [
+                results[trial.trial_id].with_domain_names(settings[place].get("domains", ()))
+                for place, trials in by_cell.items()
+                for trial in trials
+            ]
+            for by_cell in rungs.values()
+        ]
+        return TriedPoint(
+            settings=dict(item for item in settings[0].items() if all(item in s.items() for s in settings)),
+            values=self.search.points[number].values,
+            trials=[trial for trials in rungs[rung].values() for trial in trials],
+            results=by_rung[-1],
+            scores=[score(results, self.search.maximize) for results in by_rung],
+            at_top=rung + 1 >= len(self.search.rungs),
+            passed_over=rung < self._rung,
+        )
 
     def objective_values(self, point: TriedPoint, rung: int | None = None) -> list[float]:
         """Return its score on that rung, or else the last, with its metrics' own signs.
@@ -122,18 +146,25 @@ class History:
         return list(dict.fromkeys(order))
 
     def title(self, number: int) -> str:
-        """Name the cell, given the cell's row in the summary."""
-        cell = self._cell
-        axes = {key: cell.settings.get(key) for key in cell.axes}
-        return f"cell {number} {label(cell.variant, axes)}".strip()
+        """Name the search, given its first cell's row in the summary."""
+        cell, across = self._cells[0], self.search.across
+        axes = {key: cell.settings.get(key) for key in cell.axes if key not in across}
+        return f"cell {number} {label(cell.variant, axes)}".strip() + self.across
 
-    def reported(self) -> CellEntry:
-        """Return the cell as if the sweep file held the chosen point, or the best so far."""
+    @property
+    def across(self) -> str:
+        """The words that follow the name of a shared search."""
+        return f" across {', '.join(self.search.across)}" if self.search.across else ""
+
+    def reported(self, cell: CellEntry) -> CellEntry:
+        """Return one of its cells as if the sweep file held the chosen point, or the best so far."""
         if self.chosen is None:
-            return self._cell.model_copy(update={"trials": []})
-        best = self.points[self.chosen]
-        trials = self._final if self.search.final_seeds else best.trials
-        return self._cell.model_copy(update={"settings": best.settings, "trials": trials})
+            return cell.model_copy(update={"trials": []})
+        if self.search.final_seeds:
+            trials = [trial for trial in cell.trials if trial.seed in self.search.final_seeds]
+        else:
+            trials = [trial for trial in cell.trials if (trial.point, trial.rung) == (self.chosen, self._rung)]
+        return cell.model_copy(update={"settings": cell.settings_at(self.chosen), "trials": trials})
 
     def notes(self) -> list[str]:
         search = self.search
@@ -148,7 +179,7 @@ class History:
         elif self.chosen is None:
             notes = [f"none of {count(places, 'point')}{at} has a score"]
         else:
-            notes = [f"best of {count(self.ended, 'point')} by {search.maximize[0]}"]
+            notes = [f"best of {count(self.ended, 'point')} by {search.maximize[0]}{self.across}"]
             if at:
                 notes.append(f"halved to {places:,}{at}")
         if len(search.maximize) > 1 and self.front:
@@ -166,7 +197,7 @@ class History:
             notes.append(f"only the start of a grid of {whole:,}")
         if self._final:
             notes.append("reported on final seeds")
-        problems = [problem_of(point.settings) for point in self.points]
+        problems = [problem_of(self._cells[0].settings_at(n)) for n in range(len(self.points))]
         keys = [key for key in PROBLEM_KEYS if any(problem[key] != problems[0][key] for problem in problems)]
         if "unseen" in search.space and "val_unseen_acc" in self.objectives:
             keys.append("unseen")

@@ -15,7 +15,7 @@ from tune.spec.space import restore
 
 
 def to_sqlite(histories: dict[int, History]) -> bytes:
-    """Export a study for each searched cell, and in it an Optuna trial for each point.
+    """Export a study for each search, and in it an Optuna trial for each point.
 
     It holds no test metric.
     """

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, JsonValue, SkipValidation
 
 from seqml.config.fields import Distinct, Settings, choices, validate
+from seqml.config.keys import dotted
 from seqml.errors import InputError
 from seqml.protocols.resolving import BUILT_IN_KEYS
 from tune.records.metrics import BUILT_IN, get_metric, is_fit_detail, parse_objective
@@ -57,6 +58,15 @@ def _objectives(value: Any) -> list[Any]:
     return list(objectives)
 
 
+def _across(value: Any) -> list[str]:
+    keys = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(key, str) for key in keys):
+        raise ValueError("should be a list of settings' keys, such as [domains]")
+    if "protocol" in keys:
+        raise ValueError("the protocols' scores cannot be averaged")
+    return sorted(set(map(dotted, keys)))
+
+
 class Search(Settings):
     space: SkipValidation[Space] = Field(default_factory=dict)
     sampler: Literal["tpe", "random", "nsga2", "grid"] | SearcherName = "tpe"
@@ -71,6 +81,8 @@ class Search(Settings):
     """The plan gives a search that names none its cell's leading metric."""
     final_seeds: Annotated[tuple[Seed, ...], Distinct] = ()
     halving: Halving | None = None
+    across: Annotated[tuple[str, ...], BeforeValidator(_across)] = ()
+    """Cells that differ only in these keys share the search."""
 
     @property
     def searcher_module(self) -> str | None:

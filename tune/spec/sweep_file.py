@@ -278,6 +278,9 @@ def _variant(name: str | None, body: dict[str, Any], shared: dict[str, Any], see
     if search.sampler_options and not search.searcher_module:
         with at(*places["search.sampler_options"]):
             raise InputError(f"search.sampler_options are for a Searcher of Ray Tune, not {search.sampler}")
+    if searched := [key for key in search.across if key in search.space]:
+        with at(*places["search.across"]):
+            raise InputError(f"search.across: {searched[0]} is in the space. Move it to the grid.")
     if both := set(search.final_seeds).intersection(seeds):
         with at(*places["search.final_seeds"]):
             raise InputError(

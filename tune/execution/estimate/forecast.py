@@ -11,7 +11,7 @@ from seqml.runtime.timing import Timing, steps_of
 from tune.execution.estimate.pilots import Shape
 from tune.execution.pending import Pending
 from tune.records.jobs import Job
-from tune.search.cell_search import CellSearch
+from tune.search.group_search import GroupSearch
 from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 
@@ -43,20 +43,20 @@ class Forecast:
         self.work, self.trials = sum(left) + untimed * fmean(left), len(left) + untimed
         self.longest = max(left)
         timed = {job.trial_id: (job, timing) for shape, timing in timings.items() for job in shape.jobs}
-        for search in pending.searches.values():
-            known = [timed[job.trial_id] for job in search.jobs() if job.trial_id in timed]
-            self._add_later_rounds(search, known or [*timed.values()])
+        for cell, search in pending.searches.items():
+            known = [timed[job.trial_id] for job in search.jobs(cell) if job.trial_id in timed]
+            self._add_later_rounds(search, cell, known or [*timed.values()])
         self.disk_bytes = self._disk_bytes(timings)
 
     def seconds(self, workers: int) -> float:
         """Return the work divided among the workers in whole trials, or else the longest trial."""
         return SWEEP_SECONDS + max(self.work / self.trials * math.ceil(self.trials / workers), self.longest)
 
-    def _add_later_rounds(self, search: CellSearch, known: list[tuple[Job, Timing]]) -> None:
+    def _add_later_rounds(self, search: GroupSearch, cell: int, known: list[tuple[Job, Timing]]) -> None:
         def average(steps: int | None) -> float:
             return fmean(timing.seconds(steps or steps_of(job.config)) for job, timing in known)
 
-        rounds = [(trials, average(steps)) for trials, steps in _later_rounds(search)]
+        rounds = [(trials, average(steps)) for trials, steps in _later_rounds(search, cell)]
         self.trials += sum(trials for trials, _ in rounds)
         self.work += sum(trials * seconds for trials, seconds in rounds)
         if rounds:
@@ -116,11 +116,11 @@ class Forecast:
         return SWEEP_BYTES + frozen + files + trials * self.trials // timed
 
 
-def _later_rounds(search: CellSearch) -> Iterator[tuple[int, int | None]]:
-    """Yield the trials of each round that waits for the one before, and their steps if it is a rung."""
+def _later_rounds(search: GroupSearch, cell: int) -> Iterator[tuple[int, int | None]]:
+    """Yield a cell's trials in each round that waits for the one before, and their steps if it is a rung."""
     if not search.later():
         return
-    entry, seeds = search.entry(), len(search.cell.seeds)
+    entry, seeds = search.entry(cell), len(search.seeds)
     assert entry.search
     rungs, unchosen = entry.search.rungs, range(len(search.points), entry.search.budget)
     for points in Counter(map(search.search.basis, unchosen)).values():
