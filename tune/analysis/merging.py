@@ -92,6 +92,9 @@ def merge(versions: Sequence[Version]) -> tuple[Manifest, dict[str, StoredResult
     results, alike = {}, defaultdict(list)
     for cell in cells:
         cell.entry.trials = []
+        if search := cell.entry.search:
+            group = [cell.sources[0].places[number] for number in search.cells]
+            cell.entry.search = search.model_copy(update={"cells": group})
         cell.entry.settings[SWEEP] = ", ".join(source.name for source in cell.sources)
         for trial, result in cell.trials.values():
             handle = result.trial_id + (result.checksum or result.status).encode().hex()

@@ -59,7 +59,7 @@ class SweepResults:
     manifest: Manifest
     """In step with `summary`: a searched cell has the settings and the trials that it is reported by."""
     histories: dict[int, History]
-    """By the cell's row in `summary`."""
+    """By the cell's row in `summary`. Cells that share a search have the same."""
     cells: list[CellResults]
     sizes: list[int]
     """How many rows of `trials` each cell has."""
@@ -89,6 +89,16 @@ class SweepResults:
         """The sweep's name, for the start of a message."""
         names = " and ".join(repr(source.name) for source in self.sources)
         return f"The {'table of' if self.sources[1:] else 'sweep'} {names}"
+
+    @cached_property
+    def searches(self) -> dict[int, History]:
+        """Each search once, by the row of its first cell."""
+        return _by_first_cell(self.histories)
+
+    def search_name(self, number: int) -> str:
+        cell, history = self.cells[number], self.histories[number]
+        axes = [key for key in cell.axes if key not in history.search.across]
+        return replace(cell, axes=axes).name + history.across
 
     def with_metrics(self, text: str | None) -> Self:
         """Return a copy with the metrics of `--metrics`: names between commas, or `all`."""
@@ -182,10 +192,9 @@ def _tabulate(
         for trial_id in manifest.trial_ids()
     }
     results = mark_cancelled(stored, manifest, overlap.cancelled)
-    histories = {
-        n: History(cell, cell.search, results) for n, cell in enumerate(manifest.cells) if cell.search
-    }
-    cells = [histories[n].reported() if n in histories else cell for n, cell in enumerate(manifest.cells)]
+    histories = _histories(manifest, results)
+    searches = _by_first_cell(histories)
+    cells = [histories[n].reported(cell) if cell.search else cell for n, cell in enumerate(manifest.cells)]
     reporting = manifest.model_copy(update={"cells": cells})
     of_protocol = _metrics(manifest, results)
     metrics = list(dict.fromkeys(metric for by_name in of_protocol.values() for metric in by_name.values()))
@@ -211,23 +220,16 @@ def _tabulate(
         notes = "; ".join([*(history.notes() if history else []), *marks])
         shared = {"cell": cell.number, "variant": entry.variant, "notes": notes or None}
         keys = {key: entry.settings.get(key) for key in varied}
-        point_keys = (
-            [{key: point.settings.get(key) for key in varied} for point in history.points] if history else []
-        )
         reported = {trial.trial_id for trial in entry.trials}
         for trial, result in zip(whole.trials, sources, strict=True):
-            point = history.points[trial.point] if history and trial.point is not None else whole
-            renamed = result.with_domain_names(point.settings.get("domains", ()))
-            row = shared | (keys if trial.point is None else point_keys[trial.point]) | vars(trial)
-            row |= _trial(renamed, error_column)
-            steps = {"steps": whole.settings_of(trial).get("steps")} if halving else {}
-            trials.append(row | steps | {"reported": trial.trial_id in reported})
+            settings = whole.settings_of(trial)
+            row = shared | {key: settings.get(key) for key in (*varied, *halving)} | vars(trial)
+            row |= _trial(result.with_domain_names(settings.get("domains", ())), error_column)
+            trials.append(row | {"reported": trial.trial_id in reported})
         counts = {"n": len(cell.done), "complete": cell.complete, "point": history and history.chosen}
         summary.append(shared | keys | counts | _averages(list(cell.done.values())))
-        if history:
-            points += [
-                shared | values | row for values, row in zip(point_keys, _points(history), strict=True)
-            ]
+        if cell.number in searches:
+            points += [shared | row for row in _points(searches[cell.number], varied)]
     decay.add_decays(reported_cells, summary)
     _mark_best(reported_cells, summary)
     names = _names(without_costs(metrics))
@@ -278,6 +280,23 @@ def _tabulate(
     )
 
 
+def _histories(manifest: Manifest, results: Results) -> dict[int, History]:
+    histories, by_group = {}, {}
+    for number, cell in enumerate(manifest.cells):
+        if cell.search:
+            if (group := manifest.group(number)) not in by_group:
+                by_group[group] = History([manifest.cells[n] for n in group], cell.search, results)
+            histories[number] = by_group[group]
+    return histories
+
+
+def _by_first_cell(histories: Mapping[int, History]) -> dict[int, History]:
+    first: dict[History, int] = {}
+    for number, history in histories.items():
+        first.setdefault(history, number)
+    return {number: history for history, number in first.items()}
+
+
 def _metrics(manifest: Manifest, results: Results) -> dict[str, dict[str, Metric]]:
     """Return each protocol's metrics by name.
 
@@ -304,11 +323,12 @@ def average_columns(names: Iterable[str]) -> list[str]:
     return [f"{name}_{part}" for name in names for part in ("mean", "std")]
 
 
-def _points(history: History) -> list[Row]:
+def _points(history: History, varied: list[str]) -> list[Row]:
     """Return what the search saw of each point, which is no test metric."""
     front = set(history.front)
     return [
         {
+            **{key: point.settings.get(key) for key in varied},
             "point": number,
             "status": point.status,
             "n": point.seeds_done,

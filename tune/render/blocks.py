@@ -94,7 +94,7 @@ def point_blocks(sweep: SweepResults) -> Iterator[Block]:
     With halving the last rung comes first, and the lower ones have columns of their own. The cell's own notes
     stand on the first line.
     """
-    for cell, history in sweep.histories.items():
+    for cell, history in sweep.searches.items():
         further = [
             metric.validation for metric in sweep.chosen if metric.validation not in history.objectives
         ]
@@ -122,7 +122,7 @@ def _point_line(history: History, number: int, further: Sequence[str], cell: Cel
     return Line(
         variant=None,
         keys={"point": number} | {key: point.settings[key] for key in point.values if key in point.settings},
-        numbers=[*scores, _share(point.seeds_done, len(point.trials))],
+        numbers=[*scores, _share(point.seeds_done, len(point.seeds))],
         best=number == history.chosen,
         notes=notes if point.score else point.status,
     )

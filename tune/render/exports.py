@@ -48,7 +48,7 @@ def _with_chosen(sweep: SweepResults, view: str, table: pd.DataFrame) -> pd.Data
     if view == "decay" and "tau" in others:
         raise InputError("The decay fits are of tau alone. Add it to the metrics, or choose none.")
     if view == "points":
-        tried = [point for history in sweep.histories.values() for point in history.points]
+        tried = [point for history in sweep.searches.values() for point in history.points]
         names = [metric.validation for metric in sweep.chosen]
         return table.assign(**{name: [point.mean(name) for point in tried] for name in names})
     if view != "summary":
@@ -104,7 +104,7 @@ def export(sweep: SweepResults, view: str, form: str, width: int = 120) -> bytes
         case "optuna":
             from tune.search.optuna_export import to_sqlite
 
-            return to_sqlite(sweep.histories)
+            return to_sqlite(sweep.searches)
         case _:
             return export_frame(table, form)
     return text.encode(errors="backslashreplace")

@@ -163,7 +163,9 @@ class History:
         if self.search.final_seeds:
             trials = [trial for trial in cell.trials if trial.seed in self.search.final_seeds]
         else:
-            trials = [trial for trial in cell.trials if (trial.point, trial.rung) == (self.chosen, self._rung)]
+            trials = [
+                trial for trial in cell.trials if (trial.point, trial.rung) == (self.chosen, self._rung)
+            ]
         return cell.model_copy(update={"settings": cell.settings_at(self.chosen), "trials": trials})
 
     def notes(self) -> list[str]:

@@ -32,14 +32,16 @@ def mark_cancelled(
 
 
 def cancel_cell(folder: SweepFolder, cell: int) -> None:
-    cells = len(folder.manifest().cells)
+    """Cancel the cell, and those that share its search, which cannot go on without it."""
+    manifest = folder.manifest()
+    cells = len(manifest.cells)
     if cell not in range(cells):
         raise InputError(
             f"The sweep {folder.path.name!r} has no cell {cell}. A cell is a row of its summary, "
             f"from 0 to {cells - 1}."
         )
     with files.writing(folder.path), (folder.path / CANCELLED).open("a") as log:
-        log.write(f"{cell}\n")
+        log.write("".join(f"{number}\n" for number in manifest.group(cell)))
 
 
 def resume_cells(folder: SweepFolder) -> None:

@@ -147,8 +147,8 @@ def _test(difference: Difference, form: str, family: int, but: str | None) -> st
 
 
 def _choices(sweep: SweepResults) -> Iterator[str]:
-    for number, history in sweep.histories.items():
-        opening = f"The search for {sweep.cells[number].name}"
+    for number, history in sweep.searches.items():
+        opening = f"The search for {sweep.search_name(number)}"
         if history.chosen is None:
             steps = " at its full steps" if history.search.rungs else ""
             yield f"{opening} has no point with a score{steps}."

@@ -30,7 +30,7 @@ CHOSEN: dict[str, Any] = {"linestyle": "", "marker": "*", "markersize": 12, "col
 
 def draw(sweep: SweepResults) -> Iterator[ReportFigure]:
     mentions = {cell.number: mention for cells, _, mention in by_protocol(sweep) for cell in cells}
-    every = {sweep.cells[n].name + mentions[n]: history for n, history in sweep.histories.items()}
+    every = {sweep.search_name(n) + mentions[n]: history for n, history in sweep.searches.items()}
     scored = {
         name: history for name, history in every.items() if any(point.scores[0] for point in history.points)
     }
