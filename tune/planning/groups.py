@@ -12,7 +12,7 @@ from tune.spec.sweep_file import SweepFile
 def group_cells(file: SweepFile, cells: Sequence[Cell], varied: Sequence[str]) -> None:
     """Set each cell's `group`. Without `across`, a cell is alone in it."""
     groups: defaultdict[Hashable, list[int]] = defaultdict(list)
-    first_alike: dict[Hashable, Cell] = {}
+    first_alike: dict[tuple[Hashable, str], Cell] = {}
     for number, cell in enumerate(cells):
         if not (cell.search and cell.search.across):
             groups[number].append(number)
@@ -21,7 +21,7 @@ def group_cells(file: SweepFile, cells: Sequence[Cell], varied: Sequence[str]) -
         others = {key: _values(cell, key) for key in ("protocol", *varied) if key not in free}
         rest = frozenset((key, values) for key, values in others.items() if values)
         groups[rest, cell.search_identity()].append(number)
-        first = first_alike.setdefault((rest, *cell.variants[:1]), cell)
+        first = first_alike.setdefault((rest, next(iter(cell.variants), "")), cell)
         if first.search_identity() != cell.search_identity():
             raise file.origin.error(
                 f"search.across: the cells {first} and {cell} cannot share a point. They need the same "

@@ -248,6 +248,13 @@ def test_a_search_counts_its_later_trials_as_average_ones_that_wait_for_their_ba
     assert (found.time, found.work) == pytest.approx((4 * one, 7 * one), rel=0.01)
 
 
+def test_a_shared_search_costs_what_separate_ones_do(estimate):
+    search = {"sampler": "nsga2", "trials": 4, "batch": 2, "space": {"lr": {"low": 0.01, "high": 0.09}}}
+    sweep = sweep_of(DOMAINS, grid={"steps": [3, 9]}, search=search | {"final_seeds": [7]})
+    separate = estimate(sweep).work
+    assert estimate(sweep, "search.across=steps").work == pytest.approx(separate)
+
+
 def test_the_rungs_of_a_search_count_at_their_own_lengths(estimate, spent):
     search = {"trials": 9, "space": {"lr": {"low": 0.01, "high": 0.09}}, "halving": {"min_steps": 3}}
     sweep = sweep_of(DOMAINS | {"steps": 27, "schedule": "cosine"}, search=search | {"final_seeds": [7]})
