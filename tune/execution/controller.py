@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 
 from seqml.errors import InputError
@@ -11,6 +12,7 @@ from tune.execution.pending import Pending
 from tune.execution.reserving import reserve_from_now, reserve_what_is_left
 from tune.execution.trial_queue import run_pending
 from tune.monitoring.progress import Progress
+from tune.monitoring.trackers import Tracker
 from tune.planning.plan import Plan
 from tune.records.jobs import Job, Launch
 from tune.records.manifest import Manifest
@@ -30,25 +32,34 @@ WRITING_SHARE = 0.05
 
 
 class Recorder:
-    """A writer that updates the manifest as results arrive and searches propose points."""
+    """A writer that updates the manifest and the trackers as results arrive and searches propose points."""
 
-    def __init__(self, pending: Pending, folder: SweepFolder) -> None:
+    def __init__(self, pending: Pending, folder: SweepFolder, trackers: Sequence[Tracker]) -> None:
         self._pending = pending
         self._folder = folder
         self._revision = pending.revision
         self._began = time.monotonic()
         self._spent = 0.0
+        self._trackers = trackers
+        self._track(pending.results)
 
     def ended(self, job: Job, result: StoredResult) -> None:
         self._pending.ended(job, result)
         self._pending.refuse_stale()
-        self._folder.pin(self._pending.new_pins())
+        self._folder.pin(pins := self._pending.new_pins())
+        self._track(pins)
         now = time.monotonic()
         affordable = self._spent <= FREE_SECONDS + WRITING_SHARE * (now - self._began)
         if self._revision != self._pending.revision and affordable:
             self._revision = self._pending.revision
             self._folder.update(self._pending.manifest())
             self._spent += time.monotonic() - now
+
+    def _track(self, trial_ids: Iterable[str]) -> None:
+        for tracker in self._trackers:
+            for trial_id in trial_ids:
+                job = self._pending.jobs[trial_id]
+                tracker.send(job, self._pending.results[trial_id], self._pending.name(job))
 
 
 def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
@@ -60,13 +71,15 @@ def run_sweep(plan: Plan, store: Store, launch: Launch) -> SweepResults:
             pending.refuse_stale()
             running.enter_context(folder.locked())
             manifest = _begin(pending, store, folder, launch)
+        trackers = [running.enter_context(Tracker(name, store, folder)) for name in plan.file.log_to]
         sweep = None
         try:
             try:
                 with Progress(pending) as progress:
                     for note in pending.notes():
                         progress.say(note, "yellow")
-                    run_pending(pending, Recorder(pending, folder).ended, store, folder, progress, launch)
+                    recorder = Recorder(pending, folder, trackers)
+                    run_pending(pending, recorder.ended, store, folder, progress, launch)
             finally:
                 if pending.wanted:
                     folder.update(manifest := pending.manifest())

@@ -10,6 +10,7 @@ import seqml.data
 from seqml.data.dataset import Dataset
 from seqml.data.sources.synthetic import SYNTHETIC
 from seqml.errors import InputError
+from seqml.extras import require
 from seqml.protocols.staged import ProtocolConfig
 from seqml.runtime.identity import trial_id
 from seqml.runtime.loaded import Loaded, with_loaded
@@ -97,6 +98,9 @@ def _check_validation(
 def make_plan(file: SweepFile, data: Any, *, download: bool = True) -> Plan:
     """Check every cell. Whatever can be checked without a download is checked before one starts."""
     data = os.environ.get("SEQML_DATA") if data is None else data
+    with file.origin.locating():
+        for tracker in file.log_to:
+            require(tracker, f"log_to: {tracker}", tracker)
     cells, varied = expand(file)
     group_cells(file, cells, varied)
     absent = {}

@@ -14,7 +14,7 @@ from tune.spec.yaml_text import parse
 
 SECTIONS = (
     *("name", "trial", "grid", "variants", "seeds", "baseline", "primary", "margin"),
-    *("search", "resources", "keep", "names"),
+    *("search", "resources", "keep", "names", "log_to"),
 )
 _SETTINGS = {"seed", *INNER_LOOP, *BUILT_IN_KEYS}
 
@@ -57,7 +57,7 @@ def read_edit(document: dict[str, Any], key: str, text: str) -> tuple[Place, Any
     place = _locate(document, key)
     in_variant = place[0] == "variants" and len(place) > 2
     section, *rest = place[2:] if in_variant else place
-    if values and (section == "seeds" or (section in ("grid", "search") and rest)):
+    if values and (section in ("seeds", "log_to") or (section in ("grid", "search") and rest)):
         return place, values
     last = place[-1]
     if values and ((section == "trial" and rest) or (in_variant and section not in ("grid", "search"))):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -47,6 +47,14 @@ class _Keep(Settings):
     keep: Keep
 
 
+class _LogTo(Settings):
+    log_to: Annotated[
+        list[Literal["wandb", "mlflow"]],
+        BeforeValidator(lambda x: [x] if isinstance(x, str) else x),
+        Distinct,
+    ]
+
+
 class _Factor(Settings):
     times: Annotated[float, Field(strict=True, gt=0, le=1e6)]
 
@@ -79,6 +87,7 @@ class SweepFile:
     keep: Keep
     names: dict[str, str]
     """How tables and figures write a value."""
+    log_to: Sequence[str]
     document: dict[str, Any]
     """The file after its overrides, which runs the same sweep."""
     overridden: list[Place]
@@ -181,6 +190,7 @@ def _checked(
         resources=validate(Resources, document.get("resources", {}), "resources."),
         keep=validate(_Keep, {"keep": document.get("keep", "stages")}).keep,
         names=_names(document.get("names", {})),
+        log_to=validate(_LogTo, {"log_to": document.get("log_to", [])}).log_to,
         document={"name": name, **document},
         overridden=overridden,
         lookup=Lookup(folder),

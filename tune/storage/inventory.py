@@ -21,7 +21,7 @@ _REMOVED = re.escape(REMOVED)
 _OF_A_SWEEP = (
     *map(re.escape, DERIVED),
     r"sweep\.yaml|(?:manifest|whereabouts|status|holder|submission|ending)\.json",
-    r"(?:pins|reserved|cancelled|ray)\.log|log\.txt|(?:status\.)?lock|figures/[^/]+\.(?:png|pdf)",
+    r"(?:pins|reserved|cancelled|ray|sent)\.log|log\.txt|(?:status\.)?lock|figures/[^/]+\.(?:png|pdf)",
     r"tensorboard/[^/]+/(?:events\.out\.tfevents\.[\d.]+\.seqml|result-\w+)",
 )
 _KINDS = [
