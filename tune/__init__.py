@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from tune.analysis.tables import Tables
+    from tune.render.notebook import Tables
     from tune.service.client import Client
 
 __all__ = ["connect", "load", "load_model", "sweep", "trainable"]
@@ -33,11 +33,11 @@ def sweep(
     a failed trial is a row in them. Bad input raises `seqml.InputError`, and a failure of Ray itself
     `RuntimeError`.
     """
-    from tune.analysis.tables import Tables
     from tune.execution.controller import run_sweep
     from tune.monitoring.output import ignore_broken_pipe
     from tune.planning.plan import make_plan
     from tune.records.jobs import Launch
+    from tune.render.notebook import Tables
     from tune.spec.sweep_file import open_sweep
     from tune.storage.store import Store
 
@@ -53,7 +53,7 @@ def load(name: str | Iterable[str], out: str | os.PathLike[str] | None = None) -
     A list of names gives those sweeps in one table. NAME@N is an earlier version, as `.versions` lists them.
     """
     from tune.analysis.sweep_results import read_tables
-    from tune.analysis.tables import Tables
+    from tune.render.notebook import Tables
     from tune.storage.store import Store
 
     return Tables(read_tables(Store(out), name))

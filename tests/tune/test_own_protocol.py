@@ -102,7 +102,6 @@ def test_the_first_metric_leads_in_its_direction(write, cli, out, name, lower):
     assert re.search(rf"\| {winner} \| \*\*", cli("table", "s", "--format=md", f"--metrics={name}").out)
     leader = list(findings(results(out)))[1]
     assert re.match(rf"The {'lowest' if lower else 'highest'} mean {name} .* for width={winner}\. ", leader)
-    assert f"clearly {'lower' if lower else 'higher'} than 2 of" in leader
     assert [each.name for each in draw_figures(results(out))] == ["by-width", "training-curves"]
     assert tune.sweep(SEARCH).summary["width"].tolist() == [winner]
 

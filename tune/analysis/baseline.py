@@ -39,23 +39,30 @@ def verdict_column(cell: CellResults) -> str:
     return f"{cell.lead.name}_verdict"
 
 
+def partners(
+    cells: Sequence[CellResults], manifest: Manifest, local: Mapping[int, list[int]]
+) -> dict[CellResults, list[CellResults]]:
+    """Map each cell that is no baseline to its baselines.
+
+    In a table of several sweeps, `local` has the baselines within a cell's own sweep, which come first.
+    """
+    return {
+        cell: [cells[number] for number in local.get(cell.number, ())] or matching
+        for cell, matching in baselines_for(cells, manifest.baseline).items()
+    }
+
+
 def differences(
     cells: Sequence[CellResults],
     manifest: Manifest,
     metrics: Iterable[Metric],
-    local_baselines: Mapping[int, list[int]],
+    local: Mapping[int, list[int]],
 ) -> list[dict[str, Any]]:
-    """Return a row for each cell. Only complete cells are compared: surviving seeds are a biased sample.
-
-    In a table of several sweeps, `own` has the baselines within a cell's own sweep, which come first.
-    """
+    """Return a row for each cell. Only complete cells are compared: surviving seeds are a biased sample."""
     rows: list[dict[str, Any]] = [{verdict_column(cell): "baseline"} for cell in cells]
     pairs = []
-    for cell, matching in baselines_for(cells, manifest.baseline).items():
-        row, baselines = (
-            rows[cell.number],
-            [cells[number] for number in local_baselines.get(cell.number, ())] or matching,
-        )
+    for cell, baselines in partners(cells, manifest, local).items():
+        row = rows[cell.number]
         if len(baselines) != 1:
             row[verdict_column(cell)] = "matches several baselines" if baselines else "matches no baseline"
             continue

@@ -10,7 +10,6 @@ from tune.analysis.cell_results import CellResults, caveats
 from tune.analysis.statistics import LATER_COLUMNS, BySeed, in_families, tied
 from tune.planning.matching import ORDER, Matcher, values_of
 from tune.records.metrics import CORE, Metric
-from tune.records.wording import label, show
 
 EFFECT_COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("protocol", "key", "from", "to", "given", "metric"), str),
@@ -100,7 +99,7 @@ def effects(
     margin_of: Callable[[Metric], float | None],
 ) -> list[dict[str, Any]]:
     """Return a row for each change and metric. A seed's difference is its mean over the change's pairs."""
-    by_change = changes(cells, reference)
+    by_change, names = changes(cells, reference), cells[0].names
     rows: dict[Change, list[dict[str, Any]]] = {change: [] for change in by_change}
     for metric in metrics:
         name, having = metric.name, having_metric(by_change, metric)
@@ -115,8 +114,9 @@ def effects(
                 pair_means = [fmean(new[seed] - old[seed] for seed in seeds) for new, old in pairs]
                 rows[change].append(
                     {"protocol": change.protocol, "key": change.key, "metric": name, "pairs": len(pairs)}
-                    | {"from": show(change.old), "to": show(change.new)}
-                    | {"given": label(None, dict(change.given)) or None}
+                    | {"from": names.value(change.old), "to": names.value(change.new)}
+                    | {"given": names.label(None, dict(change.given)) or None}
+                    | {"compared": [(new.number, old.number) for old, new in having[change]]}
                     | vars(result)
                     | {"least": min(pair_means), "most": max(pair_means), "verdict": result.verdict}
                     | {"caveats": caveats(having[change], name)}
@@ -140,9 +140,9 @@ def order_spreads(cells: Sequence[CellResults], metrics: Sequence[Metric]) -> It
     varying = values_of(group[0] for group in several).keys() - {ORDER}
     for group in several:
         first = group[0]
-        name = label(None, {key: value for key, value in first.swept.items() if key in varying})
+        name = first.names.label(None, {key: value for key, value in first.swept.items() if key in varying})
         for metric in filter(first.has, metrics):
-            scores = {show(cell.swept[ORDER]): list(cell.scores(metric.name).values()) for cell in group}
+            scores = {c.names.value(c.swept[ORDER]): list(c.scores(metric.name).values()) for c in group}
             if len(scores) < 2 or not all(scores.values()):  # Searches may have chosen the same order.
                 continue
             means = {order: fmean(values) for order, values in scores.items()}
@@ -152,7 +152,11 @@ def order_spreads(cells: Sequence[CellResults], metrics: Sequence[Metric]) -> It
             worst, best = {1: (low, high), -1: (high, low), 0: (None, None)}[direction]
             variances = [stdev(values) ** 2 for values in scores.values() if len(values) > 1]
             yield {
-                **{"cells": name or first.settings["method"], "metric": metric.name, "orders": len(means)},
+                **{
+                    "cells": name or first.names.value(first.settings["method"]),
+                    "metric": metric.name,
+                    "orders": len(means),
+                },
                 **{"mean": fmean(means.values()), "std": stdev(means.values())},
                 **{"least": least, "most": most, "worst_order": worst, "best_order": best},
                 "seed_std": fmean(variances) ** 0.5 if variances else None,

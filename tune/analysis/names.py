@@ -38,6 +38,10 @@ class Names:
             text = self.classes.get(text, text)
         return printable(self.given.get(text, text))
 
+    def within(self, text: str) -> str:
+        """Name the values in a label that was written without the names."""
+        return re.sub(r"(?<=[= ])[^ =]+(?= |$)", lambda match: self.value(match[0]), text)
+
     def label(self, variant: str | None, settings: Mapping[str, Any]) -> str:
         """Return what tells a cell from the others, such as "five-shot method=Ours"."""
         lists_last = sorted(settings.items(), key=lambda item: isinstance(item[1], list | tuple))

@@ -69,17 +69,6 @@ def rounded(value: float) -> float:
     return float(f"{round(value, 12):.8g}")
 
 
-def simultaneous(picked: Sequence[Pair], among: int) -> list[Difference | None]:
-    """Test pairs that were picked from `among` pairs by their results.
-
-    Bonferroni's intervals hold for all the pairs at once, and so for any, however it was picked.
-    """
-    return [
-        replace(test, p_holm=min(1.0, test.p * among)) if test and test.p is not None else test
-        for test in _tests(picked, LEVEL / max(among, 1))
-    ]
-
-
 def in_families(
     pairs: Sequence[Pair], questions: Sequence[Hashable], margin: float | None
 ) -> list[Difference | None]:
@@ -100,7 +89,7 @@ def paired(
 
     The p-values are Holm-corrected for `size` tests, by default for those that are made. Intervals are not.
     """
-    results = _tests(family, LEVEL)
+    results = _tests(family)
     alike = defaultdict(list)
     for number, test in enumerate(results):
         if test and test.p is not None:
@@ -124,8 +113,8 @@ def paired(
     return results
 
 
-def _tests(pairs: Sequence[Pair], level: float) -> list[Difference | None]:
-    """Test each pair without any correction. An interval misses with probability `level`."""
+def _tests(pairs: Sequence[Pair]) -> list[Difference | None]:
+    """Test each pair without any correction."""
     results: list[Difference | None] = []
     testable = defaultdict(list)
     for number, (one, other) in enumerate(pairs):
@@ -139,7 +128,7 @@ def _tests(pairs: Sequence[Pair], level: float) -> list[Difference | None]:
 
         values = np.array([changes for _, changes in group])
         diff, std = values.mean(1), values.std(1, ddof=1)
-        half = stdtrit(n - 1, 1 - level / 2) * std / n**0.5
+        half = stdtrit(n - 1, 1 - LEVEL / 2) * std / n**0.5
         columns = np.array([diff, diff - half, diff + half, 2 * stdtr(n - 1, -abs(diff) / std * n**0.5), std])
         for (number, _), row in zip(group, columns.T.tolist(), strict=True):
             results[number] = Difference(n, *row)

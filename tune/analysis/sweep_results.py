@@ -18,9 +18,9 @@ from tune.analysis.decay import POOLED
 from tune.analysis.frames import Row, to_frame
 from tune.analysis.merging import MergeInfo, merge
 from tune.analysis.names import Names
-from tune.analysis.statistics import tied
+from tune.analysis.pivot import Pivot, main_pivot
 from tune.planning.matching import baselines_in
-from tune.records.manifest import CellEntry, Manifest, check_names
+from tune.records.manifest import CellEntry, Manifest, PrimaryEntry, check_names
 from tune.records.metrics import CORE, Metric, check_no_clash, metrics_among, names_in, without_costs
 from tune.records.results import IF_MISSING, StoredResult, mixed_marks
 from tune.records.wording import count, printable
@@ -61,6 +61,8 @@ class SweepResults:
     histories: dict[int, History]
     """By the cell's row in `summary`. Cells that share a search have the same."""
     cells: list[CellResults]
+    pivots: list[Pivot]
+    """For each protocol, its cells as its main table arranges them."""
     sizes: list[int]
     """How many rows of `trials` each cell has."""
     checksums: list[str]
@@ -120,17 +122,28 @@ class SweepResults:
         return list(self.chosen) or [metric for metric in self.metrics if metric.shown]
 
     @cached_property
-    def effects(self) -> pd.DataFrame:
+    def partners(self) -> dict[CellResults, list[CellResults]]:
+        """The baselines of each cell that is none itself."""
+        return baseline.partners(self.cells, self.manifest, self.overlap.baselines)
+
+    @cached_property
+    def effect_rows(self) -> list[Row]:
+        """The rows of `effects`, each with the numbers of the cells that are `compared`."""
         reference = next(iter(baselines_in(self.cells, self.manifest.baseline)), None)
-        rows = effects.effects(
-            self.cells, reference, without_costs(self.chosen or self.metrics), self.manifest.margin_of
-        )
-        return to_frame(_core_first(rows), effects.EFFECT_COLUMNS)
+        metrics = without_costs(self.chosen or self.metrics)
+        return _core_first(effects.effects(self.cells, reference, metrics, self.manifest.margin_of))
+
+    @cached_property
+    def effects(self) -> pd.DataFrame:
+        return to_frame(self.effect_rows, effects.EFFECT_COLUMNS)
 
     @cached_property
     def primary(self) -> pd.DataFrame:
         """All primary comparisons, whatever metrics are chosen, since they are corrected together."""
-        return to_frame(list(primary.comparisons(self.cells, self.manifest)), primary.COLUMNS)
+        return self.tested(self.manifest.primary)
+
+    def tested(self, family: Sequence[PrimaryEntry]) -> pd.DataFrame:
+        return to_frame(list(primary.comparisons(family, self.cells, self.manifest)), primary.COLUMNS)
 
     @cached_property
     def orders(self) -> pd.DataFrame:
@@ -231,7 +244,8 @@ def _tabulate(
         if cell.number in searches:
             points += [shared | row for row in _points(searches[cell.number], varied)]
     decay.add_decays(reported_cells, summary)
-    _mark_best(reported_cells, summary)
+    pivots = [main_pivot([c for c in reported_cells if c.protocol == protocol]) for protocol in of_protocol]
+    _mark_best(pivots, summary)
     names = _names(without_costs(metrics))
     value_names = [name for metric in metrics for name in (metric.name, metric.validation)]
     first, averaged, pooled, core = FIRST_METRICS, AVERAGED, POOLED, CORE
@@ -272,12 +286,13 @@ def _tabulate(
         },
     }
     frames = to_frame(trials, trial_types), to_frame(summary, summary_types), to_frame(points, point_types)
+    if classes := Names.of(reporting).classes:
+        for frame in frames:
+            frame.replace(dict.fromkeys(varied, classes), inplace=True)
     sizes = [len(cell.trials) for cell in manifest.cells]
     checksums = [results[trial.trial_id].checksum for cell in manifest.cells for trial in cell.trials]
-    by_cell = histories, reported_cells, sizes
-    return SweepResults(
-        *frames, reporting, *by_cell, checksums, store, versions, overlap, metrics, error_column
-    )
+    rest = histories, reported_cells, pivots, sizes, checksums, store, versions, overlap, metrics
+    return SweepResults(frames[0], frames[1], frames[2], reporting, *rest, error_column)
 
 
 def _histories(manifest: Manifest, results: Results) -> dict[int, History]:
@@ -412,15 +427,12 @@ def _averages(done: list[StoredResult]) -> Row:
     return row
 
 
-def _mark_best(cells: list[CellResults], summary: list[Row]) -> None:
-    """Mark the best of the complete cells that face one problem, if several do. Ties share it."""
-    problems = defaultdict(list)
-    for cell in cells:
-        problems[cell.problem].append(cell)
-    for rivals in problems.values():
-        top = max((cell.signed_mean for cell in rivals if cell.complete), default=math.nan)
-        for cell in rivals:
-            summary[cell.number]["best"] = len(rivals) > 1 and cell.complete and tied(cell.signed_mean, top)
+def _mark_best(pivots: list[Pivot], summary: list[Row]) -> None:
+    """Mark the cells of each problem's leader: a single cell, or a row with the best mean over the data."""
+    leaders = [score for pivot in pivots for ranking in pivot.rankings(pivot.lead) for score in ranking.best]
+    best = {cell.number for score in leaders for cell in score.cells}
+    for number, row in enumerate(summary):
+        row["best"] = number in best
 
 
 def _add_comparisons(

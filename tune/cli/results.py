@@ -48,6 +48,13 @@ def table(
         str | None,
         typer.Option(metavar="NAMES", help="Which metrics, such as forgetting,worst_acc,acc.cub, or all."),
     ] = None,
+    rows: Annotated[
+        str | None, typer.Option(metavar="KEYS", help="One table for a paper, with these keys in its rows.")
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="KEY", help="One table for a paper, with a column for each value.")
+    ] = None,
+    decimals: Annotated[int | None, typer.Option(metavar="N", help="The decimals of that table.")] = None,
     out: Out = DEFAULT_OUT,
     server: Server = None,
 ) -> None:
@@ -64,18 +71,31 @@ def table(
     stem = "+".join(names)
     path = Path(f"{stem if len(os.fsencode(stem)) <= MAX_NAME_BYTES else names[0] + '+more'}-{file}")
     if client := chosen_client(context, server):
-        content = client.export(name, view, form or "text", Console().width, metrics=metrics)
+        content = client.export(
+            name,
+            view,
+            form or "text",
+            Console().width,
+            metrics=metrics,
+            rows=rows,
+            columns=columns,
+            decimals=decimals,
+        )
     else:
         from tune.analysis.sweep_results import read_tables
         from tune.render import exports
+        from tune.render.terminal import print_tables
         from tune.storage.store import Store
 
         sweep = read_tables(Store(out), name).with_metrics(metrics)
         if not form:
-            exports.frame(sweep, view)  # refuses a table that the sweep lacks
-            exports.show(sweep, view, Console(), metrics)
+            if scores := exports.asked_for(sweep, view, rows, columns, decimals):
+                print_tables([scores.table()], Console())
+            else:
+                exports.frame(sweep, view)  # refuses a table that the sweep lacks
+                exports.show(sweep, view, Console(), metrics)
             return
-        content = exports.export(sweep, view, form)
+        content = exports.export(sweep, view, form, rows=rows, columns=columns, decimals=decimals)
         path = path if names[1:] else sweep.folder.path / str(file)
     if file:
         save(path, content)

@@ -85,9 +85,9 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
 
 
-def tau_text(tau: float | None, bound: float | None) -> str:
+def tau_text(tau: float | None, bound: float | None, form: str = ".2f") -> str:
     if tau is not None and not math.isnan(tau):
-        return f"{tau:.2f}"
+        return f"{tau:{form}}"
     return "" if bound is None or math.isnan(bound) else f"{'<' if bound < 1 else '>'} {bound:g}"
 
 
@@ -95,6 +95,10 @@ def spread(mean: float, std: float = math.nan, form: str = ".2f") -> str:
     if math.isnan(mean):
         return ""
     return f"{mean:z{form}}" if math.isnan(std) else f"{mean:z{form}} ± {std:{form}}"
+
+
+def share(done: int, seeds: int) -> str:
+    return str(done) if done == seeds else f"{done}/{seeds}"
 
 
 def p_text(p: float) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -14,13 +14,16 @@ from tune.analysis.baseline import verdict_column
 from tune.analysis.cell_results import CellResults
 from tune.analysis.decay import RESAMPLES
 from tune.analysis.frames import Row
+from tune.analysis.pivot import Pivot, Score
 from tune.analysis.power import CHANCE, SEEDS
-from tune.analysis.primary import metric_of
+from tune.analysis.primary import UNDEFINED, metric_of
 from tune.analysis.published import CREDITS, REASONS, reasons_in, reasons_text
 from tune.analysis.statistics import HIGHER, LATER_COLUMNS, LEAST_SEEDS, LEVEL, LOWER, UNCLEAR
 from tune.analysis.sweep_results import SweepResults
+from tune.records.manifest import PrimaryEntry
 from tune.records.metrics import Metric, get_metric, without_costs
-from tune.records.wording import count, label, p_text, printable, spread, tau_text
+from tune.records.wording import count, p_text, printable, spread, tau_text
+from tune.render.heads import column_heads
 from tune.render.table import Table, from_columns
 
 TEST = (
@@ -33,14 +36,10 @@ NEEDED = (
 )
 
 
-def beside_summary(sweep: SweepResults) -> list[Table]:
-    return [*primary(sweep), *differences(sweep), *published(sweep)]
-
-
 def primary_rows(sweep: SweepResults) -> list[Row]:
     """Return the primary comparisons. Like all rows here, each has its `Metric` in place of the name."""
     pairs = zip(sweep.primary.to_dict("records"), sweep.manifest.primary, strict=True)
-    return [row | {"metric": metric_of(entry, sweep.cells)} for row, entry in pairs]
+    return [row | {"metric": metric_of(entry, sweep.cells), "compared": entry.pairs} for row, entry in pairs]
 
 
 def primary(sweep: SweepResults) -> Iterator[Table]:
@@ -57,22 +56,85 @@ def primary(sweep: SweepResults) -> Iterator[Table]:
         yield from_columns("Primary comparisons", columns, _caption(sweep, rows, family))
 
 
+def against_baseline(sweep: SweepResults, pivot: Pivot, metric: Metric) -> dict[Score, Row]:
+    """Return the test of each score against its baseline, those of the means first.
+
+    One difference has one test, so one that is named as `primary` has the verdict of that table.
+    """
+    if not sweep.manifest.baseline or metric.cost:
+        return {}
+    columns, tests = pivot.scores(metric), {}
+    if pivot.has_mean and metric.name != "tau":
+        entries = {
+            score: entry for score in filter(None, columns[-1]) if (entry := _mean_entry(sweep, score))
+        }
+        rows = sweep.tested([*entries.values()]).to_dict("records")
+        for (score, entry), row in zip(entries.items(), rows, strict=True):
+            tests[score] = row | {"family": "the mean", "compared": entry.pairs, "column": -1}
+    for number, column in enumerate(columns[: len(pivot.columns)]):
+        for score in filter(None, column):
+            if (cell := score.cells[0]).has(metric) and cell in sweep.partners:
+                pairs = [(cell.number, other.number) for other in sweep.partners[cell]]
+                tests[score] = _difference(sweep, cell, metric) | {"compared": pairs, "column": number}
+    named = dict(zip(map(_subject, primary_rows(sweep)), sweep.primary["verdict"], strict=True))
+    for score, row in tests.items():
+        row |= {"name": score.row.name, "metric": metric}
+        if verdict := named.get(_subject(row)):
+            signed = verdict in (HIGHER, LOWER)
+            row |= {"primary": True, "verdict": (HIGHER if row["diff"] > 0 else LOWER) if signed else verdict}
+    return tests
+
+
+def _mean_entry(sweep: SweepResults, score: Score) -> PrimaryEntry | None:
+    """Pair each of a row's cells with its baseline. Joint training meets that of each order in turn."""
+    pairs = []
+    for cell in dict.fromkeys(score.cells):
+        baselines, places = sweep.partners.get(cell, []), score.cells.count(cell)
+        if not cell.has(score.metric) or len(baselines) not in (1, places):
+            return None
+        pairs += [(cell.number, other.number) for other in baselines] * (places // len(baselines))
+    return PrimaryEntry(cells="", against="", metric=score.metric.name, pairs=pairs)
+
+
+def _difference(sweep: SweepResults, cell: CellResults, metric: Metric) -> Row:
+    """Return a cell's row for one metric. Why a cell is not compared at all is shown in its first table."""
+    row, parts = sweep.rows[cell.number], ("diff", "low", "high", "p_holm", "verdict", *LATER_COLUMNS)
+    statistics = {part: row[f"{metric.name}_{part}"] for part in parts}
+    if pd.isna(row[f"{cell.lead.name}_diff"]):
+        first = next(filter(cell.has, without_costs(sweep.shown)), metric)
+        statistics["verdict"] = row[verdict_column(cell)] if metric == first else None
+    caveats = row.get(f"{metric.name}_caveats", row["caveats"])
+    shared = {"baseline": row["baseline"], "family": row["family"], "n": row["paired_n"], "caveats": caveats}
+    return statistics | shared | {"verdict": _text(statistics["verdict"])}
+
+
+def _subject(row: Row) -> Hashable:
+    """Return what a row tests, whichever way round."""
+    return row["metric"], frozenset(map(frozenset, row["compared"]))
+
+
+def difference_rows(sweep: SweepResults, metric: Metric) -> Iterator[Row]:
+    """Yield the rows of the metric's table of differences from the baseline."""
+    for pivot in sweep.pivots:
+        heads = column_heads(pivot, sweep.names)[0]
+        for score, row in against_baseline(sweep, pivot, metric).items():
+            # Joint training has a baseline in each order, and only its mean is tested.
+            spans = row["column"] >= 0 and score.row.cells.count(score.cells[0]) > 1
+            if row["verdict"] not in ("", UNDEFINED) and "primary" not in row and not spans:
+                overall = row["column"] < 0 or not pivot.has_mean
+                against = None if pivot.key else row["baseline"]
+                yield row | {"head": heads[row["column"]], "overall": overall, "baseline": against}
+
+
 def differences(sweep: SweepResults) -> Iterator[Table]:
-    if "baseline" not in sweep.summary:
-        return
-    several = sweep.summary["baseline"].nunique() > 1
-    shown = without_costs(sweep.shown)
-    for metric in shown:
-        rows = [
-            _difference(cell, row, metric, first=metric == next(filter(cell.has, shown)))
-            for cell, row in zip(sweep.cells, sweep.rows, strict=True)
-            if cell.has(metric)
-        ]
-        if rows := [row for row in rows if _text(row["verdict"]) not in ("", "baseline")]:
-            columns = [_text_column(rows, "cell", "name"), *_test(rows)]
-            if several:
+    for metric in without_costs(sweep.shown):
+        if rows := list(difference_rows(sweep, metric)):
+            columns = [_text_column(rows, "cell", "name"), _text_column(rows, "on", "head"), *_test(rows)]
+            if sweep.summary["baseline"].nunique() > 1:
                 columns.insert(1, _text_column(rows, "baseline"))
-            title = f"{metric.heading} minus the baseline's ({label(None, sweep.manifest.baseline)})"
+            title = (
+                f"{metric.heading} minus the baseline's ({sweep.names.label(None, sweep.manifest.baseline)})"
+            )
             caption = _caption(sweep, rows, _by_key(rows, "family"))
             if metric.name == "tau":
                 caption.append("Each seed has its own fit.")
@@ -81,16 +143,6 @@ def differences(sweep: SweepResults) -> Iterator[Table]:
                     f"The baseline is the first that a sweep names, in place of that of {overruled}."
                 )
             yield from_columns(title, columns, caption)
-
-
-def _difference(cell: CellResults, row: Row, metric: Metric, *, first: bool) -> Row:
-    """Return a cell's row for one metric. Why a cell is not compared at all is shown in its first table."""
-    parts = "diff", "low", "high", "p_holm", "verdict", *LATER_COLUMNS
-    statistics = {part: row[f"{metric.name}_{part}"] for part in parts}
-    if pd.isna(row[f"{cell.lead.name}_diff"]):
-        statistics["verdict"] = row[verdict_column(cell)] if first else None
-    caveats = row.get(f"{metric.name}_caveats", row["caveats"])
-    return row | statistics | {"name": cell.name, "metric": metric, "n": row["paired_n"], "caveats": caveats}
 
 
 def _by_key(rows: Sequence[Row], column: str) -> str:
@@ -121,27 +173,20 @@ def _caption(sweep: SweepResults, rows: Sequence[Row], family: str) -> list[str]
     return caption + [f"Lower {metric.heading} is better." for metric in metrics if metric.direction < 0]
 
 
-def effects_add_nothing(sweep: SweepResults) -> bool:
-    """Return whether the effects only repeat the summary.
-
-    With one swept key, its effects are usually the differences from the baseline over again.
-    """
-    if "baseline" not in sweep.summary or sweep.effects["key"].nunique() != 1:
-        return False
-    effects = sweep.effects
-    return all(
-        sorted(effects["diff"][effects["metric"] == metric.name])
-        == sorted(sweep.summary[f"{metric.name}_diff"].dropna())
-        for metric in without_costs(sweep.shown)
-    )
-
-
-def effects(sweep: SweepResults) -> Iterator[Table]:
-    rows = sweep.effects.to_dict("records")
+def effects(sweep: SweepResults, *, beside_summary: bool = False) -> Iterator[Table]:
+    """Yield each metric's effects. Beside the summary, those that its comparisons test are left out."""
+    every = list(zip(sweep.effects.to_dict("records"), sweep.effect_rows, strict=True))
     for metric in without_costs(sweep.shown):
         protocols = {cell.protocol for cell in sweep.cells if cell.has(metric)}
-        having = [row for row in rows if row["metric"] == metric.name and row["protocol"] in protocols]
-        if shown := [row | {"metric": metric} for row in _given_once(having)]:
+        rows = [
+            row | {"metric": metric, "compared": source["compared"]}
+            for row, source in every
+            if row["metric"] == metric.name and row["protocol"] in protocols
+        ]
+        if beside_summary:
+            tested = {*map(_subject, [*primary_rows(sweep), *difference_rows(sweep, metric)])}
+            rows = [row for row in rows if _subject(row) not in tested]
+        if shown := list(_given_once(rows)):
             keys = ["key", "from", "to", "given"]
             if sweep.effects["protocol"].nunique() > 1:
                 keys.insert(0, "protocol")

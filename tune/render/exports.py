@@ -14,11 +14,11 @@ from tune.analysis.frames import to_rows
 from tune.analysis.sweep_results import SweepResults, average_columns
 from tune.records.wording import printable
 from tune.render import comparisons
-from tune.render.blocks import blocks, point_blocks
-from tune.render.latex import to_latex
+from tune.render.latex import to_latex, to_tabular
 from tune.render.markdown import to_markdown
-from tune.render.paper_layout import plain_table, summary_tables
+from tune.render.points import point_tables
 from tune.render.report.commands import table_command
+from tune.render.summary import ScoreTable, paper_table, summary_tables
 from tune.render.table import Table, from_columns
 from tune.render.terminal import print_tables
 
@@ -63,10 +63,10 @@ def _with_chosen(sweep: SweepResults, view: str, table: pd.DataFrame) -> pd.Data
     return table.drop(columns=theirs, errors="ignore")
 
 
-def tables_of(sweep: SweepResults, view: str) -> list[Table]:
+def tables_of(sweep: SweepResults, view: str, *, narrow: bool = False) -> list[Table]:
     match view:
         case "points":
-            return [plain_table(block) for block in point_blocks(sweep)]
+            return list(point_tables(sweep))
         case "primary":
             return list(comparisons.primary(sweep))
         case "effects":
@@ -77,7 +77,8 @@ def tables_of(sweep: SweepResults, view: str) -> list[Table]:
             return list(comparisons.decay(sweep, sweep.decay.to_dict("records")))
         case "versions":
             return [_versions(sweep)]
-    return [*summary_tables(sweep), *comparisons.beside_summary(sweep)]
+    tests = *comparisons.primary(sweep), *comparisons.differences(sweep)
+    return [*summary_tables(sweep, narrow=narrow), *tests, *comparisons.published(sweep)]
 
 
 def _versions(sweep: SweepResults) -> Table:
@@ -89,8 +90,18 @@ def _versions(sweep: SweepResults) -> Table:
     return from_columns("Versions", columns, ["The oldest first. The changes are from the version above."])
 
 
-def export(sweep: SweepResults, view: str, form: str, width: int = 120) -> bytes:
-    """Export a table. `width` is that of the form "text", which is what a terminal would show."""
+def export(
+    sweep: SweepResults,
+    view: str,
+    form: str,
+    width: int = 120,
+    rows: str | None = None,
+    columns: str | None = None,
+    decimals: int | None = None,
+) -> bytes:
+    """Export a view. `width` is that of the form "text", which is what a terminal would show."""
+    if scores := asked_for(sweep, view, rows, columns, decimals):
+        return export_scores(scores, form, width)
     table = frame(sweep, view)
     match form:
         case "text":
@@ -110,6 +121,32 @@ def export(sweep: SweepResults, view: str, form: str, width: int = 120) -> bytes
     return text.encode(errors="backslashreplace")
 
 
+def asked_for(
+    sweep: SweepResults, view: str, rows: str | None, columns: str | None, decimals: int | None
+) -> ScoreTable | None:
+    """Return the paper's table, if any of its options is given."""
+    if not (rows or columns) and decimals is None:
+        return None
+    if view != "summary":
+        raise InputError(f"Rows, columns and decimals are those of the summary, and not of the {view}.")
+    return paper_table(sweep, rows, columns, decimals)
+
+
+def export_scores(scores: ScoreTable, form: str, width: int = 120) -> bytes:
+    match form:
+        case "text":
+            console = Console(file=(file := io.StringIO()), width=width, force_terminal=False)
+            print_tables([scores.table()], console)
+            text = file.getvalue()
+        case "md":
+            text = to_markdown([scores.table()])
+        case "latex":
+            text = to_tabular(scores.table())
+        case _:
+            return export_frame(scores.frame(), form)
+    return text.encode(errors="backslashreplace")
+
+
 def write_csv_files(sweep: SweepResults) -> None:
     views = ["trials", "summary", "points"] if sweep.histories else ["trials", "summary"]
     for view in views:
@@ -123,7 +160,7 @@ def to_csv(frame: pd.DataFrame) -> str:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
     texts = {name: frame[name].map(guard) for name in frame if not pd.api.types.is_numeric_dtype(frame[name])}
-    text: str = frame.assign(**texts).to_csv(index=False, lineterminator="\n")
+    text: str = frame.assign(**texts).to_csv(index=False, header=[*map(guard, frame)], lineterminator="\n")
     return text
 
 
@@ -137,17 +174,8 @@ def export_frame(table: pd.DataFrame, form: str) -> bytes:
 def show(
     sweep: SweepResults, view: str, console: Console, metrics: str | None = None, local: bool = True
 ) -> None:
-    """Print a view.
-
-    In a terminal each cell has a row of its own. Only a `local` reader can use a command on the store.
-    """
-    if view == "summary":
-        tables = [plain_table(block, footnotes=True) for block in blocks(sweep)]
-        tables += comparisons.beside_summary(sweep)
-    elif view == "points":
-        tables = [plain_table(block, footnotes=True) for block in point_blocks(sweep)]
-    else:
-        tables = tables_of(sweep, view)
+    """Print a view. Only a `local` reader can use a command on the store."""
+    tables = tables_of(sweep, view, narrow=True)
     options = [] if view == "summary" else [f"--{view}"]
     options += [f"--metrics={metrics}"] if metrics else []
     print_tables(tables, console, table_command(sweep, *options) if local else "")

@@ -22,15 +22,39 @@ def to_latex(tables: Iterable[Table]) -> str:
     return "\n".join(map(_latex_table, tables))
 
 
+def to_tabular(table: Table) -> str:
+    """Return one tabular and nothing else. What its caption should say stands above it in comments."""
+    comments = [rf"{table.title}. Needs \usepackage{{booktabs}}.", *table.caption]
+    return "\n".join([*(f"% {line}" for line in comments), *_environment(table, "tabular", None), ""])
+
+
 def _latex_table(table: Table) -> str:
     wrap, height = _wrapping(table)
+    notes = [
+        *map(_latex, [f"{table.heading}.", *table.caption]),
+        *(rf"\textsuperscript{{{mark}}}\,{_latex(note)}." for note, mark in table.marks.items()),
+    ]
+    widest = (max(len(entry.text) for entry in row) for row in table.rows)
+    tall = sum(math.ceil(length / wrap) if wrap else 1 for length in widest) * LINE + AROUND > height
+    body = "\n".join(_environment(table, "longtable" if tall else "tabular", wrap))
+    return "\n".join(
+        [
+            rf"% {table.title}. Needs \usepackage{{booktabs{',longtable' if tall else ''}}}.",
+            r"\par\noindent{\footnotesize\setlength{\tabcolsep}{3pt}%" + f"\n{body}}}" if wrap else body,
+            rf"\par\smallskip{{\footnotesize {' '.join(notes)}\par}}\medskip",
+            "",
+        ]
+    )
 
+
+def _environment(table: Table, kind: str, wrap: int | None) -> list[str]:
     def cell(entry: Entry, side: str) -> str:
         if side == "r":
             text = _latex_number(entry.text)
         else:
             text = _latex_box(entry.text, wrap) if wrap and len(entry.text) > wrap else _latex(entry.text)
         text = rf"\textbf{{{text}}}" if entry.bold else text
+        text += rf"\rlap{{\textsuperscript{{{_latex(entry.arrow)}}}}}" if entry.arrow else ""
         return rf"\textsuperscript{{{table.mark(entry)}}}\,{text}" if entry.notes else text
 
     def line(cells: Iterable[str]) -> str:
@@ -41,31 +65,22 @@ def _latex_table(table: Table) -> str:
         spans.append(rf"\multicolumn{{{span}}}{{c}}{{{_latex(name)}}}")
         rules += [rf"\cmidrule(lr){{{first}-{first + span - 1}}}"] if name else []
         first += span
-    notes = [
-        *map(_latex, [f"{table.heading}.", *table.caption]),
-        *(rf"\textsuperscript{{{mark}}}\,{_latex(note)}." for note, mark in table.marks.items()),
+    return [
+        rf"\begin{{{kind}}}{{{table.sides}}}",
+        r"\toprule",
+        *([line(spans), " ".join(rules)] if spans else []),
+        line(r"$\tau$" if text == "tau" else _latex(text) for text in table.headings),
+        r"\midrule\endhead" if kind == "longtable" else r"\midrule",
+        *(line(map(cell, row, table.sides)) for row in table.rows),
+        r"\bottomrule",
+        rf"\end{{{kind}}}",
     ]
-    widest = (max(len(entry.text) for entry in row) for row in table.rows)
-    tall = sum(math.ceil(length / wrap) if wrap else 1 for length in widest) * LINE + AROUND > height
-    kind = "longtable" if tall else "tabular"
-    return "\n".join(
-        [
-            rf"% {table.title}. Needs \usepackage{{booktabs{',longtable' if tall else ''}}}.",
-            *([r"\par\noindent{\footnotesize\setlength{\tabcolsep}{3pt}%"] if wrap else []),
-            rf"\begin{{{kind}}}{{{table.sides}}}",
-            r"\toprule",
-            *([line(spans), " ".join(rules)] if spans else []),
-            line(r"$\tau$" if text == "tau" else _latex(text) for text in table.headings),
-            r"\midrule\endhead" if tall else r"\midrule",
-            *(line(map(cell, row, table.sides)) for row in table.rows),
-            r"\bottomrule",
-            rf"\end{{{kind}}}" + ("}" if wrap else ""),
-            rf"\par\smallskip{{\footnotesize {' '.join(notes)}\par}}\medskip",
-            "",
-        ]
-    )
 
 
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi mathit{o} pi rho varsigma "
+    "sigma tau upsilon phi chi psi omega"
+)
 _LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -77,6 +92,10 @@ _LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "±": r"$\pm$",
+        "↑": r"$\uparrow$",
+        "↓": r"$\downarrow$",
+        "→": r"${\scriptstyle\to}$",
+        **{chr(code): rf"$\{name}$" for code, name in enumerate(_GREEK.split(), start=0x3B1)},
         "“": "``",
         "”": "''",
     }

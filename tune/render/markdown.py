@@ -13,15 +13,11 @@ def to_markdown(tables: Iterable[Table]) -> str:
 def _markdown_table(table: Table) -> str:
     def cell(entry: Entry, side: str) -> str:
         text = entry.text if side == "r" else _markdown(entry.text)
-        text = f"**{text}**" if entry.bold else text
+        text = (f"**{text}**" if entry.bold else text) + entry.arrow
         return f"{text} {table.mark(entry)}".strip() if entry.notes else text
 
-    groups = [name for name, span in table.groups for _ in range(span)] or [""] * len(table.headings)
     lines = [
-        [
-            _markdown(f"{group} {heading}".strip())
-            for group, heading in zip(groups, table.headings, strict=True)
-        ],
+        [*map(_markdown, table.full_headings)],
         ["---:" if side == "r" else "---" for side in table.sides],
         *(list(map(cell, row, table.sides)) for row in table.rows),
     ]

@@ -1,6 +1,6 @@
 """A table that is ready to be read, in any markup."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -15,6 +15,8 @@ class Entry:
     text: str = ""
     bold: bool = False
     notes: tuple[str, ...] = ()
+    arrow: str = ""
+    """It follows a number that is higher or lower than the baseline's."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,10 @@ class Table:
     groups: list[tuple[str, int]] = field(default_factory=list)
     """Headings above the headings, and how many columns each spans."""
     caption: list[str] = field(default_factory=list)
-    bold: str = ""
-    """What a bold number means, for a terminal, where its row has a star."""
+    starred: Collection[int] = ()
+    """The rows that have a star in a terminal, where bold type may not show."""
+    star: str = ""
+    """What it means."""
 
     @property
     def names(self) -> int:
@@ -39,6 +43,12 @@ class Table:
     def heading(self) -> str:
         """The title, capitalised. A title that begins with a metric's name keeps its spelling."""
         return self.title[0].upper() + self.title[1:] if self.title.startswith(CAPITALISED) else self.title
+
+    @property
+    def full_headings(self) -> list[str]:
+        """Each heading after that of its group, for a markup with one line of headings."""
+        groups = [name for name, span in self.groups for _ in range(span)] or [""] * len(self.headings)
+        return [f"{group} {heading}".strip() for group, heading in zip(groups, self.headings, strict=True)]
 
     @cached_property
     def marks(self) -> dict[str, str]:

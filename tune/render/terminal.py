@@ -1,6 +1,6 @@
 """Tables in a terminal: each row on one line, and nothing lost, whatever the width."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
@@ -21,6 +21,7 @@ class Column:
     heading: str
     side: str
     texts: list[str]
+    bold: Collection[int] = ()
 
     @property
     def width(self) -> int:
@@ -45,19 +46,18 @@ def print_tables(tables: Iterable[Table], console: Console, command: str = "", m
             room = min(ROOM_FOR_NAMES, console.width // 3)
         names, legend = _shortened(names, room, labels)
         room = console.width - _width([*names, *marks]) - (GAP if names or marks else 0)
-        bold = [any(entry.bold for entry in row) for row in table.rows]
         for number, part in enumerate(_parts(numbers, room)):
             console.print()
             if title := (f"{table.title}, continued" if number else table.title):
                 console.print(Text(title, "bold"))
-            shown = [n for n in range(len(bold)) if not number or any(column.texts[n] for column in part)]
-            _print_grid([*names, *part, *(() if number else marks)], {n: bold[n] for n in shown}, console)
+            shown = [n for n in range(len(table.rows)) if not number or any(c.texts[n].strip() for c in part)]
+            _print_grid([*names, *part, *(() if number else marks)], shown, console)
         for key, text in [*legend.items(), *((mark, note) for note, mark in table.marks.items())]:
             for place, line in enumerate(Text(text).wrap(console, max(console.width - len(key) - 1, 1))):
                 console.print(Text(f"{' ' * len(key) if place else key} {line.plain.rstrip()}"))
         caption = [line for line in table.caption if line not in said]
-        if any(bold):
-            console.print(Text(f"* {table.bold}", "dim"))
+        if marks:
+            console.print(Text(f"* {table.star}", "dim"))
         for sentence in caption:
             console.print(Text(sentence, "dim"))
         said.update(caption)
@@ -67,19 +67,16 @@ def print_tables(tables: Iterable[Table], console: Console, command: str = "", m
 
 
 def _columns(table: Table) -> tuple[list[Column], list[Column], list[Column]]:
-    """Return the columns that name a row, those from its first number on, and that of its marks, if any."""
-    columns = [
-        Column(
-            heading, side, [row[n].text or (table.mark(row[n]) if side == "l" else "") for row in table.rows]
-        )
-        for n, (heading, side) in enumerate(zip(table.headings, table.sides, strict=True))
-    ]
-    firsts = [row[table.names] for row in table.rows]
-    marks = [
-        f"{'*' if entry.bold else ''} {table.mark(entry)}".strip() if columns[table.names].side == "r" else ""
-        for entry in firsts
-    ]
-    return columns[: table.names], columns[table.names :], [Column("", "l", marks)] if any(marks) else []
+    """Return the columns that name a row, those from its first number on, and that of its stars, if any."""
+    columns = []
+    for number, (heading, side) in enumerate(zip(table.full_headings, table.sides, strict=True)):
+        entries = [row[number] for row in table.rows]
+        after = max((len(entry.arrow) for entry in entries), default=0)
+        texts = [f"{table.mark(entry)} {entry.text}".strip() + entry.arrow.ljust(after) for entry in entries]
+        bold = {row for row, entry in enumerate(entries) if entry.bold}
+        columns.append(Column(heading + " " * after, side, texts, bold))
+    stars = ["*" if number in table.starred else "" for number in range(len(table.rows))]
+    return columns[: table.names], columns[table.names :], [Column("", "l", stars)] if any(stars) else []
 
 
 def _remarks_as_notes(table: Table) -> Table:
@@ -141,19 +138,20 @@ def _parts(columns: list[Column], room: int) -> list[list[Column]]:
     return parts
 
 
-def _print_grid(columns: list[Column], bold: dict[int, bool], console: Console) -> None:
-    """Print the columns. `bold` has the numbers of the rows to print."""
+def _print_grid(columns: list[Column], rows: Iterable[int], console: Console) -> None:
     widths = [column.width for column in columns]
 
-    def line(texts: Iterable[str], style: str) -> None:
-        cells = map(Column.padded, columns, texts, widths)
-        console.print(Text((" " * GAP).join(cells).rstrip(), style), soft_wrap=True)
+    def line(texts: Iterable[str], bold: Iterable[bool]) -> None:
+        cells = zip(map(Column.padded, columns, texts, widths), bold, strict=True)
+        text = Text(" " * GAP).join(Text(cell, "bold" if strong else "") for cell, strong in cells)
+        text.rstrip()
+        console.print(text, soft_wrap=True)
 
     for headings in zip_longest(*(column.heading.split("\n") for column in columns), fillvalue=""):
-        line(headings, "bold")
+        line(headings, [True] * len(columns))
     console.print(("-" if console.options.ascii_only else "─") * min(_width(columns), console.width))
-    for number, best in bold.items():
-        line((column.texts[number] for column in columns), "bold" if best else "")
+    for row in rows:
+        line((column.texts[row] for column in columns), (row in column.bold for column in columns))
 
 
 def _width(columns: Sequence[Column]) -> int:

@@ -43,6 +43,9 @@ Form = Annotated[
 RowsForm = Annotated[Literal["json", "csv", "parquet"], Query(alias="format")]
 Width = Annotated[int, Query(ge=1, le=10_000, description="Of the format text.")]
 Metrics = Annotated[str | None, Query(description="Their names between commas, or all.")]
+Rows = Annotated[str | None, Query(description="The keys of the rows of the paper's table, between commas.")]
+Columns = Annotated[str | None, Query(description="The key of its columns.")]
+Decimals = Annotated[int | None, Query(description="Its decimals.")]
 
 
 class Problem(BaseModel):
@@ -129,9 +132,12 @@ async def table(
     form: Form = "json",
     width: Width = 120,
     metrics: Metrics = None,
+    rows: Rows = None,
+    columns: Columns = None,
+    decimals: Decimals = None,
 ) -> Response:
     """A table of the results so far, as the table command gives it. NAME@N is an earlier version."""
-    return await _table(service, name, view, form, width, metrics)
+    return await _table(service, name, view, form, width, metrics, rows, columns, decimals)
 
 
 @router.get("/table", responses=RESULTS)
@@ -142,9 +148,12 @@ async def table_of_several(
     form: Form = "json",
     width: Width = 120,
     metrics: Metrics = None,
+    rows: Rows = None,
+    columns: Columns = None,
+    decimals: Decimals = None,
 ) -> Response:
     """Several sweeps in one table, with whatever differs between them as columns."""
-    return await _table(service, tuple(sweep), view, form, width, metrics)
+    return await _table(service, tuple(sweep), view, form, width, metrics, rows, columns, decimals)
 
 
 async def _table(
@@ -153,9 +162,9 @@ async def _table(
     view: str,
     form: str,
     width: int = 0,
-    metrics: str | None = None,
+    *choices: str | int | None,
 ) -> Response:
-    options = "points" if form == "optuna" else view, form, width, metrics
+    options = "points" if form == "optuna" else view, form, width, *choices
     content = await service.rendering(service.render_cache.tables, renderings.table, names, *options)
     return Response(content, media_type=MEDIA[form])
 

@@ -144,12 +144,15 @@ class Client:
         return _frame(self._table(name, "/trials", format="parquet").content)
 
     def export(
-        self, name: Names, view: str, form: str, width: int = 120, *, metrics: Metrics = None
+        self, name: Names, view: str, form: str, width: int = 120, *, metrics: Metrics = None, **layout: Any
     ) -> bytes:
-        """Return a table in one of the formats of `seqml table`, or as "text" or "json"."""
-        chosen = (
-            {} if metrics is None else {"metrics": metrics if isinstance(metrics, str) else ",".join(metrics)}
-        )
+        """Return a table in one of the formats of `seqml table`, or as "text" or "json".
+
+        `layout` has the `rows`, `columns` and `decimals` of the paper's table.
+        """
+        chosen = {key: value for key, value in layout.items() if value is not None}
+        if metrics is not None:
+            chosen["metrics"] = metrics if isinstance(metrics, str) else ",".join(metrics)
         return self._table(name, "/table", view=view, format=str(form), width=width, **chosen).content
 
     def report(self, name: str) -> str:

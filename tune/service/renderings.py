@@ -13,12 +13,21 @@ MOST_ROWS, MOST_SEARCHES = 100, 12
 
 
 def table(
-    out: str, names: str | tuple[str, ...], view: str, form: str, width: int, metrics: str | None = None
+    out: str,
+    names: str | tuple[str, ...],
+    view: str,
+    form: str,
+    width: int,
+    metrics: str | None = None,
+    rows: str | None = None,
+    columns: str | None = None,
+    decimals: int | None = None,
 ) -> bytes:
     from tune.analysis.sweep_results import read_tables
     from tune.render import exports
 
-    return exports.export(read_tables(Store(out), names).with_metrics(metrics), view, form, width)
+    sweep = read_tables(Store(out), names).with_metrics(metrics)
+    return exports.export(sweep, view, form, width, rows, columns, decimals)
 
 
 def report(out: str, name: str) -> bytes:

@@ -54,7 +54,7 @@ def test_shown_tables_have_what_the_settings_ask_for_or_what_is_chosen(cli):
     assert markdown(cli, "--metrics", f"forgetting, my_drift,acc.{A}")[:3] == [
         ["method", "forgetting", r"my\_drift", f"ACC on {A}", "n"],
         ["sequential", "30.00 ± 0.00", "0.0002 ± 0", "50.00 ± 0.00", "3"],
-        ["er", "**19.97 ± 0.25**", "0.002207 ± 5.033e-05", "**60.03 ± 0.25**", "3"],
+        ["er", "**19.97 ± 0.25**↓", "0.002207 ± 5.033e-05↑", "**60.03 ± 0.25**↑", "3"],
     ]
     assert r"my\_drift minus" in cli("table", "s", "--format=latex").out
     assert "Effects on forgetting" not in cli("table", "s", "--effects").out

@@ -56,11 +56,12 @@ def test_a_setting_is_empty_only_where_it_does_not_apply(cli, key, value, defaul
         assert re.findall(r"[\w.]+", line)[:4] == ["plain", "b", default, "sequential"]
 
 
-def test_a_row_of_several_cells_shows_only_the_settings_that_they_share(cli):
+def test_cells_that_differ_in_a_rows_settings_do_not_share_it(cli):
     variants = {"usual": {}, "few": {"grid": {"queries": [3], "forward": [True]}}}
     trial = {key: value for key, value in DOMAINS.items() if key != "queries"}
     tune.sweep(sweep_of(trial, grid={"learner": ["protonet", "anil"]}, variants=variants))
-    assert "| usual |  | false |" in cli("table", "s", "--format=md").out
+    rows = cli("table", "s", "--format=md").out.splitlines()
+    assert len({row.split(" | ")[2] for row in rows if row.startswith("| usual ")}) == 2
 
 
 def test_two_sweeps_give_the_table_of_one_grid_over_both():

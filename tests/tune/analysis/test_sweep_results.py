@@ -273,6 +273,6 @@ def test_a_wide_table_fits_80_columns_with_nothing_cut(cli):
     text = cli("sweep", {"variants": variants, "seeds": 2}).out.partition("Tables:")[0]
     assert max(map(len, text.splitlines())) <= 80
     assert "…" not in text
-    assert text.count("60.00 ± 0.00") == text.count("-10.00 ± 0.00") == 5
+    assert text.count("60.00 ± 0.00") == text.count("-10.00 ± 0.00") == 1 + 2 * 3
     assert text.count("method.memory_bn_update=own_domain") == 2
-    assert text.count("protocol: ") == 2
+    assert text.count("protocol: ") == text.count("ACC by domains") == 1

@@ -26,8 +26,7 @@ def test_each_has_its_own_best_cell_and_ranking(out, grid):
     assert summary["best"].tolist() == (summary["method"] == "er").tolist()
     leaders = [text for text in findings(read_results(Store(out), "s")) if "highest mean ACC" in text]
     assert [text.partition(",")[0].partition(" is ")[0] for text in leaders] == [
-        f"On the problem with bn_eval={mode}: The highest mean ACC of 2 cells"
-        for mode in ("batch", "running")
+        f"On the problem with bn_eval={mode}: The highest mean ACC" for mode in ("batch", "running")
     ]
 
 

@@ -5,24 +5,19 @@ import random
 import re
 import signal
 import subprocess
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
 import tune
 from tests.tune.render.test_report import Page
 from tests.tune.sweeps import DOMAINS, scoring, scripted, sweep_of
-from tune.analysis.cell_results import CellResults
-from tune.analysis.leaders import rankings
-from tune.records.metrics import BUILT_IN
-from tune.records.results import StoredResult
-from tune.render.paper_layout import summary_tables
+from tune.render import comparisons, exports
 from tune.render.report.findings import cautions, findings
 from tune.render.report.writing import write_report
+from tune.render.summary import summary_tables
 
 A, B = DOMAINS["domains"]
 METHOD = """
@@ -73,7 +68,6 @@ def test_the_effect_between_the_complete_cells_when_the_first_diverges(run):
     sweep = run(by("lr", table), grid={"lr": list(table)})
     rows = sweep.effects.query("metric == 'acc'")[["from", "to", "diff", "verdict"]]
     assert rows.to_numpy().tolist() == [["1e-05", "0.01", 14, "higher"]]
-    assert "The largest clear effect on ACC is of lr from 1e-05 to 0.01, at +14.00" in said(sweep)
 
 
 def test_a_value_whose_only_partner_diverged_starts_from_the_next(run):
@@ -85,43 +79,65 @@ def test_a_value_whose_only_partner_diverged_starts_from_the_next(run):
     assert rows[["from", "to"]].to_numpy().tolist() == [["0.1", "0.2"], ["0.2", "0.3"]]
 
 
-def test_the_lead_is_over_the_runner_up_and_corrected_for_every_pair(run):
-    table = {1e-5: [20, 21, 22], 1e-3: [60, 61, 62], 1e-2: [62, 63.6, 63.4]}
-    test = ttest_rel(table[1e-2], table[1e-3])
-    low, high = test.confidence_interval(1 - 0.05 / 3)
-    assert test.pvalue < 0.05 < 3 * test.pvalue
-    assert next(findings(run(by("lr", table), grid={"lr": list(table)}))) == (
-        "The highest mean ACC of 3 cells is 63.00 ± 0.87, for lr=0.01. Next is lr=0.001, with 61.00 ± 1.00. "
-        f"The lead is +2.00 (95% interval {low:.2f} to {high:.2f} and p = {3 * test.pvalue:.3f}, both "
-        "corrected for picking from 3 comparisons): the test cannot tell it from chance. "
-        "The leader is clearly higher than 1 of the other 2."
-    )
+def test_the_findings_claim_what_the_baselines_test_confirms_and_no_null(run):
+    table = {1e-5: [20, 21, 22], 1e-3: [22, 19, 22.5], 1e-2: [62, 63.6, 63.4]}
+    p = 2 * ttest_rel(table[1e-2], table[1e-5]).pvalue
+    assert p < 0.001
+    assert list(findings(run(by("lr", table), grid={"lr": list(table)}, baseline={"lr": 1e-5}))) == [
+        "The highest mean ACC is 63.00 ± 0.87, for lr=0.01. Next is lr=0.001, with 21.17 ± 1.89.",
+        "Against lr=1e-05, ACC is higher for lr=0.01 (+42.00, p < 0.001). "
+        "For lr=0.001, the test cannot tell whether it differs.",
+    ]
 
 
-@pytest.mark.parametrize(("other", "ending"), [([50, 60, 70 + 1e-13], "every seed."), ([70, 60, 50], "0.2.")])
-def test_a_tie_has_no_winner(run, other, ending):
+@pytest.mark.parametrize("other", [[50, 60, 70 + 1e-13], [70, 60, 50]])
+def test_a_tie_has_no_winner(run, other):
     sweep = run(by("lr", {0.2: other, 0.1: [50, 60, 70], 0.3: [9, 8, 7]}), grid={"lr": [0.2, 0.1, 0.3]})
     first = next(findings(sweep))
     assert "is 60.00, a tie between lr=0.1 and lr=0.2" in first
-    assert first.endswith(ending)
     assert sweep.summary["best"].tolist() == [True, True, False]
     assert [row[1].bold for row in next(summary_tables(sweep)).rows] == [True, True, False]
 
 
-def test_methods_are_compared_over_the_orders(run):
-    levels = {("er", A): 80, ("er", B): 40, ("agem", A): 70, ("agem", B): 68, ("ewc", A): 99}
+def over_two_orders(run, **sections):
+    """The best single cell is not of the best method, and ewc diverges in one order."""
+    levels = {"sequential": (80, 40), "ewc": (99, None), "lwf": (50, 55), "anchored-er": (70, 68)}
 
     def acc(settings, seed):
-        level = (
-            30 if settings["method"] == "joint" else levels.get((settings["method"], settings["domains"][0]))
-        )
-        return level and level + seed * level / 1000
+        level = (levels | {"joint": (30, 30)})[settings["method"]][settings["domains"][0] == B]
+        return level and level + seed**2 * (level % 7 + 1) / 10
 
-    sweep = run(acc, grid={"method": ["er", "agem", "ewc", "joint"], "domains": [[A, B], [B, A]]})
-    first = next(findings(sweep))
-    assert "3 configurations, averaged over 2 domain orders, is 69.07 ± 0.07, for method=agem" in first
-    assert "clearly higher than 2 of the other 2" in first
-    assert "Next is method=er, with 60.06 ± 0.06. The lead is +9.01" in first
+    grid = {"method": [*levels, "joint"], "domains": [[A, B], [B, A]]}
+    return run(acc, grid=grid, baseline={"method": "sequential"}, **sections)
+
+
+def test_findings_bold_star_and_best_name_one_leader(run, cli):
+    sweep = over_two_orders(run)
+    leader, against = list(findings(sweep))[:2]
+    assert leader.startswith(
+        "The highest mean ACC over the 2 orders is 69.58 ± 0.73, for method=anchored-er."
+    )
+    assert "higher for method=anchored-er (+8.75, p < 0.001)" in against
+    assert sweep.summary.query("best")["method"].tolist() == ["anchored-er"] * 2
+    assert [row[0].text for row in next(summary_tables(sweep)).rows if row[-1].bold] == ["anchored-er"]
+    printed = cli("table", "s").out
+    assert re.findall(r"^(\S+) .* \*$", printed, re.M) == ["anchored-er"]
+    numbers = re.findall(r"[-+]?\d+\.\d+(?: ± [\d.]+\d)?", " ".join(findings(sweep)))
+    assert len(numbers) > 5
+    assert [number for number in numbers if number not in printed] == []
+
+
+@pytest.mark.parametrize(
+    "primary", [[], [{"method": "lwf"}], [{"method": "sequential", "against": {"method": "lwf"}}]]
+)
+def test_a_page_tests_a_difference_once(run, primary):
+    sweep = over_two_orders(run, primary=primary)
+    tables = [*exports.tables_of(sweep, "summary"), *comparisons.effects(sweep, beside_summary=True)]
+    texts = [entry.text for table in tables for row in table.rows for entry in row]
+    assert texts.count("-7.58") + texts.count("+7.58") == 1
+    assert texts.count("+8.75") == 1
+    assert "order" in texts
+    assert [row[-1].arrow for row in tables[0].rows] == ["", "", "↓", "↑", "↓"]
 
 
 def test_a_diverged_baseline_is_the_incomplete_one(run):
@@ -131,7 +147,6 @@ def test_a_diverged_baseline_is_the_incomplete_one(run):
     text = said(sweep)
     assert "The baseline is incomplete (lr=9), which leaves 2 complete cells without a comparison." in text
     assert "1 of 3 cells (lr=9)" in text
-    assert "clear effect on ACC is of lr from 0.1 to 0.2" in text
 
 
 def test_every_problem_is_named_or_counted(run):
@@ -170,27 +185,7 @@ def test_the_order_of_the_file_changes_no_claim(run, case):
     forwards = said(run(acc, grid=grid, variants=dict(variants), **baseline))
     grid = {key: values[1:] + values[:1] for key, values in grid.items()}
     assert said(run(acc, grid=grid, variants=dict(variants[::-1]), **baseline)) == forwards
-    assert "effect on ACC" in forwards
-
-
-def made_up(scores):
-    """A problem for each matrix of cells by seeds."""
-    for shots, problem in enumerate(scores):
-        for lr, row in enumerate(problem):
-            done = {n: replace(StoredResult("0"), metrics={"acc": acc}) for n, acc in enumerate(row)}
-            settings = {"protocol": "domains", "domains": ["a"], "lr": lr, "shots": shots}
-            yield CellResults(
-                0, [], ["lr"], settings, ["lr", "shots"], done=done, complete=True, metrics=BUILT_IN
-            )
-
-
-def test_a_leader_among_equal_cells_is_seldom_called_clear():
-    """Of these sweeps, an uncorrected test would find a cell that the leader beats in about two of five."""
-    rng = np.random.default_rng(0)
-    found = [rankings(list(made_up(rng.normal(50, 3, (1, 8, 4)))))[0] for _ in range(200)]
-    assert np.mean([each.beaten > 0 for each in found]) <= 0.05
-    assert np.mean([any(lead.p < 0.05 for lead in each.leads) for each in found]) > 0.25
-    assert all((lead.low > 0) == (lead.verdict == "higher") for each in found for lead in each.leads)
+    assert "mean ACC" in forwards
 
 
 @pytest.mark.parametrize("again", [False, True])

@@ -9,13 +9,13 @@ from tune.analysis.decay import decays
 from tune.analysis.sweep_results import SweepResults
 from tune.records.wording import count, duration
 from tune.render import comparisons
-from tune.render.blocks import point_blocks
-from tune.render.paper_layout import plain_table, summary_tables
+from tune.render.points import point_tables
 from tune.render.report.commands import repeat_command, table_command
 from tune.render.report.figures import SavedFigure
 from tune.render.report.figures.style import best_cells
 from tune.render.report.findings import cautions, findings
 from tune.render.report.provenance import OWN_CODE, failures, provenance, recorded
+from tune.render.summary import summary_tables
 from tune.render.table import Table
 from tune.render.templates import fill
 
@@ -69,14 +69,14 @@ def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
     fits = list(decays(sweep.store, fitted, sweep.rows))
     unshown = tuple(metric for metric in sweep.metrics if not metric.shown)
     further = summary_tables(replace(sweep, chosen=unshown)) if unshown else ()
-    searches = [plain_table(block) for block in point_blocks(sweep) if block.lines]
+    searches = [table for table in point_tables(sweep) if table.rows]
     hidden = len(searches) - MOST_SEARCHES
     yield from cut(summary_tables(sweep))
     yield from cut(comparisons.primary(sweep))
     yield from cut((replace(t, title=f"Further metrics, {t.title}") for t in further), "--metrics", "all")
     yield from cut(comparisons.decay(sweep, fits), "--decay", more=unfitted.strip())
     yield from cut(comparisons.differences(sweep))
-    yield from cut(() if comparisons.effects_add_nothing(sweep) else comparisons.effects(sweep), "--effects")
+    yield from cut(comparisons.effects(sweep, beside_summary=True), "--effects")
     yield from cut(comparisons.orders(sweep), "--orders")
     yield from cut(comparisons.published(sweep))
     for number, table in enumerate(searches[:MOST_SEARCHES], start=1):
