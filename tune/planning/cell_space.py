@@ -58,6 +58,11 @@ def _check_halving(halving: Halving, space: Space, probes: list[ProtocolConfig],
     if "steps" in space:
         raise InputError("search.halving sets the steps of each rung, so take steps out of search.space.")
     flats = [probe.flat() for probe in probes]
+    if any(flat.get("domain_steps") for flat in flats):
+        raise InputError(
+            "search.halving shortens `steps` alone, and domain_steps would keep their length on every rung. "
+            "Remove one of the two."
+        )
     if lacking := [flat for flat in flats if type(flat.get("steps")) is not int]:
         why = "this protocol has no whole-number option of that name"
         if lacking[0].get("init") == "random":

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from seqml.config.fields import choices
 from seqml.errors import InputError
-from tune.records.wording import label
+from tune.records.wording import label, show
 from tune.spec.origin import at
 
 SEARCHED = "searched"
@@ -59,7 +59,9 @@ class SweptCell:
                     values[ORDER] = tuple(self.settings[key])
             elif key in self.settings:
                 value = self.settings[key]
-                values[key] = json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
+                if isinstance(value, list):
+                    value = json.dumps(value, sort_keys=True)
+                values[key] = show(value) if isinstance(value, dict) else value
         return values
 
 

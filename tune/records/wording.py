@@ -1,6 +1,7 @@
 """Wording shared by messages and tables."""
 
 import itertools
+import json
 import math
 import re
 from collections import Counter
@@ -44,6 +45,11 @@ def show(value: Any) -> str:
     """Return a setting's value, as tables and messages give it."""
     if isinstance(value, list | tuple):
         return " > ".join(_with_slices_joined(map(show, value))) or "none"
+    if isinstance(value, dict):
+        pairs = (
+            f"{key}: {json.dumps(value[key], ensure_ascii=False, sort_keys=True)}" for key in sorted(value)
+        )
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and float(short := f"{value:.12g}") == value:

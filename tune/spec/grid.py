@@ -74,7 +74,8 @@ def read_axis(key: str, values: Any, where: str) -> list[Any] | Orders:
     if isinstance(values, dict) and values.keys() >= {"low", "high"}:
         raise InputError(f"{where} needs a list of values. To search a range, move it to `search.space`.")
     if values is None or values == [] or isinstance(values, dict):
-        raise InputError(f"{where} needs a list of values")
+        example = ", such as [{}, {cub: 2000}]" if key == "domain_steps" else ""
+        raise InputError(f"{where} needs a list of values{example}")
     if not isinstance(values, list):
         if isinstance(values, str) and "," in values:
             if "(" in values:

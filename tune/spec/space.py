@@ -130,6 +130,8 @@ def restore(described: dict[str, Any]) -> Space:
 def read_dimension(key: str, given: Any, where: str) -> Dimension:
     if key == "protocol":
         raise InputError(f"{where}: the protocols' scores cannot be compared. Put it in the grid.")
+    if key == "domain_steps":
+        raise InputError(f"{where}: a mapping cannot be searched. List the mappings in the grid.")
     if isinstance(given, dict) and key != "domains":
         return validate(Range, given, f"{where}.")
     if given is None or given == []:

@@ -49,7 +49,7 @@ def _shape_key(job: Job) -> str:
     """
     settings, sources = job.config.flat(), job.config.plugins.sources
     for key, value in settings.items():
-        if key == "steps" and isinstance(value, int):
+        if key == "steps" and isinstance(value, int) and not settings.get("domain_steps"):
             settings[key] = value > 0
         elif key in DATA and isinstance(value, list):
             settings[key] = sorted(value)
