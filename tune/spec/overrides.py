@@ -1,6 +1,5 @@
 """KEY=VALUE arguments, and the edits that they make to a sweep file."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -52,7 +51,7 @@ def _value(key: str, text: str) -> Any:
 
 def read_edit(document: dict[str, Any], key: str, text: str) -> tuple[Place, Any]:
     """Return the place that an override sets, and its value. Several values for a setting make it an axis."""
-    if re.search(r"(^|\.)domain_steps\.", key):
+    if ".domain_steps." in f".{key}":
         raise InputError(f"Cannot set {key}: give the whole mapping, as in 'domain_steps={{cub: 2000}}'.")
     values = parse_values(text)
     if key == "seed":

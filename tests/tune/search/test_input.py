@@ -156,9 +156,10 @@ def test_the_manuals_first_search_runs_as_it_says(cli, out):
     manual = page[page.index("\n## Search\n") : page.index("\n## Ray Tune\n")]
     (out.parent / "tuned.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
     commands = re.findall(r"^seqml (.*?) *(?:#.*)?$", manual, re.M)
-    dry, first, points, more, halved = (cli(*shlex.split(command)) for command in commands)
+    dry, first, points, more, across, halved = (cli(*shlex.split(command)) for command in commands)
     assert (halved.code, halved.out.count("halved to 2 at 18 steps")) == (0, 1)
     assert [run.code for run in (dry, first, points, more)] == [0] * 4
     assert re.search(r"# 2 cells, (.*)", manual)[1] in dry.out
     assert first.out.count("best of 16 points") == more.out.count("best of 20 points") == 1
     assert points.out.count("* the chosen point") == 2
+    assert (across.code, across.out.count("shared by 2 cells")) == (0, 4)
