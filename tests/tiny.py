@@ -89,6 +89,17 @@ def data_for(config):
     return {name: dataset(name, config.image_size) for name in config.datasets}
 
 
+def tinted(config):
+    """The same data, with only red left in the first domain, green in the second and blue in the third."""
+
+    def tint(data, colour):
+        splits = {part: replace(split, images=split.images * colour) for part, split in data.splits.items()}
+        return replace(data, splits=splits)
+
+    pairs = zip(data_for(config).items(), np.eye(3, dtype=np.uint8), strict=False)
+    return {name: tint(data, colour) for (name, data), colour in pairs}
+
+
 class _WithoutMemo(Pickler):
     def dumps(self, value):
         self.fast = True

@@ -104,9 +104,9 @@ class LearningConfig(NetworkConfig):
     trunk_norm: Literal["none", "shared_bn"] = "none"
     bn_eval: Literal["running", "batch", "support"] = "running"
     steps: Count = 8000
-    domain_steps: Annotated[dict[Name, Length], BeforeValidator(lambda given: given or {})] = Field(
-        default={}
-    )
+    domain_steps: Annotated[
+        dict[Name, Length], BeforeValidator(lambda given: {} if given is None else given)
+    ] = Field(default={})
     boundaries: Literal["known", "hidden"] = "known"
     meta_batch: Size = 3
     lr: Positive = 1e-3

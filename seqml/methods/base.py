@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from seqml.config.fields import Options
+from seqml.errors import InputError
 from seqml.learners.snapshot import Snapshot
 from seqml.optim import adam_direction, decayed, rate_factor
 
@@ -118,7 +119,8 @@ class Method:
 
     def route(self, support: Tensor) -> int:
         """Return the domain so far that scores an episode with this support set, (items, ...)."""
-        assert self.context.nearest_domain
+        if not self.context.nearest_domain:
+            raise InputError("method: the default route() needs `test_domain: hidden` and known boundaries")
         return self.context.nearest_domain(support, self.domain + 1)
 
     def report(self) -> dict[str, Tensor]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence, Sized
-from functools import cached_property
-from itertools import starmap
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -13,7 +11,6 @@ from pydantic import Field, model_serializer
 
 from seqml.config.fields import Count
 from seqml.deferred import torch
-from seqml.devices import is_gpu
 from seqml.errors import InputError
 from seqml.methods.base import Method, MethodOptions
 
@@ -45,10 +42,14 @@ class MemoryOptions(MethodOptions):
 
 
 class Memory:
-    """`size` episodes a domain. They follow from the seed alone, so a checkpoint need not hold them."""
+    """Draws from episodes in numbered slots. A subclass decides which episodes those are."""
 
-    arrived: list[int]
-    """The slots that the latest step has filled."""
+    _domains: list[int]
+    """Each slot's domain, as the method knows it."""
+    _indices: list[Slots]
+    """Each slot's items within their split, (ways, shots + queries)."""
+    _stored: list[Tensor]
+    """The items themselves, (slots, ways, shots + queries, ...), and then a frozen backbone's features."""
 
     def __init__(
         self,
@@ -58,43 +59,18 @@ class Memory:
         augment: Callable[[Episodes, str], Episodes],
     ) -> None:
         self._samplers, self._streams, self.size, self._augment = samplers, streams, size, augment
-        self.arrived = []
-        self._domains = [domain for domain in range(len(samplers) - 1) for _ in range(size)]
-        """That of each slot. The last domain is never past, and is left out."""
-        if is_gpu(streams.device) and self.held:
-            _ = self._stored  # Now, as each domain's split has to take its turn on the device.
-
-    @cached_property
-    def _indices(self) -> list[Slots]:
-        """Each slot's items, (ways, shots + queries)."""
-        return [
-            index
-            for domain, sampler in enumerate(self._samplers[:-1])
-            for index in sampler.indices(self._streams.fresh("memory", domain), self.size)
-        ]
-
-    @cached_property
-    def _stored(self) -> list[Tensor]:
-        """Stored items, (slots, ways, shots + queries, ...), and then a frozen backbone's features."""
-        indices = np.split(np.array(self._indices), len(self._samplers) - 1)
-        return [torch.cat(parts) for parts in zip(*starmap(self._gather, enumerate(indices)), strict=True)]
-
-    def _gather(self, domain: int, indices: Slots) -> list[Tensor]:
-        sampler, index = self._samplers[domain], self._streams.send(indices)
-        if sampler.device_cache:
-            sampler.device_cache.switch_to(("train", domain))
-        items, features = sampler.widened(sampler.items(index)), sampler.features(index)
-        return [items] if features is None else [items, features]
+        self.arrived: list[int] = []
+        """The slots that the latest step has filled."""
 
     # What methods use.
 
     def domains(self, past: int) -> list[int]:
         """Return those of the first `past` domains that it can replay."""
-        return np.unique(self._domains_told()[self._past_slots(past)]).tolist()
+        return sorted({self._domains[slot] for slot in self._past_slots(past)})
 
     def of_domain(self, domain: int, count: int) -> Episodes:
         """`count` different episodes of one past domain, or all that there are, in random order."""
-        return self._episodes(self._pick(np.flatnonzero(self._domains_told() == domain), count), domain)
+        return self._episodes(self._pick(self._slots_of(domain), count), domain)
 
     def of_any(self, past: int, count: int) -> list[Episodes]:
         """`count` different episodes, or all, drawn uniformly from the first `past` domains' memories."""
@@ -132,15 +108,22 @@ class Memory:
     def load(self, state: dict[str, Any]) -> None:
         pass
 
-    def _domains_told(self) -> Slots:
-        """Return each slot's domain, as the method knows it."""
-        return np.array(self._domains, np.int64)
+    def _gather(self, domain: int, indices: Slots) -> list[Tensor]:
+        """Return rows for `_stored`."""
+        sampler, index = self._samplers[domain], self._streams.send(indices)
+        if sampler.device_cache:
+            sampler.device_cache.switch_to(("train", domain))
+        items, features = sampler.widened(sampler.items(index)), sampler.features(index)
+        return [items] if features is None else [items, features]
+
+    def _slots_of(self, domain: int) -> Slots:
+        return np.flatnonzero(np.equal(self._domains, domain))
 
     def _past_slots(self, domain: int) -> Slots:
-        return np.flatnonzero(self._domains_told() < domain)
+        return np.flatnonzero(np.less(self._domains, domain))
 
-    def _domain_at(self, slot: Tensor) -> int | Tensor:
-        return slot // self.size
+    def _domain_at(self, slot: Tensor) -> Tensor:
+        return self._streams.send(self._domains)[slot]
 
     def _deal(self, rng: np.random.Generator, domain: int) -> Slots:
         """Places among all stored images, (ways, shots + queries).
@@ -148,7 +131,7 @@ class Memory:
         A hand is what one episode holds of one class. They are shuffled, and a class's second is passed
         over. Hands are never merged, as two may hold the same image.
         """
-        slots = np.flatnonzero(self._domains_told() == domain)
+        slots = self._slots_of(domain)
         index = np.array([self._indices[slot] for slot in slots])
         _, ways, images = index.shape
         classes = self._samplers[domain].classes(index[:, :, 0].ravel())

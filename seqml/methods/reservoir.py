@@ -24,9 +24,10 @@ class Reservoir(Memory):
         augment: Callable[[Episodes, str], Episodes],
         hidden: bool,
     ) -> None:
-        super().__init__(samplers, streams, 0, augment)
-        self.size, self._hidden = size, hidden
-        self._seen, self._indices = 0, []
+        super().__init__(samplers, streams, size, augment)
+        self._hidden, self._seen = hidden, 0
+        self._domains, self._indices, self._stored = [], [], []
+        self._true_domains: list[int] = []
 
     def offer(self, domain: int, batches: Iterable[Tensor]) -> None:
         self.arrived = []
@@ -41,20 +42,15 @@ class Reservoir(Memory):
 
     def _put(self, slot: int, domain: int, index: Slots) -> None:
         parts = self._gather(domain, index[None])
-        if not self.held:
-            self._stored = [part.new_empty(self.size, *part.shape[1:]) for part in parts]
+        self._stored = self._stored or [part.new_empty(self.size, *part.shape[1:]) for part in parts]
         for table, part in zip(self._stored, parts, strict=True):
             table[slot] = part[0]
-        self._domains[slot : slot + 1], self._indices[slot : slot + 1] = [domain], [index]
-
-    def _domains_told(self) -> Slots:
-        return np.zeros(self.held, np.int64) if self._hidden else super()._domains_told()
+        place = slice(slot, slot + 1)  # It may be just past the end.
+        self._indices[place], self._true_domains[place] = [index], [domain]
+        self._domains[place] = [0 if self._hidden else domain]
 
     def _past_slots(self, domain: int) -> Slots:
         return np.arange(self.held) if self._hidden else super()._past_slots(domain)
-
-    def _domain_at(self, slot: Tensor) -> int | Tensor:
-        return 0 if self._hidden else self._streams.send(self._domains)[slot]
 
     def dealt(self, past: int) -> Episodes:
         if self._hidden:
@@ -63,11 +59,14 @@ class Reservoir(Memory):
 
     def state(self) -> dict[str, Any]:
         """The items themselves are gathered again."""
-        episodes = {"domains": list(self._domains), "indices": torch.from_numpy(np.array(self._indices))}
-        return {"reservoir": {"seen": self._seen, "arrived": list(self.arrived), **episodes}}
+        domains, indices = list(self._true_domains), torch.from_numpy(np.array(self._indices))
+        counts = {"seen": self._seen, "arrived": list(self.arrived)}
+        return {"reservoir": {**counts, "domains": domains, "indices": indices}}
 
     def load(self, state: dict[str, Any]) -> None:
         saved = state["reservoir"]
-        self._seen, self.arrived, self._domains, self._indices = saved["seen"], saved["arrived"], [], []
-        for slot, index in enumerate(saved["indices"].numpy(force=True)):
-            self._put(slot, saved["domains"][slot], index)
+        self._seen, self.arrived, domains = saved["seen"], saved["arrived"], saved["domains"]
+        self._domains, self._true_domains = list(domains), list(domains)
+        self._indices = list(saved["indices"].numpy(force=True))
+        for slot in np.argsort(domains).tolist():  # A GPU then takes each domain's split once.
+            self._put(slot, domains[slot], self._indices[slot])

@@ -85,6 +85,29 @@ def test_it_trains_resumes_exactly_and_gives_a_model_with_its_accuracy(
     assert not result.curves if method == "untrained" else np.isfinite(result.curves["loss"]).all()
 
 
+@pytest.mark.parametrize(
+    ("backbone", "told_less"),
+    [
+        ("resnet12", {"method": "der", "boundaries": "hidden"}),
+        ("frozen", {"method": "agem", "boundaries": "hidden", "learner": "r2d2"}),
+        ("own", {"method": "anchored-er", "bn_eval": "support"}),
+    ],
+)
+def test_so_does_a_method_that_is_told_less(on, monkeypatch, backbone, told_less):
+    small = {
+        "domains": ["a", "grey"],
+        "steps": 2,
+        "domain_steps": {"a": 3},
+        "eval_tasks": 2,
+        "image_size": 10,
+    }
+    memory = {"method.memory_size": 3, "method.replay_tasks": 1, "meta_batch": 1}
+    settings = on(backbone, tiny.DOMAINS | small | memory | told_less)
+    result = tiny.run_and_resume(settings)
+    for domain, stored in enumerate(result.scores["matrix"][-1]):
+        assert accuracy(settings, result, domain, monkeypatch) == pytest.approx(stored)
+
+
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_protocol_tasks_takes_every_backbone(on, monkeypatch, backbone):
     settings = on(backbone, tiny.TASKS | {"length": 2, "inner_steps": 1, "eval_length": 2, "meta_batch": 1})

@@ -1,9 +1,8 @@
 """Lets a method learn one domain after another, and scores the domains."""
 
-import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,11 @@ from torch import Tensor, nn
 from seqml.data.augment import augmented
 from seqml.data.dataset import SPLITS, scored
 from seqml.data.device_cache import DeviceCache
-from seqml.data.episodes import Sampler
-from seqml.errors import Diverged, InputError
+from seqml.data.episodes import Episodes, Sampler
+from seqml.errors import InputError
 from seqml.learners.base import Learner
 from seqml.methods.base import Context, Method
+from seqml.methods.domain_memory import DomainMemory
 from seqml.methods.memory import Memory
 from seqml.methods.own_parameters import OwnParameters
 from seqml.methods.reservoir import Reservoir
@@ -27,7 +27,7 @@ from seqml.networks.parameter import BackboneParameter
 from seqml.protocols import metrics as accuracies
 from seqml.protocols.domains.costs import costs
 from seqml.protocols.domains.reports import final_figures, reported
-from seqml.protocols.domains.scoring import evaluation_episodes, right_answers, routes
+from seqml.protocols.domains.scoring import accuracy, evaluation_episodes, right_answers, routes
 from seqml.protocols.domains.settings import END, LEARN, START, DomainsConfig
 from seqml.protocols.domains.weights import trained_weights
 from seqml.protocols.sampling import make_sampler, skip_embedding
@@ -52,13 +52,7 @@ class Domains(StagedProtocol):
 
         training = self._make_samplers()
         augment = partial(augmented, config, self.streams)
-        self._hidden = config.boundaries == "hidden"
-        self._boundaries = [0, *accumulate(config.lengths)]
-        if config.memory_size:
-            memory: Memory = Reservoir(training, self.streams, config.memory_size, augment, self._hidden)
-        else:
-            memory = Memory(training, self.streams, getattr(config.options, "memory_tasks", 0), augment)
-        told = training[:1] if self._hidden else training
+        memory, told = self._make_memory(training, augment), training[: len(learning.domains)]
         self.context = Context(learning, self.learner, told, memory, self.streams, self.trial.alive, augment)
         if config.routes:
             self.context.nearest_domain = NearestMean(self.network.backbone, training, self.trial.alive)
@@ -97,24 +91,21 @@ class Domains(StagedProtocol):
         self._device_cache.reserve(together)
         return training
 
+    def _make_memory(self, training: list[Sampler], augment: Callable[[Episodes, str], Episodes]) -> Memory:
+        config = self.config
+        if config.memory_size:
+            return Reservoir(
+                training, self.streams, config.memory_size, augment, config.boundaries == "hidden"
+            )
+        return DomainMemory(training, self.streams, getattr(config.options, "memory_tasks", 0), augment)
+
     def begin(self) -> None:
         kind, domain = self.stage.name
         with self._counting():
-            if kind == LEARN and self._hidden:
-                self._feed(domain)
-            elif kind == LEARN and domain != self._first_domain:
+            if kind == LEARN and domain != self._first_domain:
                 self._begin_domain(domain)
-            elif kind == END and (not self._hidden or domain == len(self.config.domains) - 1):
+            elif kind == END:
                 self._end_domain()
-
-    def _feed(self, domain: int) -> None:
-        """Let the method's one domain go on with this one's episodes."""
-        self._domain, self.context.samplers = domain, [self.samplers["train"][domain]]
-        self.steps_done = self.method.steps_done - self._steps_before(domain)
-
-    def _steps_before(self, domain: int) -> int:
-        """Return how many of the method's steps precede a hidden boundary."""
-        return self.method.steps() * self._boundaries[domain] // self._boundaries[-1]
 
     def _begin_domain(self, domain: int) -> None:
         method = self.method
@@ -128,14 +119,7 @@ class Domains(StagedProtocol):
         self._graphed.reset()
 
     def steps(self) -> int:
-        kind, domain = self.stage.name
-        if kind != LEARN:
-            return 0
-        return (
-            self._steps_before(domain + 1) - self._steps_before(domain)
-            if self._hidden
-            else self.method.steps()
-        )
+        return self.method.steps() if self.stage.name[0] == LEARN else 0
 
     def step(self) -> Tensor:
         method = self.method
@@ -168,26 +152,17 @@ class Domains(StagedProtocol):
         (part, domain), method, config = evaluation, self.method, self.config
         sampler, started = self.samplers[part][domain], self.stage.name[0] != START
         index = evaluation_episodes(sampler, part, config.eval_tasks)
-        chosen, right = np.full(len(index), min(domain, method.domain)), 0.0
+        chosen = np.full(len(index), min(domain, method.domain))
         self._graphed.reset()
         with self._passes.uncounted():  # A user's `scoring` may make passes too.
             if config.routes and started:
                 chosen = routes(method, sampler, index, partial(self._device_cache.switch_to, (part, domain)))
             self._device_cache.switch_to((part, domain))
-            for scoring in np.unique(chosen).tolist():
-                head, gates = method.scoring(scoring) if started else (0, None)
-                snapshot = method.scored_by(scoring)
-                learner = self.learner if snapshot is None else snapshot.scorer()
-                right += right_answers(
-                    learner, sampler, index[chosen == scoring], head, gates, self.trial.alive
-                )
-        if math.isnan(right):
-            raise Diverged(f"predictions on {part} episodes were not finite")
-        accuracy = 100 * right / (len(index) * sampler.ways * sampler.queries)
+            percent = accuracy(method, sampler, part, index, chosen, started)
         if not config.routes:
-            return accuracy
+            return percent
         data = config.data_keys(self.trial.datasets)
-        return [accuracy, 100 * sum(data[n] == data[domain] for n in chosen) / len(chosen)]
+        return [percent, 100 * sum(data[n] == data[domain] for n in chosen) / len(chosen)]
 
     def rehearse(self) -> None:
         """Score without the method, which may not be ready before a domain ends."""
@@ -269,7 +244,7 @@ class Domains(StagedProtocol):
         method, parameters = attributes_of(self.method), self.context.own_parameters
         # The next domain resets them, and no built-in method reads them before.
         built_in = not self._method_is_users
-        if built_in and self.steps_done >= self.method.steps() and not self.stage.extensible_steps:
+        if built_in and self.method.steps_done >= self.method.steps() and not self.stage.extensible_steps:
             method["moments"] = {}
         return {
             "network": self.network.state(),
@@ -280,14 +255,11 @@ class Domains(StagedProtocol):
             "trained parameters": parameters.state() if parameters else [],
             "streams": self.streams.state(),
             **self.context.memory.state(),
-            **({"hidden domain": self._domain} if self._hidden else {}),
         }
 
     def load(self, state: dict[str, Any]) -> None:
         set_attributes(self.method, state["method"])
         self._domain, self.steps_done = self.method.domain, self.method.steps_done
-        if self._hidden:
-            self._feed(state["hidden domain"])
         self.context.memory.load(state)
         self.network.load(state["network"], self.method.domain)
         self.context.scheduled, self.context.revisited = state["scheduled"], set(state["revisited"])

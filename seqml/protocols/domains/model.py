@@ -32,18 +32,18 @@ class DomainsModel(Model):
                 "without its method. Add them in a backbone function of your own."
             )
         number = position(config.domains, domain)
-        super().__init__(config, saved | under(f"domain{number}.", saved), number, device)
+        super().__init__(config, saved | under(f"domain{_as_told(config, number)}.", saved), number, device)
 
     def _load(self, saved: dict[str, Tensor], streams: Streams) -> Trunk:
         self._learner: Learner = self.config.definition("learner")(self.config, streams).scorer()
         self._fixed_ways = self._learner.fixed_ways
         self._any_shots = "learner" not in self.config.plugins.sources
-        network = self._learner.network
-        number = network.head_number(int(saved["heads"][self.domain]) if "heads" in saved else self.domain)
+        network, domain = self._learner.network, _as_told(self.config, self.domain)
+        number = network.head_number(int(saved["heads"][domain]) if "heads" in saved else domain)
         self.head = nn.Parameter(network.head(number).detach())
         fill(network.named_tensors(), saved)
         self.register_buffer("head_statistics", network.head_stats[number].clone())
-        self.register_buffer("gates", saved.get(f"gates{self.domain}"))
+        self.register_buffer("gates", saved.get(f"gates{domain}"))
         return network.backbone
 
     def _scorer(self) -> Learner:
@@ -75,3 +75,8 @@ class DomainsModel(Model):
         return self.config.bn_eval != "running" and (
             network.head_kind == "conv" or network.backbone.normalised
         )
+
+
+def _as_told(config: DomainsConfig, domain: int) -> int:
+    """Return the position under which the method knew a domain, and stored what scores it."""
+    return 0 if config.boundaries == "hidden" else domain

@@ -1,5 +1,6 @@
 """A domain's accuracy on its fixed evaluation episodes."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqml.data.episodes import Sampler
-from seqml.errors import InputError
+from seqml.errors import Diverged, InputError
 from seqml.learners.base import Learner
 from seqml.methods.base import Method
 from seqml.networks.fast.lookup import looked_up
@@ -24,6 +25,26 @@ from seqml.rng import generator
 def evaluation_episodes(sampler: Sampler, part: str, count: int) -> NDArray[np.int64]:
     """Draw them from a generator of their own, so that they depend on the split and their shape alone."""
     return sampler.indices(generator("evaluation", part), count)
+
+
+def accuracy(
+    method: Method,
+    sampler: Sampler,
+    part: str,
+    index: NDArray[np.int64],
+    domains: NDArray[np.int64],
+    started: bool,
+) -> float:
+    """Return it in percent, with each episode scored as the method scores its entry in `domains`."""
+    right = 0.0
+    for domain in np.unique(domains).tolist():
+        head, gates = method.scoring(domain) if started else (0, None)
+        snapshot = method.scored_by(domain)
+        learner = method.learner if snapshot is None else snapshot.scorer()
+        right += right_answers(learner, sampler, index[domains == domain], head, gates, method.context.alive)
+    if math.isnan(right):
+        raise Diverged(f"predictions on {part} episodes were not finite")
+    return 100 * right / (len(index) * sampler.ways * sampler.queries)
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ from seqml.methods.memory import MemoryOptions
 from seqml.plugins.registry import BUILT_IN, definition
 from seqml.protocols.data_checks import check_episodes
 from seqml.protocols.episodic import IMAGES, PIXELS, EpisodicConfig, check_size
-from seqml.protocols.staged import UNNAMED, Datasets, Stage
+from seqml.protocols.staged import UNNAMED, Datasets, Stage, StagedProtocol
 
 START, LEARN, END = "start", "learn", "end"
 """A stage's name is one of these, with a domain's position. The last is the method's `end_domain`."""
@@ -251,6 +251,11 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
 
     def as_stored(self, settings: Mapping[str, Any]) -> Self:
         return self.model_copy(update={"domains": tuple(settings["domains"])})
+
+    def protocol_class(self) -> type[StagedProtocol]:
+        from seqml.protocols.domains.hidden_boundaries import HiddenBoundaries
+
+        return HiddenBoundaries if self.boundaries == "hidden" else super().protocol_class()
 
     def load_model(self, weights: dict[str, Any], seed: int, domain: int | str | None, device: str) -> Any:
         from seqml.protocols.domains.model import DomainsModel

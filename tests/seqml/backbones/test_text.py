@@ -8,6 +8,7 @@ import torch
 import transformers
 
 import seqml
+from seqml.networks.backbones.pretrained.text import TextEncoder
 from tests import tiny
 
 TRIAL = {"dataset": "texts[split=0/0/1]", "init": "random", "inner": "prototypes", "ways": 2, "shots": 1}
@@ -41,6 +42,12 @@ def tokens_of_each(folder, longest):
 
 def test_a_plain_model_gives_the_mean_of_the_tokens_that_it_can_take(text_model):
     tiny.close(embed(text_model), torch.stack([x.mean(0) for x in tokens_of_each(text_model, 24)]), 1e-5)
+
+
+def test_texts_that_pass_in_the_order_of_their_lengths_come_back_in_the_order_given(text_model, monkeypatch):
+    monkeypatch.setattr("seqml.networks.backbones.pretrained.text.TEXTS_AT_ONCE", 2)
+    encoder, texts = TextEncoder(text_model).eval(), ["three", "a", "the longest", "of", "seventh"]
+    tiny.close(encoder(texts), torch.cat([encoder([text]) for text in texts]), 1e-5)
 
 
 @pytest.mark.parametrize(

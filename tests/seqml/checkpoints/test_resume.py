@@ -71,6 +71,15 @@ def resumes_exactly(settings, every=3):
     return unbroken
 
 
+@pytest.mark.parametrize(
+    "told_less", [{"boundaries": "hidden", "schedule": "cosine"}, {"test_domain": "hidden"}], ids=str
+)
+def test_a_trial_that_is_told_less_resumes_from_every_checkpoint(told_less):
+    small = {"domains": ["a", "grey"], "steps": 2, "domain_steps": {"a": 1}, "eval_tasks": 1, "image_size": 9}
+    method = {"name": "der", "memory_size": 3, "replay_tasks": 1}
+    resumes_exactly(tiny.DOMAINS | small | told_less | {"method": method, "bn_eval": "support"}, every=1)
+
+
 @pytest.fixture
 def mine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

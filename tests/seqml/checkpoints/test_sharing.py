@@ -104,6 +104,22 @@ def test_more_steps_take_the_added_steps_only(shelf, settings):
     assert shelf.check(settings | {"steps": 3, "eval_queries": 1}) == 0
 
 
+def test_unequal_domains_share_as_far_as_their_lengths_agree_and_routing_repeats_no_training(shelf):
+    settings = BASE | {"method": {"name": "der", "memory_size": 2, "replay_tasks": 1}, "eval_tasks": 1}
+    shelf.run(settings)
+    assert shelf.check(settings | {"domain_steps": {"b": 3}}) == 3
+    assert shelf.check(settings | {"domain_steps": {"a": 3}}) == 1 + 4
+    assert (shelf.check(settings | {"test_domain": "hidden"}), shelf.scores) == (0, 12)
+
+
+def test_with_hidden_boundaries_only_streams_of_one_length_share_their_beginning(shelf):
+    settings = BASE | {"method": {"name": "der", "memory_size": 2, "replay_tasks": 1}, "eval_tasks": 1}
+    settings |= {"boundaries": "hidden", "schedule": "cosine"}
+    shelf.run(settings)
+    assert shelf.check(settings | {"domains": ["a", "c"], "domain_steps": {"c": 4}}) == 4
+    assert shelf.check(settings | {"domains": ["a", "grey"]}) == 4
+
+
 def test_a_schedule_makes_each_number_of_steps_a_training_of_its_own(shelf):
     shelf.run(tiny.TASKS | {"schedule": "cosine"})
     assert shelf.check(tiny.TASKS | {"schedule": "cosine", "steps": 3}) == 3
@@ -133,6 +149,7 @@ def test_any_other_setting_trains_anew():
         "learner": "r2d2",
     }
     changes |= {"domains": ["b"], "augment": "flip", "precision": "bf16", "method": "mer", "image_size": 10}
+    changes |= {"boundaries": "hidden"}
     lines = [line(BASE), line(BASE, 1), *(line(BASE | {key: value}) for key, value in changes.items())]
     assert len({*lines}) == len(lines)
 

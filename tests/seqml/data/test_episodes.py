@@ -4,7 +4,7 @@ import torch
 
 from seqml.data.dataset import Split
 from seqml.data.episodes import Sampler
-from seqml.methods.memory import Memory
+from seqml.methods.domain_memory import DomainMemory
 from seqml.rng import Streams, generator
 
 COUNTS = (5, 9, 6, 5, 12, 7)
@@ -70,7 +70,7 @@ def test_the_sampler_and_the_memory_serve_items_that_are_not_images():
     source = Sampler(
         Split(vectors, COUNTS, tuple("abcdef")), 3, 2, 3, False, 3, streams.device, streams.dtype
     )
-    memory = Memory([source, source], streams, 4, lambda episodes, stream: episodes)
+    memory = DomainMemory([source, source], streams, 4, lambda episodes, stream: episodes)
     index = source.indices(np.random.default_rng(6), 4)
     sampled = source.episodes(torch.from_numpy(index))
     np.testing.assert_array_equal(sampled.query, vectors[index[:, :, 2:].reshape(4, 9)])

@@ -35,9 +35,10 @@ def moments(monkeypatch):
         (SHORT | {"method": {"name": "ewc", "fisher_tasks": 1}}, 1, SPLIT),
         (SHORT | {"method": "joint"}, 3, 2 * SPLIT + SPLIT // 3),
         (FROZEN, 2, SPLIT + 7 * 8 * 5 * 8),
+        (FROZEN | {"method.memory_size": 3, "test_domain": "hidden"}, 2, SPLIT + 7 * 8 * 5 * 8),
         (tiny.TASKS | {"steps": 1, "eval_length": 1}, 1, 7 * 8 * 9 * 9),
     ],
-    ids=["er", "ewc", "joint", "frozen", "tasks"],
+    ids=["er", "ewc", "joint", "frozen", "routed", "tasks"],
 )
 def test_the_room_taken_at_the_start_holds_all_that_any_stage_reads(settings, tensors, size, moments):
     tiny.finish(tiny.begin(settings))

@@ -64,6 +64,15 @@ PARTS |= {
     "protonet-mlp": tiny.on({"name": "mlp", "widths": [5, 3]}, REPLAY | {"image_size": 3}),
     "tasks-oml": tiny.on({"name": "oml", "width": 5}, TASKS | {"image_size": 43, "inner.adapt": "head"}),
 }
+RESERVOIR = REPLAY | {
+    "method": {"name": "der", "memory_size": 3, "replay_tasks": 1},
+    "domain_steps": {"a": 6},
+}
+PARTS |= {
+    "hidden-boundaries": RESERVOIR
+    | {"boundaries": "hidden", "bn_eval": "support", "trunk_norm": "shared_bn"},
+    "routed": RESERVOIR | {"test_domain": "hidden"},
+}
 TRIALS = METHODS | PARTS | LARGE | AUGMENTED
 SOME = ["tasks-conv", "block-lr-protonet", "er-anil", "hat-shared", "maml-resnet12", "r2d2-frozen"]
 
@@ -116,7 +125,7 @@ def test_every_backbone_is_tried():
 @cases(
     METHODS | PARTS,
     [(trial, "fast") for trial in ("tasks-conv", "tasks-second", "tasks-gemcl", "protonet-conv")]
-    + [("r2d2-frozen", "default")],
+    + [("r2d2-frozen", "default"), ("hidden-boundaries", "fast")],
 )
 def test_in_double_precision_it_is_the_cpus_trial(settings, card):
     with card() as device:

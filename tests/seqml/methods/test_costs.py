@@ -13,6 +13,7 @@ REPLAY = 3 * 6 * 3 * EPISODE
 TRUNK, HEAD = (27 * 4 + 4) + (36 * 4 + 4), 36 * 4 + 4 + 2 * 4
 NETWORK, MEMORY, DOMAIN = TRUNK + 3 * HEAD, 2 * 6 * EPISODE, 7 * 8
 QUICK = tiny.DOMAINS | {"eval_tasks": 1}
+HIDDEN = {"boundaries": "hidden", "method": "der", "method.replay_tasks": 1}
 
 
 def costs(run):
@@ -37,6 +38,13 @@ def costs(run):
         ({"method": "er"}, (PLAIN + REPLAY, NETWORK, MEMORY)),
         ({"method": "der"}, (PLAIN + REPLAY + MEMORY, NETWORK, MEMORY)),
         ({"method": "anchored-er"}, (PLAIN + (3 + 1) * 6 * 2 * EPISODE, NETWORK, MEMORY)),
+        ({"domain_steps": {"a": 6}, "test_domain": "hidden"}, (PLAIN * 12 / 9, NETWORK, 0)),
+        # All 18 episodes fit. All steps but the first replay one, and store the two of the step before.
+        (HIDDEN | {"method.memory_size": 20}, (PLAIN + 8 * (3 + 2) * EPISODE, TRUNK + HEAD, 18 * EPISODE)),
+        (
+            HIDDEN | {"method": "er", "method.memory_size": 4},
+            (PLAIN + 8 * 3 * EPISODE, TRUNK + HEAD, 4 * EPISODE),
+        ),
         # Two passes of the 6 support images, and one of the 9 queries. A head gains 16 x 3 + 3 weights.
         ({"learner": "maml", "inner_steps": 2}, (3 * STEPS * 2 * 21, NETWORK + 3 * 51, 0)),
     ],

@@ -131,7 +131,7 @@ def test_a_rate_of_zero_is_the_frozen_trunk(method, options, setup):
 def test_default_options_are_pinned(setup):
     # A trial's id leaves the defaults out, so changing one would give stored results another meaning.
     learner = "anil" if setup == "anil" else "protonet"
-    memory = {"memory_tasks": 6, "memory_bn_update": "own_domain"}
+    memory = {"memory_tasks": 6, "memory_size": None, "memory_bn_update": "own_domain"}
     options = {
         name: resolve({"protocol": "domains", "learner": learner, "method": name}).options
         for name in BUILT_IN["method"]

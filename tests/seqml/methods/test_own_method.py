@@ -9,10 +9,11 @@ import pytest
 from seqml.errors import InputError, Unsavable
 from seqml.plugins.assets import Lookup
 from seqml.protocols.resolving import resolve, resolve_cell
+from seqml.runtime.trial import run_trial
 from tests import tiny
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "extending.md").read_text()
-EXAMPLE, MIRRORED, *_ = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+EXAMPLE, TOLD_LESS, MIRRORED, *_ = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
 SCALED = """
 import seqml
 
@@ -52,6 +53,21 @@ def test_the_guides_method_holds_the_trunk(learner):
     assert drift(1e4) < drift(0) / 3
     off = tiny.domains("anchor:Anchor", {"strength": 0}, learner=learner)
     assert tiny.same_network(tiny.finish(off), tiny.finish(tiny.domains(learner=learner)))
+
+
+def test_the_guides_replay_is_er_with_one_episode_whether_or_not_it_is_told_the_boundaries():
+    write("less.py", TOLD_LESS)
+    for boundaries in ("known", "hidden"):
+        short = {"boundaries": boundaries, "steps": 2, "eval_tasks": 1, "image_size": 9}
+        ours = tiny.domains("less:Replay", {"memory_size": 4}, **short)
+        er = tiny.domains("er", {"memory_size": 4, "replay_tasks": 1}, **short)
+        tiny.close(tiny.finish(ours).network.trunk, tiny.finish(er).network.trunk)
+
+
+def test_the_guides_router_tells_domains_apart_by_their_colour():
+    write("less.py", TOLD_LESS)
+    config = resolve(settings("less:ByColour") | {"test_domain": "hidden", "steps": 1, "eval_tasks": 2})
+    assert run_trial(config, 0, tiny.tinted(config)).metrics["routing_acc"] == 100
 
 
 @pytest.mark.parametrize("learner", ["protonet", "anil", "maml", "r2d2"])
