@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Iterator
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
     from tune.storage.versions import Version
 
 MOST_NAMED = 5
+
+
+class KeepChoice(StrEnum):
+    stages = "stages"
+    final = "final"
+    none = "none"
+
 
 Sweep = Annotated[str, typer.Argument(help="A stored sweep, or NAME@N for an earlier version of one.")]
 
@@ -51,26 +59,36 @@ def remove(name: Sweep, out: Out = DEFAULT_OUT) -> None:
 
 
 def export(
-    name: Sweep,
+    names: Annotated[
+        list[str], typer.Argument(metavar="NAME...", help="Stored sweeps, or versions as NAME@N.")
+    ],
     target: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    keep: Annotated[KeepChoice, typer.Option(help="Which of the kept weights go along.")] = KeepChoice.stages,
     out: Out = DEFAULT_OUT,
 ) -> None:
-    """Write a store that has this sweep alone, for a co-author."""
+    """Write a store that has these sweeps alone and runs anywhere, for a co-author or a paper."""
     with interruptible("Interrupted."):
         from tune.analysis.sweep_results import read_results
         from tune.render.exports import write_csv_files
-        from tune.storage.export import export
+        from tune.render.readme import readme, trial_counts
+        from tune.storage import files
+        from tune.storage.export import export, naming_this_machine
         from tune.storage.store import Store
         from tune.storage.versions import find_version
 
-        version, new = find_version(Store(out), name), Store(target)
-        export(version, new.root)
-        write_csv_files(sweep := read_results(new, version.sweep))
-    statuses = sweep.trials.drop_duplicates("trial_id")["status"].value_counts()
-    counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
-    print(printable(f"Exported {name} to {new.root}: {counts}"))
-    if "failed" in statuses:
-        print("The failed trials' errors and tracebacks are in it, and may name your files.")
+        versions, new = [find_version(Store(out), name) for name in dict.fromkeys(names)], Store(target)
+        export(versions, new.root, keep.value)
+        sweeps = [read_results(new, version.sweep) for version in versions]
+        for version, sweep in zip(versions, sweeps, strict=True):
+            write_csv_files(sweep)
+            print(printable(f"Exported {version.name} to {new.root}: {trial_counts(sweep)}"))
+        with files.writing(new.root):
+            files.write(new.root / "README.md", readme(sweeps).encode())
+        if naming := [str(path) for path in naming_this_machine(versions, new.root)]:
+            print(printable(f"These files still name your folders: {_first_names(naming)}."))
+            print(
+                "A trial's id holds your code, files and `str` options as written, so they stay as they are."
+            )
 
 
 def _waiting() -> None:

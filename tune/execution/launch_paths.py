@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from seqml.plugins.assets import paths_in
+from seqml.plugins.named import Plugins
 from tune.planning.plan import Plan
 from tune.storage.launch_paths import LaunchPaths
 from tune.storage.store import Store
@@ -17,6 +18,8 @@ def record_launch_paths(plan: Plan, store: Store) -> None:
         return
     configs = [config for cell in plan.cells for config in cell.probes]
     code = {config.code.digest: config.plugins for config in configs if config.code}
+    searchers = filter(None, (cell.searcher_code for cell in plan.cells))
+    code |= {searcher.digest: Plugins(searcher) for searcher in searchers}
     for plugins in code.values():
         store.save_plugins(plugins)
     data = plan.make_jobs.data

@@ -18,7 +18,7 @@ _TRIAL = f"trials/{_HASH}"
 _RESULT = rf"{_TRIAL}(?:/superseded/\d+)?"
 _STAGE_FOLDER = "stages/[0-9a-f]+"
 _REMOVED = re.escape(REMOVED)
-_OF_A_SWEEP = (
+OF_A_SWEEP = (
     *map(re.escape, DERIVED),
     r"sweep\.yaml|(?:manifest|whereabouts|status|holder|submission|ending)\.json",
     r"(?:pins|reserved|cancelled|ray|sent)\.log|log\.txt|(?:status\.)?lock|figures/[^/]+\.(?:png|pdf)",
@@ -38,7 +38,7 @@ _KINDS = [
         ("stages", rf"({_STAGE_FOLDER}/\d+(?:-[0-9a-f]+){{1,2}})(?:\.json)?", ""),
         ("code copies", rf"(methods/{_HASH})/.+\.pyc?", ""),
         ("files", f"(files/{_HASH})/.+", ""),
-        ("removed sweeps", rf"({_REMOVED}/\d+/[^/]+)(?:/history/\d+)?/(?:{'|'.join(_OF_A_SWEEP)})", ""),
+        ("removed sweeps", rf"({_REMOVED}/\d+/[^/]+)(?:/history/\d+)?/(?:{'|'.join(OF_A_SWEEP)})", ""),
     )
 ]
 _FOLDERS = re.compile(

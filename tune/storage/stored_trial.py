@@ -60,16 +60,18 @@ def stored_config(
     return config.as_stored(stored.config)
 
 
+def stored_asset(store: Store, digest: str) -> Asset | None:
+    """Return the store's copy of a file or folder, if it is whole."""
+    folder = store.assets / digest
+    with suppress(OSError, InputError):
+        names = files_in(folder, Lookup())
+        forms = [Asset.of(folder, names), *(Asset.of(folder, [name], single=True) for name in names)]
+        return next((asset for asset in forms if asset.digest == digest), None)
+    return None
+
+
 def _assets(store: Store, stored: ResultFile) -> dict[str, Asset | None]:
-    """Return the store's copies of the trial's files and folders, where they are whole."""
-    assets: dict[str, Asset | None] = {}
-    for key, digest in stored.provenance.get("assets", {}).items():
-        folder, assets[key] = store.assets / digest, None
-        with suppress(OSError, InputError):
-            names = files_in(folder, Lookup())
-            forms = [Asset.of(folder, names), *(Asset.of(folder, [name], single=True) for name in names)]
-            assets[key] = next((asset for asset in forms if asset.digest == digest), None)
-    return assets
+    return {key: stored_asset(store, digest) for key, digest in stored.provenance.get("assets", {}).items()}
 
 
 def load_model(
