@@ -58,15 +58,8 @@ class _Sweep:
         code = {digest for file in results.values() if (digest := file.provenance.get("method_source"))}
         code.update(paths.code if paths else ())
         least = max(keep, manifest.keep, key=get_args(Keep).index)
-        return cls(
-            version,
-            manifest,
-            least,
-            list(results.values()),
-            used,
-            code,
-            paths and (paths.beside or paths.working),
-        )
+        home = (paths.beside or paths.working) if paths else None
+        return cls(version, manifest, least, list(results.values()), used, code, home)
 
 
 def export(versions: Sequence[Version], target: Path, keep: Keep = "stages") -> None:
@@ -155,11 +148,11 @@ def _beside(new: Store, sweep: _Sweep, renaming: Renaming) -> Iterator[tuple[Pat
     for digest in sorted(sweep.code):
         for path in (new.methods / digest).rglob("*.py"):
             yield path, path.relative_to(new.methods / digest)
-    for spelling, digest, is_data in sweep.inputs:
-        if not is_data and (asset := stored_asset(new, str(digest))):
-            path = PurePath(renaming.names[spelling])
+    for used in sweep.inputs:
+        if not used.is_data and (asset := stored_asset(new, str(used.digest))):
+            place = PurePath(renaming.names[used.spelling])
             for name in asset.names:
-                yield asset.folder / name, path if asset.single else path / name
+                yield asset.folder / name, place if asset.single else place / name
 
 
 def _refuse_clashes(sweep: _Sweep, renaming: Renaming) -> None:

@@ -1,19 +1,22 @@
 """What figures draw and say, for sweeps that are awkward to draw."""
 
+import io
 import math
 from dataclasses import replace
 from itertools import combinations
 
+import matplotlib
 import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import RendererAgg
-from matplotlib.style import context
 from matplotlib.text import Text
+from PIL import Image
 
 import tune
+from seqml import InputError
 from tests.tune.sweeps import DOMAINS, TASKS, scripted, sweep_of
-from tune.render.report.figures import draw_figures, lettering
-from tune.render.report.figures.style import SETTINGS
+from tune.render.report.figures import draw, draw_figures
+from tune.render.report.figures.style import fit, styled
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a missing glyph, or a layout that collapsed
 
@@ -50,13 +53,13 @@ def made_up(job):
 def drawn(out, runner):
     runner.trial = made_up
 
-    def draw(sweep=None):
+    def by_name(sweep=None):
         if sweep:
             tune.sweep(sweep)
         return {each.name: each for each in draw_figures(tune.load("s")._sweep)}
 
-    with context(["default", SETTINGS]):
-        yield draw
+    with styled():
+        yield by_name
 
 
 def collisions(figure):
@@ -136,17 +139,86 @@ def test_captions_name_the_cells_that_are_left_out(drawn, runner, out):
     }
 
 
-def test_text_is_drawn_in_a_font_that_has_it_or_is_spelt_out():
-    """matplotlib's STIX has the first name's letter, which DejaVu Sans lacks. No font has the second's."""
-    with context(["default", SETTINGS]):
-        sheet = lettering.FittedFigure(3, 1)
-        text = sheet.text(0.1, 0.5, sheet.fit("a=\u210a b=\U00016800 Привет", 3))
-        assert text.get_text() == "a=\u210a b=[A] Привет"
-        assert sheet.finish() == " [A] is “\U00016800”."
-        sheet.draw_without_rendering()
+def costly(job):
+    """ACC depends on the method, the order and the seed, and the costs on the method."""
+    settings = job.config.flat()
+    rank = ["sequential", "ewc", "er", "joint"].index(settings["method"])
+    level = 50 + 10 * rank + job.seed * (1 + 2 * KINDS.index(settings["domains"][0])) + settings["shots"] - 1
+    result = scripted(job, [[level, level]] if rank == 3 else [[level + 5], [level, level]])
+    costs = {"cost.compute": 1000 * (1 + rank), "cost.memory": [0, 0, 20, 9000][rank]}
+    curves = {"step": [1, 1], "domain": [0, 1], "loss": [level, level]}
+    return replace(result, metrics=result.metrics | costs, curves=curves)
 
 
-def test_long_names_stay_distinct():
-    sheet = lettering.FittedFigure(3, 1)
-    assert sheet.fit(f"{LONG}1", 1) != sheet.fit(f"{LONG}2", 1)
-    assert f"[B] is “{LONG}2”" in sheet.finish()
+def looks_in(figure):
+    legend = figure.legends[0]
+    entries = zip(legend.get_texts(), legend.legend_handles, strict=True)
+    return {text.get_text(): (line.get_color(), line.get_marker()) for text, line in entries}
+
+
+def points_in(axes):
+    return [tuple(line.get_xydata()[0]) for line, _, _ in axes.containers]
+
+
+METHODS = {"method": ["sequential", "ewc", "er", "joint"], "domains": {"permutations": KINDS[:2]}}
+
+
+def test_a_method_is_one_point_for_all_orders_and_keeps_its_look_and_name(drawn, runner):
+    runner.trial = costly
+    figures = drawn(sweep_of(grid=METHODS, seeds=3, names={"er": "Ours"}))
+    compute, memory = figures["acc-against-cost"].figure.axes
+    assert points_in(compute) == [(1000, 52), (2000, 62), (3000, 72), (4000, 83)]
+    assert [x for x, _ in points_in(memory)] == [0, 0, 20, 9000]
+    assert compute.containers[0][2][1].get_segments()[0][:, 1].tolist() == [50, 54]
+    assert figures["training-curves"].figure.axes[0].lines[2].get_ydata().tolist() == [72, 72]
+    looks = looks_in(figures["acc-against-cost"].figure)
+    assert (list(looks), len({*looks.values()})) == (["sequential", "ewc", "Ours", "joint"], 4)
+    assert looks_in(figures["acc-against-bwt"].figure) == looks_in(figures["training-curves"].figure) == looks
+    assert looks_in(figures["by-order"].figure).items() < looks.items()
+    rows = figures["by-method"].figure.axes[0]
+    assert [tick.get_text() for tick in rows.get_yticklabels()] == list(looks)
+    assert [(line.get_color(), line.get_marker()) for line, _, _ in rows.containers] == [*looks.values()]
+
+
+def test_a_method_that_lacks_an_order_has_no_point_and_takes_no_other_look_along(drawn, runner):
+    def trial(job):
+        failing = job.config.method == "ewc" and job.config.domains[0] == KINDS[1]
+        return scripted(job, status="failed") if failing else costly(job)
+
+    runner.trial = trial
+    figures = drawn(sweep_of(grid=METHODS | {"shots": [1, 2]}))
+    assert "“ewc shots=1”" in figures["acc-against-cost"].caption
+    looks, lines = (looks_in(figures[name].figure) for name in ("acc-against-cost", "by-shots"))
+    assert list(lines) == ["sequential", "er", "joint"]
+    assert looks == {f"{name} shots={shots}": look for name, look in lines.items() for shots in (1, 2)}
+    assert looks_in(figures["by-order"].figure)["er shots=2"] == lines["er"]
+    one, two = figures["acc-against-cost"].figure.legends[0].legend_handles[:2]
+    assert one.get_markerfacecolor() != two.get_markerfacecolor()
+
+
+def test_the_best_of_many_cells_differ_without_colour(out, runner):
+    runner.trial = lambda job: scripted(job, [[60.0], [50.0, 50.0 + 30 * (job.config.steps % 4 == 0)]])
+    sweep = tune.sweep(sweep_of(grid={"steps": list(range(1, 41))}))._sweep
+    with styled():
+        lines = next(draw_figures(sweep)).figure.legends[0].legend_handles
+    assert len({(line.get_marker(), line.get_markerfacecolor() == "white") for line in lines}) == 24
+
+
+def test_one_figure_is_saved_in_the_reports_style_with_users_text_as_text(out, runner):
+    runner.trial, names = costly, {"sequential": "_50% $a^{b$ & $c$", "ewc": "名前 \U00016800"}
+    sweep = tune.sweep(sweep_of(grid={"method": ["sequential", "ewc"]}, names=names))._sweep
+    with matplotlib.rc_context({"font.size": 30, "pdf.fonttype": 3, "savefig.dpi": 10}):
+        figure = draw(sweep, "acc-against-cost")
+        figure.savefig(pdf := io.BytesIO(), format="pdf")
+        figure.savefig(png := io.BytesIO(), format="png")
+        assert figure._repr_png_().startswith(b"\x89PNG")
+    assert (b"/Type3" in pdf.getvalue(), Image.open(png).width) == (False, 7 * 160)
+    assert {tick.get_size() for tick in figure.axes[0].get_xticklabels()} == {9}
+    assert [text.replace("\\$", "$") for text in looks_in(figure)] == [*names.values()]
+    with pytest.raises(InputError, match="Its figures are acc-against-bwt, acc-against-cost, "):
+        draw(sweep, "cost")
+
+
+def test_long_names_keep_both_ends():
+    assert fit(f"1{LONG}2", 1).startswith("1WIDE") and fit(f"1{LONG}2", 1).endswith("2")
+    assert fit(f"1{LONG}2", 1).count("\n") < 5

@@ -6,7 +6,7 @@ import tune
 from tests.tune.sweeps import DOMAINS, real, scripted, sweep_of
 from tune.analysis.sweep_results import read_results
 from tune.records.wording import show
-from tune.render.report.figures import trials
+from tune.render.report.figures import draw
 from tune.storage.store import Store
 
 
@@ -41,7 +41,6 @@ def test_scores_that_are_left_out_leave_gaps(cli, out):
     [second] = (line for line in cli("train", sweep).out.splitlines() if line.startswith("2 "))
     assert len(second.split()) == 3
     tune.sweep(sweep)
-    [drawing] = trials.draw(read_results(Store(out), "s"))
-    axes = drawing.figure.axes[0]
+    axes = draw(read_results(Store(out), "s"), "accuracy-matrix").axes[0]
     assert axes.images[0].get_array().mask.tolist() == [[False, True, True], [True, False, True], [False] * 3]
     assert [each.get_text() for each in axes.get_yticklabels()][1].endswith("(2/3) 2")

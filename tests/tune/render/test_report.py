@@ -7,13 +7,13 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from matplotlib.style import context
 
 import tune
 from tests.tune.sweeps import DOMAINS, TASKS, real, scoring, scripted, stored, sweep_of
 from tune.render.report.figures import draw_figures
-from tune.render.report.figures import trials as matrices
-from tune.render.report.figures.style import MOST_SERIES, SETTINGS, series_style
+from tune.render.report.figures.series import Palette
+from tune.render.report.figures.style import styled
+from tune.render.report.figures.trials import draw_matrices
 from tune.render.report.writing import write_report
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -40,7 +40,7 @@ def reporting(runner, monkeypatch):
 
 
 def figures():
-    with context(SETTINGS):
+    with styled():
         return {each.name: each.figure for each in draw_figures(tune.load("s")._sweep)}
 
 
@@ -61,7 +61,13 @@ def test_a_sweep_ends_with_a_whole_report_that_repeats_it(cli, out, reporting):
     assert all(address.startswith(("data:", "#")) for address in addresses)
     names = {
         *("accuracy-along-sequence", "decay-fits", "tau-against-length", "block-rates"),
-        *("search-history", "pareto-front", "by-length-tasks", "by-method-domains"),
+        *(
+            "search-history",
+            "pareto-front",
+            "by-length-tasks",
+            "by-method-domains",
+            "acc-against-cost-domains",
+        ),
         *(f"{name}-{protocol}" for name in ("acc-against-bwt", "accuracy-matrix") for protocol in variants),
         *(f"training-curves-{protocol}" for protocol in variants),
     }
@@ -111,13 +117,6 @@ def test_the_block_rates_of_any_number_of_layers(out, runner, layers):
         assert np.array(shown) == pytest.approx(1000 * rates.mean(2).T)
 
 
-def test_series_differ_without_colour():
-    looks = {
-        (own["marker"], own["markerfacecolor"] == "white") for own in map(series_style, range(MOST_SERIES))
-    }
-    assert len(looks) == MOST_SERIES >= 12
-
-
 def test_users_text_stays_text(cli, out):
     names = ["<script>alert(1)</script>", "_50% $a^{b$ & 名前", "=1+1 {{ 7 * 7 }}"]
     cli.runner.trial = scoring(lambda s: s["steps"] * 8)
@@ -127,11 +126,6 @@ def test_users_text_stays_text(cli, out):
     page = Page(out / "sweeps/<b>s/report.html")
     assert not {"script", "b"} & {tag for tag, _ in page.tags}
     assert all(name in page.text for name in [*names, "<b>s"])
-    cli("sweep", sweep_of(variants=variants))
-    drawing = next(draw_figures(tune.load("s")._sweep))
-    drawn = [text.get_text() for text in drawing.figure.legends[0].get_texts()]
-    without_a_font = "[A] is “名前”." in drawing.caption
-    assert drawn == [name.replace("名前", "[A]") if without_a_font else name for name in names]
 
 
 def test_a_sweep_in_progress(cli, out):
@@ -191,10 +185,10 @@ def test_the_matrix_of_joint_training_has_no_row_for_a_domain(out, runner):
 
 def test_the_figures_memory_does_not_grow_with_the_trials(out, runner):
     def peak(seeds):
-        tables = tune.sweep(sweep_of(TASKS, seeds=seeds))
+        sweep = tune.sweep(sweep_of(TASKS, seeds=seeds))._sweep
         tracemalloc.start()
         try:
-            assert [each.name for each in matrices.draw(tables._sweep)] == ["accuracy-matrix"]
+            assert [each.name for each in draw_matrices(sweep, Palette(sweep.cells))] == ["accuracy-matrix"]
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

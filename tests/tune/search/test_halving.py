@@ -15,7 +15,7 @@ from tests.tune.search.test_proposals import SEARCHES, every_sampler, tables_in
 from tests.tune.sweeps import DOMAINS, TASKS, scripted
 from tune.analysis.sweep_results import read_results
 from tune.monitoring.status_reader import StatusReader, trial_names
-from tune.render.report.figures import searches
+from tune.render.report.figures import draw_figures
 from tune.search.importance import importances
 from tune.search.scores import promoted
 from tune.spec.halving import Halving
@@ -172,7 +172,7 @@ def test_no_lower_rung_stands_in_for_one_that_diverged(out, runner, where, note)
     found = tune.sweep(halved(final_seeds=[7]))
     assert found.summary["notes"][0] == note and found.summary["acc_mean"].isna().all()
     assert StatusReader(Store(out), "s").status().state == "finished"
-    assert [each.name for each in searches.draw(read_results(Store(out), "s"))] == ["search-rungs"]
+    assert [each.name for each in draw_figures(read_results(Store(out), "s"))] == ["search-rungs"]
 
 
 def test_a_cancelled_cell_climbs_no_further_until_it_is_taken_up(out, runner):

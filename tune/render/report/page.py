@@ -12,7 +12,7 @@ from tune.render import comparisons
 from tune.render.points import point_tables
 from tune.render.report.commands import repeat_command, table_command
 from tune.render.report.figures import SavedFigure
-from tune.render.report.figures.style import best_cells
+from tune.render.report.figures.series import best_cells
 from tune.render.report.findings import cautions, findings
 from tune.render.report.provenance import OWN_CODE, failures, provenance, recorded
 from tune.render.summary import summary_tables

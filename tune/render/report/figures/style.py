@@ -1,39 +1,97 @@
-"""What the figures share. No series is told from another by its colour alone."""
+"""What the figures share: their style, their layout, and how users' text is set."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
+from seqml.config.data_options import short_name
 from tune.analysis.cell_results import CellResults
-from tune.analysis.sweep_results import SweepResults
 from tune.records.metrics import Metric
 from tune.records.wording import printable
-from tune.render.report.figures.lettering import FittedFigure, height, inches
-from tune.render.report.figures.ticks import plain
+from tune.render.report.figures.series import Style
 
 SETTINGS = {
     "font.size": 9,
-    "axes.titlesize": 9,
+    "axes.titlesize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.min_exponent": 4,
     "legend.fontsize": 8,
     "legend.frameon": False,
     "savefig.dpi": 160,
     "pdf.fonttype": 42,  # conferences refuse the default, Type 3
-    "text.parse_math": False,  # a $ in a name is a $
 }
-WIDTH = 7.0
-MOST_SERIES, MOST_NAMED = 24, 4
-COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#aa4499", "#b38600", "#5a9fcf")
-MARKERS = "os^DvP<X>*ph"
-DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Droid Sans Fallback", "Arial Unicode MS", "Microsoft YaHei")
+"""A character is drawn in the first that the machine has and that has it."""
+WIDTH, LINE = 7.0, 0.14
+"""Of a figure, and the height of a line of text, in inches."""
 AXIS = {"acc": "ACC (%)", "bwt": "BWT (points)", "tau": "tau (tasks)"}
 AXIS |= {"fwt": "FWT (points)", "unseen_acc": "Unseen ACC (%)"}
+AXIS |= {
+    "cost.compute": "Compute (passes through the backbone)",
+    "cost.memory": "Memory (items remembered)",
+    "cost.state": "State of the inner learner (numbers)",
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Set the report's style in place of the user's. A character in no font is drawn as a box."""
+    fonts = [font for font in FONTS if font in get_font_names()]
+    with matplotlib.style.context(["default", SETTINGS, {"font.family": fonts}]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+class StyledFigure(Figure):
+    """A figure that is saved in the report's style, and that a notebook shows without pyplot.
+
+    It grows with its titles and its legend, so that the panels keep their size.
+    """
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with styled():
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(file := io.BytesIO(), format="png", dpi=110)
+        return file.getvalue()
+
+    def grow(self, inches: float) -> None:
+        self.set_figheight(self.get_figheight() + inches)
+
+    def add_titles(self, names: Sequence[str], columns: int) -> None:
+        """Give each panel a title, and hide those left over."""
+        titles = [fit(name, 5.6 / columns - 0.6, 4, 8) for name in names]
+        for axes, title in zip(self.axes, titles, strict=False):
+            axes.set_title(title)
+        for axes in self.axes[len(titles) :]:
+            axes.set_axis_off()
+        self.grow(sum(height(titles[n : n + columns]) for n in range(0, len(titles), columns)))
+
+    def add_legend(self, names: Sequence[str], styles: Sequence[Style]) -> None:
+        """Add a legend below the panels, in as few rows as fit."""
+        handles = [Line2D([], [], **style) for style in styles]
+        texts = [fit(name, WIDTH - 1, size=8) for name in names]
+        for columns in range(min(len(texts), 5), 0, -1):
+            columns = math.ceil(len(texts) / math.ceil(len(texts) / columns))  # so that they are about even
+            legend = self.legend(handles, texts, loc="outside lower center", ncols=columns, handlelength=3)
+            box = legend.get_window_extent()
+            if box.width < 0.97 * self.bbox.width or columns == 1:
+                return self.grow(box.height / self.dpi + 0.1)
+            legend.remove()
 
 
 @dataclass(frozen=True)
@@ -41,25 +99,31 @@ class ReportFigure:
     name: str
     title: str
     caption: str
-    figure: FittedFigure
+    figure: Figure
+
+
+def fit(text: str, inches: float, lines: int = 3, size: float = 9) -> str:
+    """Return users' text as matplotlib draws it literally: wrapped, and without its middle if too long."""
+    text, columns = printable(text), int(inches * 72 / (0.6 * size))
+    rows = textwrap.wrap(text, columns, break_on_hyphens=False)
+    if len(rows) > lines:
+        kept = columns * lines // 2 - 1
+        rows = textwrap.wrap(f"{text[:kept]}…{text[-kept:]}", columns, break_on_hyphens=False)
+    return "\n".join(rows).replace("$", r"\$")
+
+
+def height(texts: Iterable[str]) -> float:
+    """Return the height of the tallest text, in inches."""
+    return LINE * max(text.count("\n") + 1 for text in texts)
 
 
 def axis_label(metric: Metric) -> str:
     return AXIS.get(metric.name, metric.name) if metric.built_in else metric.name
 
 
-def series_style(number: int, **changes: Any) -> dict[str, Any]:
-    """Return the style of a series. There are twelve shapes, filled and then hollow."""
-    colour = COLOURS[number % len(COLOURS)]
-    return {
-        "color": colour,
-        "marker": MARKERS[number % len(MARKERS)],
-        "markerfacecolor": colour if number < len(MARKERS) else "white",
-        "markersize": 5.5,
-        "linestyle": DASHES[number % len(DASHES)],
-        "linewidth": 1.2,
-        **changes,
-    }
+def domain_name(cell: CellResults, name: str, shorten: Callable[[str], str] = str) -> str:
+    """Return the user's name for a domain, or else its own without any folders."""
+    return shorten(cell.names.value(name)) if name in cell.names.given else short_name(name, shorten)
 
 
 def marker_spacing(number: int, length: int) -> tuple[int, int]:
@@ -68,71 +132,25 @@ def marker_spacing(number: int, length: int) -> tuple[int, int]:
     return number % step, step
 
 
-def panels(rows: int, columns: int, tall: float, **sharing: Any) -> tuple[FittedFigure, list[Axes]]:
-    figure = FittedFigure(WIDTH, rows * tall)
-    grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
-    for axes in grid:
-        plain(axes.xaxis)
-        plain(axes.yaxis)
-    return figure, grid
+def whole_numbers() -> MaxNLocator:
+    return MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
 
 
-def add_titles(
-    figure: FittedFigure, grid: Sequence[Axes], names: Sequence[str], columns: int, room: float
-) -> None:
-    """Give each panel a title, `room` inches wide. The panels keep their size, and those left over go."""
-    titles = [figure.fit(name, room, 7.5, 4) for name in names]
-    # A long title has room over the labels to its left, and none to its right.
-    long = any(inches(title, 7.5) > room - 0.9 for title in titles)
-    for axes, title in zip(grid, titles, strict=False):
-        axes.set_title(title, fontsize=7.5, loc="right" if long else "center")
-    for axes in grid[len(titles) :]:
-        axes.set_axis_off()
-    figure.grow(sum(height(titles[n : n + columns], 7.5) for n in range(0, len(titles), columns)))
+def even_ticks(axes: Axes, labels: Sequence[str], inches: float) -> None:
+    """Put ticks at 0, 1 and so on, slanted if they would not fit side by side."""
+    step = int(0.2 * len(labels) / inches) + 1
+    slanted = 0.08 * (max(map(len, labels)) + 1) * len(labels) > inches
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    axes.set_xticks(range(0, len(labels), step), labels[::step], **slant)
+    axes.set_xlim(-0.5, len(labels) - 0.5)
 
 
-def legend(figure: FittedFigure, names: Sequence[str], **changes: Any) -> None:
-    """Add a legend below the panels, which keep their size: `names[n]` has `series_style(n)`."""
-    texts = [figure.fit(name, WIDTH - 0.7, 8) for name in names]
-    columns = max(1, min(len(texts), 5, int(WIDTH / (max(inches(text, 8) for text in texts) + 0.66))))
-    heights = [height([text], 8) + 0.05 for text in texts]
-    figure.grow(max(map(sum, np.array_split(heights, columns))) + 0.1)
-    handles = [Line2D([], [], **series_style(number, **changes)) for number in range(len(texts))]
-    figure.legend(handles, texts, loc="outside lower center", ncols=columns, handlelength=3)
-
-
-def by_protocol(sweep: SweepResults) -> Iterator[tuple[list[CellResults], str, str]]:
-    """Yield each protocol's cells, and what its figures add to their file names and titles."""
-    protocols = dict.fromkeys(cell.protocol for cell in sweep.cells)
-    for protocol in protocols:
-        name = re.sub(r"\W", "-", protocol)
-        suffix, mention = (f"-{name}", f" ({protocol})") if len(protocols) > 1 else ("", "")
-        yield [cell for cell in sweep.cells if cell.protocol == protocol], suffix, mention
-
-
-def left_out(names: Iterable[str], why: str) -> str:
-    """Return a sentence for a caption, or nothing if there is no name."""
-    every = [f"“{printable(name)}”" for name in names]
-    more = f" and {len(every) - MOST_NAMED:,} more" if len(every) > MOST_NAMED else ""
-    return f" Left out, {why}: {', '.join(every[:MOST_NAMED])}{more}." if every else ""
+def panels(rows: int, columns: int, tall: float, **sharing: Any) -> tuple[StyledFigure, list[Axes]]:
+    figure = StyledFigure((WIDTH, rows * tall), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
 
 
 def numbered(domains: Sequence[str]) -> str:
     """List the domains, for the caption of a figure that has room for their numbers alone."""
     pairs = (f"{number} {printable(name)}" for number, name in enumerate(domains, start=1))
     return f" The domains are {', '.join(pairs)}." if domains else ""
-
-
-def best_cells(cells: Sequence[CellResults], most: int) -> tuple[list[CellResults], str]:
-    """Return the cells to draw, in their own order, and what the caption says of the others."""
-    done = [cell for cell in cells if cell.done]
-    omitted = left_out((cell.name for cell in cells if not cell.done), "with no trial done")
-    if len(done) > most:
-        lead = done[0].lead
-        omitted = f" Of {len(done):,} cells, the {most} with the {lead.best} {lead.heading}.{omitted}"
-    chosen = set(sorted(done, key=lambda cell: (cell.complete, cell.signed_mean), reverse=True)[:most])
-    return [cell for cell in done if cell in chosen], omitted
-
-
-def cell_label(cell: CellResults) -> str:
-    return cell.name if cell.complete else f"{cell.name} (incomplete)"

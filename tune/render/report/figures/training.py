@@ -7,47 +7,42 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from seqml.config.data_options import short_name
 from seqml.protocols.metrics import Array
 from seqml.runtime.curve_points import PLACE, points, scalars
 from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
-from tune.render.report.figures.lettering import inches
+from tune.render.report.figures.series import Palette, Series, best_series, left_out, looks
 from tune.render.report.figures.style import (
     ReportFigure,
-    best_cells,
-    by_protocol,
-    cell_label,
-    left_out,
-    legend,
+    domain_name,
+    fit,
     marker_spacing,
     numbered,
     panels,
-    series_style,
+    whole_numbers,
 )
-from tune.render.report.figures.ticks import SpacedLocator, logarithmic
 
 MOST_CURVES, MOST_VALUES = 12, 4
 
 
-def draw(sweep: SweepResults) -> Iterator[ReportFigure]:
-    for in_protocol, suffix, mention in by_protocol(sweep):
-        cells, omitted = best_cells(in_protocol, MOST_CURVES)
-        if curves := {cell: mean for cell in cells if (mean := _means(sweep, cell))}:
-            omitted += left_out((c.name for c in cells if c not in curves), "for want of stored curves")
-            yield _curves(curves, omitted, suffix, mention)
+def draw(sweep: SweepResults, palette: Palette) -> Iterator[ReportFigure]:
+    best, omitted = best_series(palette.over_orders(), MOST_CURVES)
+    if curves := {series: mean for series in best if (mean := _means(sweep, series))}:
+        yield _curves(
+            curves, omitted + left_out((s for s in best if s not in curves), "for want of stored curves")
+        )
 
 
-def _means(sweep: SweepResults, cell: CellResults) -> dict[str, Array]:
-    """Return each value's places and means, where every seed has it. One file is in memory at a time."""
+def _means(sweep: SweepResults, series: Series) -> dict[str, Array]:
+    """Return each value's places and means, where every trial has it. One file is in memory at a time."""
     sums: dict[str, dict[float, list[float]]] = defaultdict(lambda: defaultdict(lambda: [0.0, 0]))
-    for result in cell.done.values():
+    trials = [(cell, result) for cell in series.cells for result in cell.done.values()]
+    for cell, result in trials:
         for name, place, value in _values(cell, sweep.store.attachment(result, "curves.json")):
             total = sums[name][place]
             total[:] = total[0] + value, total[1] + 1
-    seeds = len(cell.done)
     means = {
-        name: [(place, total / seeds) for place, (total, n) in by_place.items() if n == seeds]
+        name: [(place, total / n) for place, (total, n) in by_place.items() if n == len(trials)]
         for name, by_place in sums.items()
     }
     return {name: np.array(pairs).T for name, pairs in means.items() if pairs}
@@ -72,34 +67,33 @@ def _values(cell: CellResults, curves: Mapping[str, Any]) -> Iterator[tuple[str,
                 yield name, place, value
 
 
-def _curves(
-    curves: dict[CellResults, dict[str, Array]], omitted: str, suffix: str, mention: str
-) -> ReportFigure:
+def _curves(curves: dict[Series, dict[str, Array]], omitted: str) -> ReportFigure:
     names = list(dict.fromkeys(name for by_name in curves.values() for name in by_name))
     names.sort(key=lambda name: name != "loss")
     omitted += left_out(names[MOST_VALUES:], f"past the limit of {MOST_VALUES} values")
     names = names[:MOST_VALUES]
     figure, grid = panels(len(names), 1, 2.6 if len(names) == 1 else 1.7, sharex=True)
+    styles = looks(list(curves), markersize=4, linewidth=0.9)
     for axes, name in zip(grid, names, strict=True):
-        for number, by_name in enumerate(curves.values()):
+        for number, (by_name, style) in enumerate(zip(curves.values(), styles, strict=True)):
             if name in by_name:
-                style = series_style(number, markersize=4, linewidth=0.9)
                 axes.plot(*by_name[name], **style, markevery=marker_spacing(number, by_name[name].shape[1]))
-        axes.set_ylabel("Loss" if name == "loss" else figure.fit(name, 1.3))
+        axes.set_ylabel("Loss" if name == "loss" else fit(name, 1.3))
         low, high = axes.yaxis.get_data_interval()
         if 0 < 20 * low < high:
-            logarithmic(axes)
-    caption = "The training loss, as the mean over seeds."
+            axes.set_yscale("log")
+    cells = [cell for series in curves for cell in series.cells]
+    caption = f"The training loss, as the mean over seeds{' and orders' if cells[len(curves) :] else ''}."
     if len(names) > 1:
         caption += " Below it is what methods report, for the cells that report it."
-    first = next(iter(curves))
+    first = cells[0]
     if "domains" not in first.settings:
         grid[-1].set_xlabel("Meta-training step" if first.has_mean_curve else "Step")
-        grid[-1].xaxis.set_major_locator(SpacedLocator(integer=True))
+        grid[-1].xaxis.set_major_locator(whole_numbers())
     else:
-        caption += _domains(grid, list(curves))
-    legend(figure, [cell_label(cell) for cell in curves])
-    return ReportFigure(f"training-curves{suffix}", f"Training curves{mention}", caption + omitted, figure)
+        caption += _domains(grid, cells)
+    figure.add_legend([series.label for series in curves], styles)
+    return ReportFigure("training-curves", "Training curves", caption + omitted, figure)
 
 
 def _domains(grid: Sequence[Axes], cells: list[CellResults]) -> str:
@@ -111,14 +105,14 @@ def _domains(grid: Sequence[Axes], cells: list[CellResults]) -> str:
         axes.vlines(edges, 0, 1, "0.75", lw=0.7, zorder=0, transform=axes.get_xaxis_transform())
     note = f" ({steps.pop():,} steps each)" if len(steps) == 1 else " (each from its first step to its last)"
     grid[-1].set(xlabel=f"Domain in training{note}", xlim=(0.5, number + 0.5))
-    names = [short_name(name) for name in orders.pop()] if len(orders) == 1 else []
-    if names and all(n.isascii() and n.isprintable() and inches(n, 8) < 5.4 / number for n in names):
-        grid[-1].set_xticks(range(1, len(names) + 1), names, fontsize=8)
+    names = [domain_name(cells[0], name) for name in orders.pop()] if len(orders) == 1 else []
+    if names and max(map(len, names)) * number < 80:
+        grid[-1].set_xticks(range(1, len(names) + 1), [fit(name, 6, size=8) for name in names], fontsize=8)
         names = []
     elif number <= 24:
         grid[-1].set_xticks(range(1, number + 1))
     else:
-        grid[-1].xaxis.set_major_locator(SpacedLocator(integer=True))
+        grid[-1].xaxis.set_major_locator(whole_numbers())
     caption = " Grey lines divide the domains." + numbered(names)
     if any(not cell.ordered for cell in cells):
         caption += " A cell that learns all domains at once is spread over them."

@@ -7,26 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from seqml.config.data_options import short_name
 from seqml.protocols.metrics import Array
 from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
-from tune.render.report.figures.lettering import FittedFigure
-from tune.render.report.figures.style import (
-    ReportFigure,
-    add_titles,
-    best_cells,
-    by_protocol,
-    cell_label,
-    left_out,
-    legend,
-    numbered,
-    panels,
-    series_style,
-)
-from tune.render.report.figures.ticks import SpacedLocator, plain
+from tune.render.report.figures.series import Palette, Style, best_cells, left_out, look
+from tune.render.report.figures.style import ReportFigure, domain_name, fit, numbered, panels, whole_numbers
 from tune.storage.result_file import Attachment
 
 MOST_MATRICES, MOST_RATES = 18, 6
@@ -36,18 +24,20 @@ MOST_LINES = 8
 """A backbone with more layers has their rates as rows of colour."""
 
 
-def draw(sweep: SweepResults) -> Iterator[ReportFigure]:
-    for in_protocol, suffix, mention in by_protocol(sweep):
-        cells, omitted = best_cells(in_protocol, MOST_MATRICES)
-        if matrices := _means(sweep, cells, "scores.json", "matrix", _square):
-            omitted += left_out((c.name for c in cells if c not in matrices), "for want of stored scores")
-            yield _matrices(matrices, omitted, suffix, mention)
-    cells, omitted = best_cells([c for c in sweep.cells if "method.blocks" in c.settings], MOST_RATES)
+def draw_matrices(sweep: SweepResults, palette: Palette) -> Iterator[ReportFigure]:
+    cells, omitted = best_cells(palette.cells, MOST_MATRICES)
+    if matrices := _means(sweep, cells, "scores.json", "matrix", _square):
+        omitted += left_out((c for c in cells if c not in matrices), "for want of stored scores")
+        yield _matrices(palette, matrices, omitted)
+
+
+def draw_rates(sweep: SweepResults, palette: Palette) -> Iterator[ReportFigure]:
+    cells, omitted = best_cells([c for c in palette.cells if "method.blocks" in c.settings], MOST_RATES)
     rates = _means(sweep, cells, "curves.json", "rates", np.array)
     # A frozen backbone has no layer with a rate.
     if rates := {cell: mean for cell, mean in rates.items() if mean.ndim == 3 and mean.size}:
-        omitted += left_out((c.name for c in cells if c not in rates), "with no stored rates")
-        yield _rates(sweep, rates, omitted)
+        omitted += left_out((c for c in cells if c not in rates), "with no stored rates")
+        yield _rates(sweep, palette, rates, omitted)
 
 
 def _means(
@@ -80,7 +70,7 @@ def _square(matrix: list[list[Any]]) -> Array:
     return np.array(unlearned + [row + [np.nan] * (size - len(row)) for row in matrix], float)
 
 
-def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mention: str) -> ReportFigure:
+def _matrices(palette: Palette, means: dict[CellResults, Array], omitted: str) -> ReportFigure:
     crowded = any(
         not cell.ordered or ("domains" in cell.settings and 3 < len(matrix) <= MOST_LABELLED)
         for cell, matrix in means.items()
@@ -88,7 +78,10 @@ def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mentio
     columns = 2 if crowded or len(means) in (1, 2, 4) else 3
     figure, grid = panels(-(-len(means) // columns), columns, 2.3 if columns == 2 else 1.6)
     figure.grow(0.3)
-    add_titles(figure, grid, [cell_label(cell) for cell in means], columns, 5.4 / columns)
+    # A small matrix names its domains itself.
+    small = max(map(len, means.values())) <= MOST_LABELLED
+    keys = {cell: [key for key in cell.axes if key != "domains" or not small] for cell in means}
+    figure.add_titles([palette.series([cell], keys[cell]).label for cell in means], columns)
     low, high = min(map(np.nanmin, means.values())), max(map(np.nanmax, means.values()))
     for axes, (cell, matrix) in zip(grid, means.items(), strict=False):
         edge = len(matrix) + 0.5
@@ -98,30 +91,30 @@ def _matrices(means: dict[CellResults, Array], omitted: str, suffix: str, mentio
             matrix, cmap="cividis", vmin=low, vmax=high, extent=(0.5, edge, edge, 0.5), aspect="auto"
         )
         axes.tick_params(labelsize=7)
-        _label(figure, axes, cell, matrix, (low + high) / 2)
+        _label(axes, cell, matrix, (low + high) / 2)
     figure.supxlabel("Scored on", fontsize=9)
     figure.supylabel("After learning", fontsize=9)
     shrink = min(1, 3 / figure.get_figheight())
-    plain(figure.colorbar(image, ax=grid, label="Accuracy (%)", shrink=shrink, aspect=25).ax.yaxis)
+    figure.colorbar(image, ax=grid, label="Accuracy (%)", shrink=shrink, aspect=25)
     caption = "Test accuracy, as the mean over seeds. Forgetting is a fall down a column."
     if any(cell.ordered and cell.settings.get("score_every", 1) > 1 for cell in means):
         caption += " A gap below the diagonal is a score that score_every leaves out."
     orders = {tuple(cell.settings.get("domains", ())) for cell in means}
     if len(orders) == 1 and len(order := orders.pop()) > MOST_LABELLED:
-        caption += numbered(order)
-    return ReportFigure(f"accuracy-matrix{suffix}", f"Accuracy matrices{mention}", caption + omitted, figure)
+        caption += numbered([domain_name(cell, name) for name in order])
+    return ReportFigure("accuracy-matrix", "Accuracy matrices", caption + omitted, figure)
 
 
-def _label(figure: FittedFigure, axes: Axes, cell: CellResults, matrix: Array, middle: float) -> None:
+def _label(axes: Axes, cell: CellResults, matrix: Array, middle: float) -> None:
     if not cell.ordered:
         axes.set_yticks([len(matrix)], ["all at once"])
     if len(matrix) > MOST_LABELLED:
         for axis in (axes.xaxis, axes.yaxis) if cell.ordered else (axes.xaxis,):
-            axis.set_major_locator(SpacedLocator(integer=True))
+            axis.set_major_locator(whole_numbers())
         return
     places = range(1, len(matrix) + 1)
-    fit = partial(figure.fit, room=0.95, size=7, lines=1)
-    names = [short_name(name, fit) for name in cell.settings.get("domains", ())]
+    shorten = partial(fit, inches=1.05, size=7, lines=1)
+    names = [domain_name(cell, name, shorten) for name in cell.settings.get("domains", ())]
     axes.set_xticks(places)
     if cell.ordered:
         axes.set_yticks(places, [f"{name} {n}" for n, name in zip_longest(places, names, fillvalue="")])
@@ -135,10 +128,14 @@ def _label(figure: FittedFigure, axes: Axes, cell: CellResults, matrix: Array, m
             text.set_in_layout(False)
 
 
-def _rates(sweep: SweepResults, curves: dict[CellResults, Array], omitted: str) -> ReportFigure:
+def _rates(
+    sweep: SweepResults, palette: Palette, curves: dict[CellResults, Array], omitted: str
+) -> ReportFigure:
     figure, grid = panels(len(curves), 1, 2.1 if len(curves) == 1 else 1.4)
-    add_titles(figure, grid, [cell_label(cell) for cell in curves], 1, 5.8)
-    depth = 0
+    figure.add_titles([series.label for series in palette.each(curves)], 1)
+    depth = max((mean.shape[1] for mean in curves.values() if mean.shape[1] <= MOST_LINES), default=0)
+    colours = colormaps["viridis"](np.linspace(0, 0.85, depth))  # which no method has
+    styles = [look(n, color=colour, markersize=4, linewidth=0.9) for n, colour in enumerate(colours)]
     for axes, (cell, mean) in zip(grid, curves.items(), strict=True):
         steps = cell.settings["steps"]
         first = sweep.store.attachment(next(iter(cell.done.values())), "curves.json")
@@ -147,15 +144,14 @@ def _rates(sweep: SweepResults, curves: dict[CellResults, Array], omitted: str) 
         if rates.shape[1] > MOST_LINES:
             _rate_rows(axes, at, rates)
         else:
-            _rate_lines(axes, at, rates)
-            depth = max(depth, rates.shape[1])
+            _rate_lines(axes, at, rates, styles)
         for boundary in range(steps, at[-1], steps):
             axes.axvline(boundary, color="0.6", lw=0.7, zorder=1.5)
         axes.set(xlim=(0, at[-1]))
     grid[-1].set_xlabel("Step")
     caption = "Each layer's rates, sampled during training and averaged over seeds."
     if depth:
-        legend(figure, [f"layer {layer + 1}" for layer in range(depth)])
+        figure.add_legend([f"layer {layer + 1}" for layer in range(depth)], styles)
         caption += " A line is the mean of a layer's blocks, and its band their range."
     if any(mean.shape[1] > MOST_LINES for mean in curves.values()):
         caption += " A row of colour is the mean of a layer's blocks."
@@ -163,9 +159,8 @@ def _rates(sweep: SweepResults, curves: dict[CellResults, Array], omitted: str) 
     return ReportFigure("block-rates", "Block rates", caption + omitted, figure)
 
 
-def _rate_lines(axes: Axes, at: Array, rates: Array) -> None:
-    for layer, blocks in enumerate(rates.transpose(1, 0, 2)):
-        style = series_style(layer, markersize=4, linewidth=0.9)
+def _rate_lines(axes: Axes, at: Array, rates: Array, styles: list[Style]) -> None:
+    for layer, (blocks, style) in enumerate(zip(rates.transpose(1, 0, 2), styles, strict=False)):
         axes.plot(at, blocks.mean(1), **style, markevery=(layer % len(at), max(1, len(at) // 15)))
         axes.fill_between(at, blocks.min(1), blocks.max(1), color=style["color"], alpha=0.13, lw=0)
     axes.set(ylabel="Rate / lr", ylim=(0, 1.08 * rates.max() or 1))
@@ -174,6 +169,6 @@ def _rate_lines(axes: Axes, at: Array, rates: Array) -> None:
 def _rate_rows(axes: Axes, at: Array, rates: Array) -> None:
     edges = np.arange(rates.shape[1] + 1) + 0.5
     mesh = axes.pcolormesh([0, *at], edges, rates.mean(2).T, cmap="cividis", vmin=0, rasterized=True)
-    plain(axes.figure.colorbar(mesh, ax=axes, label="Rate / lr", pad=0.01).ax.yaxis)
+    axes.figure.colorbar(mesh, ax=axes, label="Rate / lr", pad=0.01)
     axes.set(ylabel="Layer", ylim=(edges[-1], edges[0]))
-    axes.yaxis.set_major_locator(SpacedLocator(integer=True))
+    axes.yaxis.set_major_locator(whole_numbers())
