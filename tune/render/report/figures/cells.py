@@ -33,7 +33,6 @@ from tune.render.report.figures.style import (
     fit,
     height,
     panels,
-    whole_numbers,
 )
 
 MOST_KEYS, MOST_LINES, MOST_VALUES, MOST_METRICS = 8, 12, 24, 4
@@ -50,8 +49,7 @@ def draw(sweep: SweepResults, palette: Palette) -> Iterator[ReportFigure]:
 
 
 def _caption(points: Sequence[Series]) -> str:
-    orders = max(len(point.cells) for point in points)
-    pooled = f", each averaged over its {orders} orders of domains" if orders > 1 else ""
+    pooled = ", each averaged over the orders of domains" if any(p.cells[1:] for p in points) else ""
     return f"Mean and standard deviation over seeds{pooled}."
 
 
@@ -92,13 +90,15 @@ def _scatter(points: list[Series], metrics: list[str]) -> tuple[Figure, str]:
 
 
 def _cost_axis(axes: Axes, costs: list[float]) -> None:
-    """Start at no cost. Costs that lie far apart get a logarithmic scale, which may still have a 0."""
-    least = min(cost for cost in costs if cost > 0)
-    if max(costs) <= 30 * least:
-        axes.set_xlim(-0.05 * max(costs), 1.08 * max(costs))
-        axes.xaxis.set_major_locator(whole_numbers())
+    """Start at no cost. Costs that lie far apart get a logarithmic scale, but for the step from 0."""
+    least, most = min(cost for cost in costs if cost > 0), max(costs)
+    if most <= 30 * least:
+        axes.set_xlim(-0.05 * most, 1.08 * most)
+        axes.locator_params("x", nbins=5, integer=True)
     else:
-        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.6, subs=range(2, 10))
+        first = 10 ** np.floor(np.log10(least))
+        axes.set_xscale("symlog", linthresh=first, linscale=0.6, subs=range(2, 10))
+        axes.set_xlim(-0.3 * first, 1.5 * most)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
@@ -227,5 +227,5 @@ def _named(
     lines = [
         palette.series((c for first in group for c in points[first].cells), differing) for group in groups
     ]
-    held = {k: values[k].pop() for k in others if len(values[k]) == 1}
+    held = {k: values[k].pop() for k in others if len(values[k]) == 1 and k != "domains"}
     return lines, groups[0][0].names.label(None, held)

@@ -74,9 +74,10 @@ class StyledFigure(Figure):
 
     def add_titles(self, names: Sequence[str], columns: int) -> None:
         """Give each panel a title, and hide those left over."""
-        titles = [fit(name, 5.6 / columns - 0.6, 4, 8) for name in names]
+        titles = [fit(name, 6 / columns - 0.5, 4, 8) for name in names]
         for axes, title in zip(self.axes, titles, strict=False):
-            axes.set_title(title)
+            # A long title has room over the labels to its left, and none to its right.
+            axes.set_title(title, loc="right" if "\n" in title and columns > 1 else "center")
         for axes in self.axes[len(titles) :]:
             axes.set_axis_off()
         self.grow(sum(height(titles[n : n + columns]) for n in range(0, len(titles), columns)))

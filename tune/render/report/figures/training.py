@@ -99,7 +99,8 @@ def _curves(curves: dict[Series, dict[str, Array]], omitted: str) -> ReportFigur
 def _domains(grid: Sequence[Axes], cells: list[CellResults]) -> str:
     """Mark the domains, by name if all cells have one order and there is room."""
     orders = {tuple(cell.settings["domains"]) for cell in [c for c in cells if c.ordered] or cells}
-    number, steps = max(len(c.settings["domains"]) for c in cells), {c.settings["steps"] for c in cells}
+    number = max(len(c.settings["domains"]) for c in cells)
+    steps = {n for c in cells for n in (c.settings["steps"], *c.settings.get("domain_steps", {}).values())}
     for axes in grid:
         edges = np.arange(1.5, number)
         axes.vlines(edges, 0, 1, "0.75", lw=0.7, zorder=0, transform=axes.get_xaxis_transform())

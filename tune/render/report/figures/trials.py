@@ -11,6 +11,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from seqml.protocols.metrics import Array
+from seqml.runtime.curve_points import points
 from tune.analysis.cell_results import CellResults
 from tune.analysis.sweep_results import SweepResults
 from tune.render.report.figures.series import Palette, Style, best_cells, left_out, look
@@ -137,15 +138,14 @@ def _rates(
     colours = colormaps["viridis"](np.linspace(0, 0.85, depth))  # which no method has
     styles = [look(n, color=colour, markersize=4, linewidth=0.9) for n, colour in enumerate(colours)]
     for axes, (cell, mean) in zip(grid, curves.items(), strict=True):
-        steps = cell.settings["steps"]
         first = sweep.store.attachment(next(iter(cell.done.values())), "curves.json")
-        at = np.array(first["domain"]) * steps + first["step"]
+        at = np.array([point["total_step"] for point in points(first)])
         rates = mean / cell.settings["lr"]  # (time, layers, blocks)
         if rates.shape[1] > MOST_LINES:
             _rate_rows(axes, at, rates)
         else:
             _rate_lines(axes, at, rates, styles)
-        for boundary in range(steps, at[-1], steps):
+        for boundary in at[:-1][np.diff(first["domain"]) != 0]:
             axes.axvline(boundary, color="0.6", lw=0.7, zorder=1.5)
         axes.set(xlim=(0, at[-1]))
     grid[-1].set_xlabel("Step")
