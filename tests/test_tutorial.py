@@ -74,7 +74,7 @@ def test_the_tutorial_leads_to_a_papers_table(outputs):
     assert len(counts) == 2
     assert counts[0] in dry_run
     assert counts[1] in second
-    assert re.search(r"^er +[\d.]+ ± [\d.]+ +-?[\d.]+ ± [\d.]+ +3", first, re.M)
+    assert re.search(r"^er +[\d.]+ ± [\d.]+[↑↓]? +-?[\d.]+ ± [\d.]+[↑↓]? +3", first, re.M)
     assert "ACC minus the baseline's (method=sequential)" in first
     assert points.count("* the chosen point") == 1
 

@@ -40,7 +40,7 @@ class Names:
 
     def within(self, text: str) -> str:
         """Name the values in a label that was written without the names."""
-        return re.sub(r"(?<=[= ])[^ =]+(?= |$)", lambda match: self.value(match[0]), text)
+        return re.sub(r"(?:(?<==)|(?<= > ))[^ ]+", lambda match: self.value(match[0]), text)
 
     def label(self, variant: str | None, settings: Mapping[str, Any]) -> str:
         """Return what tells a cell from the others, such as "five-shot method=Ours"."""

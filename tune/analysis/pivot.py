@@ -75,7 +75,9 @@ class Ranking:
     @property
     def best(self) -> list[Score]:
         """Several if they tie, and none without a rival."""
-        return [score for score in self.ranked if self.rivals[1:] and tied(score.mean, self.ranked[0].mean)]
+        if len(self.rivals) < 2:
+            return []
+        return [score for score in self.ranked if tied(score.mean, self.ranked[0].mean)]
 
 
 class Pivot:
@@ -152,6 +154,8 @@ class Pivot:
         if any(cell.variant for cell in self.cells) and not (self.key and _decides(values(VARIANT), columns)):
             axes.insert(0, VARIANT)
         keys = list(wanted or axes)
+        if len({*values("protocol")}) > 1 and {"protocol", VARIANT}.isdisjoint([self.key, *keys]):
+            keys.append("protocol")  # A cell may have none of the other protocol's keys.
         swept = [key for cell in self.cells for key in cell.swept if key != ORDER]
         for key in dict.fromkeys([*axes, *swept, VARIANT]):
             if key == self.key or (self.key and _decides(columns, values(key))):

@@ -159,8 +159,10 @@ def to_csv(frame: pd.DataFrame) -> str:
     def guard(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
-    texts = {name: frame[name].map(guard) for name in frame if not pd.api.types.is_numeric_dtype(frame[name])}
-    text: str = frame.assign(**texts).to_csv(index=False, header=[*map(guard, frame)], lineterminator="\n")
+    guarded = frame.apply(
+        lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(guard)
+    )
+    text: str = guarded.to_csv(index=False, header=[*map(guard, frame)], lineterminator="\n")
     return text
 
 

@@ -30,7 +30,8 @@ def column_heads(pivot: Pivot, names: Names, *, short: bool = True) -> tuple[lis
             heads[number] = "→".join(codes[name] for name in order)
         if explained := [f"{code}: {name}" for name, code in codes.items() if code != name]:
             legend = ["; ".join(explained) + "."]
-    return heads + ["mean"] * pivot.has_mean, legend
+    mean = "mean of all" if "mean" in heads else "mean"
+    return [*heads, mean] if pivot.has_mean else heads, legend
 
 
 def _codes(orders: Sequence[list[str]]) -> dict[str, str]:

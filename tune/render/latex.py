@@ -69,7 +69,7 @@ def _environment(table: Table, kind: str, wrap: int | None) -> list[str]:
         rf"\begin{{{kind}}}{{{table.sides}}}",
         r"\toprule",
         *([line(spans), " ".join(rules)] if spans else []),
-        line(r"$\tau$" if text == "tau" else _latex(text) for text in table.headings),
+        line(map(_latex_heading, table.headings)),
         r"\midrule\endhead" if kind == "longtable" else r"\midrule",
         *(line(map(cell, row, table.sides)) for row in table.rows),
         r"\bottomrule",
@@ -106,6 +106,13 @@ def _latex(text: str) -> str:
     return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
 
 
+def _latex_heading(text: str) -> str:
+    """Set a heading. An order of domains is small, and so no wider than its numbers."""
+    if "→" in text:
+        return rf"{{\footnotesize {_latex(text)}}}"
+    return r"$\tau$" if text == "tau" else _latex(text)
+
+
 def _latex_box(text: str, characters: int) -> str:
     """Put text in a box that wraps, also within a word such as method.memory_tasks=1."""
     pieces = map(_latex, re.split(r"(?<=[=_])|(?<=[a-z]\.)(?=[a-z])", text))
@@ -114,13 +121,9 @@ def _latex_box(text: str, characters: int) -> str:
 
 
 def _latex_number(text: str) -> str:
-    return (
-        text.replace("-", "$-$")
-        .replace("±", r"$\pm$")
-        .replace(">", "$>$")
-        .replace("<", "$<$")
-        .replace("[", "{[}")
-    )
+    """Set a number, with its spread small and close."""
+    signed = text.replace("-", "$-$").replace(">", "$>$").replace("<", "$<$").replace("[", "{[}")
+    return re.sub(" ± (.+)", r"{\\footnotesize\\,$\\pm$\\,\1}", signed)
 
 
 def _length(table: Table, entry: Entry) -> int:

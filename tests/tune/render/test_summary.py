@@ -214,6 +214,14 @@ def test_data_sets_are_columns_too(out, runner):
     assert "over the 2 data sets is 21.00, for length=2." in tables._repr_html_()
 
 
+def test_a_row_of_another_protocol_has_a_name(out, runner):
+    tables = tune.sweep({"name": "s", "variants": {"a": TASKS, "b": DOMAINS}})
+    assert [row.split("|")[1:3] for row in grid(tables, rows="method")[2:]] == [
+        ["  ", " tasks "],
+        [" sequential ", " domains "],
+    ]
+
+
 def test_a_class_without_a_module_is_named_by_its_class(out, runner):
     class Mine(seqml.Method):
         def describe(self):

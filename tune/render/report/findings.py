@@ -134,15 +134,16 @@ def _against_baseline(sweep: SweepResults, metric: Metric) -> Iterator[str]:
     """Say what the table of differences confirms. Where it has means over the data, only they are told."""
     rows = [row for row in difference_rows(sweep, metric) if row["overall"]]
     baseline = sweep.names.label(None, dict(sorted(sweep.manifest.baseline.items())))
+    heading = f"mean {metric.heading}" if any(row["head"] for row in rows) else metric.heading
     words = {HIGHER: "higher", LOWER: "lower", EQUIVALENT: "within the margin"}
     parts = [
         f"{word} for {_told(chosen)}"
         for verdict, word in words.items()
         if (chosen := [row for row in rows if row["verdict"] == verdict])
     ]
-    sentences = [f"Against {baseline}, {metric.heading} is {'; and '.join(parts)}."] if parts else []
+    sentences = [f"Against {baseline}, {heading} is {'; and '.join(parts)}."] if parts else []
     if unclear := sorted(row["name"] for row in rows if row["verdict"] == UNCLEAR):
-        what = "it differs" if parts else f"{metric.heading} differs from that of {baseline}"
+        what = "it differs" if parts else f"{heading} differs from that of {baseline}"
         sentences.append(f"For {_first_names(unclear)}, the test cannot tell whether {what}.")
     if sentences:
         yield " ".join(sentences)

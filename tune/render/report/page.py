@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import seqml
 from tune.analysis.decay import decays
+from tune.analysis.pivot import Pivot
 from tune.analysis.sweep_results import SweepResults
 from tune.records.wording import count, duration
 from tune.render import comparisons
@@ -68,14 +69,15 @@ def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
     fitted, unfitted = best_cells([cell for cell in sweep.cells if cell.fits_decay], MOST_FITS)
     fits = list(decays(sweep.store, fitted, sweep.rows))
     unshown = tuple(metric for metric in sweep.metrics if not metric.shown)
-    further = summary_tables(replace(sweep, chosen=unshown)) if unshown else ()
+    flat = [Pivot(pivot.cells, None) for pivot in sweep.pivots]  # crossed, each metric would need a table
+    further = summary_tables(replace(sweep, chosen=unshown, pivots=flat)) if unshown else ()
     searches = [table for table in point_tables(sweep) if table.rows]
     hidden = len(searches) - MOST_SEARCHES
     yield from cut(summary_tables(sweep))
     yield from cut(comparisons.primary(sweep))
+    yield from cut(comparisons.differences(sweep))
     yield from cut((replace(t, title=f"Further metrics, {t.title}") for t in further), "--metrics", "all")
     yield from cut(comparisons.decay(sweep, fits), "--decay", more=unfitted.strip())
-    yield from cut(comparisons.differences(sweep))
     yield from cut(comparisons.effects(sweep, beside_summary=True), "--effects")
     yield from cut(comparisons.orders(sweep), "--orders")
     yield from cut(comparisons.published(sweep))
