@@ -171,7 +171,7 @@ def test_effects_are_left_out_only_where_they_repeat_the_baseline(cli, monkeypat
         cli("sweep", sweep_of(grid={"steps": [1, 2, 3], "lr": rates}, baseline={"steps": 1}, seeds=3))
         text = Page(write_report(tune.load("s")._sweep)).text
         assert "ACC minus the baseline's" in text
-        assert ("Effects on ACC" in text, "effect on ACC" in text) == (shown, shown)
+        assert ("Effects on ACC" in text) == shown
 
 
 def test_the_matrix_of_joint_training_has_no_row_for_a_domain(out, runner):

@@ -92,7 +92,13 @@ def test_the_server_gives_what_the_store_does(front, cli, out, runner, monkeypat
     assert (first["acc_mean"], first["acc_std"]) == (60, None)
 
     monkeypatch.setenv("SEQML_SERVER", front.url)
-    for command in (["status"], ["status", ODD], ["table", ODD], ["table", ODD, "--format=latex"]):
+    for command in (
+        ["status"],
+        ["status", ODD],
+        ["table", ODD],
+        ["table", ODD, "--format=latex"],
+        ["table", ODD, "--decimals=1"],
+    ):
         assert cli(*command).out == cli(*command, "--out", out).out != ""
     assert cli("table", ODD, "--points").err == cli("table", ODD, "--points", "--out", out).err != ""
     assert pd.read_parquet(cli("table", ODD, "--format=parquet").out.strip()).equals(local.summary)
