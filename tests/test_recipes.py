@@ -155,7 +155,8 @@ def _(reader):
     assert len(summary("orders")) == 2 * 3
     assert list(tables.orders.query("metric == 'acc'")["orders"]) == [3, 3]
     assert "method" in set(tables.effects["key"])
-    assert all("sequential" in printed and "er" in printed for printed in reader.outputs[1:])
+    assert all("sequential" in printed and "er" in printed for printed in reader.outputs[1:3])
+    assert Path("table.tex").read_text().count(r"\begin{tabular}") == 1
 
 
 @checks("Tune every method equally, and report on fresh seeds")
@@ -173,6 +174,13 @@ def _(reader):
     trials = tune.load("memory").trials.query("method == 'er'")
     assert (trials["cost.memory"] / trials["method.memory_tasks"]).nunique() == 1
     assert "memory" in reader.outputs[-1]
+
+
+@checks("Tell the methods less")
+def _(reader):
+    cells = summary("harder").set_index(["boundaries", "method"])
+    assert list(cells["routing_acc_mean"].dropna().index) == [("known", "sequential"), ("known", "er")]
+    assert (cells.xs("er", level="method")["cost.memory_mean"] == 12 * 75).all()
 
 
 @checks("Vary the sequence length")

@@ -144,8 +144,10 @@ class LearningConfig(NetworkConfig):
 
     def steps_of(self, domain: str) -> int:
         """In `domain_steps`, a plain name stands for the data set with any options, such as a slice."""
-        own = self.domain_steps
-        return own.get(domain) or own.get(parse(domain)[0], self.steps) if own else self.steps
+        if not self.domain_steps:
+            return self.steps
+        of_data_set = self.domain_steps.get(parse(domain)[0], self.steps)
+        return self.domain_steps.get(domain, of_data_set)
 
     @property
     def lengths(self) -> list[int]:

@@ -30,12 +30,13 @@ class NearestMean:
 
     @torch.no_grad()
     def __call__(self, support: Tensor, domains: int) -> int:
-        """Return the nearest of the first so many domains."""
+        """Return the nearest of the first so many domains. One that came back has its latest place."""
         key = hashlib.sha256(support.numpy(force=True).tobytes()).digest()
         if key not in self._of_supports:
             self._of_supports[key] = self._mean(support)
         means = torch.stack([self._of_domain(domain) for domain in range(domains)])
-        return int((means - self._of_supports[key]).square().sum(1).argmin())
+        distances = (means - self._of_supports[key]).square().sum(1)
+        return domains - 1 - int(distances.flip(0).argmin())
 
     def _of_domain(self, domain: int) -> Tensor:
         if domain not in self._of_domains:

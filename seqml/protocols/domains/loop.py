@@ -211,7 +211,8 @@ class Domains(StagedProtocol):
                     None if n is None else self.measured[stage.name][part, n] for n in positions
                 ]
                 if self.config.routes:
-                    row, routing = ([pair and pair[item] for pair in row] for item in (0, 1))
+                    routing = [None if pair is None else pair[1] for pair in row]
+                    row = [None if pair is None else pair[0] for pair in row]
                     if name == f"{self._scored[part]}matrix":
                         scores[f"{self._scored[part]}routing"] = routing
                 scores.setdefault(name, []).extend(row if name.endswith("unseen") else [row])

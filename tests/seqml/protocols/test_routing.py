@@ -41,6 +41,11 @@ def test_a_constant_router_gives_the_figures_of_that_head(monkeypatch):
     assert routed.scores["matrix"] == tiny.result(KNOWN).scores["matrix"]
 
 
+def test_a_domain_that_comes_back_is_routed_to_its_latest_visit():
+    run = tiny.finish(tiny.begin(ROUTED | {"domains": ["a", "grey", "a"], "score_every": 3}))
+    assert {run.method.route(support) for support in run.method.sample(8, domain=0).support} == {2}
+
+
 def test_by_default_each_episode_takes_the_head_of_the_nearest_mean_of_untrained_features():
     run = tiny.begin(ROUTED | {"bn_eval": "batch", "eval_tasks": 10, "score_every": 3, "unseen": ["c"]})
     untrained, _ = tiny.plain_copy(run)
