@@ -20,6 +20,7 @@ from tune.storage.store import Store
 from tune.storage.sweep_folder import MANIFEST, Damaged
 
 MOST_REASONS = 10
+STALE_ADVICE = "Add --stale reuse to use them, or --stale rerun to compute them again (the old ones are kept)."
 
 
 class Pending:
@@ -128,18 +129,13 @@ class Pending:
         pins, self._new_pins = self._new_pins, {}
         return pins
 
-    def staleness(self) -> str | None:
+    def staleness(self, advice: str = STALE_ADVICE) -> str | None:
         """Return what the user has to decide, if anything."""
         if not self.stale or self._policy:
             return None
         reasons = [f"  {count(n, 'trial')}: {why}" for why, n in self._reasons.most_common(MOST_REASONS)]
-        return "\n".join(
-            [
-                f"The store has {count(self.stale, 'trial')} of this sweep from other seqml code. Add "
-                "--stale reuse to use them, or --stale rerun to compute them again (the old ones are kept).",
-                *reasons,
-            ]
-        )
+        found = f"The store has {count(self.stale, 'trial')} of this sweep from other seqml code."
+        return "\n".join([f"{found} {advice}", *reasons])
 
     def notes(self) -> Iterator[str]:
         """Yield what the user should know before anything runs."""

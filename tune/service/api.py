@@ -5,18 +5,17 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, PlainTextResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from seqml.errors import InputError
-from tune.execution.ray.resources import allot
 from tune.monitoring.logs import NoTrial, trial_log
 from tune.records.manifest import MAX_SWEEPS
 from tune.records.status import Receipt, Status
 from tune.service import renderings
+from tune.service.admission import admit, start
 from tune.service.auth import read_body
 from tune.service.state import Cluster, Service, TheService
 from tune.service.submission_file import LOG, latest_sweep
-from tune.service.validation import check
 from tune.spec.yaml_text import MAX_BYTES
 
 LOG_BYTES = 1024 * 1024
@@ -31,6 +30,15 @@ MEDIA = {
 }
 
 
+SWEEP_FILE = {
+    "requestBody": {
+        "required": True,
+        "description": "The sweep file, in YAML or JSON.",
+        "content": {"application/yaml": {"schema": {"type": "string"}}},
+    }
+}
+
+Name = Annotated[str | None, Query(description="Replaces the name in the file.")]
 Stale = Annotated[
     Literal["reuse", "rerun"] | None, Query(description="What to do with results of other seqml code.")
 ]
@@ -50,6 +58,16 @@ Decimals = Annotated[int | None, Query(description="Its decimals.")]
 
 class Problem(BaseModel):
     detail: str
+    line: int | None = Field(default=None, description="The line of a sweep file, from 1, if it is known.")
+
+
+class DryRun(BaseModel):
+    name: str
+    cells: list[str] = Field(description="A line for each cell, as `seqml sweep --dry-run` prints it.")
+    notes: list[str] = Field(description="Its lines about the data and the whole sweep.")
+    question: str | None = Field(description="Why a submission needs `stale`, if it does.")
+    exists: bool = Field(description="Whether the store has a sweep of this name.")
+    replaces: bool = Field(description="Whether that is another sweep, which a submission would replace.")
 
 
 def _problems(**reasons: str) -> dict[int | str, dict[str, Any]]:
@@ -73,43 +91,44 @@ router = APIRouter(prefix="/api", responses=_problems(_401="The token is missing
         _422="The sweep is refused. The message names the key.",
         _503="Ray is away.",
     ),
-    openapi_extra={
-        "requestBody": {
-            "required": True,
-            "description": "The sweep file, in YAML or JSON.",
-            "content": {"application/yaml": {"schema": {"type": "string"}}},
-        }
-    },
+    openapi_extra=SWEEP_FILE,
 )
 async def submit(
     service: TheService,
     request: Request,
     response: Response,
-    name: Annotated[str | None, Query(description="Replaces the name in the file.")] = None,
+    name: Name = None,
     file: Annotated[
         str | None, Query(description="The file's own name, whose stem is the default name.")
     ] = None,
     override: Annotated[list[str] | None, Query(description="KEY=VALUE, as on the command line.")] = None,
     stale: Stale = None,
+    replace: Annotated[bool, Query(description="Whether it may replace another sweep of its name.")] = True,
 ) -> Receipt:
     """Check a sweep, and start it. The first check of a data set decodes it, which can take minutes."""
-    text = await read_body(request, MAX_BYTES)
-    receipt = await _start(service, text, file, override or [], name, stale)
+    admitted = await admit(service, await read_body(request, MAX_BYTES), name, stale, file, override or ())
+    receipt = await start(service, admitted, replace=replace)
     response.status_code = 201 if receipt.started else 200
     return receipt
 
 
-async def _start(
-    service: Service, text: bytes, file: str | None, overrides: list[str], name: str | None, stale: str | None
-) -> Receipt:
-    settings = service.submissions.settings
-    checked = await service.render_cache.checks.run(check, settings, text, file, overrides, name, stale)
-    if (cluster := service.supervisor.cluster) is None:
-        raise HTTPException(
-            503, "The service has lost its Ray, and is trying to get it back. Submit again later."
-        )
-    gpus = allot(checked.resources, cluster["nodes"], wait=settings.wait_for_nodes or checked.stored).gpus
-    return await run_in_threadpool(service.submissions.submit, checked, stale, gpus)
+@router.post(
+    "/plans",
+    responses=_problems(_409="Another sweep is running under that name.", _422="The sweep is refused.", _503="Ray is away."),
+    openapi_extra=SWEEP_FILE,
+)
+async def plan(service: TheService, request: Request, name: Name = None, stale: Stale = None) -> DryRun:
+    """Check a sweep as a submission is checked, and say what it would run. Nothing is run or stored."""
+    admitted = await admit(service, await read_body(request, MAX_BYTES), name, stale)
+    checked = admitted.checked
+    return DryRun(
+        name=checked.name,
+        cells=checked.cells,
+        notes=checked.notes,
+        question=checked.stale_question,
+        exists=service.submissions.store.sweep(checked.name).path.is_dir(),
+        replaces=admitted.replaces,
+    )
 
 
 @router.get("/sweeps")
@@ -224,7 +243,7 @@ async def resume(service: TheService, name: str, stale: Stale = None) -> Receipt
     if receipt := await run_in_threadpool(submissions.resume_in_place, name):
         return receipt
     text = await run_in_threadpool(latest_sweep, submissions.store.sweep(name))
-    return await _start(service, text, None, [], name, stale or submissions.stale_choice(name))
+    return await start(service, await admit(service, text, name, stale or submissions.stale_choice(name)))
 
 
 @router.post(

@@ -3,13 +3,15 @@
 from importlib.resources import files
 from typing import Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
+from tune import presets
 from tune.records.status import ACTIVE
 from tune.render.templates import fill
-from tune.service.state import TheService
-from tune.service.submission_file import LOG
+from tune.service.state import Service, TheService
+from tune.service.submission_file import LOG, Submission, latest_sweep
+from tune.storage.sweep_folder import to_yaml
 
 LOG_LINES, LOG_BYTES = 12, 16 * 1024
 
@@ -23,7 +25,7 @@ def page(template: str, code: int = 200, /, **values: object) -> Response:
 
 
 @router.get("/scripts/{script}.js")
-async def scripts(script: Literal["live", "editor", "requests", "tables"]) -> Response:
+async def scripts(script: Literal["live", "editor", "requests"]) -> Response:
     content = (files("tune.service") / "pages" / f"{script}.js").read_bytes()
     return Response(content, media_type="text/javascript")
 
@@ -40,19 +42,36 @@ def overview(service: TheService) -> Response:
     return page("overview", statuses=statuses, cluster=service.cluster())
 
 
+@router.get("/new")
+def editor(service: TheService, preset: str = "", sweep: str = "") -> Response:
+    shipped = {name: presets.path(name).read_text("utf-8") for name in presets.names()}
+    text = presets.path(preset).read_text("utf-8") if preset else _file_of(service, sweep) if sweep else ""
+    titles = {name: content.partition("\n")[0].lstrip("# ") for name, content in shipped.items()}
+    sweeps = list(dict.fromkeys(filter(None, [*service.submissions.names(), sweep])))
+    return page("editor", text=text, preset=preset, sweep=sweep, presets=titles, sweeps=sweeps, cluster=service.cluster())
+
+
+def _file_of(service: Service, name: str) -> str:
+    service.submissions.status(name)
+    folder = service.submissions.version(name).folder
+    if (submission := Submission.read(folder)) and submission.is_ahead_of(folder):
+        return to_yaml(submission.document).decode()
+    return latest_sweep(folder).decode(errors="replace")
+
+
 @router.get("/sweeps/{name}")
 def sweep(service: TheService, name: str) -> Response:
-    status, path = service.submissions.status(name), service.submissions.store.sweep(name).path / LOG
-    lines = []
+    status, version = service.submissions.status(name), service.submissions.version(name)
+    lines, path = [], version.folder.path / LOG
     if path.is_file():
         with path.open("rb") as log:
             log.seek(max(0, path.stat().st_size - LOG_BYTES))
             lines = log.read(LOG_BYTES).decode(errors="replace").splitlines()[-LOG_LINES:]
-    return page("sweep", status=status, cluster=service.cluster(), log=lines)
+    return page("sweep", status=status, version=version, cluster=service.cluster(), log=lines)
 
 
-@router.get("/sweeps/{name}/trials")
-@router.get("/sweeps/{name}/cells")
-def listing(service: TheService, request: Request, name: str, q: str = "") -> Response:
-    tab = request.scope["path"].rpartition("/")[2]
-    return page("list", status=service.submissions.status(name), tab=tab, q=q)
+@router.get("/sweeps/{name}/{tab}")
+def tab(service: TheService, name: str, tab: str) -> Response:
+    if tab not in ("cells", "trials", "export", "versions"):
+        raise HTTPException(404)
+    return page("tab", status=service.submissions.status(name), version=service.submissions.version(name), tab=tab)

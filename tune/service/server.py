@@ -17,7 +17,10 @@ from starlette.exceptions import HTTPException
 
 import seqml
 from seqml.errors import InputError
-from tune.service import api, browser, editor, results_pages, sign_in, trial_page
+from tune.records.errors import SweepError
+from tune.records.wording import valid_utf8
+from tune.service import api, browser, results_pages, sign_in, trial_page
+from tune.service.admission import Question
 from tune.service.auth import Auth, wants_page
 from tune.service.own_servers import WILDCARDS, registered
 from tune.service.settings import ServiceSettings
@@ -40,8 +43,7 @@ def make_app(service: Service) -> FastAPI:
         app.add_exception_handler(kind, _explain)
     app.get("/healthz", responses={503: {"description": "Ray is away."}})(health)
     # Auth checks the token; this tells OpenAPI of it.
-    for router in (api.router, editor.router):
-        app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    app.include_router(api.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(sign_in.router)
     for router in (browser.router, results_pages.router, trial_page.router):
         app.include_router(router)
@@ -67,7 +69,12 @@ async def _explain(request: Request, error: Exception) -> Response:
         code, message = 500, "The process that worked on this has died, perhaps for lack of memory."
     if as_page or not (isinstance(error, HTTPException) or request.scope["path"].startswith("/api/")):
         return browser.page("problem", code, message=message)
-    return JSONResponse({"detail": message.encode(errors="backslashreplace").decode()}, code, headers)
+    body: dict[str, Any] = {"detail": valid_utf8(message)}
+    if isinstance(error, SweepError):
+        body["line"] = error.line
+    elif isinstance(error, Question):
+        body["question"] = error.question
+    return JSONResponse(body, code, headers)
 
 
 def run(settings: ServiceSettings, host: str, port: int) -> None:

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from seqml.config.fields import choices
@@ -17,6 +18,7 @@ from tune.service.submission_file import LOG, SUBMISSION, Submission, last_begun
 from tune.service.validation import Checked
 from tune.storage.cancelled import cancel_cell, resume_cells
 from tune.storage.sweep_folder import CANCELLED, MANIFEST
+from tune.storage.versions import Version, find_version
 
 FRESH_SECONDS = {True: 0.5, False: 5.0}
 """How long a status is reused: that of a running sweep, and of one whose trials only others can change."""
@@ -49,7 +51,7 @@ class Submissions:
         self.news = threading.Event()
         """Set when a submission needs the supervisor."""
         self._lock = threading.Lock()
-        self._watches: dict[str, Watch] = {}
+        self._watches: dict[Path, Watch] = {}
         self._submissions: dict[str, Submission] = {}
         for path in self.store.root.glob(f"sweeps/[!.]*/{SUBMISSION}"):
             if submission := Submission.read(self.store.sweep(path.parent.name)):
@@ -60,33 +62,47 @@ class Submissions:
     def names(self) -> list[str]:
         return sorted({*self.store.names(), *filter(self._submission, self._submissions.copy())})
 
+    def version(self, name: str) -> Version:
+        """Return the sweep of this name, or the earlier version NAME@N."""
+        try:
+            check_name(name)
+            return Version(self.store, name) if self._submission(name) else find_version(self.store, name)
+        except InputError as error:
+            raise Missing(str(error)) from None
+
     def active(self) -> list[tuple[str, Submission]]:
         return [
             (name, submission) for name, submission in self._submissions.copy().items() if submission.active
         ]
 
+    def would_replace(self, checked: Checked) -> bool:
+        """Return whether another sweep has its name. Raise Conflict if that cannot give way now."""
+        return not self._is_running(checked) and checked.differs and checked.name in self.names()
+
+    def _is_running(self, checked: Checked) -> bool:
+        """Return whether this very sweep is running. Raise Conflict if its name is busy otherwise."""
+        name, old = checked.name, self._submission(checked.name)
+        if (old and old.stage == "stopping") or (not old and name in dict(self.active())):
+            raise Conflict(f"The sweep {name!r} is stopping. Submit it again when it has stopped.")
+        if old and old.active:
+            if old.document == checked.document:
+                return True
+            raise Conflict(
+                f"Another sweep is running under the name {name!r}. Stop it first, or give this one "
+                "another name."
+            )
+        if read_heartbeat(self.store.sweep(name)) is not None:
+            raise Conflict(f"The sweep {name!r} is running outside the service. Wait, or use another name.")
+        return False
+
     def submit(self, checked: Checked, stale: str | None, gpus: float | None) -> Receipt:
         name, folder = checked.name, self.store.sweep(checked.name)
         with self._lock:
             old = self._submission(name)
-            same = old is not None and old.document == checked.document
-            if (old and old.stage == "stopping") or (not old and name in dict(self.active())):
-                raise Conflict(f"The sweep {name!r} is stopping. Submit it again when it has stopped.")
-            if old and old.active:
-                if not same:
-                    raise Conflict(
-                        f"Another sweep is running under the name {name!r}. Stop it first, or give this one "
-                        "another name."
-                    )
-                started = False
-            elif read_heartbeat(folder) is not None:
-                raise Conflict(
-                    f"The sweep {name!r} is running outside the service. Wait, or use another name."
-                )
-            else:
-                started = checked.differs or not (
-                    same and checked.stored and self.status(name).state == "finished"
-                )
+            same = old is not None and old.document == checked.document and not checked.differs
+            started = not (
+                self._is_running(checked) or (same and checked.stored and self.status(name).state == "finished")
+            )
             if started:
                 if not checked.differs:  # or else its job does, once it has kept the earlier version
                     resume_cells(folder)
@@ -170,6 +186,7 @@ class Submissions:
         stoppable = submission is not None and submission.stage == "wanted"
         idle = status.state not in ACTIVE
         resumable = status.state in ("stopped", "failed") or (bool(status.cancelled) and (stoppable or idle))
+        resumable &= self.version(name).number is None
         return status.model_copy(update={"stoppable": stoppable, "resumable": resumable})
 
     def is_wrapping_up(self, name: str, submission: Submission) -> bool:
@@ -188,7 +205,7 @@ class Submissions:
         self.status(name)
         if (submission := self._submission(name)) and submission.is_ahead_of(self.store.sweep(name)):
             return 0
-        return self._watches[name].reader.revision
+        return self._watches[self.version(name).folder.path].reader.revision
 
     def _status(self, name: str, submission: Submission | None) -> Status:
         status = self._counted(name, submission)
@@ -219,19 +236,16 @@ class Submissions:
         return (version(self.store.sweep(name).path / file) or [0])[0] / 1e9
 
     def _counted(self, name: str, submission: Submission | None) -> Status:
-        try:
-            folder = self.store.sweep(check_name(name))
-        except InputError as error:
-            raise Missing(str(error)) from None
+        folder = self.version(name).folder
         manifest = version(folder.path / MANIFEST)
         if not (manifest or submission):
             raise Missing(
                 f"There is no sweep {name!r} on this server. {choices(name, set(self.names()) - {name})}"
             )
-        watch = self._watches.setdefault(name, Watch(StatusReader(self.store, name)))
         if submission and submission.is_ahead_of(folder):
             counts = Counts(pending=submission.trials)
             return Status(name=name, state="stopped", counts=counts, total=submission.trials, fraction=0)
+        watch = self._watches.setdefault(folder.path, Watch(StatusReader(self.store, name)))
         with watch.lock:
             running = (folder.path / HEARTBEAT).exists()
             versions = [version(folder.path / file) for file in ("trials.csv", CANCELLED)]

@@ -25,6 +25,7 @@ from tune.storage.cancelled import cancelled_cells, mark_cancelled
 from tune.storage.result_file import Attachment, ResultFile
 from tune.storage.store import Store
 from tune.storage.sweep_folder import JOURNAL, MANIFEST
+from tune.storage.versions import find_version
 
 MOST_CHARTS, MOST_STAGES = 24, 30
 
@@ -42,7 +43,7 @@ class Matrix:
 @router.get("/sweeps/{name}/trials/{trial_id}")
 def trial(service: TheService, name: str, trial_id: str) -> Response:
     status, store = service.submissions.status(name), service.submissions.store
-    folder = store.sweep(name)
+    folder = service.submissions.version(name).folder
     versions = version(folder.path / MANIFEST), version(folder.path / JOURNAL)
     manifest, names = _manifest(str(store.root), name, versions) if versions[0] else (None, {})
     if manifest is None or trial_id not in names:
@@ -91,7 +92,7 @@ def trial(service: TheService, name: str, trial_id: str) -> Response:
 
 @lru_cache(maxsize=2)
 def _manifest(out: str, name: str, _versions: object) -> tuple[Manifest, dict[str, str]]:
-    manifest = Store(out).manifest(name)
+    manifest = find_version(Store(out), name).manifest()
     return manifest, trial_names(manifest)
 
 

@@ -4,10 +4,9 @@ import { post, show } from "./requests.js";
 const DRAFT = `draft ${location.search}`;
 const $ = (id) => document.getElementById(id);
 const [form, text, name, lines] = ["editor", "text", "name", "lines"].map($);
-const request = () => {
-  const query = Object.entries({ name: name.value.trim(), stale: form.elements.stale.value }).filter(([, value]) => value);
-  return { query: `${new URLSearchParams(query)}`, body: text.value };
-};
+const query = () => (name.value.trim() ? { name: name.value.trim() } : {});
+const state = () => JSON.stringify({ text: text.value, name: name.value });
+const isEdited = () => text.value !== text.defaultValue || name.value !== "";
 let planned, wrongLine;
 
 function number() {
@@ -17,12 +16,13 @@ function number() {
   lines.querySelector(".wrong")?.classList.remove("wrong");
   lines.children[wrongLine - 1]?.classList.add("wrong");
   lines.scrollTop = text.scrollTop;
-  $("discard").hidden = text.value === text.defaultValue || !text.defaultValue;
+  $("discard").hidden = !isEdited();
 }
 
 function edited() {
-  sessionStorage.setItem(DRAFT, JSON.stringify({ text: text.value, name: name.value }));
-  $("changed").hidden = planned === JSON.stringify(request());
+  if (isEdited()) sessionStorage.setItem(DRAFT, state());
+  else sessionStorage.removeItem(DRAFT);
+  $("changed").hidden = planned === state();
   wrongLine = null;
   number();
 }
@@ -35,35 +35,31 @@ function goToLine() {
 }
 
 function refuse({ detail, line }) {
+  if (!detail) return;
   show("fault", detail);
   $("plan").hidden = true;
-  planned = null;
   wrongLine = line;
   number();
   if (line) goToLine();
   $("fault").scrollIntoView({ block: "nearest" });
 }
 
-// Whether the sweep can be submitted as it is.
 async function check(sent) {
-  const { result, fault } = await post(`/api/plans?${sent.query}`, sent.body);
-  if (fault) return refuse(fault);
+  const { result, ...refusal } = await post("/api/plans", query(), text.value);
+  if (!result) return refuse(refusal);
   $("notes").replaceChildren(...result.notes.map((textContent) => Object.assign(document.createElement("li"), { textContent })));
   $("cells").textContent = result.cells.join("\n");
-  show("taken", result.exists ? `There is a sweep named ${result.name} already. Submitting continues or replaces it, and keeps its trials in the store.` : "");
+  show("taken", result.replaces ? `Another sweep is named ${result.name}. Submit asks before it replaces that.` : "");
+  show("stale", result.question && `${result.question}\nSubmit asks which.`);
   $("plan").hidden = false;
-  $("changed").hidden = JSON.stringify(sent) === JSON.stringify(request());
-  planned = result.question ? null : JSON.stringify(sent);
-  if (result.question) [$("question").textContent, $("stale").hidden] = [result.question, false];
-  $(result.question ? "stale" : "notes").scrollIntoView({ block: "nearest" });
-  return !result.question;
+  $("changed").hidden = (planned = sent) === state();
+  $("notes").scrollIntoView({ block: "nearest" });
 }
 
 async function submit(sent) {
-  if (planned !== JSON.stringify(sent) && !(await check(sent))) return;
-  const { result, fault } = await post(`/api/sweeps?${sent.query}`, sent.body);
-  if (fault) return refuse(fault);
-  if (text.value === sent.body) sessionStorage.removeItem(DRAFT);
+  const { result, ...refusal } = await post("/api/sweeps", { ...query(), replace: false }, text.value);
+  if (!result) return refuse(refusal);
+  if (sent === state()) sessionStorage.removeItem(DRAFT);
   location.assign(`/sweeps/${encodeURIComponent(result.name)}`);
 }
 
@@ -73,7 +69,7 @@ form.addEventListener("submit", async (event) => {
   buttons.forEach((button) => (button.disabled = true));
   show("fault", "");
   show("hint", "Checking. The first sweep to use a data set waits until that is decoded.");
-  await (event.submitter?.id === "send" ? submit : check)(request());
+  await (event.submitter?.id === "send" ? submit : check)(state());
   show("hint", "");
   buttons.forEach((button) => (button.disabled = false));
 });
@@ -84,10 +80,11 @@ text.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => key === "Enter" 
 $("start").addEventListener("change", ({ target }) => location.assign(`/new${target.value}`));
 $("discard").addEventListener("click", () => {
   if (!confirm("Discard your changes to this file?")) return;
-  text.value = text.defaultValue;
-  edited();
+  sessionStorage.removeItem(DRAFT);
+  location.reload();
 });
 
 const draft = JSON.parse(sessionStorage.getItem(DRAFT));
 if (draft) [text.value, name.value] = [draft.text, draft.name];
+$("restored").hidden = !isEdited();
 number();

@@ -1,9 +1,7 @@
 // Keeps a page current, and makes its buttons work. The server draws and escapes all HTML; this puts it in place.
-import { post, reason, show, UNREACHABLE } from "./requests.js";
-import { arrange } from "./tables.js";
+import { abandonOrders, ask, leave, lost, post, request } from "./requests.js";
 
-const PAUSE_MS = 2000, PAUSE_AFTER_FAULT_MS = 8000, SILENCE_MS = 3500;
-const PAGE_LIMIT_MS = 30_000, PART_LIMIT_MS = 600_000;
+const PAUSE_MS = 2000, PAUSE_AFTER_FAULT_MS = 8000, SILENCE_MS = 3500, PAGE_LIMIT_MS = 20_000;
 const all = (selector) => [...document.querySelectorAll(selector)];
 const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 
@@ -23,51 +21,25 @@ function patchChildren(old, fresh) {
   olds.slice(news.length).forEach((child) => child.remove());
 }
 
-// Asks again and again. Gives a function that asks at once, in place of any request that is under way.
+// Gives a function that asks at once, in place of any request that is under way, and then again and again.
 function poll({ url, limit, use, fail, silent = () => {} }) {
-  let timer, request, tag;
-  async function ask() {
+  let timer, latest, tag;
+  return async function refresh() {
     clearTimeout(timer);
-    request?.abort();
-    const mine = (request = new AbortController());
-    const watches = [setTimeout(silent, SILENCE_MS), setTimeout(() => mine.abort(), limit)];
-    let pause = PAUSE_MS;
-    try {
-      const answer = await fetch(url(), { signal: mine.signal, headers: tag ? { "If-None-Match": tag } : {} });
-      if (answer.status === 401) return leave();
-      if (answer.ok) {
-        if (use(await answer.text()) === false) return;
-        tag = answer.headers.get("ETag");
-      } else if (answer.status !== 304) {
-        [tag, pause] = [null, PAUSE_AFTER_FAULT_MS];
-        fail(await reason(answer));
-      }
-    } catch {
-      if (mine !== request) return;
-      tag = null;
-      fail(UNREACHABLE);
-    } finally {
-      watches.forEach(clearTimeout);
-    }
-    const later = () => (timer = setTimeout(() => (document.hidden ? later() : ask()), pause));
-    if (mine === request) later();
-  }
-  ask();
-  return ask;
-}
-
-function leave() {
-  document.body.replaceChildren();
-  location.reload();
-}
-
-function lost(why) {
-  show("notice", why && `${why} This is what it showed last.`);
-  document.body.classList.toggle("lost", Boolean(why));
-  for (const state of why ? all("[data-live] .state:is(.starting, .running, .stopping)") : []) {
-    state.className = "state unknown";
-    state.textContent = "unknown";
-  }
+    latest?.abort();
+    const { signal } = (latest = new AbortController());
+    const watch = setTimeout(silent, SILENCE_MS);
+    const answer = await request(url(), { signal, limit, headers: tag ? { "If-None-Match": tag } : {} });
+    clearTimeout(watch);
+    if (signal.aborted) return;
+    tag = answer.tag;
+    if (answer.detail) fail(answer);
+    else if (answer.status !== 304 && use(parse(answer.text)) === false) return;
+    const pause = answer.detail && answer.status ? PAUSE_AFTER_FAULT_MS : PAUSE_MS;
+    const later = () => (timer = setTimeout(() => (document.hidden ? later() : refresh()), pause));
+    later();
+    return !answer.detail;
+  };
 }
 
 // A part says how many trials had finished when it was made, and the status says how many have now.
@@ -82,21 +54,18 @@ function markAges() {
   }
 }
 
-const polls = all("[data-source]").map((part) =>
+const parts = all("[data-source]").map((part) =>
   poll({
     url: () => part.dataset.source + location.search,
-    limit: PART_LIMIT_MS,
-    use(html) {
-      const fresh = parse(html).body;
-      arrange(fresh);
-      patchChildren(part, fresh);
+    use(fresh) {
+      patchChildren(part, fresh.body);
       delete part.dataset.fault;
       markAges();
     },
-    fail(why) {
-      part.dataset.fault = why;
+    fail({ detail }) {
+      part.dataset.fault = detail;
       if (!part.querySelector("[data-finished]")) {
-        const textContent = `The ${part.id} cannot be shown. ${why}`;
+        const textContent = `The ${part.id} cannot be shown. ${detail}`;
         part.replaceChildren(Object.assign(document.createElement("p"), { className: "caution fault", textContent }));
       }
       markAges();
@@ -104,33 +73,49 @@ const polls = all("[data-source]").map((part) =>
   }),
 );
 
-if (document.querySelector("[data-live]")) {
-  const use = (html) => {
-    const page = parse(html);
-    for (const part of all("[data-live]")) patch(part, page.getElementById(part.id));
+const page = poll({
+  url: () => location.pathname,
+  limit: PAGE_LIMIT_MS,
+  use(fresh) {
+    for (const part of all("[data-live]")) patch(part, fresh.getElementById(part.id));
     lost("");
     markAges();
     return Boolean(document.querySelector("[data-live]"));
-  };
-  const silent = () => lost("The server does not answer.");
-  polls.push(poll({ url: () => location.pathname, limit: PAGE_LIMIT_MS, use, fail: lost, silent }));
-}
+  },
+  fail({ status, detail }) {
+    if (!status) abandonOrders();
+    lost(detail);
+  },
+  silent: () => lost("The server does not answer."),
+});
+
+parts.forEach((refresh) => refresh());
+if (document.querySelector("[data-live]")) page();
 
 async function act(button) {
   const { post: url, confirm: question } = button.dataset;
   if (question && !confirm(question)) return;
   button.disabled = true;
-  show("refusal", "");
-  const { fault } = await post(url);
+  const { result, detail } = await post(url);
   button.disabled = false;
-  if (fault) return show("refusal", fault.detail);
-  if (url !== "/logout") return polls.forEach((ask) => ask());
+  if (detail) ask(detail);
+  if (!result || url !== "/logout") return [page, ...parts].forEach((refresh) => refresh());
   sessionStorage.clear();
   leave();
 }
 
-function copy(button) {
-  const field = document.getElementById(button.dataset.copy);
+// A form's choices lie in the address, so a reload and a link keep them. The page's first part shows them.
+function choose(form) {
+  const query = new URLSearchParams(location.search);
+  for (const [name, value] of new FormData(form)) value ? query.set(name, value) : query.delete(name);
+  query.delete("page");
+  history.replaceState(null, "", `?${query}`);
+  return parts[0]();
+}
+
+async function copy(button) {
+  const field = (await choose(button.form)) && document.getElementById(button.dataset.copy);
+  if (!field) return;
   field.select();
   // navigator.clipboard is absent without TLS, as on a phone that reaches the server by its address.
   button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
@@ -142,15 +127,13 @@ addEventListener("click", ({ target }) => {
   if (target.matches("th[aria-sort]")) target.querySelector("a")?.click();
 });
 
-addEventListener("change", ({ target }) => target.form?.matches("[data-submits]") && target.form.submit());
-
-// A list's filter lies in the address, so a reload and a link keep it.
-document.getElementById("search")?.addEventListener("input", ({ target }) => {
-  const query = new URLSearchParams(location.search);
-  query.set("q", target.value);
-  query.delete("page");
-  history.replaceState(null, "", `?${query}`);
-  polls[0]();
+const chooses = (form) => form?.matches("[data-choices]");
+addEventListener("input", ({ target }) => target.type === "search" && choose(target.form));
+addEventListener("change", ({ target }) => target.type !== "search" && chooses(target.form) && choose(target.form));
+addEventListener("submit", (event) => {
+  if (!chooses(event.target) || event.submitter?.hasAttribute("formaction")) return;
+  event.preventDefault();
+  choose(event.target);
 });
 
 // A page that Back brings out of the browser's memory may be from before signing out.
