@@ -20,7 +20,9 @@ from tune.storage.store import Store
 from tune.storage.sweep_folder import MANIFEST, Damaged
 
 MOST_REASONS = 10
-STALE_ADVICE = "Add --stale reuse to use them, or --stale rerun to compute them again (the old ones are kept)."
+STALE_ADVICE = (
+    "Add --stale reuse to use them, or --stale rerun to compute them again (the old ones are kept)."
+)
 
 
 class Pending:

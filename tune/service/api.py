@@ -1,8 +1,9 @@
 """The HTTP API. Its docstrings and descriptions are the OpenAPI page."""
 
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from pydantic import BaseModel, Field
@@ -14,22 +15,24 @@ from tune.records.status import Receipt, Status
 from tune.service import renderings
 from tune.service.admission import admit, start
 from tune.service.auth import read_body
+from tune.service.renderings import TableOptions
 from tune.service.state import Cluster, Service, TheService
 from tune.service.submission_file import LOG, latest_sweep
 from tune.spec.yaml_text import MAX_BYTES
 
 LOG_BYTES = 1024 * 1024
-MEDIA = {
-    "json": "application/json",
-    "csv": "text/csv",
-    "parquet": "application/vnd.apache.parquet",
-    "md": "text/markdown",
-    "latex": "text/plain",
-    "text": "text/plain",
-    "optuna": "application/vnd.sqlite3",
+FILES = {
+    "json": ("application/json", "json"),
+    "csv": ("text/csv", "csv"),
+    "parquet": ("application/vnd.apache.parquet", "parquet"),
+    "md": ("text/markdown", "md"),
+    "latex": ("text/plain", "tex"),
+    "text": ("text/plain", "txt"),
+    "optuna": ("application/vnd.sqlite3", "db"),
+    "pdf": ("application/pdf", "pdf"),
+    "png": ("image/png", "png"),
 }
-
-
+"""Each format's media type and suffix."""
 SWEEP_FILE = {
     "requestBody": {
         "required": True,
@@ -50,10 +53,22 @@ Form = Annotated[
 ]
 RowsForm = Annotated[Literal["json", "csv", "parquet"], Query(alias="format")]
 Width = Annotated[int, Query(ge=1, le=10_000, description="Of the format text.")]
-Metrics = Annotated[str | None, Query(description="Their names between commas, or all.")]
-Rows = Annotated[str | None, Query(description="The keys of the rows of the paper's table, between commas.")]
-Columns = Annotated[str | None, Query(description="The key of its columns.")]
-Decimals = Annotated[int | None, Query(description="Its decimals.")]
+
+
+async def _options(
+    view: View = "summary",
+    metrics: Annotated[str | None, Query(description="Their names between commas, or all.")] = None,
+    rows: Annotated[str | None, Query(description="The keys in the rows of a paper's table.")] = None,
+    columns: Annotated[str | None, Query(description="The key in its columns.")] = None,
+    decimals: Annotated[int | Literal[""] | None, Query(description="Of its numbers.")] = None,
+) -> TableOptions:
+    """A form sends the fields that are left empty too."""
+    return TableOptions(
+        view, metrics or None, rows or None, columns or None, None if decimals == "" else decimals
+    )
+
+
+Options = Annotated[TableOptions, Depends(_options)]
 
 
 class Problem(BaseModel):
@@ -114,7 +129,9 @@ async def submit(
 
 @router.post(
     "/plans",
-    responses=_problems(_409="Another sweep is running under that name.", _422="The sweep is refused.", _503="Ray is away."),
+    responses=_problems(
+        _409="Another sweep is running under that name.", _422="The sweep is refused.", _503="Ray is away."
+    ),
     openapi_extra=SWEEP_FILE,
 )
 async def plan(service: TheService, request: Request, name: Name = None, stale: Stale = None) -> DryRun:
@@ -145,59 +162,59 @@ def status(service: TheService, name: str) -> Status:
 
 @router.get("/sweeps/{name}/table", responses=RESULTS)
 async def table(
-    service: TheService,
-    name: str,
-    view: View = "summary",
-    form: Form = "json",
-    width: Width = 120,
-    metrics: Metrics = None,
-    rows: Rows = None,
-    columns: Columns = None,
-    decimals: Decimals = None,
+    service: TheService, name: str, options: Options, form: Form = "json", width: Width = 120
 ) -> Response:
     """A table of the results so far, as the table command gives it. NAME@N is an earlier version."""
-    return await _table(service, name, view, form, width, metrics, rows, columns, decimals)
+    return await _table(service, name, options, form, width)
 
 
 @router.get("/table", responses=RESULTS)
 async def table_of_several(
-    service: TheService,
-    sweep: Sweeps,
-    view: View = "summary",
-    form: Form = "json",
-    width: Width = 120,
-    metrics: Metrics = None,
-    rows: Rows = None,
-    columns: Columns = None,
-    decimals: Decimals = None,
+    service: TheService, sweep: Sweeps, options: Options, form: Form = "json", width: Width = 120
 ) -> Response:
     """Several sweeps in one table, with whatever differs between them as columns."""
-    return await _table(service, tuple(sweep), view, form, width, metrics, rows, columns, decimals)
+    return await _table(service, tuple(sweep), options, form, width)
 
 
 async def _table(
-    service: Service,
-    names: str | tuple[str, ...],
-    view: str,
-    form: str,
-    width: int = 0,
-    *choices: str | int | None,
+    service: Service, names: str | tuple[str, ...], options: TableOptions, form: str, width: int = 0
 ) -> Response:
-    options = "points" if form == "optuna" else view, form, width, *choices
-    content = await service.rendering(service.render_cache.tables, renderings.table, names, *options)
-    return Response(content, media_type=MEDIA[form])
+    if form == "optuna":
+        options = options._replace(view="points")
+    content = await service.rendering(
+        service.render_cache.tables, renderings.table, names, options, form, width
+    )
+    stem = names if isinstance(names, str) else "sweeps"
+    return _file(content, form, f"{stem}-{options.view}")
+
+
+def _file(content: bytes, form: str, stem: str) -> Response:
+    """A browser saves it under this name, unless it can show it."""
+    media, suffix = FILES[form]
+    fate = "inline" if form in ("json", "text", "png") else "attachment"
+    name = quote(f"{stem}.{suffix}", safe="")
+    return Response(
+        content, media_type=media, headers={"Content-Disposition": f"{fate}; filename*=UTF-8''{name}"}
+    )
 
 
 @router.get("/sweeps/{name}/trials", responses=RESULTS)
 async def trials(service: TheService, name: str, form: RowsForm = "json") -> Response:
     """A row for each trial."""
-    return await _table(service, name, "trials", form)
+    return await _table(service, name, TableOptions("trials"), form)
 
 
 @router.get("/trials", responses=RESULTS)
 async def trials_of_several(service: TheService, sweep: Sweeps, form: RowsForm = "json") -> Response:
     """A row for each trial of several sweeps."""
-    return await _table(service, tuple(sweep), "trials", form)
+    return await _table(service, tuple(sweep), TableOptions("trials"), form)
+
+
+@router.get("/sweeps/{name}/figures/{figure}.{form}", responses=RESULTS, response_class=Response)
+async def figure(service: TheService, name: str, figure: str, form: Literal["pdf", "png"]) -> Response:
+    """One of the report's figures, such as acc-against-cost.pdf."""
+    content = await service.rendering(service.render_cache.figures, renderings.figure, name, figure, form)
+    return _file(content, form, f"{name}-{figure}")
 
 
 @router.get("/sweeps/{name}/logs", responses=UNKNOWN, response_class=PlainTextResponse)

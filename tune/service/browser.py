@@ -48,7 +48,15 @@ def editor(service: TheService, preset: str = "", sweep: str = "") -> Response:
     text = presets.path(preset).read_text("utf-8") if preset else _file_of(service, sweep) if sweep else ""
     titles = {name: content.partition("\n")[0].lstrip("# ") for name, content in shipped.items()}
     sweeps = list(dict.fromkeys(filter(None, [*service.submissions.names(), sweep])))
-    return page("editor", text=text, preset=preset, sweep=sweep, presets=titles, sweeps=sweeps, cluster=service.cluster())
+    return page(
+        "editor",
+        text=text,
+        preset=preset,
+        sweep=sweep,
+        presets=titles,
+        sweeps=sweeps,
+        cluster=service.cluster(),
+    )
 
 
 def _file_of(service: Service, name: str) -> str:
@@ -74,4 +82,6 @@ def sweep(service: TheService, name: str) -> Response:
 def tab(service: TheService, name: str, tab: str) -> Response:
     if tab not in ("cells", "trials", "export", "versions"):
         raise HTTPException(404)
-    return page("tab", status=service.submissions.status(name), version=service.submissions.version(name), tab=tab)
+    return page(
+        "tab", status=service.submissions.status(name), version=service.submissions.version(name), tab=tab
+    )

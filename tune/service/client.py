@@ -136,24 +136,33 @@ class Client:
         answer = self._request("POST", f"/api{_path(name)}/resume", params=parameters, timeout=CHECKING)
         return Receipt.model_validate_json(answer.content)
 
-    def table(self, name: Names, view: str = "summary", *, metrics: Metrics = None) -> "pd.DataFrame":
+    def table(
+        self, name: Names, view: str = "summary", *, metrics: Metrics = None, **layout: Any
+    ) -> "pd.DataFrame":
         """Return the summary, or another view of `seqml table`, as `tune.load` would give it."""
-        return _frame(self.export(name, view, "parquet", metrics=metrics))
+        return _frame(self.export(name, view, "parquet", metrics=metrics, **layout))
 
     def trials(self, name: Names) -> "pd.DataFrame":
         return _frame(self._table(name, "/trials", format="parquet").content)
 
     def export(
-        self, name: Names, view: str, form: str, width: int = 120, *, metrics: Metrics = None, **layout: Any
+        self,
+        name: Names,
+        view: str,
+        form: str,
+        width: int = 120,
+        *,
+        metrics: Metrics = None,
+        rows: str | None = None,
+        columns: str | None = None,
+        decimals: int | None = None,
     ) -> bytes:
-        """Return a table in one of the formats of `seqml table`, or as "text" or "json".
-
-        `layout` has the `rows`, `columns` and `decimals` of the paper's table.
-        """
-        chosen = {key: value for key, value in layout.items() if value is not None}
-        if metrics is not None:
-            chosen["metrics"] = metrics if isinstance(metrics, str) else ",".join(metrics)
-        return self._table(name, "/table", view=view, format=str(form), width=width, **chosen).content
+        """Return a table in one of the formats of `seqml table`, or as "text" or "json"."""
+        if not (metrics is None or isinstance(metrics, str)):
+            metrics = ",".join(metrics)
+        options = {"metrics": metrics, "rows": rows, "columns": columns, "decimals": decimals}
+        given = {key: value for key, value in options.items() if value is not None}
+        return self._table(name, "/table", view=view, format=str(form), width=width, **given).content
 
     def report(self, name: str) -> str:
         return self._get(name, "/report").text

@@ -1,4 +1,4 @@
-"""A sweep's trials or cells as a list that is filtered, sorted and paged here, since it may be very long."""
+"""A sweep's trials or cells as a list that is paged on the server, since it may be very long."""
 
 import json
 import math
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tune.records.status import Status
 from tune.records.wording import printable, show
+from tune.service.selection import select
 
 if TYPE_CHECKING:
     from tune.analysis.sweep_results import SweepResults
@@ -31,15 +32,12 @@ class Column(NamedTuple):
 
 
 class Row(NamedTuple):
-    key: str | int
+    key: str
     """A trial's id, or a cell's number."""
     status: str
-    cell: int
     trials: list[str]
     """Those of its trials that may be running."""
-    values: list[Any]
-    words: str
-    """What a filter looks in: each setting as KEY=VALUE, between spaces."""
+    texts: list[str]
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Page:
 
 
 def encode(sweep: "SweepResults", kind: str) -> bytes:
-    """Encode the whole list of "trials" or "cells", for `select`."""
+    """Encode the whole list of "trials" or "cells", for `page_of`."""
     from tune.analysis.frames import to_rows
 
     trials = to_rows(sweep.trials)
@@ -80,17 +78,12 @@ def encode(sweep: "SweepResults", kind: str) -> bytes:
     columns = {
         key: column for key, column in columns.items() if any(row.get(key) is not None for row in records)
     }
-    named = {key: column for key, column in columns.items() if not column.form} | {"cell": Column("cell")}
     rows = [
         Row(
             row["key"],
             row["status"],
-            row["cell"],
             row["open"],
-            [row.get(key) for key in columns],
-            " ".join(
-                f"{k}={column.text(row[k])}" for k, column in named.items() if row.get(k) is not None
-            ).lower(),
+            [column.text(row.get(key)) for key, column in columns.items()],
         )
         for row in records
     ]
@@ -106,41 +99,16 @@ def finished(sweep: "SweepResults") -> int:
     return int(trials.loc[trials["status"].isin(["done", "diverged"]), "trial_id"].nunique())
 
 
-def select(content: bytes, status: Status, query: str, sort: str, number: int) -> Page:
-    """Filter, sort and page the list.
-
-    `sort` is "key", "status" or a column's heading, after a minus for the descending order.
-    """
+def page_of(content: bytes, kind: str, status: Status, query: str, sort: str, number: int) -> Page:
     columns, rows, ended = _decode(content)
     running = {trial.trial_id for trial in status.running}
-
-    def current(row: Row) -> Row:
-        return row if running.isdisjoint(row.trials) else row._replace(status="running")
-
-    # KEY=VALUE must match in full, so that seed=1 does not find seed=10.
-    words = [f" {word} " if "=" in word.strip("=") else word for word in query.lower().split()]
-    matching = list(map(current, rows))
-    for word in words:
-        matching = [row for row in matching if word in f" {row.key} status={row.status} {row.words} "]
-    matching = _sorted(matching, [column.heading for column in columns], sort)
+    current = (row if running.isdisjoint(row.trials) else row._replace(status="running") for row in rows)
+    headings = [kind.removesuffix("s"), "status", *(column.heading for column in columns)]
+    matching = select(current, headings, lambda row: (row.key, row.status, *row.texts), query, sort)
     pages = max(1, math.ceil(len(matching) / PAGE_ROWS))
     number = min(max(number, 1), pages)
     shown = matching[(number - 1) * PAGE_ROWS : number * PAGE_ROWS]
     return Page(columns, shown, number, pages, len(matching), len(rows), ended)
-
-
-def _sorted(rows: list[Row], headings: Sequence[str], sort: str) -> list[Row]:
-    """Sort numbers as numbers, then text, and empty values last in either direction."""
-    name, names = sort.removeprefix("-"), ["key", "status", *headings]
-    if name not in names:
-        return rows
-    place = names.index(name)
-    pairs = [((row.key, row.status, *row.values)[place], row) for row in rows]
-    known = [
-        ((0, v) if isinstance(v, int | float) else (1, show(v)), row) for v, row in pairs if v is not None
-    ]
-    known.sort(key=lambda pair: pair[0], reverse=sort.startswith("-"))
-    return [row for _, row in known] + [row for value, row in pairs if value is None]
 
 
 def _cells(
@@ -155,7 +123,7 @@ def _cells(
         if number in sweep.histories and not sweep.histories[number].finished and "missing" not in statuses:
             statuses.add("cancelled" if number in sweep.overlap.cancelled else "pending")
         status = next((status for status in SHORT if status in statuses and not row["complete"]), "done")
-        yield row | {"key": number, "cell": number, "status": status, "open": list(short[number])}
+        yield row | {"key": str(number), "status": status, "open": list(short[number])}
 
 
 @lru_cache(maxsize=4)

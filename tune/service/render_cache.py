@@ -49,7 +49,7 @@ class ProcessPool:
 @dataclass
 class Rendering:
     revision: Hashable
-    work: "asyncio.Task[bytes]"
+    work: "asyncio.Task[Any]"
     good_until: float = 0.0
 
 
@@ -64,10 +64,10 @@ class RenderCache:
         self,
         pool: ProcessPool,
         revision: Hashable,
-        function: Callable[..., bytes],
+        function: Callable[..., T],
         *arguments: Hashable,
         lag: bool = False,
-    ) -> bytes:
+    ) -> T:
         """Return a rendering, made once for each revision. With `lag`, one of an earlier revision may do."""
         key = function, arguments
         rendering = self._renderings.pop(key, None)
@@ -83,7 +83,8 @@ class RenderCache:
         self._renderings[key] = rendering
         if len(self._renderings) > KEPT:
             del self._renderings[next(iter(self._renderings))]
-        return await asyncio.shield(rendering.work)
+        product: T = await asyncio.shield(rendering.work)
+        return product
 
     @staticmethod
     def close() -> None:

@@ -1,7 +1,11 @@
 """Tables, figures and reports, as the render cache's processes make them. None is written to the store."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from seqml.errors import InputError
+from tune.records.metrics import Metric
+from tune.render.table import Table
 from tune.render.templates import fill
 from tune.service import listing
 from tune.storage.store import Store
@@ -9,25 +13,35 @@ from tune.storage.store import Store
 if TYPE_CHECKING:
     from tune.analysis.sweep_results import SweepResults
 
-MOST_ROWS, MOST_SEARCHES = 100, 12
+MOST_SEARCHES = 12
 
 
-def table(
-    out: str,
-    names: str | tuple[str, ...],
-    view: str,
-    form: str,
-    width: int,
-    metrics: str | None = None,
-    rows: str | None = None,
-    columns: str | None = None,
-    decimals: int | None = None,
-) -> bytes:
-    from tune.analysis.sweep_results import read_tables
-    from tune.render import exports
+class TableOptions(NamedTuple):
+    """Those of `seqml table`."""
 
-    sweep = read_tables(Store(out), names).with_metrics(metrics)
-    return exports.export(sweep, view, form, width, rows, columns, decimals)
+    view: str = "summary"
+    metrics: str | None = None
+    rows: str | None = None
+    columns: str | None = None
+    decimals: int | None = None
+
+
+@dataclass
+class Shown:
+    """What a page shows of a table's options: what it can offer, and the outcome of those that are chosen."""
+
+    finished: int
+    keys: list[str]
+    metrics: list[Metric]
+    fault: str = ""
+    text: str = ""
+    tables: list[Table] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+
+
+def table(out: str, names: str | tuple[str, ...], options: TableOptions, form: str, width: int) -> bytes:
+    return _export(_read(out, names), options, form, width)
 
 
 def report(out: str, name: str) -> bytes:
@@ -38,41 +52,71 @@ def report(out: str, name: str) -> bytes:
     return current_report(sweep) or make_report(sweep, saved_figures(sweep, pdf=False))
 
 
-def live_tables(out: str, name: str) -> bytes:
+def figure(out: str, name: str, figure_name: str, form: str) -> bytes:
+    from tune.render.report.figures import figure_file
+
+    return figure_file(_read(out, name), figure_name, form)
+
+
+def live_tables(out: str, name: str, options: TableOptions) -> Shown:
     from tune.render import exports
     from tune.render.report.findings import cautions, findings
 
-    sweep = _read(out, name)
-    tables = [*exports.tables_of(sweep, "summary"), *exports.tables_of(sweep, "points")[:MOST_SEARCHES]]
-    return _part(
-        "tables",
-        sweep,
-        name=name,
-        findings=list(findings(sweep)),
-        cautions=list(cautions(sweep)),
-        metrics=sweep.metrics,
-        tables=[table.first(MOST_ROWS) for table in tables if table.rows],
-        cut=any(len(table.rows) > MOST_ROWS for table in tables),
-    )
+    shown = _offer(sweep := _read(out, name))
+    shown.findings, shown.cautions = list(findings(sweep)), list(cautions(sweep))
+    try:
+        sweep = sweep.with_metrics(options.metrics)
+        if scores := exports.asked_for(sweep, "summary", options.rows, options.columns, options.decimals):
+            shown.tables = [scores.table()]
+        else:
+            searches = exports.tables_of(sweep, "points")[:MOST_SEARCHES]
+            shown.tables = [table for table in (*exports.beside_findings(sweep), *searches) if table.rows]
+    except InputError as error:
+        shown.fault = str(error)
+    return shown
+
+
+def live_export(out: str, name: str, options: TableOptions, form: str) -> Shown:
+    shown = _offer(sweep := _read(out, name))
+    try:
+        shown.text = _export(sweep, options, form).decode()
+    except InputError as error:
+        shown.fault = str(error)
+    return shown
 
 
 def live_figures(out: str, name: str) -> bytes:
     from tune.render.report.figures import saved_figures
 
     sweep = _read(out, name)
-    return _part("figures", sweep, figures=saved_figures(sweep, pdf=False))
+    values = {"name": name, "finished": listing.finished(sweep), "figures": saved_figures(sweep, pdf=False)}
+    return fill("service/pages/figures.html", **values).encode(errors="backslashreplace")
 
 
 def rows(out: str, name: str, kind: str) -> bytes:
     return listing.encode(_read(out, name), kind)
 
 
-def _part(template: str, sweep: "SweepResults", /, **values: object) -> bytes:
-    html = fill(f"service/pages/{template}.html", finished=listing.finished(sweep), **values)
-    return html.encode(errors="backslashreplace")
+def versions(out: str, name: str) -> list[dict[str, Any]]:
+    from tune.analysis.changes import version_table
+    from tune.analysis.frames import to_rows
+
+    return to_rows(version_table(Store(out), [name]))
 
 
-def _read(out: str, name: str) -> "SweepResults":
-    from tune.analysis.sweep_results import read_results
+def _offer(sweep: "SweepResults") -> Shown:
+    variant = ["variant"] if any(cell.variant for cell in sweep.manifest.cells) else []
+    return Shown(listing.finished(sweep), [*variant, *sweep.manifest.varied], sweep.metrics)
 
-    return read_results(Store(out), name)
+
+def _export(sweep: "SweepResults", options: TableOptions, form: str, width: int = 120) -> bytes:
+    from tune.render.exports import export
+
+    view, metrics, rows, columns, decimals = options
+    return export(sweep.with_metrics(metrics), view, form, width, rows, columns, decimals)
+
+
+def _read(out: str, names: str | tuple[str, ...]) -> "SweepResults":
+    from tune.analysis.sweep_results import read_tables
+
+    return read_tables(Store(out), names)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
@@ -13,6 +13,8 @@ from tune.service.render_cache import ProcessPool, RenderCache
 from tune.service.submissions import Conflict, Submissions
 from tune.service.supervisor import Supervisor
 from tune.storage.versions import find_version
+
+T = TypeVar("T")
 
 
 class Use(BaseModel):
@@ -46,11 +48,11 @@ class Service:
     async def rendering(
         self,
         pool: ProcessPool,
-        function: Callable[..., bytes],
+        function: Callable[..., T],
         name: str | tuple[str, ...],
         *options: Hashable,
         lag: bool = False,
-    ) -> bytes:
+    ) -> T:
         """Return one of `tune.service.renderings`."""
         names = [name] if isinstance(name, str) else name
         revision = tuple([await run_in_threadpool(self._revision, sweep) for sweep in names])

@@ -101,7 +101,8 @@ class Submissions:
             old = self._submission(name)
             same = old is not None and old.document == checked.document and not checked.differs
             started = not (
-                self._is_running(checked) or (same and checked.stored and self.status(name).state == "finished")
+                self._is_running(checked)
+                or (same and checked.stored and self.status(name).state == "finished")
             )
             if started:
                 if not checked.differs:  # or else its job does, once it has kept the earlier version

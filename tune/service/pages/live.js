@@ -104,13 +104,17 @@ async function act(button) {
   leave();
 }
 
-// A form's choices lie in the address, so a reload and a link keep them. The page's first part shows them.
+// Choices lie in the address, so a reload and a link keep them. The page's first part shows them.
+function go(search) {
+  history.replaceState(null, "", search);
+  return parts[0]();
+}
+
 function choose(form) {
   const query = new URLSearchParams(location.search);
   for (const [name, value] of new FormData(form)) value ? query.set(name, value) : query.delete(name);
   query.delete("page");
-  history.replaceState(null, "", `?${query}`);
-  return parts[0]();
+  return go(`?${query}`);
 }
 
 async function copy(button) {
@@ -121,7 +125,12 @@ async function copy(button) {
   button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
 }
 
-addEventListener("click", ({ target }) => {
+addEventListener("click", (event) => {
+  const { target } = event;
+  if (target.matches("a[data-choice]")) {
+    event.preventDefault();
+    go(target.search);
+  }
   if (target.dataset.post) act(target);
   if (target.dataset.copy) copy(target);
   if (target.matches("th[aria-sort]")) target.querySelector("a")?.click();
