@@ -74,7 +74,7 @@ def test_commands_and_flags_are_named():
 
 def test_routes_are_named():
     routes = interface.routes()
-    placeholders = {"name": "NAME", "cell": "N", "trial_id": "ID"}
+    placeholders = {"name": "NAME", "cell": "N", "trial_id": "ID", "figure": "FIGURE", "form": "FORMAT"}
     names = [route.format(**placeholders) for route in routes]
     names += [name for route in routes for name in routes[route] if f"{{{name}}}" not in route]
     assert unnamed(names, [ROOT / "docs" / "service.md"]) == []

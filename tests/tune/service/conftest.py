@@ -26,29 +26,35 @@ def render_cache():
     render_cache.close()
 
 
-@pytest.fixture
-def front(out, render_cache, monkeypatch):
-    """The real HTTP server with no Ray behind it, so that a submitted sweep stays as it is."""
-    submissions = Submissions(ServiceSettings.of(out))
-    supervisor = SimpleNamespace(healthy=True, cluster={"nodes": [{"CPU": 2.0}], "free": {"CPU": 1.5}})
-    app = make_app(Service(submissions, supervisor, Auth(TOKEN), render_cache))
+@pytest.fixture(scope="session")
+def server():
+    """The real HTTP server. Each test puts a service of its own behind it."""
+    auth = Auth(TOKEN)
+    app = make_app(SimpleNamespace(auth=auth))
     server = uvicorn.Server(uvicorn.Config(app, port=0, log_level="warning"))
     thread = threading.Thread(target=server.run)
     thread.start()
     while not server.started and thread.is_alive():
         time.sleep(0.01)
-    url = f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+    port = server.servers[0].sockets[0].getsockname()[1]
+    yield SimpleNamespace(url=f"http://127.0.0.1:{port}", app=app, auth=auth)
+    server.should_exit = True
+    thread.join()
+
+
+@pytest.fixture
+def front(server, out, render_cache, monkeypatch):
+    """The service with no Ray behind it, so that a submitted sweep stays as it is."""
+    submissions = Submissions(ServiceSettings.of(out))
+    supervisor = SimpleNamespace(healthy=True, cluster={"nodes": [{"CPU": 2.0}], "free": {"CPU": 1.5}})
+    server.app.state.service = Service(submissions, supervisor, server.auth, render_cache)
     monkeypatch.setenv("SEQML_TOKEN", TOKEN)
-    with http(url) as signed, http(url, None) as anonymous:
-        client = tune.connect(url)
+    with http(server.url) as signed, http(server.url, None) as anonymous:
         yield SimpleNamespace(
-            url=url,
-            app=app,
+            url=server.url,
             submissions=submissions,
             supervisor=supervisor,
             http=signed,
             anonymous=anonymous,
-            client=client,
+            client=tune.connect(server.url),
         )
-    server.should_exit = True
-    thread.join()

@@ -11,16 +11,17 @@ from tests.tune.service.serving import ODD
 from tests.tune.sweeps import DOMAINS, TASKS, real, scripted, sweep_of
 from tune.analysis.sweep_results import read_results
 from tune.records.status import Counts, Running, Status
-from tune.service import editor, listing, results_pages, trial_page
+from tune.service import listing, results_pages, trial_page
 from tune.service.charts import BOTTOM, LEFT, RIGHT, TOP, charts
 from tune.service.listing import Column, Row
+from tune.service.selection import select
 from tune.storage.store import Store
 
 SWEEP = sweep_of(grid={"method": ["sequential", "er"]}, seeds=2)
 
 
 def test_every_route_needs_the_token(front):
-    routes = editor.router.routes + results_pages.router.routes + trial_page.router.routes
+    routes = results_pages.router.routes + trial_page.router.routes
     codes = {front.anonymous.request(*route.methods, route.path).status_code for route in routes}
     assert codes == {401}
 
@@ -31,6 +32,72 @@ def test_the_plan_is_the_dry_runs_and_is_confined(front, cli, out):
     assert (len(plan["cells"]), plan["question"], plan["exists"], out.exists()) == (2, None, False, False)
     refusal = front.http.post("/api/plans", json=sweep_of(DOMAINS | {"method": "mine:Mine"}))
     assert (refusal.status_code, "does not import" in refusal.json()["detail"]) == (422, True)
+
+
+def test_check_refuses_what_submit_refuses_in_the_same_words(front):
+    front.client.submit(SWEEP)
+    bodies = {
+        json.dumps(SWEEP | {"name": "t", "resources": {"cpus": 8}}): (422, None),
+        json.dumps(SWEEP | {"seeds": 3}): (409, None),
+        "trial:\n  depth:1\n  ways: 2\n": (422, 2),
+    }
+    for body, expected in bodies.items():
+        plan, submission = (front.http.post(f"/api/{route}", content=body) for route in ("plans", "sweeps"))
+        assert (plan.status_code, plan.json().get("line")) == expected
+        assert (plan.status_code, plan.json()) == (submission.status_code, submission.json())
+
+
+def test_an_earlier_version_has_every_page_and_nothing_to_resume(front, runner):
+    runner.trial = lambda job: scripted(job, status="failed" if job.seed else "done")
+    trial_id = tune.sweep(SWEEP).trials["trial_id"][0]
+    tune.sweep(sweep_of(seeds=[7]))
+    assert "seeds from 2 to [7]" in front.http.get("/sweeps/s@1/parts/versions").text
+    page = front.http.get("/sweeps/s@1").text
+    assert ("an earlier version of" in page, "2 done, 2 failed" in page, "/resume" in page) == (
+        True,
+        True,
+        False,
+    )
+    for part in ("parts/tables", "parts/cells", "parts/trials", "parts/export", f"trials/{trial_id}"):
+        assert "60.00" in front.http.get(f"/sweeps/s@1/{part}").text
+    assert "seeds: 2" in front.http.get("/new?sweep=s@1").text
+    assert front.http.get("/sweeps/s@2").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("query", "kept"),
+    [
+        ("lr=1e-5", "a"),
+        ("LR=0.00001", "a"),
+        ("1e-5", "a"),
+        ("method.strength=10", "a"),
+        ("method.strength=1e3", "c"),
+        ("10", "a"),
+        ("acc=60", "ab"),
+        ("method=er", "b"),
+        ("er", "bc"),
+        ("ways=5", "c"),
+        ("lr=", "abc"),
+        ("1234", "b"),
+        ("acc=60 ewc", "a"),
+        ("absent=1", ""),
+    ],
+)
+def test_the_filter_matches_numbers_by_value(query, kept):
+    rows = {
+        "a": ["ewc", "1e-05", "10", "60.00 ± 1.20", ""],
+        "b": ["er", "0.001", "100", "60.00", "1234abcd"],
+        "c": ["anchored-er", "", "1,000", "6.00", "ways=5 shots=1"],
+    }
+    headings = ["method", "lr", "method.strength", "ACC", "name"]
+    assert "".join(select(rows, headings, rows.get, query, "")) == kept
+
+
+def test_every_table_has_that_filter(front, runner):
+    tune.sweep(sweep_of(grid={"lr": [1e-5, 1e-3], "steps": [10, 100]}))
+    for part in ("tables", "cells", "trials"):
+        page = front.http.get(f"/sweeps/s/parts/{part}", params={"q": "lr=1e-5 steps=10"}).text
+        assert re.findall(r'data-heading="(?:lr|steps)"><span>(.*?)<', page) == ["1e-05", "10"]
 
 
 def test_a_trials_page_has_its_result_and_keeps_text_as_text(front, out, runner):
@@ -54,30 +121,19 @@ def test_the_pages_of_a_users_protocol_have_its_metrics(front, out, runner, exam
     page = front.http.get(f"/sweeps/s/trials/{trial['trial_id']}").text
     assert f"<dt>error</dt><dd>{trial['error']:.4g}</dd>" in page
     assert '<section id="matrix" class="card" hidden>' in page
-    for part in ("tables", "list/trials", "list/cells"):
-        assert f">{trial['error']:.4g}<" in front.http.get(f"/sweeps/s/{part}").text
+    for part in ("tables", "trials", "cells"):
+        assert f">{trial['error']:.4g}<" in front.http.get(f"/sweeps/s/parts/{part}").text
 
 
 def test_a_list_of_ten_thousand_is_filtered_sorted_and_paged():
-    rows = [
-        Row(
-            f"t{n}",
-            "cancelled" if n // 20 == 1 else "pending",
-            n // 20,
-            [f"t{n}"],
-            [n or None, n % 20],
-            f"seed={n % 20}",
-        )
-        for n in range(10_000)
-    ]
+    statuses = ["cancelled" if n // 20 == 1 else "pending" for n in range(10_000)]
+    rows = [Row(f"t{n}", status, [f"t{n}"], [str(n or ""), str(n % 20)]) for n, status in enumerate(statuses)]
     content = json.dumps([[Column("ACC", ".2f"), Column("seed")], rows, 0]).encode()
     running = [Running(trial_id="t77", name="", fraction=0, seconds=0)]
-    status = Status(
-        name="s", state="running", counts=Counts(), total=0, fraction=0, running=running, cancelled=[1]
-    )
+    status = Status(name="s", state="running", counts=Counts(), total=0, fraction=0, running=running)
 
     def keys(query="", sort="", page=1):
-        return [row.key for row in listing.select(content, status, query, sort, page).rows]
+        return [row.key for row in listing.page_of(content, "trials", status, query, sort, page).rows]
 
     assert keys(sort="ACC") == [f"t{n}" for n in range(1, 51)]
     assert (keys(sort="-ACC")[0], keys(sort="-ACC", page=999)[-2:]) == ("t9999", ["t1", "t0"])
@@ -115,4 +171,4 @@ def test_pages_of_a_rung_whose_matrix_has_gaps(front, out, runner):
     assert "lr=0.1 steps=5 seed=0" in page
     columns, rows, _ = json.loads(listing.encode(read_results(Store(out), "s"), "trials"))
     place = [column[0] for column in columns].index("steps")
-    assert [Row(*row)[4][place] for row in rows] == [5, 5, 7]
+    assert [Row(*row).texts[place] for row in rows] == ["5", "5", "7"]

@@ -27,10 +27,17 @@ def run_job(front, monkeypatch):
     return ending
 
 
-def test_the_log_calls_a_cancelled_trial_so(front, runner, monkeypatch):
+def test_the_log_the_pages_and_the_api_call_a_cancelled_trial_so(front, runner, monkeypatch):
     front.client.submit(SWEEP)
     runner.trial = lambda job: front.client.stop("s", cell=1) and scripted(job)
     assert run_job(front, monkeypatch) == "2 done, 2 cancelled"
+    trial_id = front.client.trials("s")["trial_id"][3]
+    paths = [
+        f"/sweeps/s/{part}" for part in ("parts/tables", "parts/cells", "parts/trials", f"trials/{trial_id}")
+    ]
+    for path in (*paths, "/api/sweeps/s/table", "/api/sweeps/s/trials?format=csv"):
+        text = front.http.get(path).text.split("</style>")[-1]
+        assert ("cancelled" in text, "pending" in text) == (True, False), path
 
 
 def test_a_cancelled_cell_stays_so_in_a_new_job_until_the_sweep_is_resumed(front, cli, runner, monkeypatch):

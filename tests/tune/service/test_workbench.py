@@ -1,28 +1,42 @@
 """The page's flows in a real browser, at a phone's width, against the server without Ray."""
 
+import asyncio
 import json
 import threading
+from itertools import permutations
 
 import pytest
 from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.select import Select
 
 import tune
+from seqml import InputError
 from tests.tune.processes import eventually
 from tests.tune.service.serving import ODD, Browser
 from tests.tune.sweeps import DOMAINS, scoring, scripted, sweep_of
 from tune.monitoring.event_file import EventFile
 from tune.monitoring.heartbeat import Heartbeat
-from tune.service import renderings
+from tune.records.excerpt import Excerpt
+from tune.service import api, renderings
 
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not all(Browser.PROGRAMS), reason="needs chromium and chromedriver"),
 ]
 
-FILE = "trial:\n" + "".join(f"  {key}: {json.dumps(value)}\n" for key, value in DOMAINS.items())
+FILE = "trial:\n" + "".join(
+    f"  {key}: {json.dumps(value)}\n" for key, value in DOMAINS.items() if key != "domains"
+)
+ORDERS = [*permutations(["synthetic-shapes", "synthetic-colours", "synthetic-textures"], 2)][:3]
+LEVELS = {"sequential": 40, "ewc": 45, "lwf": 50, "er": 60}
+FILE += f"grid: {json.dumps({'method': [*LEVELS], 'domains': ORDERS})}\nseeds: 2\n"
 SWEEP = sweep_of(grid={"steps": [10, 9, 100]})
 # Ten times the pace, but for the limits on requests, which a busy machine would otherwise reach.
 HURRY = "const wait = setTimeout; window.setTimeout = (call, ms) => wait(call, ms < 1e4 ? ms / 10 : ms);"
+
+
+LIVE_FIGURES = renderings.live_figures
 
 
 def no_figures(out, name):
@@ -39,61 +53,97 @@ def chromium():
 
 
 @pytest.fixture
-def browser(chromium, front, runner, monkeypatch):
+def browser(chromium, server, front, runner, monkeypatch, tmp_path):
     monkeypatch.setattr(renderings, "live_figures", no_figures)
-    chromium.get(f"{front.url}/login")
-    chromium.sign_in()
-    chromium.shows("New sweep")
+    cookie = {"name": server.auth.cookie, "value": server.auth.sessions.begin(), "url": server.url}
+    chromium.execute_cdp_cmd("Network.setCookie", cookie)
+    chromium.execute_cdp_cmd(
+        "Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)}
+    )
     yield chromium
+    chromium.execute_script("sessionStorage.clear()")
     chromium.get("about:blank")
+
+
+def downloaded(folder, suffix):
+    return eventually(lambda: next(folder.glob(f"*.{suffix}"), None)).read_bytes()
+
+
+def choose(browser, name, value):
+    Select(browser.find_element(By.NAME, name)).select_by_value(value)
 
 
 def field(browser, name):
     return browser.find_element(By.ID, name)
 
 
-def column(browser, number, table="table"):
-    cells = f"{table} tbody tr:not([hidden]) td:nth-child({number})"
-    script = "return [...document.querySelectorAll(arguments[0])].map(cell => cell.innerText.trim())"
-    return browser.execute_script(script, cells)
+def column(browser, heading):
+    script = "return [...document.querySelector('table').querySelectorAll(arguments[0])].map(e => e.innerText.trim())"
+    return browser.execute_script(script, f"td[data-heading='{heading}']")
 
 
 def assert_fits(browser):
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
+    cells = "return [...document.querySelectorAll('.stacked td')].map(e => e.getBoundingClientRect().right)"
+    assert max(browser.execute_script(cells), default=0) <= 390
     script = "return [...document.querySelectorAll('button, .button, select')].map(e => e.offsetHeight)"
     assert min(filter(None, browser.execute_script(script))) >= 44
 
 
-def test_from_an_empty_server_to_a_latex_table(browser, front):
+def test_from_an_empty_server_to_a_papers_table_and_figure(browser, front, runner, tmp_path, monkeypatch):
+    monkeypatch.setattr(renderings, "live_figures", LIVE_FIGURES)
+    browser.get(front.url)
     browser.press("Open the quickstart")
     assert "name: quickstart" in field(browser, "text").get_property("value")
-    wrong = FILE.replace("shots", "shotz")
+    wrong = FILE.replace("shots: 1", "shots:1")
     browser.execute_script("arguments[0].value = arguments[1]", field(browser, "text"), wrong)
     field(browser, "name").send_keys(ODD)
     browser.press("Submit")
-    browser.shows("shotz", "#fault")
+    browser.shows("a colon and a space", "#fault")
     assert browser.text("#lines .wrong") == "5"
     browser.switch_to.active_element.send_keys("  shots: 1")  # over the line, which the error selected
     browser.refresh()
     assert field(browser, "text").get_property("value") == FILE
     browser.press("Check")
-    browser.shows("1 to run", "#plan")
+    browser.shows("24 to run", "#plan")
     assert (front.submissions.names(), browser.text("#fault")) == ([], "")
     assert_fits(browser)
     browser.press("Submit")
     browser.shows("has not begun", "#tables")
     assert browser.text("h1") == ODD
 
+    runner.trial = scoring(lambda settings: LEVELS[settings["method"]])
+    browser.get("about:blank")  # or it would draw each stage of the sweep
     tune.sweep(dict(front.submissions.active())[ODD].document)
-    browser.shows("60.00", "#findings")
-    browser.shows("ValueError: no <ink>", "#figures")
+    front.submissions.amend(*front.submissions.active()[0], stage="ended")
+    browser.get(front.client.page(ODD))
+    browser.shows("Findings", "#tables")
+    assert column(browser, "method") == [*LEVELS]
+    browser.shows("PDF", "#figures")
     assert_fits(browser)
-    browser.press("Export")
-    assert (
-        field(browser, "table").get_property("value") == front.client.export(ODD, "summary", "latex").decode()
-    )
+    browser.find_element(By.CSS_SELECTOR, "[href$='/acc-against-cost.pdf']").click()
+    assert downloaded(tmp_path, "pdf").startswith(b"%PDF")
+    browser.find_element(By.CSS_SELECTOR, "#figure-acc-against-cost img").click()
+    assert browser.current_url.endswith(".png")
+    assert browser.execute_script("return document.images[0].naturalWidth") > 390
+
+    browser.get(front.client.page(ODD))
+    browser.shows("Findings", "#tables")
+    choose(browser, "rows", "method")
+    choose(browser, "columns", "domains")
+    choose(browser, "decimals", "1")
+    browser.press("LaTeX, Markdown, CSV")
+    browser.shows("Download")
+    layout = {"rows": "method", "columns": "domains", "decimals": 1}
+    acc, bwt = (front.client.export(ODD, "summary", "latex", metrics=m, **layout) for m in ("acc", "bwt"))
+    assert (acc.count(b"begin{tabular}"), b"65.6 " in acc, b"-5.0" in acc) == (1, True, False)
+    browser.find_element(By.NAME, "metrics").send_keys("BWT")
+    browser.press("Download")
+    assert downloaded(tmp_path, "tex") == bwt
+    browser.find_element(By.NAME, "metrics").send_keys(Keys.BACKSPACE * 3, "ACC")
+    browser.execute_script("oncopy = ({ target }) => (window.copied = target.value)")
     browser.press("Copy")
-    browser.shows("Copied")
+    assert eventually(lambda: browser.execute_script("return window.copied")) == acc.decode()
     assert_fits(browser)
 
     browser.press("Sign out")
@@ -102,34 +152,61 @@ def test_from_an_empty_server_to_a_latex_table(browser, front):
     assert ODD not in browser.shows("Token")
 
 
-def test_stale_results_are_asked_about(browser, front, runner):
-    runner.trial = lambda job: scripted(job, revisions={"sampling": 99})
-    tune.sweep(SWEEP)
-    browser.get(f"{front.url}/new?sweep=s")
-    browser.press("Submit")
-    browser.shows("3 trials of this sweep from other seqml code", "#question")
+def test_a_taken_name_and_stale_results_are_asked_about(browser, front, runner):
+    runner.trial = lambda job: scripted(
+        job, status="failed" if job.seed else "done", revisions={"sampling": 99}
+    )
+    tune.sweep(SWEEP | {"seeds": 2})
+    browser.get(f"{front.url}/sweeps/s")
+    browser.press("Retry failed trials")
+    assert "--stale" not in browser.shows("3 trials of this sweep from other seqml code", "dialog")
+    assert_fits(browser)
+    browser.press("Back")
     assert front.submissions.active() == []
-    browser.find_element(By.CSS_SELECTOR, "[value=rerun]").click()
+
+    browser.press("Edit")
+    field(browser, "text").send_keys("keep: none\n")
     browser.press("Submit")
+    browser.shows("Another sweep is named 's'", "dialog")
+    browser.press("Replace it")
+    browser.shows("from other seqml code", "dialog")
+    assert front.submissions.active() == []
+    browser.press("Compute them again")
     browser.shows("starting", "#progress")
     assert dict(front.submissions.active())["s"].stale == "rerun"
+
+
+def test_a_draft_says_so_and_is_gone_once_it_is_discarded(browser, front):
+    tune.sweep(SWEEP)
+    browser.get(f"{front.url}/new?sweep=s")
+    field(browser, "text").send_keys("# mine")
+    browser.refresh()
+    assert "your draft" in browser.text()
+    browser.press("Discard changes")
+    browser.switch_to.alert.accept()
+    eventually(lambda: "your draft" not in browser.text())
+    tune.sweep(SWEEP | {"seeds": 2})
+    browser.get(f"{front.url}/new?sweep=s")
+    assert "seeds: 2" in field(browser, "text").get_property("value")
+    assert "your draft" not in browser.text()
 
 
 def test_tables_keep_their_order_and_filter_and_say_when_they_are_old(browser, front, runner, out):
     runner.trial = scoring(lambda settings: {10: 50, 9: 8, 100: 9}[settings["steps"]])
     tune.sweep(SWEEP)
     browser.get(f"{front.url}/sweeps/s")
+    browser.shows("ValueError: no <ink>", "#figures")
     browser.shows("ACC", "#tables")
-    browser.find_element(By.XPATH, "//th[. = 'steps']").click()
-    assert column(browser, 1) == ["9", "10", "100"]
-    browser.find_element(By.XPATH, "//th[. = 'ACC']").click()
-    assert column(browser, 1) == ["9", "100", "10"]
-    field(browser, "filter").send_keys("steps=100")
+    browser.press("steps")
+    eventually(lambda: column(browser, "steps") == ["9", "10", "100"])
+    browser.press("ACC")
+    eventually(lambda: column(browser, "steps") == ["9", "100", "10"])
+    field(browser, "filter").send_keys("steps=10")
     tune.sweep(SWEEP | {"seeds": 2})
     browser.shows("±", "table")
-    assert column(browser, 1) == ["100"]
+    assert column(browser, "steps") == ["10"]
     browser.refresh()
-    browser.shows("hides 2 of 3 rows")
+    browser.shows("hides 2 rows")
 
     with pytest.MonkeyPatch.context() as patch:
         revision = front.submissions.revision("s")
@@ -140,10 +217,10 @@ def test_tables_keep_their_order_and_filter_and_say_when_they_are_old(browser, f
 
     browser.press("Trials")
     browser.shows("9 trials")
-    field(browser, "search").send_keys("seed=0")
+    field(browser, "filter").send_keys("seed=0")
     browser.shows("3 of 9 trials")
     browser.press("ACC")
-    eventually(lambda: column(browser, 3) == ["8.00", "9.00", "50.00"])
+    eventually(lambda: column(browser, "ACC") == ["8.00", "9.00", "50.00"])
     assert_fits(browser)
 
 
@@ -164,10 +241,18 @@ def test_retry_watch_a_trial_cancel_a_cell_and_stop(browser, front, runner):
         browser.shows("No point", "#curves")
         curve.extend([{"total_step": 1, "loss": 2.0}, {"total_step": 2, "loss": 1.25}])
         browser.shows("loss, last 1.25", "#curves")
+        for last in ("first", "second"):
+            output = Excerpt("line\n" * 100 + last)
+            front.submissions.store.trial(trial_id).add_output(output, new_attempt=False)
+            browser.shows(last, "#output")
+            bottoms = "return [...document.querySelectorAll('.tail, .tail span')].map(e => e.getBoundingClientRect().bottom)"
+            box, text = browser.execute_script(bottoms)
+            assert box - 30 < text <= box
         assert_fits(browser)
 
         browser.get(f"{front.url}/sweeps/s/cells?q=running")
         browser.shows("Cancel")
+        assert_fits(browser)
         browser.press("Cancel")
         browser.switch_to.alert.accept()
         browser.shows("Resume cancelled cells")
@@ -181,6 +266,7 @@ def test_a_hung_server_is_not_shown_as_running(browser, front, monkeypatch):
     tune.sweep(SWEEP)
     awake, statuses = threading.Event(), front.submissions.statuses
     with Heartbeat(front.submissions.store.sweep("s")):
+        browser.get(front.url)
         browser.shows("running", "#sweeps")
         monkeypatch.setattr(front.submissions, "statuses", lambda: awake.wait(60) and statuses())
         try:
@@ -190,3 +276,31 @@ def test_a_hung_server_is_not_shown_as_running(browser, front, monkeypatch):
             awake.set()
         browser.shows("running", "#sweeps")
         eventually(lambda: not browser.text("#notice"))
+
+
+def test_check_tells_of_a_server_that_hangs_or_is_away_until_it_is_back(browser, front, monkeypatch):
+    browser.get(f"{front.url}/new")
+    field(browser, "text").send_keys("trial 1")
+    awake, names = threading.Event(), front.submissions.names
+    monkeypatch.setattr(front.submissions, "names", lambda: awake.wait(60) and names())
+
+    async def hang(*_):
+        await asyncio.to_thread(awake.wait, 60)
+        raise InputError("checked at last")
+
+    monkeypatch.setattr(api, "admit", hang)
+    try:
+        browser.press("Check")
+        assert "Checking" not in browser.shows("does not answer")
+    finally:
+        awake.set()
+    browser.shows("checked at last", "#fault")
+    eventually(lambda: not browser.text("#notice"))
+
+    browser.set_network_conditions(offline=True, latency=0, throughput=0)
+    try:
+        browser.press("Check")
+        browser.shows("cannot be reached", "#notice")
+    finally:
+        browser.delete_network_conditions()
+    eventually(lambda: "cannot be reached" not in browser.text() and field(browser, "check").is_enabled())
