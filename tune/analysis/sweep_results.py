@@ -103,13 +103,15 @@ class SweepResults:
         return replace(cell, axes=axes).name + history.across
 
     def with_metrics(self, text: str | None) -> Self:
-        """Return a copy with the metrics of `--metrics`: names between commas, or `all`."""
+        """Return a copy with the metrics of `--metrics`: names or headings between commas, or `all`."""
         if text is None:
             return self
         known = {name: [m for m in self.metrics if m.name == name] for name in _names(self.metrics)}
         known["all"] = self.metrics
-        names = names_in(text, known) or [""]
-        if unknown := [name for name in names if name not in known]:
+        spellings = {word.lower(): m.name for m in self.metrics for word in (m.heading, m.name)}
+        typed = names_in(text, known) or [""]
+        names = [name if name in known else spellings.get(name.lower(), name.lower()) for name in typed]
+        if unknown := [word for word, name in zip(typed, names, strict=True) if name not in known]:
             raise InputError(
                 f"{self.subject} has no metric {unknown[0]!r:.80}. "
                 f"Choose from: {printable(', '.join(known))}."

@@ -78,14 +78,19 @@ def field(browser, name):
 
 
 def column(browser, heading):
-    script = "return [...document.querySelector('table').querySelectorAll(arguments[0])].map(e => e.innerText.trim())"
+    cells = "document.querySelector('table').querySelectorAll(arguments[0])"
+    script = f"return [...{cells}].map(cell => cell.innerText.trim())"
     return browser.execute_script(script, f"td[data-heading='{heading}']")
+
+
+def edges(browser, selector, side):
+    script = f"return [...document.querySelectorAll(arguments[0])].map(e => e.getBoundingClientRect().{side})"
+    return browser.execute_script(script, selector)
 
 
 def assert_fits(browser):
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
-    cells = "return [...document.querySelectorAll('.stacked td')].map(e => e.getBoundingClientRect().right)"
-    assert max(browser.execute_script(cells), default=0) <= 390
+    assert max(edges(browser, ".stacked td", "right"), default=0) <= 390
     script = "return [...document.querySelectorAll('button, .button, select')].map(e => e.offsetHeight)"
     assert min(filter(None, browser.execute_script(script))) >= 44
 
@@ -245,8 +250,7 @@ def test_retry_watch_a_trial_cancel_a_cell_and_stop(browser, front, runner):
             output = Excerpt("line\n" * 100 + last)
             front.submissions.store.trial(trial_id).add_output(output, new_attempt=False)
             browser.shows(last, "#output")
-            bottoms = "return [...document.querySelectorAll('.tail, .tail span')].map(e => e.getBoundingClientRect().bottom)"
-            box, text = browser.execute_script(bottoms)
+            box, text = edges(browser, ".tail, .tail span", "bottom")
             assert box - 30 < text <= box
         assert_fits(browser)
 
