@@ -1,5 +1,6 @@
 """Tables, figures and reports, as the render cache's processes make them. None is written to the store."""
 
+import io
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,9 +54,12 @@ def report(out: str, name: str) -> bytes:
 
 
 def figure(out: str, name: str, figure_name: str, form: str) -> bytes:
-    from tune.render.report.figures import figure_file
+    from tune.render.report.figures import draw
+    from tune.render.report.figures.style import styled
 
-    return figure_file(_read(out, name), figure_name, form)
+    with styled():
+        draw(_read(out, name), figure_name).savefig(file := io.BytesIO(), format=form)
+    return file.getvalue()
 
 
 def live_tables(out: str, name: str, options: TableOptions) -> Shown:
