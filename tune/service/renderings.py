@@ -74,7 +74,9 @@ def live_tables(out: str, name: str, options: TableOptions) -> Shown:
             shown.tables = [scores.table()]
         else:
             searches = exports.tables_of(sweep, "points")[:MOST_SEARCHES]
-            shown.tables = [table for table in (*exports.beside_findings(sweep), *searches) if table.rows]
+            shown.tables = [
+                table for table in (*exports.tables_of(sweep, "summary"), *searches) if table.rows
+            ]
     except InputError as error:
         shown.fault = str(error)
     return shown

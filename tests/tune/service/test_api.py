@@ -126,7 +126,11 @@ def test_the_metrics_of_a_table_can_be_chosen(front, cli):
     cli("sweep", sweep_of())
     table = front.client.table("s", metrics=["forgetting", "worst_acc"])
     assert (table["forgetting_mean"][0], table["worst_acc_mean"][0], "bwt_mean" in table) == (10, 50, False)
-    for metrics, text in (("worst_acc", "worst ACC"), ("ACC,Worst ACC", "worst ACC"), ("wrost", "Choose from: acc, bwt")):
+    for metrics, text in (
+        ("worst_acc", "worst ACC"),
+        ("ACC,Worst ACC", "worst ACC"),
+        ("wrost", "Choose from: acc, bwt"),
+    ):
         command = "table", "s", "--metrics", metrics
         remote = cli(*command, "--server", front.url)
         assert remote == cli(*command) and text in remote.out + remote.err
