@@ -50,8 +50,8 @@ async def start(service: Service, admitted: Admitted, *, replace: bool = True) -
     checked = admitted.checked
     if admitted.replaces and not replace:
         text = (
-            f"Another sweep is named {checked.name!r}. If this one replaces it, its results stay under "
-            "Versions. To keep both in the list, give this one another name."
+            f"Another sweep is named {checked.name!r}. Replace it, or go back and choose another name. "
+            "A replaced sweep stays under Versions."
         )
         raise Question(text, text, "replace", {"true": "Replace it"})
     if checked.stale_refusal and checked.stale_question:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from dataclasses import replace
 from itertools import permutations
 
 import pytest
@@ -37,6 +38,13 @@ HURRY = "const wait = setTimeout; window.setTimeout = (call, ms) => wait(call, m
 
 
 LIVE_FIGURES = renderings.live_figures
+
+
+def costly(job):
+    result = scoring(lambda settings: LEVELS[settings["method"]])(job)
+    return replace(
+        result, metrics=result.metrics | {"cost.compute": 10 * LEVELS[job.config.flat()["method"]]}
+    )
 
 
 def no_figures(out, name):
@@ -117,7 +125,7 @@ def test_from_an_empty_server_to_a_papers_table_and_figure(browser, front, runne
     browser.shows("has not begun", "#tables")
     assert browser.text("h1") == ODD
 
-    runner.trial = scoring(lambda settings: LEVELS[settings["method"]])
+    runner.trial = costly
     browser.get("about:blank")  # or it would draw each stage of the sweep
     tune.sweep(dict(front.submissions.active())[ODD].document)
     front.submissions.amend(*front.submissions.active()[0], stage="ended")
