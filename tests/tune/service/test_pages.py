@@ -97,7 +97,7 @@ def test_every_table_has_that_filter(front, runner):
     tune.sweep(sweep_of(grid={"lr": [1e-5, 1e-3], "steps": [10, 100]}))
     for part in ("tables", "cells", "trials"):
         page = front.http.get(f"/sweeps/s/parts/{part}", params={"q": "lr=1e-5 steps=10"}).text
-        assert re.findall(r'data-heading="(?:lr|steps)"><span>(.*?)<', page) == ["1e-05", "10"]
+        assert re.findall(r'data-heading="(?:lr|steps)"><span>(.*?)<', page) == ["10", "1e-05"]
 
 
 def test_a_trials_page_has_its_result_and_keeps_text_as_text(front, out, runner):

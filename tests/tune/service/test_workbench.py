@@ -154,7 +154,7 @@ def test_from_an_empty_server_to_a_papers_table_and_figure(browser, front, runne
     browser.press("Download")
     assert downloaded(tmp_path, "tex") == bwt
     browser.find_element(By.NAME, "metrics").send_keys(Keys.BACKSPACE * 3, "ACC")
-    browser.execute_script("oncopy = ({ target }) => (window.copied = target.value)")
+    browser.execute_script("addEventListener('copy', ({ target }) => (window.copied = target.value))")
     browser.press("Copy")
     assert eventually(lambda: browser.execute_script("return window.copied")) == acc.decode()
     assert_fits(browser)
