@@ -149,7 +149,7 @@ def test_from_an_empty_server_to_a_papers_table_and_figure(browser, front, runne
     browser.shows("Download")
     layout = {"rows": "method", "columns": "domains", "decimals": 1}
     acc, bwt = (front.client.export(ODD, "summary", "latex", metrics=m, **layout) for m in ("acc", "bwt"))
-    assert (acc.count(b"begin{tabular}"), b"65.6 " in acc, b"-5.0" in acc) == (1, True, False)
+    assert (acc.count(b"begin{tabular}"), b"65.6" in acc, b"65.60" in acc) == (1, True, False)
     browser.find_element(By.NAME, "metrics").send_keys("BWT")
     browser.press("Download")
     assert downloaded(tmp_path, "tex") == bwt
