@@ -23,7 +23,7 @@ COPY docker/head.sh docker/worker.sh /opt/seqml/bin/
 # KubeRay needs Ray's dashboard, which ray[default] brings.
 # Each trial records seqml-image: the base's name, and a hash of the packages and of seqml's files.
 ARG BASE
-RUN pip install --no-cache-dir -c /opt/seqml/constraints.txt '/src[hdf5,pretrained,service]' 'ray[default]' \
+RUN pip install --no-cache-dir -c /opt/seqml/constraints.txt '/src[hdf5,mlflow,pretrained,service,wandb]' 'ray[default]' \
     && hash=$({ dpkg-query -W; python3 -V; pip freeze; find /src -type f -exec sha256sum {} + | sort; } | sha256sum) \
     && printf '%s %.16s\n' "$BASE" "$hash" > /opt/seqml/seqml-image \
     && rm -r /src \

@@ -42,8 +42,8 @@ def test_a_constant_router_gives_the_figures_of_that_head(monkeypatch):
 
 
 def test_a_domain_that_comes_back_is_routed_to_its_latest_visit():
-    run = tiny.finish(tiny.begin(ROUTED | {"domains": ["a", "grey", "a"], "score_every": 3}))
-    assert {run.method.route(support) for support in run.method.sample(8, domain=0).support} == {2}
+    run = tiny.finish(tiny.begin(ROUTED | {"domains": ["a", "a"]}))
+    assert {run.method.route(support) for support in run.method.sample(8, domain=0).support} == {1}
 
 
 def test_by_default_each_episode_takes_the_head_of_the_nearest_mean_of_untrained_features():
