@@ -121,7 +121,7 @@ def test_nothing_speaks_of_the_built_in_protocols(write, cli, out):
     assert not [name for name in (*tables.trials, *tables.summary) if re.search("acc|bwt|tau", name)]
     assert tables.summary["caveats"].isna().all()
     page = re.sub(r"<style>.*</style>|<h2 id=\"provenance\">.*", "", render(sweep, [], ""), flags=re.S)
-    texts = [printed, page, renderings.live_tables(str(out), "s").decode()]
+    texts = [printed, page, repr(renderings.live_tables(str(out), "s", renderings.TableOptions()))]
     texts += [cli("table", "s", *options).out for options in (["--effects"], ["--format=latex"])]
     for each in draw_figures(sweep):
         texts += [each.caption, *(axes.get_xlabel() + axes.get_ylabel() for axes in each.figure.axes)]

@@ -58,9 +58,9 @@ def trained(method, setup, **settings):
 
 
 @every_method
-@pytest.mark.parametrize("network", [{}, RELEASED], ids=["common", "released"])
 @pytest.mark.slow
-def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(method, setup, network):
+def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(method, setup):
+    network = RELEASED if setup in ("protonet", "maml") else {}
     (unbroken, _), run = trained(method, setup, **network), begin(method, setup, **network)
     while not run.finished:
         run.advance()

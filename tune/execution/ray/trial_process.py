@@ -28,6 +28,8 @@ PRELOADED = (
     "seqml.runtime.trial",
     "seqml.runtime.pilot",
     "seqml.networks.trunk_heads",
+    "seqml.networks.support_statistics",
+    "seqml.protocols.domains.hidden_boundaries",
     "numpy.ctypeslib",
     "numpy.ma",
     "torch.utils._device",
