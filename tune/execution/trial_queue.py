@@ -62,12 +62,10 @@ def run_pending(
         TrialQueue(pending, ended, store, progress, heartbeat, tensorboard) as queue,
     ):
         try:
-            while queue.wait_for_work():
+            while queue.remaining() and queue.wait_for_work():  # a cell may be resumed while Ray ends
                 if launch.address:
                     queue.unlock()  # or a sweep that has all the workers could wait for this one's trial
                 run_on_ray(queue, pending.plan.file.resources, launch)
-                if not queue.has_resumed_cells():
-                    break
         except RayError as error:
             raise _with_log(error, folder, launch.fresh) from None
         queue.explain_early_stop()
@@ -132,11 +130,6 @@ class TrialQueue:
                 self._progress.waiting()
                 time.sleep(POLL_SECONDS)
         return bool(self._waiting)
-
-    def has_resumed_cells(self) -> bool:
-        """Return whether cancelled cells have been taken up since the runner last asked for work."""
-        before = self._pending.cancelled
-        return bool(self.remaining() and before - self._pending.cancelled)
 
     def explain_early_stop(self) -> None:
         if self._fail_fast.due and (self._waiting or self._pending.later()):
