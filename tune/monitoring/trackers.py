@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Pipe
+from pathlib import Path
 from typing import Any, Self
 
 from seqml.runtime.curve_points import PLACE, points, scalars
@@ -18,6 +19,7 @@ from tune.records.jobs import Job
 from tune.records.results import StoredResult
 from tune.records.wording import clipped, printable
 from tune.storage import files
+from tune.storage.launch_paths import LaunchPaths
 from tune.storage.store import Store
 from tune.storage.sweep_folder import SweepFolder
 
@@ -33,11 +35,23 @@ class Tracker:
     def __init__(self, name: str, store: Store, folder: SweepFolder) -> None:
         self._name, self._store, self._folder = name, store, folder
         self._where = _hash([name, *map(os.environ.get, DESTINATION[name])])
-        self._known = set((files.read_bytes(folder.path / SENT) or b"").decode(errors="replace").splitlines())
+        self._sent = set((files.read_bytes(folder.path / SENT) or b"").decode(errors="replace").splitlines())
         self._thread = ThreadPoolExecutor(1)
         self._last: Future[None] | None = None
-        self._process: subprocess.Popen[bytes] | None = None
         self._stopped = False
+        self._connection, theirs = Pipe()
+        arguments = [name, str(theirs.fileno()), str(PATIENCE_SECONDS)]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "tune.monitoring.tracker_process", *arguments],
+                cwd=_working_folder(store, folder),
+                env=os.environ | {"PYTHONPATH": import_path()},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C goes to the sweep alone
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -50,35 +64,15 @@ class Tracker:
                 self._last.result()
         finally:
             self._stopped = True
-            if self._process:
-                self._process.kill()
-                self._process.wait()
+            self._process.kill()
+            self._process.wait()
             self._thread.shutdown(cancel_futures=True)
 
     def send(self, job: Job, result: StoredResult, title: str) -> None:
         """Queue a result, unless it has been sent. A failed trial is left for the run that retries it."""
         line = f"{self._where} {result.checksum}"
-        if result.status != "failed" and line not in self._known and not self._stopped:
-            self._known.add(line)
-            try:
-                self._process = self._process or self._start()
-            except OSError as error:
-                return self._give_up(error)
+        if result.status != "failed" and line not in self._sent:
             self._last = self._thread.submit(self._deliver, job, result, title, line)
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        self._connection, theirs = Pipe()
-        arguments = [self._name, str(theirs.fileno()), str(PATIENCE_SECONDS)]
-        with theirs:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", "tune.monitoring.tracker_process", *arguments],
-                env=os.environ | {"PYTHONPATH": import_path()},
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C goes to the sweep alone
-            )
 
     def _deliver(self, job: Job, result: StoredResult, title: str, line: str) -> None:
         if self._stopped:
@@ -90,7 +84,7 @@ class Tracker:
             with (self._folder.path / SENT).open("a") as log:
                 log.write(f"{line}\n")
         except (EOFError, ConnectionError):
-            late = self._process and self._process.wait() == -signal.SIGALRM
+            late = self._process.wait() == -signal.SIGALRM
             self._give_up(f"no answer in {PATIENCE_SECONDS} seconds" if late else "its process has ended")
         except Exception as error:
             self._give_up(error)
@@ -118,6 +112,12 @@ class Tracker:
             curves=curves,
             done=result.status == "done",
         )
+
+
+def _working_folder(store: Store, folder: SweepFolder) -> Path | None:
+    """Return the store if the sweep works where the libraries must not write, as a submitted one does."""
+    paths = LaunchPaths.read(folder)
+    return store.root if paths and paths.working in (paths.data, Path("/")) else None
 
 
 def _plain(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

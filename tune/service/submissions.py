@@ -100,10 +100,8 @@ class Submissions:
         with self._lock:
             old = self._submission(name)
             same = old is not None and old.document == checked.document and not checked.differs
-            started = not (
-                self._is_running(checked)
-                or (same and checked.stored and self.status(name).state == "finished")
-            )
+            idle = same and checked.stored and not checked.document.get("log_to")  # a tracker may lack some
+            started = not (self._is_running(checked) or (idle and self.status(name).state == "finished"))
             if started:
                 if not checked.differs:  # or else its job does, once it has kept the earlier version
                     resume_cells(folder)

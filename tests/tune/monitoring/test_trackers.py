@@ -10,6 +10,10 @@ import pytest
 
 import tune
 from tests.tune.sweeps import DOMAINS, scripted, sweep_of
+from tune.service import job as service_job
+from tune.service.settings import ServiceSettings
+from tune.service.submissions import Submissions
+from tune.service.validation import check
 
 SWEEP = sweep_of(DOMAINS | {"method": "block-lr", "method.blocks": 2}, seeds=3, log_to="wandb")
 CURVES = {"domain": [0, 1], "step": [2, 2], "loss": [1.5, 0.5]}
@@ -93,6 +97,23 @@ def test_a_fault_is_told_once_and_the_next_run_sends_the_rest(cli, sent, monkeyp
     monkeypatch.delenv("REFUSES")
     cli("sweep", SWEEP)
     assert [run["run"]["name"] for run in sent()] == ["seed=0", "seed=1", "seed=2"]
+
+
+@pytest.mark.parametrize("has_data", [True, False])
+def test_a_server_writes_into_its_store_and_sends_the_rest_when_asked(out, runner, sent, monkeypatch, has_data):
+    (data := out.with_name("data")).mkdir()
+    settings = ServiceSettings.of(out, data if has_data else None)
+    submissions = Submissions(settings)
+    monkeypatch.setenv("SEQML_CACHE", settings.cache)
+    runner.trial = scripted
+    for refused, total in [("1", 1), ("", 3)]:
+        monkeypatch.setenv("REFUSES", refused)
+        checked = check(settings, json.dumps(SWEEP).encode(), None, (), None, None)
+        assert submissions.submit(checked, None, 0).started
+        service_job._run(settings, "s", "auto")
+        submissions.amend(*submissions.active()[0], stage="ended")
+        assert len((out / "runs.jsonl").read_text().splitlines()) == total
+    assert not any(data.iterdir())
 
 
 def test_no_trial_waits_for_a_tracker(out, runner, sent, monkeypatch):
