@@ -81,8 +81,7 @@ class DryRun(BaseModel):
     cells: list[str] = Field(description="A line for each cell, as `seqml sweep --dry-run` prints it.")
     notes: list[str] = Field(description="Its lines about the data and the whole sweep.")
     question: str | None = Field(description="Why a submission needs `stale`, if it does.")
-    exists: bool = Field(description="Whether the store has a sweep of this name.")
-    replaces: bool = Field(description="Whether that is another sweep, which a submission would replace.")
+    replaces: bool = Field(description="Whether a submission would replace another sweep of this name.")
 
 
 def _problems(**reasons: str) -> dict[int | str, dict[str, Any]]:
@@ -143,7 +142,6 @@ async def plan(service: TheService, request: Request, name: Name = None, stale: 
         cells=checked.cells,
         notes=checked.notes,
         question=checked.stale_question,
-        exists=service.submissions.store.sweep(checked.name).path.is_dir(),
         replaces=admitted.replaces,
     )
 
@@ -268,7 +266,7 @@ async def resume(service: TheService, name: str, stale: Stale = None) -> Receipt
     responses=UNKNOWN | _problems(_409="The service is not running it, or it has not begun."),
 )
 def cancel(service: TheService, name: str, cell: int) -> Status:
-    """Stop one cell's trials, while the others go on. `cell` is its row of the summary, from 0."""
+    """Cancel a cell, and those that share its search. `cell` is its row of the summary, from 0."""
     return service.submissions.cancel(name, cell)
 
 

@@ -10,8 +10,7 @@ from tune import presets
 from tune.records.status import ACTIVE
 from tune.render.templates import fill
 from tune.service.state import Service, TheService
-from tune.service.submission_file import LOG, Submission, latest_sweep
-from tune.storage.sweep_folder import to_yaml
+from tune.service.submission_file import LOG, latest_sweep
 
 LOG_LINES, LOG_BYTES = 12, 16 * 1024
 
@@ -61,10 +60,7 @@ def editor(service: TheService, preset: str = "", sweep: str = "") -> Response:
 
 def _file_of(service: Service, name: str) -> str:
     service.submissions.status(name)
-    folder = service.submissions.version(name).folder
-    if (submission := Submission.read(folder)) and submission.is_ahead_of(folder):
-        return to_yaml(submission.document).decode()
-    return latest_sweep(folder).decode(errors="replace")
+    return latest_sweep(service.submissions.version(name).folder).decode(errors="replace")
 
 
 @router.get("/sweeps/{name}")

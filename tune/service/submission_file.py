@@ -1,6 +1,5 @@
 """The service's record of a submitted sweep, which lies in the sweep's folder."""
 
-import json
 import time
 import uuid
 from dataclasses import asdict, dataclass, field, fields
@@ -9,7 +8,7 @@ from typing import Any, Literal, Self
 from seqml.errors import InputError
 from tune.monitoring.status_reader import version
 from tune.storage import files
-from tune.storage.sweep_folder import MANIFEST, SweepFolder
+from tune.storage.sweep_folder import MANIFEST, SweepFolder, to_yaml
 
 SUBMISSION = "submission.json"
 """Only the server writes it."""
@@ -30,7 +29,7 @@ def last_begun(folder: SweepFolder) -> int:
 def latest_sweep(folder: SweepFolder) -> bytes:
     """Return the sweep file that was last submitted or run under this name."""
     if (submission := Submission.read(folder)) and submission.is_ahead_of(folder):
-        return json.dumps(submission.document, ensure_ascii=False).encode(errors="backslashreplace")
+        return to_yaml(submission.document)
     if text := files.read_bytes(folder.path / "sweep.yaml"):
         return text
     folder.manifest()  # refuses a name that no sweep has

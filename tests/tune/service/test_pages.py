@@ -29,7 +29,7 @@ def test_every_route_needs_the_token(front):
 def test_the_plan_is_the_dry_runs_and_is_confined(front, cli, out):
     plan = front.http.post("/api/plans", json=SWEEP).json()
     assert plan["cells"] + plan["notes"] == cli("sweep", SWEEP, "--dry-run").out.splitlines()
-    assert (len(plan["cells"]), plan["question"], plan["exists"], out.exists()) == (2, None, False, False)
+    assert (len(plan["cells"]), plan["question"], plan["replaces"], out.exists()) == (2, None, False, False)
     refusal = front.http.post("/api/plans", json=sweep_of(DOMAINS | {"method": "mine:Mine"}))
     assert (refusal.status_code, "does not import" in refusal.json()["detail"]) == (422, True)
 
