@@ -100,7 +100,9 @@ def test_a_fault_is_told_once_and_the_next_run_sends_the_rest(cli, sent, monkeyp
 
 
 @pytest.mark.parametrize("has_data", [True, False])
-def test_a_server_writes_into_its_store_and_sends_the_rest_when_asked(out, runner, sent, monkeypatch, has_data):
+def test_a_server_writes_into_its_store_and_sends_the_rest_when_asked(
+    out, runner, sent, monkeypatch, has_data
+):
     (data := out.with_name("data")).mkdir()
     settings = ServiceSettings.of(out, data if has_data else None)
     submissions = Submissions(settings)

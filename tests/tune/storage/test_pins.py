@@ -198,6 +198,8 @@ def test_the_status_of_a_stalled_sweep_promises_no_end(cli, monkeypatch):
             lambda: (status := StatusReader(Store(), "a").status()).running and status.running[0].stalled
         )
         lines.extend(describe(StatusReader(Store(), "a").status()))
+        queue.finished(job, scripted(job))
+        cli.runner(queue, resources, launch)
 
     lines = []
     monkeypatch.setattr("tune.execution.trial_queue.run_on_ray", hang)
