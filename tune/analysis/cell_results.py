@@ -100,6 +100,13 @@ class CellResults(SweptCell):
         return known if len(known) == len(values) else {}
 
 
+def seed_means(cells: Iterable[CellResults], metric: str) -> list[float]:
+    """Return the metric's mean over the cells, for each seed that they all have."""
+    scores = [cell.scores(metric) for cell in cells]
+    seeds = sorted(set(scores[0]).intersection(*scores))
+    return [fmean(by_seed[seed] for by_seed in scores) for seed in seeds]
+
+
 def data_names(settings: Mapping[str, Any]) -> list[str]:
     return [settings["dataset"]] if "dataset" in settings else list(settings.get("domains", ()))
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from tune.analysis.cell_results import SWEEP, CellResults
+from tune.analysis.cell_results import SWEEP, CellResults, seed_means
 from tune.analysis.statistics import rounded, tied
 from tune.planning.matching import ORDER, SEARCHED
 from tune.records.metrics import Metric
@@ -16,7 +16,7 @@ from tune.records.wording import show
 
 VARIANT = "variant"
 DATA_KEYS = ("domains", "dataset")
-NO_MEAN = ("shots", "learner", "method")
+NO_MEAN = ("shots", "learner", "method", "inner", "protocol")
 """Columns of these keys stand side by side, and a mean of them would say nothing."""
 
 
@@ -46,9 +46,8 @@ class Score:
         """One for each seed. The columns that survive a failure are a biased sample, and have no mean."""
         if len(self.cells) > 1 and not self.complete:
             return []
-        scores = [cell.scores(self.metric.name) if cell.has(self.metric) else {} for cell in self.cells]
-        seeds = sorted(set(scores[0]).intersection(*scores))
-        return [fmean(by_seed[seed] for by_seed in scores) for seed in seeds]
+        having = all(cell.has(self.metric) for cell in self.cells)
+        return seed_means(self.cells, self.metric.name) if having else []
 
     @cached_property
     def mean(self) -> float:

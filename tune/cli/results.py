@@ -88,14 +88,15 @@ def table(
         from tune.storage.store import Store
 
         sweep = read_tables(Store(out), name).with_metrics(metrics)
+        scores = exports.asked_for(sweep, view, rows, columns, decimals)
         if not form:
-            if scores := exports.asked_for(sweep, view, rows, columns, decimals):
+            if scores:
                 print_tables([scores.table()], Console())
             else:
                 exports.frame(sweep, view)  # refuses a table that the sweep lacks
                 exports.show(sweep, view, Console(), metrics)
             return
-        content = exports.export(sweep, view, form, rows=rows, columns=columns, decimals=decimals)
+        content = exports.export(sweep, view, form, scores)
         path = path if names[1:] else sweep.folder.path / str(file)
     if file:
         save(path, content)

@@ -91,33 +91,29 @@ def _versions(sweep: SweepResults) -> Table:
 
 
 def export(
-    sweep: SweepResults,
-    view: str,
-    form: str,
-    width: int = 120,
-    rows: str | None = None,
-    columns: str | None = None,
-    decimals: int | None = None,
+    sweep: SweepResults, view: str, form: str, scores: ScoreTable | None = None, width: int = 120
 ) -> bytes:
-    """Export a view. `width` is that of the form "text", which is what a terminal would show."""
-    if scores := asked_for(sweep, view, rows, columns, decimals):
-        return export_scores(scores, form, width)
-    table = frame(sweep, view)
+    """Export a view, or else the paper's table `scores`. The form "text" is a terminal's of this `width`."""
+    table = scores.frame() if scores else frame(sweep, view)
     match form:
         case "text":
             console = Console(file=(file := io.StringIO()), width=width, force_terminal=False)
-            show(sweep, view, console, local=False)
+            print_tables([scores.table()] if scores else tables_of(sweep, view, narrow=True), console)
             text = file.getvalue()
         case "md":
-            text = to_markdown(tables_of(sweep, view))
+            text = to_markdown([scores.table()] if scores else tables_of(sweep, view))
         case "latex":
-            text = to_latex(tables_of(sweep, view))
+            text = to_tabular(scores.table()) if scores else to_latex(tables_of(sweep, view))
         case "optuna":
             from tune.search.optuna_export import to_sqlite
 
             return to_sqlite(sweep.searches)
+        case "parquet":
+            return bytes(table.to_parquet(index=False))
+        case "json":
+            text = json.dumps(to_rows(table))  # pandas' own JSON would round
         case _:
-            return export_frame(table, form)
+            text = to_csv(table)
     return text.encode(errors="backslashreplace")
 
 
@@ -130,21 +126,6 @@ def asked_for(
     if view != "summary":
         raise InputError(f"Rows, columns and decimals are those of the summary, and not of the {view}.")
     return paper_table(sweep, rows, columns, decimals)
-
-
-def export_scores(scores: ScoreTable, form: str, width: int = 120) -> bytes:
-    match form:
-        case "text":
-            console = Console(file=(file := io.StringIO()), width=width, force_terminal=False)
-            print_tables([scores.table()], console)
-            text = file.getvalue()
-        case "md":
-            text = to_markdown([scores.table()])
-        case "latex":
-            text = to_tabular(scores.table())
-        case _:
-            return export_frame(scores.frame(), form)
-    return text.encode(errors="backslashreplace")
 
 
 def write_csv_files(sweep: SweepResults) -> None:
@@ -166,18 +147,8 @@ def to_csv(frame: pd.DataFrame) -> str:
     return text
 
 
-def export_frame(table: pd.DataFrame, form: str) -> bytes:
-    if form == "parquet":
-        return bytes(table.to_parquet(index=False))
-    text = json.dumps(to_rows(table)) if form == "json" else to_csv(table)  # pandas' own JSON would round
-    return text.encode(errors="backslashreplace")
-
-
-def show(
-    sweep: SweepResults, view: str, console: Console, metrics: str | None = None, local: bool = True
-) -> None:
-    """Print a view. Only a `local` reader can use a command on the store."""
-    tables = tables_of(sweep, view, narrow=True)
+def show(sweep: SweepResults, view: str, console: Console, metrics: str | None = None) -> None:
+    """Print a view, with the command that gives any rows that it leaves out."""
     options = [] if view == "summary" else [f"--{view}"]
     options += [f"--metrics={metrics}"] if metrics else []
-    print_tables(tables, console, table_command(sweep, *options) if local else "")
+    print_tables(tables_of(sweep, view, narrow=True), console, table_command(sweep, *options))

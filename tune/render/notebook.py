@@ -59,7 +59,7 @@ class Tables:
         if format in (None, "html"):
             styler = _styler(scores.table())
             return styler.to_html() if format else styler
-        return exports.export_scores(scores, str(format)).decode()
+        return exports.export(sweep, "summary", str(format), scores).decode()
 
     def figure(self, name: str) -> "Figure":
         """Return one of the report's figures, such as "acc-against-cost", as a matplotlib Figure."""

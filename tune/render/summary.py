@@ -211,7 +211,7 @@ class ScoreTable:
         scored = "Test classes" if pivot.lead.built_in else "Test scores"
         yield f"{scored}. Mean ± sample standard deviation over {seeds}."
         if pivot.has_mean:
-            yield "The last column averages the others within each seed."
+            yield "The last column averages the others within each seed that they all have."
         if bold:
             yield "Bold: the best of its column among the complete cells on one problem."
         if arrows:

@@ -55,10 +55,8 @@ def report(out: str, name: str) -> bytes:
 
 def figure(out: str, name: str, figure_name: str, form: str) -> bytes:
     from tune.render.report.figures import draw
-    from tune.render.report.figures.style import styled
 
-    with styled():
-        draw(_read(out, name), figure_name).savefig(file := io.BytesIO(), format=form)
+    draw(_read(out, name), figure_name).savefig(file := io.BytesIO(), format=form)
     return file.getvalue()
 
 
@@ -116,10 +114,11 @@ def _offer(sweep: "SweepResults") -> Shown:
 
 
 def _export(sweep: "SweepResults", options: TableOptions, form: str, width: int = 120) -> bytes:
-    from tune.render.exports import export
+    from tune.render.exports import asked_for, export
 
     view, metrics, rows, columns, decimals = options
-    return export(sweep.with_metrics(metrics), view, form, width, rows, columns, decimals)
+    sweep = sweep.with_metrics(metrics)
+    return export(sweep, view, form, asked_for(sweep, view, rows, columns, decimals), width)
 
 
 def _read(out: str, names: str | tuple[str, ...]) -> "SweepResults":

@@ -55,14 +55,10 @@ def _tables(sweep: SweepResults) -> Iterator[tuple[Table, str | None]]:
         tables: Iterable[Table], *options: str, rows: int = MOST_ROWS, more: str = ""
     ) -> Iterator[tuple[Table, str | None]]:
         for table in tables:
-            notes = []
-            if len(table.rows) > rows:
-                notes.append(f"These are the first {rows} of {len(table.rows):,} rows.")
-            if more:
-                notes.append(more)
-            if notes:
-                caption = [*table.caption, *notes, "This command prints them all:"]
-                yield replace(table, rows=table.rows[:rows], caption=caption), table_command(sweep, *options)
+            if more or len(table.rows) > rows:
+                first = table.first(rows)
+                caption = [*first.caption, *filter(None, [more]), "This command prints them all:"]
+                yield replace(first, caption=caption), table_command(sweep, *options)
             else:
                 yield table, None
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
-from tune.analysis.cell_results import CellResults
+from tune.analysis.cell_results import CellResults, seed_means
 from tune.planning.matching import ORDER, values_of
 from tune.records.wording import printable
 
@@ -55,10 +55,8 @@ class Series:
 
     def spread(self, metric: str) -> tuple[float, float] | None:
         """Return the mean and standard deviation over seeds, each of which is averaged over the cells."""
-        by_cell = [cell.scores(metric) for cell in self.cells]
-        if not (seeds := set(by_cell[0]).intersection(*by_cell)):
+        if not (means := seed_means(self.cells, metric)):
             return None
-        means = [fmean(scores[seed] for scores in by_cell) for seed in seeds]
         return fmean(means), stdev(means) if len(means) > 1 else 0.0
 
 

@@ -38,7 +38,7 @@ FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Droid Sans Fallback", "Arial Unicod
 WIDTH, LINE = 7.0, 0.14
 """Of a figure, and the height of a line of text, in inches."""
 AXIS = {"acc": "ACC (%)", "bwt": "BWT (points)", "tau": "tau (tasks)"}
-AXIS |= {"fwt": "FWT (points)", "unseen_acc": "Unseen ACC (%)"}
+AXIS |= {"fwt": "FWT (points)", "unseen_acc": "Unseen ACC (%)", "routing_acc": "Routing ACC (%)"}
 AXIS |= {
     "cost.compute": "Compute (passes through the backbone)",
     "cost.memory": "Memory (items remembered)",
