@@ -132,6 +132,7 @@ def _write_sweep(new: Store, sweep: _Sweep, pins: dict[str, str], renaming: Rena
     keep = {} if sweep.keep == sweep.manifest.keep else {"keep": sweep.keep}
     if text := files.read_bytes(old / "sweep.yaml"):
         document = parse(text, str(old / "sweep.yaml"))
+        document.pop("log_to", None)  # A reader need not have the author's trackers.
         _put(folder.path / "sweep.yaml", to_yaml(renaming.apply(document) | keep))
     if cancelled := files.read_bytes(old / CANCELLED):
         _put(folder.path / CANCELLED, cancelled)

@@ -98,12 +98,15 @@ def test_several_sweeps_name_no_folder_and_run_from_the_export(cli, tmp_path, mo
         names={south: "South"},
     )
     search = {"trials": 3, "maximize": f"val_acc.{north}", "space": {"lr": {"low": 0.01, "high": 0.1}}}
-    b = named("b", trial | {"domains": ["~/my project/in/near.npz", north]}, search=search)
+    lengths = {"domain_steps": {"~/my project/in/near.npz": 3, north: 4}}
+    b = named("b", trial | {"domains": ["~/my project/in/near.npz", north]} | lengths, search=search)
     before = [tune.sweep(sweep).trials for sweep in (a, b)]
+    with Path("runs/sweeps/b/sweep.yaml").open("a") as file:
+        file.write("log_to: [wandb]\n")
     done = cli("export", "a", "b", copy := tmp_path / "copy", "--keep=none")
     assert (done.code, "still name" in done.out) == (0, False)
     exported = b"".join(content for content in tree(copy).values() if content)
-    for private in (tmp_path, "ada/", "my project", "sites", Path(tune.__file__).parents[1]):
+    for private in (tmp_path, "ada/", "my project", "sites", "log_to", Path(tune.__file__).parents[1]):
         assert str(private).encode() not in exported
     assert b"x.bin" in exported and b"torch " in (copy / "README.md").read_bytes()
     assert not list(copy.rglob("*.safetensors"))
