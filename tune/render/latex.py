@@ -25,7 +25,8 @@ def to_latex(tables: Iterable[Table]) -> str:
 def to_tabular(table: Table) -> str:
     """Return one tabular and nothing else. What its caption should say stands above it in comments."""
     comments = [rf"{table.title}. Needs \usepackage{{booktabs}}.", *table.caption]
-    return "\n".join([*(f"% {line}" for line in comments), *_environment(table, "tabular", None), ""])
+    columns = "@{}" + "@{~~}".join(table.sides)  # LaTeX's own gaps leave no room for three orders and a mean
+    return "\n".join([*(f"% {line}" for line in comments), *_environment(table, "tabular", columns), ""])
 
 
 def _latex_table(table: Table) -> str:
@@ -36,7 +37,7 @@ def _latex_table(table: Table) -> str:
     ]
     widest = (max(len(entry.text) for entry in row) for row in table.rows)
     tall = sum(math.ceil(length / wrap) if wrap else 1 for length in widest) * LINE + AROUND > height
-    body = "\n".join(_environment(table, "longtable" if tall else "tabular", wrap))
+    body = "\n".join(_environment(table, "longtable" if tall else "tabular", table.sides, wrap))
     return "\n".join(
         [
             rf"% {table.title}. Needs \usepackage{{booktabs{',longtable' if tall else ''}}}.",
@@ -47,7 +48,7 @@ def _latex_table(table: Table) -> str:
     )
 
 
-def _environment(table: Table, kind: str, wrap: int | None) -> list[str]:
+def _environment(table: Table, kind: str, columns: str, wrap: int | None = None) -> list[str]:
     def cell(entry: Entry, side: str) -> str:
         if side == "r":
             text = _latex_number(entry.text)
@@ -66,7 +67,7 @@ def _environment(table: Table, kind: str, wrap: int | None) -> list[str]:
         rules += [rf"\cmidrule(lr){{{first}-{first + span - 1}}}"] if name else []
         first += span
     return [
-        rf"\begin{{{kind}}}{{{table.sides}}}",
+        rf"\begin{{{kind}}}{{{columns}}}",
         r"\toprule",
         *([line(spans), " ".join(rules)] if spans else []),
         line(map(_latex_heading, table.headings)),

@@ -161,7 +161,7 @@ def test_the_papers_table_in_each_format(cli):
     assert latex == tables.table(rows=["method"], metric="acc", format="latex")
     assert f"% Sha: {A}; Col: {B}; Tex: {C}.\n" in latex
     body = [line for line in latex.splitlines() if not line.startswith("%")]
-    assert (body[0], len(body), body[-1]) == (r"\begin{tabular}{lrrr}", 9, r"\end{tabular}")
+    assert (body[0], len(body), body[-1]) == (r"\begin{tabular}{@{}l@{~~}r@{~~}r@{~~}r}", 9, r"\end{tabular}")
 
     numbers = pd.read_csv(io.StringIO(cli(*flags, "--format=csv").out))
     assert numbers["method"][2] == f"'{OURS}"
@@ -174,6 +174,15 @@ def test_the_papers_table_in_each_format(cli):
         assert "=Ours &lt;b&gt; &amp; 5%" in html and "<b>" not in html
     assert cli("table", "s").out.startswith(cli(*flags).out)
     assert tables.summary["method"].iloc[-1] == "er"
+
+
+@pytest.mark.slow
+@needs_latex
+def test_three_orders_and_their_mean_fit_an_article(out, runner):
+    orders = {"domains": [[A, B, C], [B, C, A], [C, A, B]]}
+    tables = crossed(runner, grid=CROSSED | orders, names={"er": "Anchored memory+"})
+    body = rf"\hsize=345pt\noindent {tables.table(format='latex')}"
+    assert r"Overfull \hbox" not in compiled(body, out)
 
 
 def test_another_swept_key_joins_the_rows_and_an_incomplete_cell_says_so(out, runner):
