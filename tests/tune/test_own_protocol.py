@@ -125,7 +125,7 @@ def test_nothing_speaks_of_the_built_in_protocols(write, cli, out):
     texts += [cli("table", "s", *options).out for options in (["--effects"], ["--format=latex"])]
     for each in draw_figures(sweep):
         texts += [each.caption, *(axes.get_xlabel() + axes.get_ylabel() for axes in each.figure.axes)]
-    assert "On the problem" not in page and "Further metrics" not in page
+    assert ", the lowest mean" not in page and "Further metrics" not in page
     assert re.findall(BUILT_IN_WORDS, "\n".join(texts)) == []
 
 
@@ -169,7 +169,7 @@ def test_protocols_that_share_a_name_for_a_metric_keep_their_own_meaning(write, 
         ("ACC", False, True),
     ]
     assert "by-width-mine-Mine" in [each.name for each in draw_figures(results(out))]
-    assert "The lowest mean acc" in (page := render(results(out), [], "")) and "highest mean ACC" in page
+    assert "the lowest mean acc" in (page := render(results(out), [], "")) and "highest mean ACC" in page
 
 
 def test_in_a_grid_of_protocols_each_search_has_its_own_objective_and_panel(write, out):

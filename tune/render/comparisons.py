@@ -79,7 +79,8 @@ def against_baseline(sweep: SweepResults, pivot: Pivot, metric: Metric) -> dict[
     named = dict(zip(map(_subject, primary_rows(sweep)), sweep.primary["verdict"], strict=True))
     for score, row in tests.items():
         row |= {"name": score.row.name, "metric": metric}
-        if verdict := named.get(_subject(row)):
+        # Under one order, joint training has the pairs of its mean, but no difference.
+        if pd.notna(row["diff"]) and (verdict := named.get(_subject(row))):
             signed = verdict in (HIGHER, LOWER)
             row |= {"primary": True, "verdict": (HIGHER if row["diff"] > 0 else LOWER) if signed else verdict}
     return tests

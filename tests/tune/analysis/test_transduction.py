@@ -25,8 +25,8 @@ def test_each_has_its_own_best_cell_and_ranking(out, grid):
     summary = tune.sweep(sweep_of(grid=grid | {"method": ["sequential", "er"]}, seeds=3)).summary
     assert summary["best"].tolist() == (summary["method"] == "er").tolist()
     leaders = [text for text in findings(read_results(Store(out), "s")) if "highest mean ACC" in text]
-    assert [text.partition(",")[0].partition(" is ")[0] for text in leaders] == [
-        f"On the problem with bn_eval={mode}: The highest mean ACC" for mode in ("batch", "running")
+    assert [text.partition(" is ")[0] for text in leaders] == [
+        f"With bn_eval={mode}, the highest mean ACC" for mode in ("batch", "running")
     ]
 
 

@@ -13,7 +13,7 @@ from scipy.stats import ttest_rel
 
 import tune
 from tests.tune.render.test_report import Page
-from tests.tune.sweeps import DOMAINS, scoring, scripted, sweep_of
+from tests.tune.sweeps import DOMAINS, TASKS, scoring, scripted, sweep_of
 from tune.render import comparisons, exports
 from tune.render.report.findings import cautions, findings
 from tune.render.report.writing import write_report
@@ -140,6 +140,15 @@ def test_a_page_tests_a_difference_once(run, primary):
     assert [row[-1].arrow for row in tables[0].rows] == ["", "", "↓", "↑", "↓"]
 
 
+def test_a_primary_comparison_of_joint_training_marks_its_mean_alone(run):
+    levels = {"sequential": [20, 21, 22], "er": [30, 32, 31], "joint": [60, 61.5, 62]}
+    grid = {"method": list(levels), "domains": [[A, B], [B, A]]}
+    sweep = run(
+        by("method", levels), grid=grid, baseline={"method": "sequential"}, primary=[{"method": "joint"}]
+    )
+    assert [entry.arrow for entry in next(summary_tables(sweep)).rows[-1]] == ["", "", "", "↑"]
+
+
 def test_a_diverged_baseline_is_the_incomplete_one(run):
     table = {9.0: None, 0.1: [50, 52, 51], 0.2: [64, 66.5, 64.5]}
     sweep = run(by("lr", table), grid={"lr": list(table)}, baseline={"lr": 9.0})
@@ -151,10 +160,20 @@ def test_a_diverged_baseline_is_the_incomplete_one(run):
 
 def test_every_problem_is_named_or_counted(run):
     six = said(run(lambda s, seed: 50, grid={"eval_tasks": list(range(1, 7))}, seeds=1))
-    assert re.findall(r"On the problem with eval_tasks=(\d)", six) == list("123456")
+    assert re.findall(r"With eval_tasks=(\d), the mean", six) == list("123456")
     many = said(run(lambda s, seed: 50, grid={"eval_tasks": list(range(1, 15))}, seeds=1))
-    assert many.count("On the problem") == 12
+    assert many.count("With eval_tasks=") == 12
     assert "The summary has 2 more problems." in many
+
+
+def test_a_problem_is_named_by_what_differs_within_its_protocol(run):
+    variants = {"a": TASKS, "b": DOMAINS | {"grid": {"boundaries": ["known", "hidden"]}}}
+    sweep = run(lambda s, seed: 50, trial={}, variants=variants, seeds=1)
+    assert [text.partition(", the mean ACC")[0] for text in findings(sweep)] == [
+        "With protocol=domains boundaries=hidden test_domain=hidden",
+        "With protocol=domains boundaries=known test_domain=known",
+        "With protocol=tasks",
+    ]
 
 
 @pytest.mark.parametrize("final", [{}, {"final_seeds": [5]}])

@@ -79,24 +79,29 @@ def _evidence(row: Row) -> str:
 
 
 def _leaders(sweep: SweepResults) -> Iterator[str]:
-    rankings = [(pivot, ranking) for pivot in sweep.pivots for ranking in pivot.rankings(pivot.lead)]
-    problems = [ranking.rivals[0].cells[0].problem for _, ranking in rankings]
-    columns = zip(PROBLEM_KEYS, *problems, strict=True)
-    varying = {key for key, *values in columns if len({*values} - {None}) > 1}
-    for (pivot, ranking), problem in zip(rankings, problems, strict=True):
-        keys = {
-            key: ", ".join(map(sweep.names.value, value)) if isinstance(value, tuple) else value
-            for key, value in zip(PROBLEM_KEYS, problem, strict=True)
-            if key in varying and key != pivot.key
-        }
-        where = f"On the problem with {text}: " if (text := sweep.names.label(None, keys)) else ""
-        if ranking.ranked:
-            yield where + _leader(pivot, ranking)
-        elif any(cell.complete for score in ranking.rivals for cell in score.cells) and pivot.has_mean:
-            yield f"{where}No row is complete in every column, so none leads."
+    """Name each problem's leader, after the settings that tell it from its protocol's other problems."""
+    for pivot in sweep.pivots:
+        rankings = pivot.rankings(pivot.lead)
+        problems = [ranking.rivals[0].cells[0].problem for ranking in rankings]
+        columns = zip(PROBLEM_KEYS, *problems, strict=True)
+        varying = {key for key, *values in columns if len({*values} - {None}) > 1} - {pivot.key}
+        varying |= {"protocol"} if sweep.pivots[1:] else set()
+        for ranking, problem in zip(rankings, problems, strict=True):
+            keys = {
+                key: " + ".join(map(sweep.names.value, value)) if isinstance(value, tuple) else value
+                for key, value in zip(PROBLEM_KEYS, problem, strict=True)
+                if key in varying
+            }
+            opening = f"With {text}, the" if (text := sweep.names.label(None, keys)) else "The"
+            if ranking.ranked:
+                yield f"{opening} {_leader(pivot, ranking)}"
+            elif pivot.has_mean and any(cell.complete for score in ranking.rivals for cell in score.cells):
+                yield f"{opening} table has no leader, since no row is complete in every column."
 
 
 def _leader(pivot: Pivot, ranking: Ranking) -> str:
+    """Return the sentence after its first "the"."""
+
     def number(score: Score) -> str:
         return spread(score.mean, score.std, score.metric.form)
 
@@ -105,8 +110,8 @@ def _leader(pivot: Pivot, ranking: Ranking) -> str:
     noun = "orders" if len(sets) == 1 else "data sets" if pivot.key == "dataset" else "lists of domains"
     over = f" over the {len(pivot.columns)} {noun}" if pivot.has_mean else ""
     if len(ranking.ranked) == 1:
-        return f"The mean {metric.heading}{over} is {number(top)} for {top.row.name}."
-    opening = f"The {metric.best} mean {metric.heading}{over} is"
+        return f"mean {metric.heading}{over} is {number(top)} for {top.row.name}."
+    opening = f"{metric.best} mean {metric.heading}{over} is"
     if ranking.best[1:]:
         tie = _first_names(sorted(score.row.name for score in ranking.best))
         return f"{opening} {top.mean:z{metric.form}}, a tie between {tie}."
