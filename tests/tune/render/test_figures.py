@@ -196,6 +196,16 @@ def test_a_method_that_lacks_an_order_has_no_point_and_takes_no_other_look_along
     assert one.get_markerfacecolor() != two.get_markerfacecolor()
 
 
+def test_a_method_that_ran_in_fewer_orders_is_not_averaged_like_the_others(drawn, runner):
+    runner.trial = made_up
+    orders = [KINDS, KINDS[::-1], [*KINDS[1:], KINDS[0]]]
+    variants = {
+        name: {"method": name, "grid": {"domains": orders[:n]}} for name, n in (("ewc", 3), ("er", 2))
+    }
+    names = looks_in(drawn(sweep_of(variants=variants))["acc-against-bwt"].figure)
+    assert [name.split()[0] for name in names] == ["ewc", "er", "er"]
+
+
 def test_the_best_of_many_cells_differ_without_colour(out, runner):
     runner.trial = lambda job: scripted(job, [[60.0], [50.0, 50.0 + 30 * (job.config.steps % 4 == 0)]])
     sweep = tune.sweep(sweep_of(grid={"steps": list(range(1, 41))}))._sweep

@@ -84,13 +84,22 @@ class Palette:
         return [self.series([cell]) for cell in cells]
 
     def over_orders(self) -> list[Series]:
-        """Return a series for each set of cells that differ only in their order of domains."""
-        groups, repeats = defaultdict(list), Counter[Hashable]()
+        """Return a series for each set of cells that differ only in their order of domains.
+
+        A set that lacks an order has no mean in the tables either, so each of its cells stands alone.
+        """
+        groups, repeats, orders = defaultdict(list), Counter[Hashable](), defaultdict(set)
         for cell in self.cells:
             # Variants that differ only in how they search are alike in every swept key.
             repeats[alike := tuple(cell.swept.items())] += 1
             groups[tuple(item for item in alike if item[0] != ORDER), repeats[alike]].append(cell)
-        return [self.series(group) for group in groups.values()]
+            if cell.ordered:
+                orders[cell.swept.get("domains")].add(cell.swept.get(ORDER))
+        every = []
+        for group in groups.values():
+            whole = len(group) >= len(orders[group[0].swept.get("domains")])
+            every += [self.series(group)] if whole else self.each(group)
+        return every
 
     def _shared(self, cells: list[CellResults], key: str) -> Any:
         """Return the value that the cells share, if any. Domains in several orders have commas between."""
