@@ -22,6 +22,8 @@ from tests.tune.sweeps import DOMAINS, sweep_of
 from tune.planning.plan import make_plan
 from tune.spec.sweep_file import open_sweep
 
+pytestmark = pytest.mark.slow
+
 METHOD = """
 import importlib, pkgutil, runpy, sys, seqml
 {top}
@@ -91,7 +93,6 @@ def assert_hashed_and_sent(file):
         ),
     ],
 )
-@pytest.mark.slow
 def test_a_package_on_pythons_path(far, top, inside, namespace):
     for folder in () if namespace else ("lab", "lab/deep"):
         write(far / folder / "__init__.py", "")

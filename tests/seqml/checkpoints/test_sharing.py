@@ -17,6 +17,8 @@ from tests.seqml.checkpoints.test_resume import figures
 from tune.storage.stage_files import StageFiles
 from tune.storage.store import Store
 
+pytestmark = pytest.mark.slow
+
 BASE = tiny.DOMAINS | {"steps": 2, "eval_tasks": 2, "meta_batch": 1, "image_size": 9}
 
 
@@ -64,7 +66,6 @@ def shelf(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", BUILT_IN["method"])
-@pytest.mark.slow
 def test_every_method_shares_what_it_declares(shelf, name):
     settings = tiny.applying(BASE | {"method": {"name": name, **QUICK.get(name, {})}})
     method = resolve(settings).definition("method")
@@ -311,7 +312,6 @@ def net():
         ("self.seen = torch.cat([self.seen, x.mean()[None]]); x = x / len(self.seen)", 1),
     ],
 )
-@pytest.mark.slow
 def test_a_backbones_state_comes_back_or_it_trains_again(shelf, tmp_path, base, line, steps):
     (tmp_path / "net.py").write_text(
         NET.format(line).replace("FACTORS", "count(1)" if "next" in line else "None")

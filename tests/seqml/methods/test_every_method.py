@@ -24,6 +24,7 @@ SWITCHED_OFF = {
     "anchored-er": {"anchor_weight": 0, "replay_weight": 0, **NO_RECALIBRATION},
 }
 RELEASED = {"trunk_norm": "shared_bn", "heads": "shared"}
+NETWORKS = {"protonet": RELEASED, "anil": {"trunk_norm": "shared_bn"}, "maml": RELEASED, "resnet12": {}}
 TRAINING = set(BUILT_IN["method"]) - {"untrained"}
 
 every_method = pytest.mark.parametrize("method", BUILT_IN["method"])
@@ -60,7 +61,7 @@ def trained(method, setup, **settings):
 @every_method
 @pytest.mark.slow
 def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(method, setup):
-    network = RELEASED if setup in ("protonet", "maml") else {}
+    network = NETWORKS[setup]
     (unbroken, _), run = trained(method, setup, **network), begin(method, setup, **network)
     while not run.finished:
         run.advance()
@@ -73,7 +74,7 @@ def test_a_run_that_is_saved_and_loaded_at_every_step_equals_an_unbroken_one(met
 @every_method
 @pytest.mark.slow
 def test_scoring_changes_nothing(method, setup):
-    run = tiny.finish(begin(method, setup, trunk_norm="shared_bn"))
+    run, _ = trained(method, setup, **NETWORKS[setup])
     before = run.fingerprint()
     assert [run.accuracy("test", domain) for domain in range(3)] == run.scores()["matrix"][-1]
     assert run.fingerprint() == before

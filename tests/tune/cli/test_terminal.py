@@ -14,6 +14,8 @@ import pytest
 from tests.tune.processes import ROOT, eventually
 from tests.tune.sweeps import sweep_of
 
+pytestmark = pytest.mark.slow
+
 FINISHED = (0, ["done"] * 3, True)
 STOPPED = (129, ["done", "pending", "pending"], True)
 

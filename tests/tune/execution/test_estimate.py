@@ -23,6 +23,8 @@ from tune.planning.plan import make_plan
 from tune.spec.sweep_file import open_sweep
 from tune.storage.store import Store
 
+pytestmark = pytest.mark.slow
+
 SYNTHETIC = [f"synthetic-{name}" for name in ("shapes", "colours", "textures")]
 UNITS = {"s": 1, "m": 60, "h": 3600, "bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 RUNNER = "tune.execution.trial_queue.run_on_ray"
@@ -157,7 +159,6 @@ def test_it_prints_the_cost_and_writes_nothing(estimate, out):
     ],
     ids=["block-lr", "ewc", "joint", "fixfirst", "tasks", "growing labels", "a user's protocol"],
 )
-@pytest.mark.slow
 def test_a_pilot_foretells_the_work_of_its_trial_with_a_part_of_it(cli, estimate, spent, clock, settings):
     assert cli("sweep", sweep_of(settings), "--dry-run").code == 0  # A process rehearses a protocol once.
     clock.now = 0.0
@@ -301,7 +302,6 @@ def test_ctrl_c_ends_it_quietly(cli, out):
 
 
 @pytest.mark.ray
-@pytest.mark.slow
 def test_pilots_run_on_a_real_ray_with_a_users_method(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import seqml\n"

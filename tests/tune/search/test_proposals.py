@@ -15,6 +15,8 @@ from tune.search.samplers import Sampler
 from tune.spec.search import Search
 from tune.spec.space import Range
 
+pytestmark = pytest.mark.slow
+
 MIXED = {"lr": LR, "steps": {"low": 1, "high": 40}, "heads": ["per_domain", "shared"]}
 SEARCHES = {
     "tpe": {"sampler": "tpe"},
@@ -30,7 +32,6 @@ def tables_in(out):
 
 
 @every_sampler
-@pytest.mark.slow
 def test_the_number_of_workers_changes_nothing(out, runner, options):
     sweep = search_of(MIXED, seeds=2, sections={"grid": {"method": ["sequential", "er"]}}, **options)
     for runner.workers in (1, 4, 50):
@@ -43,7 +44,6 @@ def test_the_number_of_workers_changes_nothing(out, runner, options):
 @pytest.mark.parametrize(
     ("sampler", "manifest"), [*((name, "kept") for name in SEARCHES), ("tpe", "lost"), ("nsga2", "lost")]
 )
-@pytest.mark.slow
 def test_restarts_change_nothing_and_run_nothing_twice(out, runner, sampler, manifest):
     sweep = search_of(MIXED, seeds=2, final_seeds=[7, 8], **SEARCHES[sampler])
     tune.sweep(sweep, out / "unbroken")
@@ -182,7 +182,6 @@ def cell_search(search, objective):
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "nsga2"])
-@pytest.mark.slow
 def test_guided_samplers_climb_where_random_draws_do_not(sampler):
     space = dict.fromkeys("xyz", Range(low=0, high=1))
 
