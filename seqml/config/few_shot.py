@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, SkipValidation
 
 from seqml.config.base import Config
 from seqml.config.data_options import parse
-from seqml.config.fields import MOST_SIZE, Count, Distinct, NonNegative, Options, Positive, Size
+from seqml.config.fields import MOST_SIZE, Count, Distinct, NonNegative, Options, Positive, Size, StrictCount
 from seqml.config.keys import INNER_LOOP
 
 
@@ -25,7 +25,6 @@ Name = Annotated[
 ]
 Names = Annotated[tuple[Name, ...], Field(max_length=10_000), BeforeValidator(_as_list)]
 Ways = Annotated[int, Field(ge=2, le=MOST_SIZE)]
-Length = Annotated[Count, Field(strict=True)]
 Side = Annotated[int, Field(ge=2, le=1024)]
 Rotations = bool | Literal["train"]
 Schedule = Literal["constant", "cosine", "step"]
@@ -105,7 +104,7 @@ class LearningConfig(NetworkConfig):
     bn_eval: Literal["running", "batch", "support"] = "running"
     steps: Count = 8000
     domain_steps: Annotated[
-        dict[Name, Length], BeforeValidator(lambda given: {} if given is None else given)
+        dict[Name, StrictCount], BeforeValidator(lambda given: {} if given is None else given)
     ] = Field(default={})
     boundaries: Literal["known", "hidden"] = "known"
     meta_batch: Size = 3

@@ -24,6 +24,8 @@ MOST_COUNT, MOST_SIZE = 10**9, 10**5
 
 Count = Annotated[int, Field(ge=1, le=MOST_COUNT)]
 """How often something is done or drawn in a trial."""
+StrictCount = Annotated[Count, Field(strict=True)]
+"""One that refuses `true`, where it stands in a mapping or may be None."""
 Size = Annotated[int, Field(ge=1, le=MOST_SIZE)]
 """How much goes into one step, episode or sequence."""
 Positive = Annotated[float, Field(gt=0)]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence, Sized
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_serializer
+from pydantic import model_serializer
 
-from seqml.config.fields import Count
+from seqml.config.fields import Count, StrictCount
 from seqml.deferred import torch
 from seqml.errors import InputError
 from seqml.methods.base import Method, MethodOptions
@@ -26,7 +26,7 @@ Slots = NDArray[np.int64]
 
 class MemoryOptions(MethodOptions):
     memory_tasks: Count = 6
-    memory_size: Annotated[Count, Field(strict=True)] | None = None
+    memory_size: StrictCount | None = None
     memory_bn_update: Literal["own_domain", "none"] = "own_domain"
 
     @property

@@ -57,13 +57,17 @@ class DomainsConfig(LearningConfig, EpisodicConfig):
             raise ValueError(
                 f"eval_ways: the last layer of {self.learner} has {self.ways} ways, so it must equal `ways`"
             )
+        if self.domain_steps:
+            self._check_domain_steps()
+        return self
+
+    def _check_domain_steps(self) -> None:
         names = dict.fromkeys([*self.domains, *(parse(name)[0] for name in self.domains)])
         for name in self.domain_steps:
             if name not in names:
                 raise ValueError(
                     f"domain_steps: {name!r:.80} is none of the domains. {choices(name, names):.300}"
                 )
-        return self
 
     @property
     def routes(self) -> bool:
