@@ -84,7 +84,9 @@ class Browser(webdriver.Chrome):
         super().__init__(options, webdriver.ChromeService(self.PROGRAMS[1]))
 
     def text(self, selector="body"):
-        return self.execute_script("return document.querySelector(arguments[0])?.innerText ?? ''", selector)
+        """It is empty while the page loads, since a part of a page may have arrived without the rest."""
+        script = "return document.readyState == 'complete' && document.querySelector(arguments[0])?.innerText"
+        return self.execute_script(script, selector) or ""
 
     def shows(self, text, selector="body"):
         return eventually(lambda: text in (shown := self.text(selector)) and shown)
