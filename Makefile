@@ -42,7 +42,7 @@ gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),install)
 	$(GPU_PYTHON) -m tune doctor || status=1; \
 	$(GPU_PYTHON) -m pytest -m gpu -k 'not fast-cuda' tests/seqml/fast/test_gpu.py || status=1; \
 	$(GPU_PYTHON) -m pytest -m gpu -k 'not default-cuda' tests/seqml/fast || status=1; \
-	$(GPU_PYTHON) -m benchmarks.trials --device cuda --precision fp32 tf32 || status=1; \
+	$(GPU_PYTHON) -m benchmarks.trials all --device cuda --without compiled --rounds 3 || status=1; \
 	exit $$status
 
 # The shipped job files, in a private network. They need root, iproute2 and strace, and slurm needs slurm-wlm.

@@ -193,5 +193,5 @@ class Residual(nn.Module):
         return F.max_pool2d(self.relu(self.main(x) + self.shortcut(x)), 2)
 
 
-def resnet12(widths=(64, 160, 320, 640)):
-    return nn.Sequential(*map(Residual, (3, *widths), widths), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+def resnet12(widths=(64, 160, 320, 640), block=Residual):
+    return nn.Sequential(*map(block, (3, *widths), widths), nn.AdaptiveAvgPool2d(1), nn.Flatten())
