@@ -89,7 +89,8 @@ class Rival:
     def __init__(self, name, work, device):
         self.name, self.settings, self.device = name, work.settings, device
         self.data = torch.from_numpy(pixels(work.settings)).to(device)
-        if name == "plain":
+        self.layout = torch.contiguous_format if name == "plain" else work.layout
+        if self.layout != torch.channels_last:
             self.data = self.data.movedim(-1, 2).contiguous().float().div_(255)
         self.model = self.placed(work.model())
         if name == "compiled":
@@ -100,10 +101,10 @@ class Rival:
         torch.backends.cudnn.benchmark = name != "plain"
 
     def placed(self, model):
-        return (model if self.name == "plain" else tuned.rewritten(model)).to(self.device)
+        return (model if self.name == "plain" else tuned.rewritten(model, self.layout)).to(self.device)
 
     def episodes(self, count):
-        sample = plain.sample if self.name == "plain" else tuned.sample
+        sample = tuned.sample if self.layout == torch.channels_last else plain.sample
         return sample(self.data, count, WAYS, self.settings["shots"], self.settings["queries"])
 
     def batch(self):
@@ -143,6 +144,7 @@ class Work:
     model: Callable | None = None
     loop: Callable = Rival.protonet
     seqml: Callable = seqml_step
+    layout: torch.memory_format = torch.channels_last
 
     def needs(self, name):
         """The libraries that a contender needs, besides torch."""
@@ -172,7 +174,7 @@ HEADLINE = {
     ),
     "module": Work(HEADLESS | {"backbone": tuned.Conv5}, FIRST_ORDER, tuned.Conv5),
     "vit": Work(
-        HEADLESS | {"backbone": "pretrained", "backbone.lora": RANK, "shots": 1, "queries": 3},
+        HEADLESS | {"backbone": "pretrained", "backbone.lora": RANK, "shots": 1, "queries": 2},
         FIRST_ORDER,
         lambda: tuned.AdaptedViT(vit_tiny(), RANK),
     ),
@@ -181,6 +183,7 @@ HEADLINE = {
         SECOND_ORDER,
         CLASSIFIER,
         Rival.second_order,
+        layout=torch.contiguous_format,  # With channels last, batch norm's second derivative is slower.
     ),
 }
 WORKS = HEADLINE | {

@@ -28,7 +28,7 @@ from benchmarks.contenders import HEADLINE, WORKS
 from seqml.torch_flags import torch_settings
 
 TURN_SECONDS = 0.3
-WARM_UP_CALLS = {"cpu": 1, "cuda": 4}
+WARM_UP_CALLS = {"cpu": 2, "cuda": 4}
 FEWEST_ROUNDS, FAR_BEHIND = 3, 1.5
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**36), "MALLOC_MMAP_MAX_": "0"}
 ENVIRONMENTS = {
@@ -129,7 +129,7 @@ class Contenders:
                 times[name] += self.ask([name], True).values()
             running = [name for name in reversed(running) if name in self.pipes]
             if number == FEWEST_ROUNDS:
-                rivals = {name: np.median(times[name]) for name in running if name not in OURS}
+                rivals = {name: min(times[name]) for name in running if name not in OURS}
                 behind = [name for name in rivals if rivals[name] > FAR_BEHIND * min(rivals.values())]
                 running = [name for name in running if name not in behind]
         peaks = self.ask(names, False)

@@ -13,7 +13,7 @@ from torch.func import functional_call
 from benchmarks import plain
 
 
-def rewritten(model):
+def rewritten(model, layout=torch.channels_last):
     """The model with channels last, pooling before an in-place ReLU, and no bias that batch norm cancels."""
     for layers in [each for each in model.modules() if isinstance(each, nn.Sequential)]:
         for place, pair in enumerate(pairwise(list(layers))):
@@ -22,7 +22,7 @@ def rewritten(model):
                     layers[place], layers[place + 1] = pool, nn.ReLU(inplace=True)
                 case nn.Conv2d() as conv, nn.BatchNorm2d():
                     conv.bias = None
-    return model.to(memory_format=torch.channels_last)
+    return model.to(memory_format=layout)
 
 
 def sample(pixels, *shape):
