@@ -36,12 +36,13 @@ seal: install
 # Needs no Ray. To use the environment of the python3 on your path: make gpu GPU_PYTHON=python3
 # A CUDA error spoils its process, so the default and the fast paths are tested apart. Every part runs.
 GPU_PYTHON ?= $(BIN)/python
+GPU_PYTEST = $(GPU_PYTHON) -m pytest -m gpu -rfEs $(shell $(GPU_PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses 8)
 gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),install)
 	$(GPU_PYTHON) -c 'import sys, seqml.devices; sys.tracebacklimit = 0; seqml.devices.check_gpu()'
 	status=0; \
 	$(GPU_PYTHON) -m tune doctor || status=1; \
-	$(GPU_PYTHON) -m pytest -m gpu -k 'not fast-cuda' tests/seqml/fast/test_gpu.py || status=1; \
-	$(GPU_PYTHON) -m pytest -m gpu -k 'not default-cuda' tests/seqml/fast || status=1; \
+	$(GPU_PYTEST) -k 'not fast-cuda' tests/seqml/fast/test_gpu.py || status=1; \
+	$(GPU_PYTEST) -k 'not default-cuda' tests/seqml/fast || status=1; \
 	$(GPU_PYTHON) -m benchmarks.trials all --device cuda --without compiled --rounds 3 || status=1; \
 	exit $$status
 

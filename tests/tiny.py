@@ -19,6 +19,7 @@ from seqml.config.keys import INNER_LOOP, flatten
 from seqml.data.catalog import PUBLISHED
 from seqml.data.dataset import SPLITS, Dataset, Split
 from seqml.data.episodes import Episodes
+from seqml.data.items import text_rows
 from seqml.protocols.resolving import resolve
 from seqml.protocols.sampling import correct
 from seqml.runtime.checkpoints import Checkpoints
@@ -85,7 +86,20 @@ def dataset(name, side, classes=7, images=8):
     return Dataset(name, f"{name}-{side}", splits, published=name if name in PUBLISHED else None)
 
 
+@cache
+def without_images(name, texts):
+    """A data set of `sentences`, or else of `vectors`."""
+    splits = {}
+    for part in SPLITS:
+        items = [item for item, _ in (sentences if texts else vectors)(list(f"{name} {part}".encode()))]
+        rows = text_rows(items)[:, :20].copy() if texts else np.array(items, np.float32)
+        splits[part] = Split(rows, (5,) * 9, tuple(f"{part}{k}" for k in range(9)))
+    return Dataset(name, f"{name}-{splits['test'].kind}", splits)
+
+
 def data_for(config):
+    if config.datasets and config.inputs != "images":
+        return {name: without_images(name, config.inputs == "texts") for name in config.datasets}
     return {name: dataset(name, config.image_size) for name in config.datasets}
 
 

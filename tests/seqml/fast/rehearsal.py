@@ -1,5 +1,6 @@
 """A CPU that takes a GPU's paths: aligned copies, resident data, batched sequences and replayed steps."""
 
+import gc
 from contextlib import contextmanager, nullcontext
 
 import pytest
@@ -43,6 +44,10 @@ class Graph(TorchDispatchMode):
                     place.copy_(new)
 
 
+def memory_allocated():
+    return sum(x.nbytes for x in gc.get_objects() if type(x) is torch.Tensor)
+
+
 @contextmanager
 def rehearsal():
     with pytest.MonkeyPatch.context() as patch:
@@ -51,4 +56,5 @@ def rehearsal():
         patch.setattr(torch.cuda, "device", nullcontext)
         patch.setattr(torch.cuda, "CUDAGraph", Graph)
         patch.setattr(torch.cuda, "graph", lambda graph, stream, capture_error_mode: graph)
+        patch.setattr(torch.cuda, "memory_allocated", memory_allocated)
         yield

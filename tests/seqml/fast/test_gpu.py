@@ -3,16 +3,21 @@
 A few of each test are also rehearsed on the CPU, and with REHEARSE=all, all of them.
 """
 
+import gc
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from typing import get_args
 
 import pytest
 import torch
 
 from seqml.config.keys import flatten
-from seqml.networks.fast import cuda_graph
-from seqml.plugins.registry import BUILT_IN
+from seqml.networks.fast.cuda_graph import EAGER_STEPS, GraphedStep
+from seqml.plugins.registry import BASES, BUILT_IN
+from seqml.protocols.tasks.settings import MetaConfig
+from seqml.runtime.checkpoints import Checkpoints
 from tests import tiny
 from tests.seqml.fast.rehearsal import rehearsal
 
@@ -25,13 +30,15 @@ NETWORKS = {
 BACKBONES = {
     "conv": "conv",
     "resnet12": tiny.RESNET,
-    "pretrained": {"name": "pretrained"},
+    "pretrained": {"name": "pretrained", "model": "ResNet"},
     "module": {"name": "small_net:build", "width": 5, "dropout": 0.0},
     "frozen": tiny.RESNET | {"frozen": True},
 }
-STEPS = cuda_graph.EAGER_STEPS + 3
+MLP = {"name": "mlp", "widths": [5, 3]}
+STEPS = EAGER_STEPS + 3
 # With an odd number of weights, four sequences start at every offset from a 16-byte boundary.
 TASKS = tiny.TASKS | {"steps": STEPS, "meta_batch": 4, "eval_runs": 4, "length": 2, "filters": 8}
+TASKS |= {"protocol": "tasks", "meta_gradient": "first"}
 DOMAINS = tiny.DOMAINS | {"steps": STEPS}
 REPLAY = DOMAINS | {"domains": ["a", "grey"], "method": {"name": "er", "replay_tasks": 1}, "filters": 5}
 
@@ -58,10 +65,13 @@ SEQUENCES = {"steps": STEPS, "length": 2, "eval_length": 3, "filters": 5}
 EVERY_OPTION = {"name": "sgd", "rates": "learned", "batch": 3, "ewc": 1, "replay": 3}
 PARTS |= {
     "tasks-second": tiny.inner(EVERY_OPTION, **SEQUENCES, meta_gradient="second", meta_batch=1),
+    "tasks-reptile": tiny.inner("sgd", **SEQUENCES, meta_gradient="reptile"),
+    "tasks-growing": tiny.inner("sgd", **SEQUENCES | tiny.GROWING),
+    "tasks-prototypes": tiny.inner("prototypes", **SEQUENCES),
     "tasks-gemcl": tiny.inner("gemcl", **SEQUENCES | tiny.GROWING),
     "tasks-ridge": tiny.on(tiny.RESNET, tiny.inner("ridge", **SEQUENCES)),
     "protonet-identity": tiny.on("identity", REPLAY | {"image_size": 3}),
-    "protonet-mlp": tiny.on({"name": "mlp", "widths": [5, 3]}, REPLAY | {"image_size": 3}),
+    "protonet-mlp": tiny.on(MLP, REPLAY | {"image_size": 3}),
     "tasks-oml": tiny.on({"name": "oml", "width": 5}, TASKS | {"image_size": 43, "inner.adapt": "head"}),
 }
 RESERVOIR = REPLAY | {
@@ -73,13 +83,48 @@ PARTS |= {
     | {"boundaries": "hidden", "bn_eval": "support", "trunk_norm": "shared_bn"},
     "routed": RESERVOIR | {"test_domain": "hidden"},
 }
-TRIALS = METHODS | PARTS | LARGE | AUGMENTED
+VIT = {"name": "pretrained", "model": "ViT", "lora": 2}
+BERT = {"name": "pretrained", "model": "BERT"}
+
+
+def reading(inputs, backbone, settings):
+    """The same trial on texts, or on vectors of that size."""
+    return {k: v for k, v in tiny.on(backbone, settings).items() if k != "image_size"} | {"inputs": inputs}
+
+
+PARTS |= {
+    "train-resnet12": tiny.on(tiny.RESNET | {"train": "1.*"}, REPLAY),
+    "lora-resnet12": tiny.on(tiny.RESNET | {"lora": 2}, REPLAY),
+    "lora-vit": tiny.on(VIT | {"train": "*layernorm*"}, REPLAY | {"lr": 1e-3}),
+    "tasks-lora-vit": tiny.on(VIT, TASKS | {"inner_steps": 1}),
+    "texts-frozen": reading("texts", BERT | {"frozen": True}, REPLAY),
+    "texts-lora": reading("texts", BERT | {"lora": 2}, REPLAY),
+    # Its heads are wide enough for torch's fused attention, which has no second derivative.
+    "tasks-texts-second": reading(
+        "texts", BERT | {"lora": 2}, tiny.inner("sgd", **SEQUENCES, meta_gradient="second", meta_batch=1)
+    ),
+    "vectors": reading(6, MLP, REPLAY),
+    "tasks-vectors": reading(6, MLP, TASKS),
+    "own-inner": tiny.inner("nearest:Nearest", **SEQUENCES),
+    "own-learner": REPLAY | {"learner": "cosine:Cosine"},
+    "own-method": REPLAY | {"method": "distil:Distil"},
+}
+OWN_PROTOCOL = {"own-protocol": {"protocol": "sine:Sine", "steps": STEPS, "width": 5}}
+TRIALS = METHODS | PARTS | LARGE | AUGMENTED | OWN_PROTOCOL
+GRAPHED = {*METHODS, *LARGE, "tasks-conv", "protonet-conv", "anil-conv"}
 SOME = ["tasks-conv", "block-lr-protonet", "er-anil", "hat-shared", "maml-resnet12", "r2d2-frozen"]
 
 
+def paths(trial):
+    """The fast paths change only `protocol: tasks`, and domains on `conv`."""
+    settings = TRIALS[trial]
+    changed = "dataset" in settings or ("domains" in settings and settings.get("backbone", "conv") == "conv")
+    return ["default", "fast"] if changed else ["default"]
+
+
 def cases(trials, rehearsed):
-    """Each trial on either path. `rehearsed` has such pairs."""
-    everything = [(trial, path) for trial in trials for path in ("default", "fast")]
+    """Each trial on its paths. `rehearsed` has such pairs."""
+    everything = [(trial, path) for trial in trials for path in paths(trial)]
     rehearsed = everything if os.environ.get("REHEARSE") == "all" else rehearsed
     return pytest.mark.parametrize(
         ("trial", "path", "device"),
@@ -88,25 +133,66 @@ def cases(trials, rehearsed):
     )
 
 
-@pytest.fixture
-def settings(trial, request, examples):
-    if TRIALS[trial].get("backbone") != BACKBONES["pretrained"]:
-        return TRIALS[trial]
-    pytest.importorskip("transformers")
-    model = str(request.getfixturevalue("pretrained"))
-    return TRIALS[trial] | {"backbone": {"name": "pretrained", "model": model}}
+def saved_model(kind, folder):
+    """It has no dropout, since a card draws other numbers than a CPU."""
+    tiny.save_text_model(folder) if kind == "BERT" else tiny.save_pretrained(folder, kind)
+    config = json.loads((folder / "config.json").read_text())
+    config |= {key: 0.0 for key in config if key.endswith("dropout_prob")}
+    (folder / "config.json").write_text(json.dumps(config))
+    return str(folder)
 
 
 @pytest.fixture
-def card(path, device, monkeypatch):
+def settings(trial, tmp_path, examples):
+    flat = flatten(TRIALS[trial])
+    if "backbone.lora" in flat:
+        pytest.importorskip("peft")
+    if "backbone.model" in flat:
+        pytest.importorskip("transformers")
+        flat["backbone.model"] = saved_model(flat["backbone.model"], tmp_path)
+    return flat
+
+
+@pytest.fixture
+def events():
+    """On the card, in order: each run of a step's Python, each recording of a graph, and each replay."""
+    return []
+
+
+@pytest.fixture
+def card(path, device, events, monkeypatch):
     monkeypatch.setenv("SEQML_FAST_GPU", str(int(path == "fast")))
+    call = GraphedStep.__call__
+
+    def noting(event, function):
+        def noted(*arguments, **options):
+            events.append(event)
+            return function(*arguments, **options)
+
+        return noted
 
     @contextmanager
     def using():
-        with rehearsal() if device == "cpu" else nullcontext():
+        with rehearsal() if device == "cpu" else nullcontext(), monkeypatch.context() as patch:
+            patch.setattr(GraphedStep, "__call__", lambda self, step: call(self, noting("python", step)))
+            patch.setattr(torch.cuda, "graph", noting("record", torch.cuda.graph))
+            patch.setattr(torch.cuda.CUDAGraph, "replay", noting("replay", torch.cuda.CUDAGraph.replay))
             yield device
 
     return using
+
+
+def check_replays(events, trial, path):
+    """Each stage of training is recorded once after its eager steps, and is then only replayed."""
+    if path == "default" or trial not in GRAPHED:
+        assert set(events) <= {"python"}
+        return
+    flat, expected = flatten(TRIALS[trial]), []
+    domains = len(flat.get("domains", [flat.get("dataset")]))
+    unusual = {"joint": [STEPS * domains], "joint-equal": [STEPS], "fixfirst": [STEPS], "untrained": []}
+    for steps in unusual.get(flat.get("method"), [STEPS] * domains):
+        expected += ["python"] * EAGER_STEPS + ["record", "python"] + ["replay"] * (steps - EAGER_STEPS)
+    assert events == expected
 
 
 def same_trial(ours, theirs):
@@ -118,29 +204,60 @@ def same_trial(ours, theirs):
     assert ours.streams.state() == theirs.streams.state()
 
 
-def test_every_backbone_is_tried():
-    assert {flatten(trial).get("backbone") for trial in PARTS.values()} >= BUILT_IN["backbone"].keys()
+def test_every_part_is_tried():
+    def tried(key):
+        return {flatten(settings).get(key) for settings in TRIALS.values()} - {None}
+
+    for kind in BUILT_IN.keys() - {"augment"}:  # One trial has all of those.
+        assert tried(kind) >= BUILT_IN[kind].keys()
+    for kind in (*BASES, "backbone"):
+        assert tried(kind) - BUILT_IN[kind].keys(), f"no trial has a user's own {kind}"
+    assert tried("meta_gradient") == {*get_args(MetaConfig.model_fields["meta_gradient"].annotation)}
 
 
 @cases(
     METHODS | PARTS,
     [(trial, "fast") for trial in ("tasks-conv", "tasks-second", "tasks-gemcl", "protonet-conv")]
-    + [("r2d2-frozen", "default"), ("hidden-boundaries", "fast")],
+    + [("protonet-conv", "default"), ("r2d2-frozen", "default"), ("hidden-boundaries", "fast")],
 )
-def test_in_double_precision_it_is_the_cpus_trial(settings, card):
+def test_in_double_precision_it_is_the_cpus_trial(settings, card, events, trial, path):
     with card() as device:
         run = tiny.finish(tiny.begin(settings, device=device))
+    check_replays(events, trial, path)
     same_trial(run, tiny.finish(tiny.begin(settings)))
 
 
 @cases([*PARTS, *LARGE, *AUGMENTED, *SOME[1:4]], [("protonet-module", "default")])
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("tf32", 2e-2), ("bf16", 1e-1)])
-def test_in_each_precision_it_gives_the_cpus_losses(settings, card, precision, tolerance):
-    # On a thread, as in a Ray worker.
-    with card() as device, ThreadPoolExecutor() as pool:
-        result = pool.submit(tiny.result, settings | {"precision": precision}, device=device).result()
-    assert result.curves["loss"] == pytest.approx(tiny.result(settings).curves["loss"], rel=tolerance)
-    assert result.provenance["device"] == ("cpu" if device == "cpu" else torch.cuda.get_device_name())
+def test_in_each_precision_it_gives_the_cpus_losses(settings, card, events, trial, path, subtests):
+    losses = tiny.result(settings).curves["loss"]
+    for precision, tolerance in {"fp32": 1e-3, "tf32": 2e-2, "bf16": 1e-1}.items():
+        events.clear()
+        # On a thread, as in a Ray worker.
+        with subtests.test(precision), card() as device, ThreadPoolExecutor() as pool:
+            result = pool.submit(tiny.result, settings | {"precision": precision}, device=device).result()
+            check_replays(events, trial, path)
+            assert result.curves["loss"] == pytest.approx(losses, rel=tolerance)
+            assert result.provenance["device"] == ("cpu" if device == "cpu" else torch.cuda.get_device_name())
+
+
+@cases(OWN_PROTOCOL, [])
+def test_a_users_protocol_gives_the_cpus_figures_and_resumes_on_either(settings, card):
+    def resumed(device):
+        return tiny.result(
+            settings, device=device, checkpoints=Checkpoints(1e9, print, pytest.fail, saved[2])
+        )
+
+    saved, on_cpu = [], tiny.result(settings)
+    with card() as device:
+        results = [
+            tiny.result(settings, device=device, checkpoints=Checkpoints(0, saved.append, pytest.fail))
+        ]
+        results.append(resumed(device))
+        model = tiny.model(settings, results[0], device=device)
+    assert next(model.net.parameters()).device.type == device
+    for result in (*results, resumed("cpu")):
+        assert result.curves["loss"] == pytest.approx(on_cpu.curves["loss"], rel=1e-3)
+        assert result.metrics == pytest.approx(on_cpu.metrics, rel=1e-3)
 
 
 @cases(dict.fromkeys([*PARTS, *SOME]), [("protonet-conv", "fast")])
@@ -168,17 +285,20 @@ def test_a_trial_on_a_card_can_save_the_scores_that_it_keeps_on_the_host():
     assert run.resume(run.checkpoint()).scores() == scores
 
 
-@cases(SOME, [("r2d2-frozen", "fast")])
+@cases([*SOME, "lora-vit", "texts-lora", "vectors"], [("r2d2-frozen", "default")])
 def test_a_trained_model_embeds_as_on_a_cpu(settings, card):
     trained = settings, tiny.result(settings), None
-    images = tiny.dataset("a", 17).splits["test"].images[:7]
+    items = tiny.dataset("a", 17).splits["test"].images[:7]
+    if "inputs" in settings:
+        items = [item for item, _ in (tiny.sentences if settings["inputs"] == "texts" else tiny.vectors)()]
     with card() as device:
-        embedded = tiny.model(*trained, device).embed(images)
-    tiny.close(embedded, tiny.model(*trained, "cpu").embed(images), 1e-3)
+        embedded = tiny.model(*trained, device).embed(items)
+    tiny.close(embedded, tiny.model(*trained, "cpu").embed(items), 1e-3)
 
 
 @cases(SOME, [])
 def test_a_finished_trial_keeps_no_memory(settings, card):
+    gc.collect()  # What earlier tests left would hide as much as it frees.
     held = []
     with card() as device:
         for _ in range(3):
