@@ -89,8 +89,10 @@ class Rival:
     def __init__(self, name, work, device):
         self.name, self.settings, self.device = name, work.settings, device
         self.data = torch.from_numpy(pixels(work.settings)).to(device)
-        self.layout = torch.contiguous_format if name == "plain" else work.layout
-        if self.layout != torch.channels_last:
+        # Torch's second derivatives are slower with channels last.
+        channels_first = name == "plain" or work.loop is Rival.second_order
+        self.layout = torch.contiguous_format if channels_first else torch.channels_last
+        if channels_first:
             self.data = self.data.movedim(-1, 2).contiguous().float().div_(255)
         self.model = self.placed(work.model())
         if name == "compiled":
@@ -144,7 +146,6 @@ class Work:
     model: Callable | None = None
     loop: Callable = Rival.protonet
     seqml: Callable = seqml_step
-    layout: torch.memory_format = torch.channels_last
 
     def needs(self, name):
         """The libraries that a contender needs, besides torch."""
@@ -183,7 +184,6 @@ HEADLINE = {
         SECOND_ORDER,
         CLASSIFIER,
         Rival.second_order,
-        layout=torch.contiguous_format,  # With channels last, batch norm's second derivative is slower.
     ),
 }
 WORKS = HEADLINE | {

@@ -36,7 +36,7 @@ ENVIRONMENTS = {
     "fast": {"SEQML_FAST_GPU": "1"},
     "plain": {},
     "tuned": KEEP_FREED_MEMORY,
-    "compiled": KEEP_FREED_MEMORY | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},  # It then leaves no workers.
+    "compiled": KEEP_FREED_MEMORY | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},  # No workers beside the clock.
     "higher": KEEP_FREED_MEMORY,
 }
 OURS = ("seqml", "fast")
@@ -64,7 +64,10 @@ def peak_bytes(device):
 def serve(pipe, name, device, threads):
     """Build each work that is sent, take turns at it while told to, and then give the peak memory."""
     while True:
-        work, precision = pipe.recv()
+        try:
+            work, precision = pipe.recv()
+        except EOFError:
+            return
         with torch_settings(threads, tf32=precision != "fp32"):
             call = WORKS[work].build(name, device, precision)
             for _ in range(WARM_UP_CALLS[device]):
@@ -100,10 +103,9 @@ class Contenders:
 
     def stop(self, *names):
         for name in names:
-            process = self.processes.pop(name)
-            process.kill()
-            process.join()
-            del self.pipes[name]
+            self.pipes.pop(name).close()
+        for name in names:
+            self.processes.pop(name).join()
 
     def ask(self, names, message):
         """The answers of those that have not failed, who work on it at the same time."""
@@ -187,7 +189,7 @@ def parse():
     parser.add_argument("--precision", nargs="+", choices=["fp32", "tf32", "bf16"], default=["fp32"])
     parser.add_argument("--without", nargs="+", choices=list(ENVIRONMENTS), default=[])
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     if options.works == ["all"]:
         options.works = list(WORKS)
