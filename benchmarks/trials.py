@@ -15,7 +15,7 @@ import os
 import platform
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
@@ -25,6 +25,7 @@ import psutil
 import torch
 
 from benchmarks.contenders import HEADLINE, WORKS
+from seqml.networks.fast.heap import keeping_freed_memory
 from seqml.torch_flags import torch_settings
 
 TURN_SECONDS = 0.3
@@ -68,7 +69,8 @@ def serve(pipe, name, device, threads):
             work, precision = pipe.recv()
         except EOFError:
             return
-        with torch_settings(threads, tf32=precision != "fp32"):
+        heap = keeping_freed_memory() if name in OURS else nullcontext()  # as in a trial
+        with torch_settings(threads, tf32=precision != "fp32"), heap:
             call = WORKS[work].build(name, device, precision)
             for _ in range(WARM_UP_CALLS[device]):
                 call()

@@ -4,8 +4,12 @@ Asking about a GPU starts CUDA, which a process that will fork must not do.
 """
 
 import os
+import platform
 import re
 import warnings
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 from seqml.deferred import torch
 from seqml.errors import InputError
@@ -33,6 +37,22 @@ def is_gpu(device: "torch.device") -> bool:
 def fast_gpu() -> bool:
     """Whether a GPU runs sequences in one pass, steps as CUDA graphs, and layers as fused kernels."""
     return os.environ.get("SEQML_FAST_GPU") == "1"
+
+
+def fast_cpu() -> str | None:
+    """Return the processor's vector instructions, if they are ones that the fast CPU paths are made for."""
+    capability = torch.backends.cpu.get_cpu_capability()
+    return capability if capability in ("AVX2", "AVX512") else None
+
+
+@cache
+def processor() -> str:
+    """Torch picks its kernels by the processor, and they round differently."""
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor()
 
 
 class UnusableGpu(InputError):

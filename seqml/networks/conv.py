@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -11,10 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqml.config.few_shot import NetworkConfig
+from seqml.devices import fast_cpu
 from seqml.networks.alignment import align_layers
 from seqml.networks.backbones.conv import conv as stock_module
+from seqml.networks.fast.convolution import Convolution, is_wide
 from seqml.networks.fast.folding import fold, output_moments, patch_moments
-from seqml.networks.fast.layers import conv, filters_last, in_chunks, pool_relu, stem
+from seqml.networks.fast.layers import filters_last, in_chunks, pool_relu, stem, stem_chunk
 from seqml.networks.layout import Layout, Shape, aligned, conv_layer
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
@@ -54,6 +56,7 @@ class ConvTrunk(Trunk):
         initial = (self.layout.keras_defaults if keras else self.layout.pytorch_defaults)(streams["init"])
         self.weights = streams.send(self.layout.build(lambda name, _: initial[name])).requires_grad_()
         self.stats = streams.send(fresh_statistics(self.depth if normalised else 0, self.filters))
+        self.fast_cpu = fast_cpu() if is_wide(self.weights.new_empty(self.filters, self.filters)) else None
 
     def features(
         self,
@@ -65,23 +68,20 @@ class ConvTrunk(Trunk):
         domain: int | Tensor | None = None,
     ) -> Tensor:
         w = self.operands(trunk)
-        kernels = self._kernels(w)
+        convs = self._convolutions(w)
         if self.normalised and norm is not Norm.RUNNING:
             parts = images.chunk(batches)
-            return torch.cat(
-                [self._layers(x[None], w, kernels, norm, gates, patch_moments(x)) for x in parts]
-            )
-        return in_chunks(lambda x: self._layers(x[None], w, kernels, norm, gates), images, self.filters)
+            return torch.cat([self._layers(x[None], w, convs, norm, gates, patch_moments(x)) for x in parts])
+        return self._layers(images[None], w, convs, norm, gates)
 
     def side_by_side(self, images: Tensor, w: Mapping[str, Tensor], moments: Moments) -> Tensor:
         """Run several networks in one pass. Each argument has them first, and so has the flat result."""
-        x = self._layers(images, w, self._kernels(w), Norm.BATCH, None, moments)
+        x = self._layers(images, w, self._convolutions(w), Norm.BATCH, None, moments)
         return x.reshape(len(x), len(images), -1).transpose(0, 1).to(images.dtype)
 
-    def _kernels(self, w: Mapping[str, Tensor]) -> dict[int, Tensor]:
-        """Arrange the kernels for `conv`, but for one that a batch norm is folded into."""
-        layers = range(1 if self.normalised else 0, self.depth)
-        return {layer: self._arranged(w[f"{layer}.kernel"]) for layer in layers}
+    def _convolutions(self, w: Mapping[str, Tensor]) -> dict[int, Convolution]:
+        """Return those of the layers after the first."""
+        return {layer: Convolution(self._arranged(w[f"{layer}.kernel"])) for layer in range(1, self.depth)}
 
     def _arranged(self, kernel: Tensor) -> Tensor:
         return filters_last(kernel, torch.bfloat16 if self.half else kernel.dtype)
@@ -90,31 +90,39 @@ class ConvTrunk(Trunk):
         self,
         images: Tensor,
         w: Mapping[str, Tensor],
-        kernels: Mapping[int, Tensor],
+        convs: Mapping[int, Convolution],
         norm: Norm,
         gates: Tensor | None,
         moments: Moments | None = None,
     ) -> Tensor:
         """Take images (networks, n, channels, H, W) to activations (n, networks * filters, H, W)."""
-        x = aligned(images)
-        for layer in range(self.depth):
+        first = self._first_weights(images, w, norm, moments)
+
+        def apply(layer: int, x: Tensor) -> Tensor:
             bias = w[f"{layer}.bias"]
             if layer == 0:
-                x = stem(x, *(self._folded(x, w, norm, moments) if self.normalised else (kernels[0], bias)))
+                x = stem(x.transpose(0, 1), *first)
             elif self.normalised:
                 # A batch's mean takes the bias away again, so only running means need it.
-                x = conv(x, kernels[layer], None if self._keras else bias.to(x.dtype))
+                x = convs[layer](x, None if self._keras else bias.to(x.dtype))
                 x = pool_relu(batch_norm(x, w, layer, self.stats, layer, norm, 1, self._epsilon))
             else:
-                x = pool_relu(conv(x, kernels[layer]), bias)
-            if gates is not None:
-                x = x * gates[layer, :, None, None].to(x.dtype)
-        return x
+                x = pool_relu(convs[layer](x), bias)
+            return x if gates is None else x * gates[layer, :, None, None].to(x.dtype)
 
-    def _folded(
+        count, _, height, width = images.shape[1:]
+        layers = [(partial(apply, 0), stem_chunk(len(first[0]), height, width))]
+        for layer, conv in convs.items():
+            size = count if moments else conv.chunk(height >> layer, width >> layer)
+            layers.append((partial(apply, layer), size))
+        return in_chunks(layers, aligned(images).transpose(0, 1))
+
+    def _first_weights(
         self, images: Tensor, w: Mapping[str, Tensor], norm: Norm, moments: Moments | None
     ) -> tuple[Tensor, Tensor]:
-        """Return the first layer's kernel and bias, with its batch norm folded in."""
+        """Return the first layer's kernel and bias, with any batch norm folded in."""
+        if not self.normalised:
+            return self._arranged(w["0.kernel"]), w["0.bias"]
         if moments is None:
             mean, variance = self.stats[0, 0] - w["0.bias"], self.stats[0, 1]
         else:

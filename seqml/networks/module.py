@@ -18,11 +18,14 @@ from torch.nn.parameter import is_lazy
 from seqml import global_rng
 from seqml.config.few_shot import NetworkConfig
 from seqml.data.items import text_rows, texts
+from seqml.devices import fast_cpu
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
 from seqml.networks.backbones.building import build_module, describe_function, held_layers
 from seqml.networks.backbones.checks import check_trainable, constants, staying
 from seqml.networks.backbones.trainable import choose_trainable
+from seqml.networks.fast.convolution import is_wide
+from seqml.networks.fast.rerouting import Rerouting
 from seqml.networks.layout import Layout, aligned
 from seqml.networks.norm import Norm
 from seqml.networks.statistics import PastStatistics
@@ -53,6 +56,7 @@ class ModuleTrunk(Trunk):
         self.description = describe_function(config)
         self._build(config, streams)
         module = self._module
+        self.fast_cpu = fast_cpu() if any(map(is_wide, module.parameters())) else None
         trained = {name: weights for name, weights in module.named_parameters() if weights.requires_grad}
         self.layout = Layout({name: tuple(weights.shape) for name, weights in trained.items()})
         parts = [weights.detach().flatten() for weights in trained.values()]
@@ -163,6 +167,7 @@ class ModuleTrunk(Trunk):
             modes_kept(self._module),
             torch.autocast(images.device.type, torch.bfloat16, enabled=self._half),
             self.passes.unwatched(),
+            Rerouting() if self.fast_cpu else nullcontext(),
             disable_saved_tensors_hooks(NO_RECOMPUTING) if guarded else nullcontext(),
         ):
             self.set_modes(norm)

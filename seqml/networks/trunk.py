@@ -24,6 +24,8 @@ class Trunk(ABC):
     """Of one image's features."""
     normalised: bool
     """Whether an image's features can depend on its batch."""
+    fast_cpu: str | None
+    """The vector instructions with which it takes the fast CPU paths, if it does. They round otherwise."""
     frozen = False
     held: Set[nn.Module] = frozenset()
     """The layers that stay in evaluation mode."""

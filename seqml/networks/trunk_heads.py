@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from seqml.config.few_shot import LearningConfig
 from seqml.networks.conv import ConvTrunk, batch_norm, fresh_statistics
-from seqml.networks.fast.layers import conv, filters_last, pool_relu
+from seqml.networks.fast.convolution import Convolution
+from seqml.networks.fast.layers import filters_last, pool_relu
 from seqml.networks.layout import Layout, conv_layer
 from seqml.networks.module import ModuleTrunk
 from seqml.networks.norm import Norm
@@ -114,7 +115,7 @@ class TrunkHeads:
         head = self.head(domain) if head is None else head
         w, dtype = self.head_layout.operands(head), features.dtype
         if self.head_kind == "conv":
-            x = conv(features, filters_last(w["conv.kernel"], dtype), w["conv.bias"].to(dtype))
+            x = Convolution(filters_last(w["conv.kernel"], dtype))(features, w["conv.bias"].to(dtype))
             x = batch_norm(x, w, "conv", self.head_stats, 0 if self.shared_head else domain, norm, batches)
             return pool_relu(x).flatten(1).to(head.dtype)
         x = features.flatten(1).to(head.dtype)

@@ -177,6 +177,10 @@ class StagedProtocol(Protocol):
     def weights(self) -> dict[str, Tensor]:
         """Return what it has trained, for `load_model`."""
 
+    def fast_cpu(self) -> str | None:
+        """Return the vector instructions with which its network takes the fast CPU paths, if it does."""
+        return None
+
     def frozen_weights(self) -> dict[str, Tensor]:
         """Return what else `load_model` needs. The store keeps it once for all trials that have the same."""
         return {}

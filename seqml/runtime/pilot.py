@@ -16,6 +16,7 @@ import torch
 
 from seqml.devices import choose_device
 from seqml.errors import Diverged, Unsavable
+from seqml.networks.fast.heap import keeping_freed_memory
 from seqml.protocols.staged import Datasets, ProtocolConfig, StagedProtocol
 from seqml.runtime.log import window
 from seqml.runtime.packing import Packer
@@ -49,7 +50,7 @@ def run_pilot(
     """Stand in for `run_trial`. The result has a `Timing` in `scores["timing"]`."""
     began, place = time.perf_counter(), choose_device(device)
     tf32 = getattr(config, "precision", "fp32") != "fp32"
-    with apart(config, seed, place) as own, torch_settings(threads, tf32=tf32):
+    with apart(config, seed, place) as own, torch_settings(threads, tf32=tf32), keeping_freed_memory():
         protocol = start(own, seed, datasets, place, alive=partial(progress, 0.0))
         timing = Pilot(protocol).measure(time.perf_counter() - began)
     return Result("", "done", {}, seed, scores={"timing": timing}, seconds=time.perf_counter() - began)
@@ -77,10 +78,11 @@ class Pilot:
             fixed += self._time(protocol.metrics)
             score_bytes, weight_bytes = len(json.dumps(protocol.scores())), _bytes(protocol.weights())
         device = torch.cuda.get_device_name(protocol.device) if self.on_gpu else "cpu"
+        origin = provenance(config, datasets, device, torch.get_num_threads())
         unit = 1 if sys.platform == "darwin" else 1024
         return Timing(
             device=device,
-            setup=setup_of(provenance(config, datasets, device, torch.get_num_threads())),
+            setup=setup_of(origin | {"fast_cpu": protocol.fast_cpu()}),
             steps=steps_of(config),
             fixed=fixed,
             stages=stages,

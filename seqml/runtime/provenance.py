@@ -13,7 +13,7 @@ from typing import Any
 
 import seqml
 from seqml.data.dataset import Dataset
-from seqml.devices import fast_gpu
+from seqml.devices import fast_gpu, processor
 from seqml.plugins.libraries import installed_versions
 from seqml.protocols.staged import ProtocolConfig
 from seqml.runtime.identity import code_hash
@@ -26,7 +26,7 @@ LIBRARIES = ("torch", "numpy", "scipy", "pillow", "ray")
 def provenance(
     config: ProtocolConfig, datasets: Mapping[str, Dataset], device: str, threads: int
 ) -> dict[str, Any]:
-    """`device` is "cpu" or the GPU's model name."""
+    """`device` is "cpu" or the GPU's model name. A trial adds "fast_cpu", once it has its network."""
     code, plugins = config.code, config.plugins
     imported = installed_versions(name for name, _ in code.libraries) if code else {}
     libraries = [*LIBRARIES, "transformers"] if config.flat().get("backbone") == "pretrained" else LIBRARIES
@@ -71,16 +71,6 @@ def resumed(now: dict[str, Any], before: dict[str, Any], fraction: float) -> dic
         "device": " + ".join(devices),
         "resumed": [*before.get("resumed", []), {"at": fraction, **different}],
     }
-
-
-@cache
-def processor() -> str:
-    """Torch picks its kernels by the processor, and they round differently."""
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor()
 
 
 @cache

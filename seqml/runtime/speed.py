@@ -5,6 +5,7 @@ import time
 import torch
 
 from seqml.networks.fast.cuda_graph import EAGER_STEPS
+from seqml.networks.fast.heap import keeping_freed_memory
 from seqml.networks.fast.layers import gpu_kernels
 from seqml.protocols.staged import Datasets, ProtocolConfig
 from seqml.runtime.run import Run
@@ -18,7 +19,7 @@ def has_fused_kernels(device: str) -> bool:
 
 def seconds_per_step(config: ProtocolConfig, datasets: Datasets, device: str, duration: float) -> float:
     """Time the steps that fill `duration`, once a CUDA graph is recorded. The first stage must outlast it."""
-    with torch_settings(1, tf32=False):
+    with torch_settings(1, tf32=False), keeping_freed_memory():
         work = Run(start(config, 0, datasets, device)).work()
         for _ in range(EAGER_STEPS + 1):
             next(work)

@@ -94,4 +94,5 @@ def setup_of(origin: Mapping[str, Any]) -> str:
     idle = "backends.cudnn." if on_cpu else "num_threads"
     switches = {name: str(at) for name, at in torch_flags.positions().items() if not name.startswith(idle)}
     libraries = [origin["versions"].get(name) for name in ("torch", "numpy", "transformers")]
-    return digest([origin["device"], origin["processor" if on_cpu else "fast_gpu"], libraries, switches])[:8]
+    setup = [origin["device"], origin["processor" if on_cpu else "fast_gpu"], libraries, switches]
+    return digest([*setup, origin["fast_cpu"]] if origin["fast_cpu"] else setup)[:8]

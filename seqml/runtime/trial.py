@@ -1,5 +1,6 @@
 """Runs one trial from start to finish, in this process."""
 
+import gc
 import hashlib
 import time
 from collections.abc import Callable, Iterator
@@ -10,9 +11,9 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from seqml.devices import choose_device
+from seqml.devices import choose_device, is_gpu
 from seqml.errors import Diverged
-from seqml.networks.fast.heap import keep_freed_memory
+from seqml.networks.fast.heap import keeping_freed_memory
 from seqml.protocols.staged import Datasets, ProtocolConfig, StagedProtocol, Trial
 from seqml.runtime.checkpoints import Checkpoints, Saver, restore_run
 from seqml.runtime.curve_points import Point, points
@@ -43,33 +44,36 @@ def run_trial(
     `logged` gets the new points of the training curves, at first with those that a checkpoint brought.
     `validated` gets the validation figures so far, after each stage but the last that has any.
     """
+    place = choose_device(device)
     while True:
         try:
-            return _attempt(config, seed, datasets, device, threads, progress, logged, validated, checkpoints)
+            return _attempt(config, seed, datasets, place, threads, progress, logged, validated, checkpoints)
         except Unloadable as error:
             assert checkpoints
             checkpoints = checkpoints.without_cause_of(error)
+        finally:
+            if is_gpu(place):
+                gc.collect()  # The protocol's reference cycles would keep the card's memory.
 
 
 def _attempt(
     config: ProtocolConfig,
     seed: int,
     datasets: Datasets,
-    device: str | None,
+    place: torch.device,
     threads: int,
     progress: Callable[[float], None] | None,
     logged: Callable[[list[Point]], None] | None,
     validated: Validated | None,
     checkpoints: Checkpoints | None,
 ) -> Result:
-    began, place = time.perf_counter(), choose_device(device)
+    began = time.perf_counter()
     result = partial(Result, trial_id(config, seed, datasets), config=config.nested(), seed=seed)
     device_name = torch.cuda.get_device_name(place) if place.type == "cuda" else place.type
-    origin = here = provenance(config, datasets, device_name, threads)
+    here = provenance(config, datasets, device_name, threads)
     fraction, points_logged = 0.0, 0
-    if checkpoints and (last := checkpoints.last):
+    if last := checkpoints.last if checkpoints else None:
         began, fraction = began - last.seconds, last.fraction
-        origin = resumed(here, last.provenance, last.fraction)
 
     def alive() -> None:
         if progress:
@@ -79,8 +83,11 @@ def _attempt(
         fresh_import(config.code) if config.code else nullcontext(),
         seeded(config, seed, place) as config,
         torch_settings(threads, tf32=getattr(config, "precision", "fp32") != "fp32"),
+        keeping_freed_memory(),
     ):
         protocol = start(checking_loaded(config), seed, datasets, place, alive=alive)
+        here["fast_cpu"] = protocol.fast_cpu()
+        origin = resumed(here, last.provenance, last.fraction) if last else here
         run = restore_run(protocol, here, checkpoints) if checkpoints else Run(protocol)
         saver = Saver(run, checkpoints, origin, began) if checkpoints else None
         try:
@@ -134,7 +141,6 @@ def start(
     alive: Callable[[], None] = lambda: None,
 ) -> StagedProtocol:
     """Return the trial's protocol, set up."""
-    keep_freed_memory()
     protocol = config.protocol_class()(Trial(config, seed, datasets, torch.device(device), dtype, alive))
     protocol.setup()
     return protocol

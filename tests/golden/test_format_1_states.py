@@ -155,6 +155,12 @@ def test_stages_of_another_processor_are_not_used(cli, out, steps, monkeypatch):
     assert len(steps) == 2
 
 
+def test_its_stages_are_not_used_by_a_network_that_takes_the_fast_cpu_paths(cli, steps, monkeypatch):
+    monkeypatch.setattr(Tasks, "fast_cpu", lambda _: "AVX2")
+    assert "not reused" in cli("sweep", "tasks.yaml", "eval_runs=1", "--name=new").err
+    assert len(steps) == 2
+
+
 def test_a_corrected_training_has_no_stages(cli, steps):
     only = "grid={backbone: [{name: resnet12, widths: [3]}]}"
     assert cli("sweep", "corrected.yaml", only, "eval_tasks=2", "--name=new").code == 0

@@ -15,6 +15,7 @@ import psutil
 
 import seqml
 from seqml.cache_folder import cache_folder
+from seqml.devices import processor
 from seqml.runtime import provenance
 from seqml.runtime.seal import edits
 
@@ -58,7 +59,7 @@ def _version(library: str) -> str:
 
 def _processor() -> str:
     usable = len(os.sched_getaffinity(0))
-    return f"{provenance.processor()}; this process may use {usable} of {psutil.cpu_count()} CPUs"
+    return f"{processor()}; this process may use {usable} of {psutil.cpu_count()} CPUs"
 
 
 def _memory() -> str:

@@ -36,7 +36,7 @@ Made = TypeVar("Made", Result, Checkpoint)
 POLL_SECONDS = 0.5
 OTHER_SETUP = (
     "Some stored training is not reused. It comes from another processor, card, number of threads or "
-    "release of a library, and would give other figures."
+    "release of seqml or a library, and would give other figures."
 )
 
 

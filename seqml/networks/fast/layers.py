@@ -7,12 +7,13 @@ of the values; what the backward pass keeps of the unpooled values is only which
 
 import shutil
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, reduce
 from importlib import import_module
 from importlib.util import find_spec
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from seqml.devices import fast_gpu
+from seqml.networks.fast.convolution import Convolution
 
 CPU_CHUNK_BYTES = 4 * 2**20
 """A CPU takes as many images at a time as keep the first layer's output in its cache."""
@@ -31,10 +33,6 @@ _TWICE = ContextVar("twice", default=False)
 def filters_last(kernel: Tensor, dtype: torch.dtype) -> Tensor:
     """Kernels (..., filters, inputs, 3, 3) as `conv` wants them, the groups one after another."""
     return kernel.movedim(-3, -1).to(dtype).contiguous().flatten(0, -4).movedim(-1, 1)
-
-
-def conv(x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
-    return F.conv2d(x, kernel, bias, padding=1, groups=x.shape[1] // kernel.shape[1])
 
 
 def pool_relu(x: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -51,15 +49,26 @@ def stem(images: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         with torch.cuda.device_of(kernel):
             return fused.Stem.apply(images, kernel, bias)
     x = images.permute(1, 3, 4, 0, 2).flatten(3).to(kernel.dtype).movedim(-1, 1)
-    return in_chunks(lambda part: pool_relu(conv(part, kernel), bias), x, len(kernel))
+    return pool_relu(Convolution(kernel)(x), bias)
 
 
-def in_chunks(layers: Callable[[Tensor], Tensor], images: Tensor, filters: int) -> Tensor:
-    """`layers(images)`, for layers that treat each image by itself and begin with `filters` filters."""
-    size = max(1, CPU_CHUNK_BYTES // (4 * filters * images.shape[2] * images.shape[3]))
-    if images.device.type != "cpu" or len(images) <= size:
-        return layers(images)
-    return torch.cat([layers(part) for part in images.split(size)])
+def stem_chunk(filters: int, height: int, width: int) -> int:
+    """Return how many images it takes best at a time."""
+    return max(1, CPU_CHUNK_BYTES // (4 * filters * height * width))
+
+
+def in_chunks(layers: Sequence[tuple[Callable[[Tensor], Tensor], int]], images: Tensor) -> Tensor:
+    """Apply layers in turn, on a CPU each to about so many images at a time.
+
+    A layer takes a whole number of the chunks of the one before it, while they are still in the cache.
+    """
+    if not layers:
+        return images
+    *before, (last, _) = layers
+    size = reduce(lambda size, best: size * ceil(best / size), (best for _, best in layers))
+    if not images.is_cpu or len(images) <= size:
+        return last(in_chunks(before, images))
+    return torch.cat([last(in_chunks(before, part)) for part in images.split(size)])
 
 
 class _PoolRelu(torch.autograd.Function):

@@ -21,7 +21,8 @@ from seqml.plugins.libraries import installed_versions
 def features_path(backbone: ModuleTrunk, items: np.ndarray, rotate: bool) -> Path:
     """Hash all that decides them, as it is now. One small pass shows hooks, and this machine's rounding."""
     output = backbone.features(backbone.probe.clone(), Norm.RUNNING)
-    setup = output.device.type, installed_versions(["torch", "transformers"]), torch_flags.positions()
+    libraries = installed_versions(["torch", "transformers"])
+    setup = output.device.type, backbone.fast_cpu, libraries, torch_flags.positions()
     digest = hashlib.sha256(f"{backbone.description} {setup} {items.shape} {items.dtype} {rotate}".encode())
     digest.update(np.ascontiguousarray(items).data)
     for x in (output, *backbone.frozen_weights().values(), *dict(unregistered(backbone.module)).values()):

@@ -238,6 +238,9 @@ class Domains(StagedProtocol):
     def weights(self) -> dict[str, Tensor]:
         return trained_weights(self.method)
 
+    def fast_cpu(self) -> str | None:
+        return self.network.backbone.fast_cpu
+
     def frozen_weights(self) -> dict[str, Tensor]:
         return self.network.backbone.frozen_weights()
 

@@ -185,6 +185,9 @@ class Tasks(StagedProtocol):
     def weights(self) -> dict[str, Tensor]:
         return self.network.backbone.without_frozen(self.network.named_tensors(self.phi))
 
+    def fast_cpu(self) -> str | None:
+        return self.network.backbone.fast_cpu
+
     def frozen_weights(self) -> dict[str, Tensor]:
         return self.network.backbone.frozen_weights()
 

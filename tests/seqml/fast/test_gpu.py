@@ -296,7 +296,7 @@ def test_a_trained_model_embeds_as_on_a_cpu(settings, card):
     tiny.close(embedded, tiny.model(*trained, "cpu").embed(items), 1e-3)
 
 
-@cases(SOME, [])
+@cases(SOME, [("er-anil", "default")])
 def test_a_finished_trial_keeps_no_memory(settings, card):
     gc.collect()  # What earlier tests left would hide as much as it frees.
     held = []

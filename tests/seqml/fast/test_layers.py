@@ -68,7 +68,7 @@ def test_pooling(side, biased, device):
 
 
 @SHAPES
-def test_the_stem(groups, channels, filters, side, device, monkeypatch):
+def test_the_stem(groups, channels, filters, side, device):
     def fast(images, kernel, bias):
         return layers.stem(images, layers.filters_last(kernel, kernel.dtype), bias.flatten())
 
@@ -77,7 +77,6 @@ def test_the_stem(groups, channels, filters, side, device, monkeypatch):
             [F.max_pool2d(F.conv2d(*own, padding=1).relu(), 2) for own in zip(*tensors, strict=True)], 1
         )
 
-    monkeypatch.setattr(layers, "CPU_CHUNK_BYTES", 3000)
     weights = [normal(groups, filters, channels, 3, 3), normal(groups, filters)]
     agree(fast, reference, [pictures(groups, 7, channels, side, side), *weights], device, constants=1)
 

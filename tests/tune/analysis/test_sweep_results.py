@@ -182,6 +182,7 @@ def test_two_spellings_of_one_data_set_are_one_problem(out, runner):
     ("other", "mark"),
     [
         ({"threads": 2}, "mixed devices"),
+        ({"fast_cpu": "AVX2"}, "mixed devices"),
         ({"processor": "Xeon"}, "mixed devices"),
         ({"resumed": [{"at": 0.5, "threads": 2}]}, "mixed devices"),
         ({"device": "H100"}, "mixed devices"),

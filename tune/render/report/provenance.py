@@ -90,6 +90,7 @@ def _facts(origin: dict[str, Any]) -> dict[str, Any]:
         **{f"Revision of {part}": number for part, number in origin.get("revisions", {}).items()},
         OWN_CODE: origin.get("method_source"),
         **{key.capitalize(): origin.get(key) for key in plain},
+        "Fast CPU paths": origin.get("fast_cpu"),
         "Fast GPU paths": origin.get("fast_gpu") or None,
         **{f"Fingerprint of {name}": digest for name, digest in origin.get("data", {}).items()},
     }

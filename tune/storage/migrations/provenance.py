@@ -18,4 +18,4 @@ def migrate_provenance(provenance: dict[str, Any], settings: Mapping[str, Any]) 
     if "sources" not in provenance:
         method = provenance.get("method_source")
         provenance = provenance | {"sources": {"method": method} if method else {}}
-    return provenance
+    return {"fast_cpu": None} | provenance

@@ -51,6 +51,8 @@ class OlderStage(SavedStage):
     def suits(self, origin: Mapping[str, Any]) -> bool:
         from seqml import torch_flags
 
+        if origin["fast_cpu"]:  # The release had no such paths.
+            return False
         switches, on_cpu = torch_flags.positions(), origin["device"] == "cpu"
         switches |= TF32_SWITCHES if switches["backends.cudnn.allow_tf32"] else FP32_SWITCHES
         if not on_cpu:
