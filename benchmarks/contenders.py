@@ -173,7 +173,7 @@ HEADLINE = {
     "resnet12": Work(
         HEADLESS | {"backbone": "resnet12"}, FIRST_ORDER, partial(plain.resnet12, block=tuned.Residual)
     ),
-    "module": Work(HEADLESS | {"backbone": tuned.Conv5}, FIRST_ORDER, tuned.Conv5),
+    "module": Work(HEADLESS | {"backbone": tuned.conv5_channels_last}, FIRST_ORDER, tuned.Conv5),
     "vit": Work(
         HEADLESS | {"backbone": "pretrained", "backbone.lora": RANK, "shots": 1, "queries": 2},
         FIRST_ORDER,
@@ -197,6 +197,7 @@ WORKS = HEADLINE | {
         lambda: nn.Sequential(plain.conv5(), nn.Linear(64, WAYS)),
         Rival.second_order,
     ),
+    "contiguous": Work(HEADLESS | {"backbone": tuned.Conv5}, ("plain", "tuned"), tuned.Conv5),
     "oml": Work(SMALL | {"backbone": "oml", "image_size": 84}),
 }
 # Every other built-in part, without a rival. `sgd` and `conv` are the defaults.

@@ -49,6 +49,10 @@ class Conv5(nn.Module):
         return F.max_pool2d(self.norm(self.head(x)), 2).relu_().flatten(1)
 
 
+def conv5_channels_last():
+    return Conv5().to(memory_format=torch.channels_last)
+
+
 class AdaptedViT(nn.Module):
     """A ViT of `transformers` that trains LoRA adapters on all its linear layers and its convolution."""
 

@@ -39,12 +39,6 @@ def fast_gpu() -> bool:
     return os.environ.get("SEQML_FAST_GPU") == "1"
 
 
-def fast_cpu() -> str | None:
-    """Return the processor's vector instructions, if they are ones that the fast CPU paths are made for."""
-    capability = torch.backends.cpu.get_cpu_capability()
-    return capability if capability in ("AVX2", "AVX512") else None
-
-
 @cache
 def processor() -> str:
     """Torch picks its kernels by the processor, and they round differently."""

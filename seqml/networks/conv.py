@@ -1,9 +1,9 @@
 """The backbone `conv`: `depth` x (convolution, optional batch norm, ReLU, pooling), by the fast layers."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,10 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqml.config.few_shot import NetworkConfig
-from seqml.devices import fast_cpu
 from seqml.networks.alignment import align_layers
 from seqml.networks.backbones.conv import conv as stock_module
-from seqml.networks.fast.convolution import Convolution, is_wide
+from seqml.networks.fast.batch_norm import accurate_batch_norm
+from seqml.networks.fast.convolution import Convolution
+from seqml.networks.fast.cpu import fast_cpu
 from seqml.networks.fast.folding import fold, output_moments, patch_moments
 from seqml.networks.fast.layers import filters_last, in_chunks, pool_relu, stem, stem_chunk
 from seqml.networks.layout import Layout, Shape, aligned, conv_layer
@@ -56,7 +57,8 @@ class ConvTrunk(Trunk):
         initial = (self.layout.keras_defaults if keras else self.layout.pytorch_defaults)(streams["init"])
         self.weights = streams.send(self.layout.build(lambda name, _: initial[name])).requires_grad_()
         self.stats = streams.send(fresh_statistics(self.depth if normalised else 0, self.filters))
-        self.fast_cpu = fast_cpu() if is_wide(self.weights.new_empty(self.filters, self.filters)) else None
+        normalised_side = config.image_size >> (1 if normalised else self.depth)  # A head has batch norm too.
+        self.fast_cpu = fast_cpu(streams.device, self.filters, normalised_side)
 
     def features(
         self,
@@ -105,12 +107,14 @@ class ConvTrunk(Trunk):
             elif self.normalised:
                 # A batch's mean takes the bias away again, so only running means need it.
                 x = convs[layer](x, None if self._keras else bias.to(x.dtype))
-                x = pool_relu(batch_norm(x, w, layer, self.stats, layer, norm, 1, self._epsilon))
+                x = pool_relu(self.batch_norm(x, w, layer, self.stats, layer, norm, 1))
             else:
                 x = pool_relu(convs[layer](x), bias)
             return x if gates is None else x * gates[layer, :, None, None].to(x.dtype)
 
-        count, _, height, width = images.shape[1:]
+        count, channels, height, width = images.shape[1:]
+        if self.fast_cpu and channels == 1:  # Only these strides lead torch to its fast convolution.
+            images = images.squeeze(2).unsqueeze(-1).movedim(-1, 2)
         layers = [(partial(apply, 0), stem_chunk(len(first[0]), height, width))]
         for layer, conv in convs.items():
             size = count if moments else conv.chunk(height >> layer, width >> layer)
@@ -133,6 +137,39 @@ class ConvTrunk(Trunk):
             self.stats[0].lerp_(seen.detach(), BN_MOMENTUM)
         kernel, bias = fold(w["0.kernel"], w["0.scale"], w["0.shift"], mean, variance, self._epsilon)
         return self._arranged(kernel), bias.flatten()
+
+    def batch_norm(
+        self,
+        x: Tensor,
+        w: Mapping[str, Tensor],
+        layer: int | str,
+        stats: Tensor,
+        row: int | Tensor,
+        norm: Norm,
+        batches: int,
+    ) -> Tensor:
+        """Normalise a layer of its own or a head's, whose running statistics are that `row` of `stats`."""
+        scale, shift = w[f"{layer}.scale"].flatten(), w[f"{layer}.shift"].flatten()
+        rows = slice(row, row + 1) if isinstance(row, int) else row
+        # A copy, since autograd keeps these and a later pass may update the originals.
+        running = (
+            [aligned(row) for row in stats[rows].clone()[0]] if norm in (Norm.TRACK, Norm.RUNNING) else []
+        )
+        mean, variance = running or (None, None)
+
+        def normalised(batch: Tensor) -> Tensor:
+            function: Callable[..., Tensor] = accurate_batch_norm if self.fast_cpu else F.batch_norm
+            how: dict[str, Any] = {
+                "training": norm is not Norm.RUNNING,
+                "momentum": BN_MOMENTUM,
+                "eps": self._epsilon,
+            }
+            return function(aligned(batch), mean, variance, weight=scale, bias=shift, **how)
+
+        x = torch.cat([normalised(batch) for batch in x.chunk(batches)]) if batches > 1 else normalised(x)
+        if norm is Norm.TRACK:
+            stats[rows] = torch.stack(running)
+        return x
 
     @cached_property
     def module(self) -> nn.Module:
@@ -185,29 +222,3 @@ class ConvTrunk(Trunk):
 
 def fresh_statistics(count: int, filters: int) -> np.ndarray:
     return np.tile([[0.0], [1.0]], (count, 1, filters))
-
-
-def batch_norm(
-    x: Tensor,
-    w: Mapping[str, Tensor],
-    layer: int | str,
-    stats: Tensor,
-    row: int | Tensor,
-    norm: Norm,
-    batches: int,
-    epsilon: float = BN_EPSILON,
-) -> Tensor:
-    scale, shift = w[f"{layer}.scale"].flatten(), w[f"{layer}.shift"].flatten()
-    rows = slice(row, row + 1) if isinstance(row, int) else row
-    # A copy, since autograd keeps these and a later pass may update the originals.
-    running = [aligned(row) for row in stats[rows].clone()[0]] if norm in (Norm.TRACK, Norm.RUNNING) else []
-    mean, variance = running or (None, None)
-
-    def normalised(batch: Tensor) -> Tensor:
-        training = norm is not Norm.RUNNING
-        return F.batch_norm(aligned(batch), mean, variance, scale, shift, training, BN_MOMENTUM, epsilon)
-
-    x = torch.cat([normalised(batch) for batch in x.chunk(batches)]) if batches > 1 else normalised(x)
-    if norm is Norm.TRACK:
-        stats[rows] = torch.stack(running)
-    return x

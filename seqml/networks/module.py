@@ -18,14 +18,13 @@ from torch.nn.parameter import is_lazy
 from seqml import global_rng
 from seqml.config.few_shot import NetworkConfig
 from seqml.data.items import text_rows, texts
-from seqml.devices import fast_cpu
 from seqml.errors import InputError
 from seqml.networks.alignment import align_layers
 from seqml.networks.backbones.building import build_module, describe_function, held_layers
 from seqml.networks.backbones.checks import check_trainable, constants, staying
 from seqml.networks.backbones.trainable import choose_trainable
-from seqml.networks.fast.convolution import is_wide
-from seqml.networks.fast.rerouting import Rerouting
+from seqml.networks.fast.cpu import fast_cpu
+from seqml.networks.fast.rerouting import Rerouting, takes_channels_last
 from seqml.networks.layout import Layout, aligned
 from seqml.networks.norm import Norm
 from seqml.networks.statistics import PastStatistics
@@ -56,7 +55,6 @@ class ModuleTrunk(Trunk):
         self.description = describe_function(config)
         self._build(config, streams)
         module = self._module
-        self.fast_cpu = fast_cpu() if any(map(is_wide, module.parameters())) else None
         trained = {name: weights for name, weights in module.named_parameters() if weights.requires_grad}
         self.layout = Layout({name: tuple(weights.shape) for name, weights in trained.items()})
         parts = [weights.detach().flatten() for weights in trained.values()]
@@ -99,6 +97,9 @@ class ModuleTrunk(Trunk):
                 with modes_kept(module):  # Any other first pass is on the device, since it may cache tensors.
                     module.to("cpu", torch.float32).eval()
                     module(as_argument(two_inputs(config, torch.empty(0))))
+            channels = max((min(w.shape[:2]) for w in module.parameters() if w.dim() > 1), default=0)
+            suits = not self._users or takes_channels_last(module)
+            self.fast_cpu = fast_cpu(streams.device, channels, config.image_size) if suits else None
             choose_trainable(module, config)
             # What a pass adds to the attributes later is a cache, and may change.
             self._checked_constants = set(constants(module)) if self._users else set()
@@ -155,8 +156,9 @@ class ModuleTrunk(Trunk):
             raise InputError("method: only the backbone conv has gates")
         norm = Norm.RUNNING if self.frozen else norm
         tensors = self._stand_ins | self.operands(trunk) | self._buffers_for(norm, domain)
-        if self._users:  # Their code may change its input, and `view` fails with the channels last in memory.
-            images = images.clone(memory_format=torch.contiguous_format)
+        if self._users:  # Their code may change its input, and `view` may fail with the channels last.
+            last = self.fast_cpu and images.dim() == 4
+            images = images.clone(memory_format=torch.channels_last if last else torch.contiguous_format)
         parts = images.chunk(batches if self.normalised and norm is not Norm.RUNNING else 1)
         # Only the module as it stands, without batch norm, can be run again during the backward pass.
         repeatable = trunk is None and norm.trains == self._module.training and not self.normalised

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from seqml.networks.fast.batch_norm import accurate_batch_norm
 from seqml.networks.fast.folding import patch_moments
 
 Moments = tuple[Tensor, Tensor]
@@ -32,7 +33,7 @@ class _Statistics(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is patch_moments:  # They stand for the batch norm that `conv` folds into its first layer.
             return self._moments(lambda: func(*args))
-        if func is F.batch_norm and kwargs["training"]:
+        if func in (F.batch_norm, accurate_batch_norm) and kwargs["training"]:
             return self._normalised(args[0], kwargs["weight"], kwargs["bias"], kwargs["eps"])
         return func(*args, **kwargs)
 

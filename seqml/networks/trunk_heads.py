@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqml.config.few_shot import LearningConfig
-from seqml.networks.conv import ConvTrunk, batch_norm, fresh_statistics
+from seqml.networks.conv import ConvTrunk, fresh_statistics
 from seqml.networks.fast.convolution import Convolution
 from seqml.networks.fast.layers import filters_last, pool_relu
 from seqml.networks.layout import Layout, conv_layer
@@ -116,7 +116,9 @@ class TrunkHeads:
         w, dtype = self.head_layout.operands(head), features.dtype
         if self.head_kind == "conv":
             x = Convolution(filters_last(w["conv.kernel"], dtype))(features, w["conv.bias"].to(dtype))
-            x = batch_norm(x, w, "conv", self.head_stats, 0 if self.shared_head else domain, norm, batches)
+            assert isinstance(self.backbone, ConvTrunk)
+            row = 0 if self.shared_head else domain
+            x = self.backbone.batch_norm(x, w, "conv", self.head_stats, row, norm, batches)
             return pool_relu(x).flatten(1).to(head.dtype)
         x = features.flatten(1).to(head.dtype)
         x = F.linear(x, w["project.kernel"], w["project.bias"]) if self.head_kind else x

@@ -64,7 +64,7 @@ class Origin:
 
 def _hardware(provenance: Mapping[str, Any]) -> tuple[Any, ...]:
     if provenance["device"] == "cpu":
-        return "cpu", provenance.get("processor"), provenance.get("threads"), provenance.get("fast_cpu")
+        return "cpu", provenance.get("processor"), provenance.get("threads")
     return provenance["device"], bool(provenance.get("fast_gpu"))
 
 

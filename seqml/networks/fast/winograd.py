@@ -20,6 +20,7 @@ POINTS = (0, 1, -1, 1 / 2, -1 / 2, 2, -2, -1 / 4, 4)
 class Tiling:
     """The transforms for up to so many images of one size. Their results have the channels last in memory."""
 
+    @torch.inference_mode(False)  # It is kept for later passes, which may train.
     def __init__(self, images: int, height: int, width: int, dtype: torch.dtype) -> None:
         tiles = ceil(height / (len(POINTS) - 1))
         m = ceil(height / tiles)
@@ -65,8 +66,7 @@ class Transform:
 
     def transposed(self, x: Tensor) -> Tensor:
         n, channels = x.shape[2] // self._tiles, x.shape[1] // self._points
-        images = self._back.times(x, n, channels).view(n, self._height, -1, channels).movedim(-1, 1)
-        return images.detach()  # Autograd would forbid a change in place to a view.
+        return self._back.times(x, n, channels).view(n, self._height, -1, channels).movedim(-1, 1)
 
 
 class _SparseMatrix:
@@ -85,5 +85,6 @@ class _SparseMatrix:
         starts, columns, values = (
             part[:images].flatten() for part in (self._starts, self._columns, self._values)
         )
-        table = x.detach().movedim(1, -1).reshape(-1, channels)
+        x = x.detach() if x.requires_grad else x  # or torch would prepare a backward pass
+        table = x.movedim(1, -1).reshape(-1, channels)
         return F.embedding_bag(columns, table, starts, mode="sum", per_sample_weights=values)

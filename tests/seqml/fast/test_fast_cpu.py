@@ -1,6 +1,5 @@
 """The fast CPU paths against torch's own layers. They serve single precision, and here double too."""
 
-import copy
 import platform
 from unittest.mock import patch
 
@@ -9,19 +8,21 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.autograd import forward_ad
+from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 
-from seqml.devices import fast_cpu
-from seqml.networks.fast import convolution, layers, rerouting
+from seqml.networks.fast import batch_norm, convolution, cpu, layers, rerouting
 from seqml.networks.fast.convolution import Convolution
 from seqml.networks.fast.heap import keeping_freed_memory
 from seqml.networks.fast.rerouting import Rerouting
 from seqml.networks.fast.winograd import Transform
+from seqml.networks.norm import Norm
 from tests import tiny
-from tests.seqml.fast.test_layers import agree, normal
-from tests.tiny import close
+from tests.seqml.fast.test_layers import agree, normal, pictures
 
-needs_fast_cpu = pytest.mark.skipif(not fast_cpu(), reason="this processor has no fast paths")
+CAPABILITY = torch.backends.cpu.get_cpu_capability()
+needs_x86 = pytest.mark.skipif(not CAPABILITY.startswith("AVX"), reason="Winograd's algorithm is for x86")
 
 
 @pytest.fixture
@@ -33,15 +34,18 @@ def transforms():
 
 def take_always(monkeypatch):
     """On tiny networks, in double precision, and in several chunks."""
-    for module in (convolution, rerouting):
-        monkeypatch.setattr(module, "is_plain_float", lambda *_: True)
-    for module in ("networks.module", "networks.fast.rerouting"):
-        monkeypatch.setattr(f"seqml.{module}.fast_cpu", lambda: "AVX512")
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr(rerouting, "processor", lambda: "AMD")
-    monkeypatch.setattr(rerouting, "FEWEST_PRODUCTS", 0)
     monkeypatch.setattr(layers, "CPU_CHUNK_BYTES", 20_000)
-    for name, value in {"FEWEST_CHANNELS": 0, "FEWEST_PIXELS": 0, "CHUNK_PIXELS": 70}.items():
-        monkeypatch.setattr(convolution, name, value)
+    monkeypatch.setattr(convolution, "CHUNK_PIXELS_PER_CHANNEL", 70)
+    for module in (batch_norm, convolution, rerouting, cpu):
+        monkeypatch.setattr(module, "is_plain_float", lambda *_: True)
+        for name in [name for name in vars(module) if name.startswith("FEWEST_")]:
+            monkeypatch.setattr(module, name, 0)
+
+
+def last(x):
+    return x.contiguous(memory_format=torch.channels_last)
 
 
 @pytest.mark.parametrize(("height", "width"), [(1, 1), (2, 5), (7, 7), (8, 3), (9, 1), (21, 10), (33, 2)])
@@ -52,10 +56,36 @@ def test_a_convolution_and_its_first_two_derivatives(height, width, transforms, 
     assert transforms.called
 
 
-@needs_fast_cpu
+LAYERS = {
+    "batch norm": (lambda x, *w: F.batch_norm(last(x), None, None, *w, True), (5, 3, 4, 6), (3,), (3,)),
+    "bare batch norm": (lambda x: F.batch_norm(last(x), None, None, training=True), (5, 3, 4, 6)),
+    "linear": (F.linear, (2, 7, 3), (4, 3), (4,)),
+    "strided": (
+        lambda x, w: F.conv2d(last(x), w, None, (2, 2), (1, 1), (1, 1), 1),
+        (2, 3, 5, 5),
+        (4, 3, 3, 3),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_rerouted_layer_and_its_first_two_derivatives(name, monkeypatch):
+    take_always(monkeypatch)
+    layer, *shapes = LAYERS[name]
+    inputs = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+
+    def rerouted(*inputs):
+        with Rerouting():
+            return layer(*inputs)
+
+    agree(rerouted, layer, inputs, "cpu")
+    assert rerouted(*inputs).stride() == layer(*inputs).stride()
+
+
+@needs_x86
 @pytest.mark.parametrize("side", [14, 16, 42])
 def test_single_precision_stays_within_a_hundred_thousandth(side, transforms):
-    x, kernel, y = normal(6, 64, side, side).relu(), normal(64, 64, 3, 3), normal(6, 64, side, side, seed=1)
+    x, kernel, y = normal(11, 64, side, side).relu(), normal(64, 64, 3, 3), normal(11, 64, side, side, seed=1)
 
     def derivatives(dtype):
         inputs = [each.to(dtype).requires_grad_() for each in (x.clone(), kernel.clone())]
@@ -89,131 +119,127 @@ def test_a_trial_is_the_same_on_them(name, transforms, monkeypatch):
     assert fast.scores() == plain.scores()
 
 
-@needs_fast_cpu
-@pytest.mark.parametrize(("filters", "fast"), [(31, False), (32, True)])
+@needs_x86
+@pytest.mark.parametrize(("filters", "fast"), [(31, False), (48, True)])
 def test_a_result_says_whether_it_could_take_them(filters, fast, transforms):
-    wide = tiny.DOMAINS | {"filters": filters, "domains": ["a"], "steps": 1, "eval_tasks": 1}
-    assert tiny.result(wide).provenance["fast_cpu"] == (fast_cpu() if fast else None)
+    wide = tiny.DOMAINS | {
+        "filters": filters,
+        "image_size": 24,
+        "domains": ["a"],
+        "steps": 1,
+        "eval_tasks": 1,
+    }
+    assert tiny.result(wide).provenance["fast_cpu"] == (CAPABILITY if fast else None)
     assert transforms.called == fast
 
 
-class Viewing(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return (2 * x.view(len(x), -1)).view_as(x).clone()
+@pytest.mark.parametrize("network", [{"trunk_norm": "shared_bn"}, tiny.on(tiny.RESNET, {})], ids=str)
+def test_batch_norm_stays_accurate_on_a_large_batch_of_flat_images(network):
+    settings = tiny.on(network.get("backbone", "conv"), tiny.DOMAINS | {"image_size": 84}) | network
+    images = last(F.pad(pictures(60, 3, 12, 12), (36,) * 4, value=1))
 
-    @staticmethod
-    def backward(ctx, gradient):
-        return (2 * gradient.view(len(gradient), -1)).view_as(gradient)
+    def outcome(dtype):
+        backbone = tiny.begin(settings, dtype=dtype).network.backbone
+        features = backbone.features(images.to(dtype), Norm.TRACK)
+        return features, torch.cat([x.flatten() for x in backbone.buffers().values() if x.dim()])
 
-
-def winners(x):
-    mask = torch.zeros_like(x)
-    mask.flatten(1).scatter_(1, x.reshape(len(x), -1).topk(99).indices, 1.0)
-    return x * mask
+    for ours, exact in zip(outcome(torch.float32), outcome(torch.float64), strict=True):
+        assert (ours - exact).norm() < 3e-5 * exact.norm()
 
 
-def written_through_a_view(x):
-    x = x + 1
-    x.reshape(len(x), -1)[:, ::3] *= 2
-    return x
+def test_augmented_grey_images_are_pooled_with_the_channels_last():
+    with patch("torch.nn.functional.max_pool2d", side_effect=F.max_pool2d) as pooling:
+        tiny.begin(tiny.TASKS | {"filters": 32, "augment": "crop"}).advance()
+    assert {call.args[0].stride(1) for call in pooling.call_args_list} == {1}
 
 
-def added_in_place(x):
-    whole = torch.zeros(len(x), 2 * x.size(1), *x.shape[2:], dtype=x.dtype)
-    whole[:, ::2] += x
-    return whole[:, ::2]
+def stock():
+    return nn.Sequential(
+        nn.Conv2d(3, 48, 1), nn.BatchNorm2d(48), nn.Conv2d(48, 48, 3, padding=1), nn.Flatten()
+    )
 
 
-BETWEEN = {
-    "view": lambda x: x.view(2, -1).flip(1).view_as(x),
-    "dropout": F.dropout,
-    "own backward": Viewing.apply,
-    "mask": winners,
-    "write": written_through_a_view,
-    "slice": added_in_place,
-    "list": lambda x: torch.cat(tensors=[x, x]).view(2, -1)[0].view_as(x),
-    "channels last": lambda x: x.contiguous(memory_format=torch.channels_last),
-}
-
-
-class Net(nn.Module):
-    def __init__(self, between, width=4):
+class Own(nn.Module):
+    def __init__(self, declared: bool = False):
         super().__init__()
-        self.first, self.norm = nn.Conv2d(3, width, 3, padding=1), nn.BatchNorm2d(width)
-        self.second, self.linear = nn.Conv2d(width, width, 3, padding=1, bias=False), nn.Linear(36, 5)
-        self.between, self.layouts = between, []
+        self.layers, self.declared = stock()[:3], declared
+        if declared:
+            self.to(memory_format=torch.channels_last)
 
-    def forward(self, x):
-        x = self.between(F.max_pool2d(self.norm(self.first(x)), 2).relu_())
-        y = self.second(x)
-        y += x
-        self.layouts.append(y.stride())
-        return self.linear(y.flatten(2)).view(len(x), -1)
+    def forward(self, images):
+        x = self.layers(images)
+        return x.flatten(1) if self.declared else x.view(len(x), -1)
 
 
-def outcome(net, images):
-    torch.manual_seed(1)
-    output = net(images)
-    return [output, *torch.autograd.grad(output.square().sum(), [*net.parameters()]), *net.buffers()]
+def declaring():
+    return Own(declared=True)
 
 
-@pytest.mark.parametrize("name", BETWEEN)
-def test_a_modules_code_sees_no_difference(name, transforms, monkeypatch):
-    take_always(monkeypatch)
-    torch.manual_seed(0)
-    net, images = Net(BETWEEN[name]).double(), normal(4, 3, 12, 12)
-    plain = copy.deepcopy(net)
-    rerouted = Rerouting()
-
-    def through(images):
-        with rerouted:
-            return Net.forward(net, images)
-
-    net.forward = through
-    for ours, theirs in zip(outcome(net, images), outcome(plain, images), strict=True):
-        close(ours, theirs, 1e-8)
-    assert net.layouts == plain.layouts
-    assert transforms.called
+@needs_x86
+@pytest.mark.parametrize(("backbone", "fast"), [(stock, True), (declaring, True), (Own, False)])
+def test_a_users_module_takes_them_if_its_code_cannot_mind(backbone, fast, transforms):
+    settings = tiny.DOMAINS | {
+        "domains": ["a"],
+        "steps": 1,
+        "eval_tasks": 1,
+        "image_size": 10,
+        "heads": "none",
+    }
+    assert bool(tiny.result(tiny.on(backbone, settings)).provenance["fast_cpu"]) == fast
+    assert transforms.called == fast
 
 
-def test_a_modules_pooling_gets_the_channels_last(monkeypatch):
-    take_always(monkeypatch)
-    net = Net(nn.Identity()).double()
-    with patch("torch.max_pool2d", side_effect=torch.max_pool2d) as pooling, Rerouting():
-        net(normal(4, 3, 12, 12))
-    assert pooling.call_args.args[0].stride(1) == 1
+def rerouted(net, images, weights=None):
+    with Rerouting():
+        return functional_call(net, weights or {}, images).square().mean()
 
 
 def recomputed(net, images):
     with Rerouting():
-        output = checkpoint(net, images, use_reentrant=False)
-    return torch.autograd.grad(output.sum(), net[2].weight)[0]
-
-
-def for_each_image(net, images):
-    def loss(weight, batch):
-        with Rerouting():
-            return torch.func.functional_call(net, {"2.weight": weight}, batch).sum()
-
-    return torch.func.vmap(torch.func.grad(loss), (None, 0))(net[2].weight, images.unflatten(0, (2, -1))).sum(
-        0
-    )
+        loss = checkpoint(net, images, use_reentrant=False).square().mean()
+    return torch.autograd.grad(loss, net[2].bias)[0]
 
 
 def in_half_precision(net, images):
-    with Rerouting(), torch.autocast("cpu", torch.bfloat16):
-        return torch.autograd.grad(net(images).sum(), net[2].weight)[0]
+    with torch.autocast("cpu", torch.bfloat16):
+        return torch.autograd.grad(rerouted(net, images), net[2].bias)[0]
 
 
-@pytest.mark.parametrize("gradient", [recomputed, for_each_image, in_half_precision])
-def test_they_leave_to_torch_what_changes_how_it_computes(gradient, transforms):
+def transformed(net, images):
+    gradient = torch.func.grad(lambda bias: rerouted(net, images, {"2.bias": bias}))
+    return torch.func.vmap(gradient)(net[2].bias[None])[0]
+
+
+def batched(net, images):
+    loss = rerouted(net, images)
+    return torch.autograd.grad(loss, [*net.parameters()], torch.ones(2), is_grads_batched=True)[-1][0]
+
+
+def forward_mode(net, images):
+    """The slope along the gradient is its squared length."""
+    [gradient] = torch.autograd.grad(rerouted(net, images), net[2].bias)
+    with forward_ad.dual_level():
+        loss = rerouted(net, images, {"2.bias": forward_ad.make_dual(net[2].bias, gradient)})
+        return gradient * forward_ad.unpack_dual(loss).tangent / gradient.square().sum()
+
+
+def after_inference(net, images):
+    with torch.inference_mode():
+        rerouted(net, images)
+    return torch.autograd.grad(rerouted(net, images), [*net.parameters()])[-1]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize(
+    "gradient", [recomputed, in_half_precision, transformed, batched, forward_mode, after_inference]
+)
+def test_torchs_other_ways_to_a_gradient_still_work(gradient):
     torch.manual_seed(0)
-    net = nn.Sequential(nn.Conv2d(3, 32, 1), nn.ReLU(), nn.Conv2d(32, 32, 3, padding=1))
-    images = torch.rand(4, 3, 16, 16)
-    [expected] = torch.autograd.grad(net(images).sum(), net[2].weight)
-    assert (gradient(net, images) - expected).norm() < 0.01 * expected.norm()
-    assert not transforms.called
+    convolution._tiling.cache_clear()
+    net, images = stock(), last(torch.rand(4, 3, 32, 32))
+    net[1] = nn.BatchNorm2d(48, track_running_stats=False)
+    [expected] = torch.autograd.grad(net(images).square().mean(), net[2].bias)
+    assert (gradient(net, images) - expected).norm() < 0.03 * expected.norm()
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is told")

@@ -182,7 +182,6 @@ def test_two_spellings_of_one_data_set_are_one_problem(out, runner):
     ("other", "mark"),
     [
         ({"threads": 2}, "mixed devices"),
-        ({"fast_cpu": "AVX2"}, "mixed devices"),
         ({"processor": "Xeon"}, "mixed devices"),
         ({"resumed": [{"at": 0.5, "threads": 2}]}, "mixed devices"),
         ({"device": "H100"}, "mixed devices"),

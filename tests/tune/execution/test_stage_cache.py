@@ -102,8 +102,8 @@ def test_a_sweep_killed_after_a_shared_beginning_repeats_no_step_and_has_the_bit
 
 def test_training_on_other_fast_paths_is_another_setup_and_makes_nothing_stale(steps, monkeypatch):
     wide = TASKS | {"filters": 32}
-    monkeypatch.setattr("seqml.networks.conv.fast_cpu", lambda: None)
+    monkeypatch.setattr("seqml.networks.conv.fast_cpu", lambda *_: None)
     steps(sweep_of(wide))
-    monkeypatch.setattr("seqml.networks.conv.fast_cpu", lambda: "AVX2")
+    monkeypatch.setattr("seqml.networks.conv.fast_cpu", lambda *_: "AVX2")
     assert steps(sweep_of(wide)) == 0
     assert steps(sweep_of(wide | {"eval_runs": 1})) == 2
