@@ -32,6 +32,12 @@ class Rerouting(TorchFunctionMode):
             return _linear(*args)
         if func is F.batch_norm and _has_channels_last(args[0]):
             return accurate_batch_norm(*args, **kwargs)
+        if func is F.group_norm and _has_channels_last(
+            args[0]
+        ):  # It loses accuracy there, as batch norm does.
+            return func(args[0].contiguous(), *args[1:], **kwargs).contiguous(
+                memory_format=torch.channels_last
+            )
         return func(*args, **kwargs)
 
 

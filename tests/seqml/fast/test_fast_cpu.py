@@ -147,6 +147,14 @@ def test_batch_norm_stays_accurate_on_a_large_batch_of_flat_images(network):
         assert (ours - exact).norm() < 3e-5 * exact.norm()
 
 
+def test_group_norm_stays_accurate_on_flat_images():
+    images = last(F.pad(pictures(2, 16, 12, 12), (36,) * 4, value=0.3))
+    with Rerouting():
+        ours, exact = F.group_norm(images.float(), 16), F.group_norm(images, 16)
+    assert (ours - exact).norm() < 1e-5 * exact.norm()
+    assert ours.stride() == images.stride()
+
+
 def test_augmented_grey_images_are_pooled_with_the_channels_last():
     with patch("torch.nn.functional.max_pool2d", side_effect=F.max_pool2d) as pooling:
         tiny.begin(tiny.TASKS | {"filters": 32, "augment": "crop"}).advance()
