@@ -7,6 +7,8 @@ plain     the loops of `benchmarks.plain`
 tuned     those of `benchmarks.tuned`, with fused Adam, and an allocator that keeps what is freed
 compiled  the same under `torch.compile`, which cannot take second derivatives
 higher    the same with the inner loop of that library
+
+To second order, all share `tuned.seqmaml_step`, and have the channels first, which is faster there.
 """
 
 import random
@@ -197,7 +199,7 @@ WORKS = HEADLINE | {
         lambda: nn.Sequential(plain.conv5(), nn.Linear(64, WAYS)),
         Rival.second_order,
     ),
-    "contiguous": Work(HEADLESS | {"backbone": tuned.Conv5}, ("plain", "tuned"), tuned.Conv5),
+    "contiguous": Work(HEADLESS | {"backbone": tuned.Conv5}, FIRST_ORDER, tuned.Conv5),
     "oml": Work(SMALL | {"backbone": "oml", "image_size": 84}),
 }
 # Every other built-in part, without a rival. `sgd` and `conv` are the defaults.

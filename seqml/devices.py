@@ -41,7 +41,7 @@ def fast_gpu() -> bool:
 
 @cache
 def processor() -> str:
-    """Torch picks its kernels by the processor, and they round differently."""
+    """Return the processor's model, by which torch picks kernels that round differently."""
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):

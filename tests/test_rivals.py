@@ -1,4 +1,4 @@
-"""The benchmarks' tuned loops do all that the plain ones do, and every built-in part is timed."""
+"""The benchmarks' tuned loops do all that the plain ones do, and every learner and backbone is timed."""
 
 import copy
 import random

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -82,7 +82,7 @@ class ConvTrunk(Trunk):
         return x.reshape(len(x), len(images), -1).transpose(0, 1).to(images.dtype)
 
     def _convolutions(self, w: Mapping[str, Tensor]) -> dict[int, Convolution]:
-        """Return those of the layers after the first."""
+        """Return the convolutions of the layers after the first."""
         return {layer: Convolution(self._arranged(w[f"{layer}.kernel"])) for layer in range(1, self.depth)}
 
     def _arranged(self, kernel: Tensor) -> Tensor:
@@ -117,6 +117,7 @@ class ConvTrunk(Trunk):
             images = images.squeeze(2).unsqueeze(-1).movedim(-1, 2)
         layers = [(partial(apply, 0), stem_chunk(len(first[0]), height, width))]
         for layer, conv in convs.items():
+            # Batch norm needs the whole batch at once, unless it reads running statistics.
             size = count if moments else conv.chunk(height >> layer, width >> layer)
             layers.append((partial(apply, layer), size))
         return in_chunks(layers, aligned(images).transpose(0, 1))
@@ -159,12 +160,16 @@ class ConvTrunk(Trunk):
 
         def normalised(batch: Tensor) -> Tensor:
             function: Callable[..., Tensor] = accurate_batch_norm if self.fast_cpu else F.batch_norm
-            how: dict[str, Any] = {
-                "training": norm is not Norm.RUNNING,
-                "momentum": BN_MOMENTUM,
-                "eps": self._epsilon,
-            }
-            return function(aligned(batch), mean, variance, weight=scale, bias=shift, **how)
+            return function(
+                aligned(batch),
+                mean,
+                variance,
+                weight=scale,  # by keyword, as `by_support` reads them
+                bias=shift,
+                training=norm is not Norm.RUNNING,
+                momentum=BN_MOMENTUM,
+                eps=self._epsilon,
+            )
 
         x = torch.cat([normalised(batch) for batch in x.chunk(batches)]) if batches > 1 else normalised(x)
         if norm is Norm.TRACK:

@@ -46,7 +46,7 @@ class Embedder:
 
     def track(self, images: Tensor) -> Tensor:
         """Embed a training batch by its own statistics, which the running ones then follow."""
-        # With one channel, only a copy has the strides that lead torch to its fast convolution and pooling.
+        # These strides lead torch to its fast convolution and pooling.
         images = images.clone(memory_format=torch.channels_last) if images.dim() == 4 else images
         return self._features(images, Norm.TRACK, self.backbone.weights)
 

@@ -25,7 +25,7 @@ class Trunk(ABC):
     normalised: bool
     """Whether an image's features can depend on its batch."""
     fast_cpu: str | None
-    """The vector instructions with which it takes the fast CPU paths, if it does. They round otherwise."""
+    """The vector instructions with which it takes the fast CPU paths, if any. They round differently."""
     frozen = False
     held: Set[nn.Module] = frozenset()
     """The layers that stay in evaluation mode."""

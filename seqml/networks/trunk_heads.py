@@ -114,9 +114,8 @@ class TrunkHeads:
         """The head's output for the trunk's, (n, size). `head` stands in for the domain's own weights."""
         head = self.head(domain) if head is None else head
         w, dtype = self.head_layout.operands(head), features.dtype
-        if self.head_kind == "conv":
+        if self.head_kind and isinstance(self.backbone, ConvTrunk):
             x = Convolution(filters_last(w["conv.kernel"], dtype))(features, w["conv.bias"].to(dtype))
-            assert isinstance(self.backbone, ConvTrunk)
             row = 0 if self.shared_head else domain
             x = self.backbone.batch_norm(x, w, "conv", self.head_stats, row, norm, batches)
             return pool_relu(x).flatten(1).to(head.dtype)

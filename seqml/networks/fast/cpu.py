@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.graph import disable_saved_tensors_hooks
 
-FEWEST_CHANNELS, SMALLEST_SIDE = 32, 16
+SMALL_CHANNELS, SMALL_SIDE = 32, 16
+"""A network below both gains little in speed or accuracy, and so keeps the rounding of torch's layers."""
 
 
 def fast_cpu(device: torch.device, channels: int, side: int) -> str | None:
@@ -16,7 +17,7 @@ def fast_cpu(device: torch.device, channels: int, side: int) -> str | None:
 
     It has so many `channels` in its widest layer, and at most that `side` where it applies batch norm.
     """
-    takes = device.type == "cpu" and (channels >= FEWEST_CHANNELS or side >= SMALLEST_SIDE)
+    takes = device.type == "cpu" and (channels >= SMALL_CHANNELS or side >= SMALL_SIDE)
     return torch.backends.cpu.get_cpu_capability() if takes else None
 
 
@@ -34,7 +35,7 @@ def is_plain_float(*operands: Tensor | None) -> bool:
 
 
 def _has_saving_hooks() -> bool:
-    """`torch.utils.checkpoint` has them, and would compute the pass again with torch's own layers."""
+    """Whether saved tensors have hooks, as under `torch.utils.checkpoint`, which recomputes without us."""
     with suppress(RuntimeError), disable_saved_tensors_hooks(""):
         return False
     return True

@@ -13,7 +13,7 @@ USUAL = {TRIM_THRESHOLD: 2**26, TOP_PAD: 2**17, MMAP_THRESHOLD: 2**25, MMAP_MAX:
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """Afterwards, the system gets the memory back."""
+    """Keep freed memory in the process, and give it back afterwards."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

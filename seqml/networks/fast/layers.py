@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache, reduce
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from math import ceil
@@ -53,7 +53,7 @@ def stem(images: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
 
 
 def stem_chunk(filters: int, height: int, width: int) -> int:
-    """Return how many images it takes best at a time."""
+    """Return how many images `stem` should take at a time."""
     return max(1, CPU_CHUNK_BYTES // (4 * filters * height * width))
 
 
@@ -65,7 +65,9 @@ def in_chunks(layers: Sequence[tuple[Callable[[Tensor], Tensor], int]], images: 
     if not layers:
         return images
     *before, (last, _) = layers
-    size = reduce(lambda size, best: size * ceil(best / size), (best for _, best in layers))
+    size = 1
+    for _, best in layers:
+        size *= ceil(best / size)
     if not images.is_cpu or len(images) <= size:
         return last(in_chunks(before, images))
     return torch.cat([last(in_chunks(before, part)) for part in images.split(size)])

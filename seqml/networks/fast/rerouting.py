@@ -1,4 +1,4 @@
-"""Computes some of a module's layers in ways that are faster on a CPU. Their outputs keep torch's layout."""
+"""Computes some of a module's layers faster or more accurately on a CPU. Outputs keep torch's layout."""
 
 from typing import Any
 
@@ -32,12 +32,10 @@ class Rerouting(TorchFunctionMode):
             return _linear(*args)
         if func is F.batch_norm and _has_channels_last(args[0]):
             return accurate_batch_norm(*args, **kwargs)
-        if func is F.group_norm and _has_channels_last(
-            args[0]
-        ):  # It loses accuracy there, as batch norm does.
-            return func(args[0].contiguous(), *args[1:], **kwargs).contiguous(
-                memory_format=torch.channels_last
-            )
+        if func is F.group_norm and _has_channels_last(args[0]):
+            # It loses accuracy in that layout, as batch norm does.
+            y = func(args[0].contiguous(), *args[1:], **kwargs)
+            return y.contiguous(memory_format=torch.channels_last)
         return func(*args, **kwargs)
 
 
@@ -53,7 +51,7 @@ def _conv2d(x: Tensor, kernel: Tensor, bias: Tensor | None = None, *how: Any) ->
 
 
 def _is_faster_convolved(x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> bool:
-    """On these processors, torch's matrix products use vectors half as wide as its convolutions do."""
+    """Whether it is large, and on a processor where torch's convolutions use wider vectors than its BLAS."""
     usual = (x.dim(), kernel.dim()) == (3, 2) and (bias is None or bias.shape == kernel.shape[:1])
     large = usual and x.numel() * len(kernel) >= FEWEST_PRODUCTS
     return large and torch.backends.cpu.get_cpu_capability() == "AVX512" and "AMD" in processor()

@@ -70,7 +70,7 @@ class Transform:
 
 
 class _SparseMatrix:
-    """It has `values` at `rows` and `columns`, each (images, ...), and so many rows for each image."""
+    """A matrix with `values` at `rows` and `columns`, each (images, ...). An image has `size` rows."""
 
     def __init__(
         self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, size: int, dtype: torch.dtype

@@ -40,7 +40,7 @@ def take_always(monkeypatch):
     monkeypatch.setattr(convolution, "CHUNK_PIXELS_PER_CHANNEL", 70)
     for module in (batch_norm, convolution, rerouting, cpu):
         monkeypatch.setattr(module, "is_plain_float", lambda *_: True)
-        for name in [name for name in vars(module) if name.startswith("FEWEST_")]:
+        for name in [name for name in vars(module) if name.startswith(("FEWEST_", "SMALL_"))]:
             monkeypatch.setattr(module, name, 0)
 
 
@@ -60,11 +60,7 @@ LAYERS = {
     "batch norm": (lambda x, *w: F.batch_norm(last(x), None, None, *w, True), (5, 3, 4, 6), (3,), (3,)),
     "bare batch norm": (lambda x: F.batch_norm(last(x), None, None, training=True), (5, 3, 4, 6)),
     "linear": (F.linear, (2, 7, 3), (4, 3), (4,)),
-    "strided": (
-        lambda x, w: F.conv2d(last(x), w, None, (2, 2), (1, 1), (1, 1), 1),
-        (2, 3, 5, 5),
-        (4, 3, 3, 3),
-    ),
+    "group norm": (lambda x, *w: F.group_norm(last(x), 2, *w), (2, 4, 3, 5), (4,), (4,)),
 }
 
 
@@ -79,7 +75,9 @@ def test_a_rerouted_layer_and_its_first_two_derivatives(name, monkeypatch):
             return layer(*inputs)
 
     agree(rerouted, layer, inputs, "cpu")
-    assert rerouted(*inputs).stride() == layer(*inputs).stride()
+    ours, theirs = (each(*(x.requires_grad_() for x in inputs)) for each in (rerouted, layer))
+    assert ours.stride() == theirs.stride()
+    assert ours.grad_fn.name() != theirs.grad_fn.name()
 
 
 @needs_x86
@@ -133,9 +131,11 @@ def test_a_result_says_whether_it_could_take_them(filters, fast, transforms):
     assert transforms.called == fast
 
 
-@pytest.mark.parametrize("network", [{"trunk_norm": "shared_bn"}, tiny.on(tiny.RESNET, {})], ids=str)
-def test_batch_norm_stays_accurate_on_a_large_batch_of_flat_images(network):
-    settings = tiny.on(network.get("backbone", "conv"), tiny.DOMAINS | {"image_size": 84}) | network
+LARGE = tiny.DOMAINS | {"image_size": 84}
+
+
+@pytest.mark.parametrize("settings", [LARGE | {"trunk_norm": "shared_bn"}, tiny.on(tiny.RESNET, LARGE)])
+def test_batch_norm_stays_accurate_on_a_large_batch_of_flat_images(settings):
     images = last(F.pad(pictures(60, 3, 12, 12), (36,) * 4, value=1))
 
     def outcome(dtype):
@@ -197,57 +197,62 @@ def test_a_users_module_takes_them_if_its_code_cannot_mind(backbone, fast, trans
     assert transforms.called == fast
 
 
-def rerouted(net, images, weights=None):
-    with Rerouting():
-        return functional_call(net, weights or {}, images).square().mean()
+def loss(net, images, weights=None):
+    return (functional_call(net, weights or {}, images) - 1).pow(4).mean()
 
 
 def recomputed(net, images):
     with Rerouting():
-        loss = checkpoint(net, images, use_reentrant=False).square().mean()
-    return torch.autograd.grad(loss, net[2].bias)[0]
-
-
-def in_half_precision(net, images):
-    with torch.autocast("cpu", torch.bfloat16):
-        return torch.autograd.grad(rerouted(net, images), net[2].bias)[0]
+        output = checkpoint(loss, net, images, use_reentrant=False)
+    return torch.autograd.grad(output, net[0].weight)[0]
 
 
 def transformed(net, images):
-    gradient = torch.func.grad(lambda bias: rerouted(net, images, {"2.bias": bias}))
-    return torch.func.vmap(gradient)(net[2].bias[None])[0]
+    """Under `torch.func`, once with the layers' operands untouched and once with them wrapped."""
+    with Rerouting():
+        one = torch.func.vmap(lambda x: x * loss(net, images) / loss(net, images))(torch.ones(1))
+        return one * torch.func.grad(lambda w: loss(net, images, {"0.weight": w}))(net[0].weight)
 
 
 def batched(net, images):
-    loss = rerouted(net, images)
-    return torch.autograd.grad(loss, [*net.parameters()], torch.ones(2), is_grads_batched=True)[-1][0]
+    with Rerouting():
+        output = loss(net, images)
+    return torch.autograd.grad(output, net[0].weight, torch.ones(2), is_grads_batched=True)[0][0]
 
 
 def forward_mode(net, images):
     """The slope along the gradient is its squared length."""
-    [gradient] = torch.autograd.grad(rerouted(net, images), net[2].bias)
-    with forward_ad.dual_level():
-        loss = rerouted(net, images, {"2.bias": forward_ad.make_dual(net[2].bias, gradient)})
-        return gradient * forward_ad.unpack_dual(loss).tangent / gradient.square().sum()
+    [gradient] = torch.autograd.grad(loss(net, images), net[0].weight)
+    with forward_ad.dual_level(), Rerouting():
+        output = loss(net, images, {"0.weight": forward_ad.make_dual(net[0].weight, gradient)})
+        return gradient * forward_ad.unpack_dual(output).tangent / gradient.square().sum()
 
 
 def after_inference(net, images):
-    with torch.inference_mode():
-        rerouted(net, images)
-    return torch.autograd.grad(rerouted(net, images), [*net.parameters()])[-1]
+    convolution._tiling.cache_clear()
+    with Rerouting():
+        with torch.inference_mode():
+            loss(net, images)
+        output = loss(net, images)
+    return torch.autograd.grad(output, net[0].weight)[0]
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-@pytest.mark.parametrize(
-    "gradient", [recomputed, in_half_precision, transformed, batched, forward_mode, after_inference]
-)
+@pytest.mark.parametrize("gradient", [recomputed, transformed, batched, forward_mode, after_inference])
 def test_torchs_other_ways_to_a_gradient_still_work(gradient):
     torch.manual_seed(0)
-    convolution._tiling.cache_clear()
     net, images = stock(), last(torch.rand(4, 3, 32, 32))
     net[1] = nn.BatchNorm2d(48, track_running_stats=False)
-    [expected] = torch.autograd.grad(net(images).square().mean(), net[2].bias)
-    assert (gradient(net, images) - expected).norm() < 0.03 * expected.norm()
+    [expected] = torch.autograd.grad(loss(net, images), net[0].weight)
+    assert (gradient(net, images) - expected).norm() < 1e-3 * expected.norm()
+
+
+def test_half_precision_is_left_to_torch():
+    net, images = stock(), last(torch.rand(4, 3, 32, 32))
+    with torch.autocast("cpu", torch.bfloat16):
+        expected = net(images)
+        with Rerouting():
+            assert net(images).equal(expected)
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is told")
