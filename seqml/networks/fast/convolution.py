@@ -1,6 +1,6 @@
 """A 3x3 convolution that keeps an image's size, by Winograd's algorithm where that is faster."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from math import ceil
 from typing import Any
@@ -48,6 +48,30 @@ class Convolution:
 
         return torch.cat([*map(convolved, x.chunk(ceil(n / most)))]) if n > most else convolved(x)
 
+    def by_hand(self, x: Tensor) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:
+        """Return the output, and a function from its gradient to those of `x` and the kernel."""
+        n, _, height, width = x.shape
+        if not self._suits or n * height * width < FEWEST_PIXELS:
+            kernel = self._kernel.contiguous(memory_format=torch.channels_last)
+            return F.conv2d(x, kernel, padding=1), lambda y: _gradients(y, x, kernel, 1, [True, True])
+        tiling = _tiling(n, height, width, x.dtype)
+        at_points, kernel = tiling.b(x), tiling.g(self._kernel)
+
+        def backward(y: Tensor) -> tuple[Tensor, Tensor]:
+            by_x, by_kernel = _gradients(tiling.a(y), at_points, kernel, tiling.points, [True, True])
+            return tiling.b.transposed(by_x), tiling.g_transposed(by_kernel)
+
+        return tiling.a.transposed(
+            F.conv2d(at_points, kernel, padding=(0, 1), groups=tiling.points)
+        ), backward
+
+
+def _gradients(y: Tensor, x: Tensor, kernel: Tensor, groups: int, wanted: Sequence[bool]) -> Any:
+    """Return those of `x` and the kernel, for a convolution that keeps the size and whose output has `y`."""
+    padding = [side // 2 for side in kernel.shape[2:]]
+    how = None, [1], padding, [1], False, [0], groups, [*wanted, False]
+    return torch.ops.aten.convolution_backward(y, x, kernel, *how)[:2]
+
 
 class _Derivatives(torch.autograd.Function):
     """The `wanted` derivatives of sum(conv(x, kernel) * y), by x, by the transformed kernel and by y.
@@ -63,10 +87,7 @@ class _Derivatives(torch.autograd.Function):
         by_x = by_kernel = by_y = None
         at_points, groups = tiling.b(x), tiling.points
         if wanted[0] or wanted[1]:
-            mask = [*wanted[:2], False]
-            by_x, by_kernel, _ = torch.ops.aten.convolution_backward(
-                tiling.a(y), at_points, kernel, None, [1], [0, 1], [1], False, [0], groups, mask
-            )
+            by_x, by_kernel = _gradients(tiling.a(y), at_points, kernel, groups, wanted[:2])
         if wanted[2]:
             by_y = tiling.a.transposed(F.conv2d(at_points, kernel, padding=(0, 1), groups=groups))
             by_y = by_y.detach()  # Autograd would forbid a change in place to a view.

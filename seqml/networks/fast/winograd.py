@@ -44,6 +44,10 @@ class Tiling:
         rows = self._g @ kernel.permute(2, 0, 3, 1).reshape(3, -1)
         return rows.view(-1, 1, 3, kernel.shape[1]).movedim(-1, 1)
 
+    def g_transposed(self, kernel: Tensor) -> Tensor:
+        rows = self._g.T @ kernel.movedim(1, -1).reshape(self.points, -1)
+        return rows.view(3, -1, 3, kernel.shape[1]).permute(1, 3, 0, 2)
+
 
 class Transform:
     """A matrix (tiles, points, height), applied to each column of each channel."""

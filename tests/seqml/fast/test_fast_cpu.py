@@ -12,9 +12,11 @@ from torch.autograd import forward_ad
 from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 
+from benchmarks import plain
 from seqml.networks.fast import batch_norm, convolution, cpu, layers, rerouting
 from seqml.networks.fast.convolution import Convolution
 from seqml.networks.fast.heap import keeping_freed_memory
+from seqml.networks.fast.lockstep import Lockstep
 from seqml.networks.fast.rerouting import Rerouting
 from seqml.networks.fast.winograd import Transform
 from seqml.networks.norm import Norm
@@ -108,13 +110,28 @@ TRIALS = {
 
 @pytest.mark.parametrize("name", TRIALS)
 def test_a_trial_is_the_same_on_them(name, transforms, monkeypatch):
-    plain = tiny.finish(tiny.begin(TRIALS[name]))
+    usual = tiny.finish(tiny.begin(TRIALS[name]))
     assert not transforms.called
     take_always(monkeypatch)
     fast = tiny.finish(tiny.begin(TRIALS[name]))
     assert transforms.called
-    assert fast.log.curves["loss"] == pytest.approx(plain.log.curves["loss"])
-    assert fast.scores() == plain.scores()
+    assert fast.log.curves["loss"] == pytest.approx(usual.log.curves["loss"])
+    assert fast.scores() == usual.scores()
+
+
+@pytest.mark.parametrize(("side", "depth"), [(2, 1), (9, 2), (19, 3), (28, 4)])
+def test_the_gradient_by_hand_is_autograds_of_the_plain_network(side, depth, monkeypatch):
+    take_always(monkeypatch)
+    monkeypatch.setattr(convolution, "FEWEST_PIXELS", 100)  # The last layers stay direct.
+    monkeypatch.setattr(Lockstep, "forward", None)
+    run = tiny.begin(tiny.TASKS | {"image_size": side, "depth": depth})
+    weights, images = normal(len(run.phi)), pictures(6, 1, side, side)  # Scales of both signs, and ties.
+    loss, gradient = run.lockstep.gradient(weights[None], run.lockstep.sets(images[None, None]))
+    network = tiny.fill(plain.classifier(1, side, 4, depth, 3), weights)
+    expected = F.cross_entropy(network(images), plain.labels(images, 3))
+    parts = torch.autograd.grad(expected, [*network.parameters()])
+    tiny.close(loss[0], expected.detach())
+    tiny.close(gradient[0], torch.cat([part.flatten() for part in parts]))
 
 
 @needs_x86
@@ -157,7 +174,7 @@ def test_group_norm_stays_accurate_on_flat_images():
 
 def test_augmented_grey_images_are_pooled_with_the_channels_last():
     with patch("torch.nn.functional.max_pool2d", side_effect=F.max_pool2d) as pooling:
-        tiny.begin(tiny.TASKS | {"filters": 32, "augment": "crop"}).advance()
+        tiny.begin(tiny.TASKS | {"filters": 32, "augment": "crop", "meta_gradient": "reptile"}).advance()
     assert {call.args[0].stride(1) for call in pooling.call_args_list} == {1}
 
 
