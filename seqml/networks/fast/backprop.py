@@ -19,6 +19,8 @@ from seqml.networks.fast.folding import fold, output_moments
 Weights = Mapping[str, Tensor]
 Backward = Callable[[Tensor], Tensor]
 PIXELS = (0, 2, 3)
+MOST_PIXELS = 2**17
+"""Of all a task's images. It takes them at once, so more are better left to autograd's chunks."""
 
 
 @torch.no_grad()
@@ -33,20 +35,23 @@ def add_gradient(w: Weights, totals: Weights, images: Tensor, mean: Tensor, cova
         x, backward = _layer(w, totals, layer, x)
         backwards.append(backward)
     features, kernel = x.flatten(1), w["linear.kernel"]
-    log_p = F.linear(features, kernel, w["linear.bias"]).log_softmax(1)
-    right = torch.eye(len(kernel)).to(x).repeat_interleave(len(x) // len(kernel), 0)
-    error = (log_p.exp() - right) / len(x)
+    logits = F.linear(features, kernel, w["linear.bias"])
+    labels = torch.arange(len(x)) // (len(x) // len(kernel))
+    error = (logits.softmax(1) - F.one_hot(labels)) / len(x)
     totals["linear.kernel"].addmm_(error.T, features)
     totals["linear.bias"].add_(error.sum(0))
     gradient = (error @ kernel).view(x.shape).contiguous(memory_format=torch.channels_last)
     for backward in reversed(backwards):
         gradient = backward(gradient)
     first_backward(gradient)
-    return -(log_p * right).sum() / len(x)
+    return F.cross_entropy(logits, labels)
 
 
 def _layer(w: Weights, totals: Weights, layer: int, x: Tensor) -> tuple[Tensor, Backward]:
-    """Convolve, pool, normalise and apply ReLU. With the scale's sign in the kernel, pooling commutes."""
+    """Convolve, pool, normalise and apply ReLU.
+
+    With the scale's sign moved into the kernel, batch norm is increasing, so pooling can come first.
+    """
     scale = w[f"{layer}.scale"]
     sign = torch.ones_like(scale).copysign(scale)
     y, convolution_backward = Convolution(w[f"{layer}.kernel"] * sign[:, None, None, None]).by_hand(x)
@@ -58,7 +63,7 @@ def _layer(w: Weights, totals: Weights, layer: int, x: Tensor) -> tuple[Tensor, 
     out = (pooled * _maps(gain)).add_(_maps(w[f"{layer}.shift"])).relu_()
 
     def backward(gradient: Tensor) -> Tensor:
-        gradient = _relu_backward(gradient, out, into=gradient)
+        _relu_backward(gradient, out, into=gradient)
         by_shift, by_scale = gradient.sum(PIXELS), (gradient * pooled).sum(PIXELS) * inverse_deviation
         by_y = torch.ops.aten.max_pool2d_with_indices_backward(
             gradient.mul_(_maps(gain)), y, 2, 2, 0, 1, False, largest
@@ -86,8 +91,8 @@ def _first_layer(
     names = ["0.kernel", "0.scale", "0.shift"]
     with torch.enable_grad():
         kernel, scale, shift = leaves = [w[name].detach().requires_grad_() for name in names]
-        kernel, bias = fold(kernel, scale, shift, *output_moments(kernel, mean, covariance), KERAS_EPSILON)
-        folded = torch.cat([kernel.flatten(1), bias[:, None]], 1)[:, :, None, None]
+        scaled, bias = fold(kernel, scale, shift, *output_moments(kernel, mean, covariance), KERAS_EPSILON)
+        folded = torch.cat([scaled.flatten(1), bias[:, None]], 1)[:, :, None, None]
     patches = _patch_differences(images)
     products = F.conv2d(patches, folded)
     corner, top, bottom, down = products.chunk(4)
@@ -95,6 +100,7 @@ def _first_layer(
     out = (corner + top).add_(down).relu_()
 
     def backward(gradient: Tensor) -> None:
+        # Each part of `products` is overwritten by its own gradient.
         _relu_backward(gradient, out, into=corner)
         _relu_backward(corner, down, into=down)
         _relu_backward(down, bottom, into=bottom)
@@ -110,7 +116,7 @@ def _patch_differences(images: Tensor) -> Tensor:
     """Return a, b - a, d - c and c - a for each window of patches (a b / c d): (4 n, taps, H / 2, W / 2)."""
     channels_last = images.squeeze(1).contiguous().unsqueeze(-1).movedim(-1, 1)
     taps = F.conv2d(channels_last, *_difference_filters(images.dtype), stride=2, padding=1)
-    return taps.movedim(1, -1).unflatten(3, (4, -1)).movedim(3, 0).flatten(0, 1).movedim(-1, 1)
+    return torch.cat(taps.movedim(1, -1).chunk(4, dim=3)).movedim(-1, 1)
 
 
 @cache
@@ -121,9 +127,8 @@ def _difference_filters(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     return torch.cat([a, b - a, d - c, c - a]), torch.eye(40, dtype=dtype)[9]
 
 
-def _relu_backward(gradient: Tensor, output: Tensor, into: Tensor) -> Tensor:
+def _relu_backward(gradient: Tensor, output: Tensor, into: Tensor) -> None:
     torch.ops.aten.threshold_backward.grad_input(gradient, output, 0, grad_input=into)
-    return into
 
 
 def _maps(vector: Tensor) -> Tensor:

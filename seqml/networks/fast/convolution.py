@@ -53,24 +53,23 @@ class Convolution:
         n, _, height, width = x.shape
         if not self._suits or n * height * width < FEWEST_PIXELS:
             kernel = self._kernel.contiguous(memory_format=torch.channels_last)
-            return F.conv2d(x, kernel, padding=1), lambda y: _gradients(y, x, kernel, 1, [True, True])
+            return F.conv2d(x, kernel, padding=1), lambda by_y: _gradients(by_y, x, kernel, 1, [True, True])
         tiling = _tiling(n, height, width, x.dtype)
         at_points, kernel = tiling.b(x), tiling.g(self._kernel)
 
-        def backward(y: Tensor) -> tuple[Tensor, Tensor]:
-            by_x, by_kernel = _gradients(tiling.a(y), at_points, kernel, tiling.points, [True, True])
+        def backward(by_y: Tensor) -> tuple[Tensor, Tensor]:
+            by_x, by_kernel = _gradients(tiling.a(by_y), at_points, kernel, tiling.points, [True, True])
             return tiling.b.transposed(by_x), tiling.g_transposed(by_kernel)
 
-        return tiling.a.transposed(
-            F.conv2d(at_points, kernel, padding=(0, 1), groups=tiling.points)
-        ), backward
+        y = F.conv2d(at_points, kernel, padding=(0, 1), groups=tiling.points)
+        return tiling.a.transposed(y), backward
 
 
-def _gradients(y: Tensor, x: Tensor, kernel: Tensor, groups: int, wanted: Sequence[bool]) -> Any:
-    """Return those of `x` and the kernel, for a convolution that keeps the size and whose output has `y`."""
+def _gradients(by_y: Tensor, x: Tensor, kernel: Tensor, groups: int, wanted: Sequence[bool]) -> Any:
+    """Return the gradients of `x` and the kernel, given that of an output of the same size."""
     padding = [side // 2 for side in kernel.shape[2:]]
     how = None, [1], padding, [1], False, [0], groups, [*wanted, False]
-    return torch.ops.aten.convolution_backward(y, x, kernel, *how)[:2]
+    return torch.ops.aten.convolution_backward(by_y, x, kernel, *how)[:2]
 
 
 class _Derivatives(torch.autograd.Function):

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.graph import disable_saved_tensors_hooks
 
+from seqml.devices import is_gpu
+
 SMALL_CHANNELS, SMALL_SIDE = 32, 16
 """A network below both gains little in speed or accuracy, and so keeps the rounding of torch's layers."""
 
@@ -17,7 +19,7 @@ def fast_cpu(device: torch.device, channels: int, side: int) -> str | None:
 
     It has so many `channels` in its widest layer, and at most that `side` where it applies batch norm.
     """
-    takes = device.type == "cpu" and (channels >= SMALL_CHANNELS or side >= SMALL_SIDE)
+    takes = not is_gpu(device) and (channels >= SMALL_CHANNELS or side >= SMALL_SIDE)
     return torch.backends.cpu.get_cpu_capability() if takes else None
 
 

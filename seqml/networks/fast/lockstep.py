@@ -9,7 +9,7 @@ from torch import Tensor
 from seqml.data.episodes import Episodes
 from seqml.devices import fast_gpu, is_gpu
 from seqml.networks.conv import ConvTrunk
-from seqml.networks.fast.backprop import add_gradient
+from seqml.networks.fast.backprop import MOST_PIXELS, add_gradient
 from seqml.networks.fast.folding import patch_moments
 from seqml.networks.layout import Layout
 from seqml.networks.norm import Norm
@@ -60,30 +60,33 @@ class Lockstep:
     def gradient(self, weights: Tensor, tasks: TaskSets) -> tuple[Tensor, Tensor]:
         """Each sequence's sum over tasks of the mean cross-entropy, (sequences,), and its gradient."""
         losses, gradients = weights.new_zeros(len(weights)), weights.new_zeros(weights.shape)
-        backbone, is_grey = self.backbone, tasks.items.shape[3:4] == (1,)
-        by_hand = isinstance(backbone, ConvTrunk) and backbone.fast_cpu and not backbone.half and is_grey
-        add = self._add_by_hand if by_hand else self._add_by_autograd
+        add = self._add_by_hand if self._is_faster_by_hand(tasks) else self._add_by_autograd
         for group in _groups(weights):
             for number in range(tasks.shape[1]):
                 losses[group].add_(add(weights[group], tasks[group, number], gradients[group]))
         return losses, gradients
 
+    def _is_faster_by_hand(self, tasks: TaskSets) -> bool:
+        if not isinstance(self.backbone, ConvTrunk) or not self.backbone.fast_cpu or self.backbone.half:
+            return False
+        images, channels, height, width = tasks.items.shape[2:]
+        return channels == 1 and images * height * width <= MOST_PIXELS
+
     def _add_by_autograd(self, weights: Tensor, task: TaskSets, totals: Tensor) -> Tensor:
         """Add to `totals` the gradient of one task of each sequence, and return the losses."""
         theta = weights.detach().requires_grad_()
+        logits = self.forward(theta, task)
         # Images come class by class, so the right answers lie on a diagonal.
-        right = (
-            self.forward(theta, task).log_softmax(2).unflatten(1, (self.ways, -1)).diagonal(dim1=1, dim2=3)
-        )
+        right = logits.log_softmax(2).unflatten(1, (self.ways, -1)).diagonal(dim1=1, dim2=3)
         loss = -right.mean((1, 2))
         totals.add_(torch.autograd.grad(loss.sum(), theta)[0])
         return loss.detach()
 
     def _add_by_hand(self, weights: Tensor, task: TaskSets, totals: Tensor) -> Tensor:
-        [images], [mean], [covariance] = task.items, *task.moments
-        return add_gradient(
-            self.layout.split(weights[0]), self.layout.split(totals[0]), images, mean, covariance
-        )
+        """Do the same for the one sequence that a CPU takes at a time."""
+        mean, covariance = task.moments
+        w, parts = self.layout.split(weights[0]), self.layout.split(totals[0])
+        return add_gradient(w, parts, task.items[0], mean[0], covariance[0])
 
     def forward(self, weights: Tensor, task: TaskSets) -> Tensor:
         """The logits, (sequences, images, ways), of one task of each sequence."""

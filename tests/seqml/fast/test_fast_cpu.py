@@ -134,6 +134,22 @@ def test_the_gradient_by_hand_is_autograds_of_the_plain_network(side, depth, mon
     tiny.close(gradient[0], torch.cat([part.flatten() for part in parts]))
 
 
+def test_a_step_of_the_papers_network_has_the_gradient_of_double_precision(monkeypatch):
+    """It takes a median, since one pooling window that rounds the other way can move a gradient by 1%."""
+    monkeypatch.setattr(Lockstep, "forward", None)
+    papers = {"filters": 64, "depth": 4, "image_size": 28, "augment": "crop", "queries": 6}
+    settings = tiny.TASKS | papers | {"length": 1, "meta_batch": 1, "inner_steps": 1, "inner_lr": 0}
+
+    def error(seed):
+        runs = [tiny.begin(settings, seed, dtype=dtype) for dtype in (torch.float32, torch.float64)]
+        for run in runs:
+            run.advance()
+        ours, exact = (run.moments["m"] for run in runs)
+        return (ours - exact).norm() / exact.norm()
+
+    assert sorted(map(error, range(7)))[3] < 3e-5
+
+
 @needs_x86
 @pytest.mark.parametrize(("filters", "fast"), [(31, False), (48, True)])
 def test_a_result_says_whether_it_could_take_them(filters, fast, transforms):
