@@ -17,7 +17,7 @@ from seqml.networks.fast.batch_norm import accurate_batch_norm
 from seqml.networks.fast.convolution import Convolution
 from seqml.networks.fast.cpu import fast_cpu
 from seqml.networks.fast.folding import fold, output_moments, patch_moments
-from seqml.networks.fast.layers import filters_last, in_chunks, pool_relu, stem, stem_chunk
+from seqml.networks.fast.layers import filters_last, grey_channel_last, in_chunks, pool_relu, stem, stem_chunk
 from seqml.networks.layout import Layout, Shape, aligned, conv_layer
 from seqml.networks.norm import Norm
 from seqml.networks.trunk import Trunk
@@ -113,8 +113,8 @@ class ConvTrunk(Trunk):
             return x if gates is None else x * gates[layer, :, None, None].to(x.dtype)
 
         count, channels, height, width = images.shape[1:]
-        if self.fast_cpu and channels == 1:  # Only these strides lead torch to its fast convolution.
-            images = images.squeeze(2).unsqueeze(-1).movedim(-1, 2)
+        if self.fast_cpu and channels == 1:
+            images = grey_channel_last(images)
         layers = [(partial(apply, 0), stem_chunk(len(first[0]), height, width))]
         for layer, conv in convs.items():
             # Batch norm needs the whole batch at once, unless it reads running statistics.

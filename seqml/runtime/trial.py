@@ -72,7 +72,8 @@ def _attempt(
     device_name = torch.cuda.get_device_name(place) if place.type == "cuda" else place.type
     here = provenance(config, datasets, device_name, threads)
     fraction, points_logged = 0.0, 0
-    if last := checkpoints.last if checkpoints else None:
+    last = checkpoints.last if checkpoints else None
+    if last:
         began, fraction = began - last.seconds, last.fraction
 
     def alive() -> None:

@@ -12,9 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
+from seqml.data.episodes import labels
 from seqml.networks.conv import KERAS_EPSILON
 from seqml.networks.fast.convolution import Convolution
 from seqml.networks.fast.folding import fold, output_moments
+from seqml.networks.fast.layers import grey_channel_last
 
 Weights = Mapping[str, Tensor]
 Backward = Callable[[Tensor], Tensor]
@@ -24,27 +26,29 @@ MOST_PIXELS = 2**17
 
 
 @torch.no_grad()
-def add_gradient(w: Weights, totals: Weights, images: Tensor, mean: Tensor, covariance: Tensor) -> Tensor:
+def add_gradient(
+    w: Weights, totals: Weights, depth: int, images: Tensor, mean: Tensor, covariance: Tensor
+) -> Tensor:
     """Add to `totals` the gradient of the mean cross-entropy, and return that loss.
 
     The images are grey and come class by class. The mean and the covariance are those of their patches.
     """
     x, first_backward = _first_layer(w, totals, images, mean, covariance)
     backwards = []
-    for layer in range(1, sum(name.endswith("scale") for name in w)):
+    for layer in range(1, depth):
         x, backward = _layer(w, totals, layer, x)
         backwards.append(backward)
     features, kernel = x.flatten(1), w["linear.kernel"]
     logits = F.linear(features, kernel, w["linear.bias"])
-    labels = torch.arange(len(x)) // (len(x) // len(kernel))
-    error = (logits.softmax(1) - F.one_hot(labels)) / len(x)
+    right = labels([len(x) // len(kernel)] * len(kernel), x.device)
+    error = (logits.softmax(1) - F.one_hot(right)) / len(x)
     totals["linear.kernel"].addmm_(error.T, features)
     totals["linear.bias"].add_(error.sum(0))
     gradient = (error @ kernel).view(x.shape).contiguous(memory_format=torch.channels_last)
     for backward in reversed(backwards):
         gradient = backward(gradient)
     first_backward(gradient)
-    return F.cross_entropy(logits, labels)
+    return F.cross_entropy(logits, right)
 
 
 def _layer(w: Weights, totals: Weights, layer: int, x: Tensor) -> tuple[Tensor, Backward]:
@@ -114,8 +118,8 @@ def _first_layer(
 
 def _patch_differences(images: Tensor) -> Tensor:
     """Return a, b - a, d - c and c - a for each window of patches (a b / c d): (4 n, taps, H / 2, W / 2)."""
-    channels_last = images.squeeze(1).contiguous().unsqueeze(-1).movedim(-1, 1)
-    taps = F.conv2d(channels_last, *_difference_filters(images.dtype), stride=2, padding=1)
+    images = grey_channel_last(images.contiguous())
+    taps = F.conv2d(images, *_difference_filters(images.dtype), stride=2, padding=1)
     return torch.cat(taps.movedim(1, -1).chunk(4, dim=3)).movedim(-1, 1)
 
 

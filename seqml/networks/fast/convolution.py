@@ -34,10 +34,9 @@ class Convolution:
         return max(1, CHUNK_PIXELS_PER_CHANNEL * self._channels // (height * width)) if self._suits else 1
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        n, channels, height, width = x.shape
-        groups = channels // self._kernel.shape[1]
-        if not self._suits or groups > 1 or n * height * width < FEWEST_PIXELS:
-            return F.conv2d(x, self._kernel, bias, padding=1, groups=groups)
+        if not self._is_worth_transforming(x):
+            return direct_conv(x, self._kernel, bias)
+        n, _, height, width = x.shape
         most = 2 * self.chunk(height, width)
         tiling = _tiling(most, height, width, x.dtype)
         kernel = self._transformed(tiling)
@@ -50,26 +49,39 @@ class Convolution:
 
     def by_hand(self, x: Tensor) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:
         """Return the output, and a function from its gradient to those of `x` and the kernel."""
-        n, _, height, width = x.shape
-        if not self._suits or n * height * width < FEWEST_PIXELS:
+        if not self._is_worth_transforming(x):
             kernel = self._kernel.contiguous(memory_format=torch.channels_last)
-            return F.conv2d(x, kernel, padding=1), lambda by_y: _gradients(by_y, x, kernel, 1, [True, True])
+            return direct_conv(x, kernel), lambda by_y: _gradients(by_y, x, kernel)
+        n, _, height, width = x.shape
         tiling = _tiling(n, height, width, x.dtype)
         at_points, kernel = tiling.b(x), tiling.g(self._kernel)
 
         def backward(by_y: Tensor) -> tuple[Tensor, Tensor]:
-            by_x, by_kernel = _gradients(tiling.a(by_y), at_points, kernel, tiling.points, [True, True])
+            by_x, by_kernel = _gradients(tiling.a(by_y), at_points, kernel)
             return tiling.b.transposed(by_x), tiling.g_transposed(by_kernel)
 
-        y = F.conv2d(at_points, kernel, padding=(0, 1), groups=tiling.points)
-        return tiling.a.transposed(y), backward
+        return tiling.a.transposed(direct_conv(at_points, kernel)), backward
+
+    def _is_worth_transforming(self, x: Tensor) -> bool:
+        n, channels, height, width = x.shape
+        return self._suits and channels == self._kernel.shape[1] and n * height * width >= FEWEST_PIXELS
 
 
-def _gradients(by_y: Tensor, x: Tensor, kernel: Tensor, groups: int, wanted: Sequence[bool]) -> Any:
-    """Return the gradients of `x` and the kernel, given that of an output of the same size."""
-    padding = [side // 2 for side in kernel.shape[2:]]
+def direct_conv(x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Convolve by torch and keep the size, in as many groups as `x` has channels for."""
+    padding, groups = _padding_and_groups(x, kernel)
+    return F.conv2d(x, kernel, bias, padding=padding, groups=groups)
+
+
+def _gradients(by_y: Tensor, x: Tensor, kernel: Tensor, wanted: Sequence[bool] = (True, True)) -> Any:
+    """Return the gradients of `x` and the kernel, given that of `direct_conv`'s output."""
+    padding, groups = _padding_and_groups(x, kernel)
     how = None, [1], padding, [1], False, [0], groups, [*wanted, False]
     return torch.ops.aten.convolution_backward(by_y, x, kernel, *how)[:2]
+
+
+def _padding_and_groups(x: Tensor, kernel: Tensor) -> tuple[list[int], int]:
+    return [side // 2 for side in kernel.shape[2:]], x.shape[1] // kernel.shape[1]
 
 
 class _Derivatives(torch.autograd.Function):
@@ -84,11 +96,11 @@ class _Derivatives(torch.autograd.Function):
     @staticmethod
     def forward(tiling: Tiling, wanted: Sequence[bool], x: Any, kernel: Any, y: Any) -> Any:
         by_x = by_kernel = by_y = None
-        at_points, groups = tiling.b(x), tiling.points
+        at_points = tiling.b(x)
         if wanted[0] or wanted[1]:
-            by_x, by_kernel = _gradients(tiling.a(y), at_points, kernel, groups, wanted[:2])
+            by_x, by_kernel = _gradients(tiling.a(y), at_points, kernel, wanted[:2])
         if wanted[2]:
-            by_y = tiling.a.transposed(F.conv2d(at_points, kernel, padding=(0, 1), groups=groups))
+            by_y = tiling.a.transposed(direct_conv(at_points, kernel))
             by_y = by_y.detach()  # Autograd would forbid a change in place to a view.
         return None if by_x is None else tiling.b.transposed(by_x), by_kernel if wanted[1] else None, by_y
 

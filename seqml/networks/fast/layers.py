@@ -23,7 +23,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from seqml.devices import fast_gpu
-from seqml.networks.fast.convolution import Convolution
+from seqml.networks.fast.convolution import direct_conv
 
 CPU_CHUNK_BYTES = 4 * 2**20
 """A CPU takes as many images at a time as keep the first layer's output in its cache."""
@@ -33,6 +33,11 @@ _TWICE = ContextVar("twice", default=False)
 def filters_last(kernel: Tensor, dtype: torch.dtype) -> Tensor:
     """Kernels (..., filters, inputs, 3, 3) as `conv` wants them, the groups one after another."""
     return kernel.movedim(-3, -1).to(dtype).contiguous().flatten(0, -4).movedim(-1, 1)
+
+
+def grey_channel_last(images: Tensor) -> Tensor:
+    """View grey images (..., 1, H, W) with the only strides that lead torch to its fast convolution."""
+    return images.squeeze(-3).unsqueeze(-1).movedim(-1, -3)
 
 
 def pool_relu(x: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -49,7 +54,7 @@ def stem(images: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         with torch.cuda.device_of(kernel):
             return fused.Stem.apply(images, kernel, bias)
     x = images.permute(1, 3, 4, 0, 2).flatten(3).to(kernel.dtype).movedim(-1, 1)
-    return pool_relu(Convolution(kernel)(x), bias)
+    return pool_relu(direct_conv(x, kernel), bias)
 
 
 def stem_chunk(filters: int, height: int, width: int) -> int:

@@ -84,9 +84,10 @@ class Lockstep:
 
     def _add_by_hand(self, weights: Tensor, task: TaskSets, totals: Tensor) -> Tensor:
         """Do the same for the one sequence that a CPU takes at a time."""
+        assert isinstance(self.backbone, ConvTrunk)
         mean, covariance = task.moments
         w, parts = self.layout.split(weights[0]), self.layout.split(totals[0])
-        return add_gradient(w, parts, task.items[0], mean[0], covariance[0])
+        return add_gradient(w, parts, self.backbone.depth, task.items[0], mean[0], covariance[0])
 
     def forward(self, weights: Tensor, task: TaskSets) -> Tensor:
         """The logits, (sequences, images, ways), of one task of each sequence."""
